@@ -1,0 +1,1 @@
+"""The compiler. Everything in this package is internal."""

@@ -1,0 +1,1 @@
+"""Op definitions, one module for each dialect."""

@@ -1,0 +1,42 @@
+"""The IR core: what every dialect and pass is written on."""
+
+from tensmith.compiler.ir.attributes import (
+    UNIT,
+    UNKNOWN,
+    AffineMap,
+    Attribute,
+    DenseArray,
+    DenseElements,
+    DialectAttr,
+    FloatAttr,
+    IntegerAttr,
+    Location,
+    SymbolRef,
+)
+from tensmith.compiler.ir.builder import Builder
+from tensmith.compiler.ir.core import Block, InvalidOp, Operation, Region, Use, Value
+from tensmith.compiler.ir.expr import Expr, Index
+from tensmith.compiler.ir.fields import Integers, Operand, Operands, OptionalOperand, Property
+from tensmith.compiler.ir.passes import Pass, Statistics
+from tensmith.compiler.ir.types import (
+    DYNAMIC,
+    FloatType,
+    FunctionType,
+    IntegerType,
+    MemRefType,
+    OpaqueType,
+    ShapedType,
+    StridedLayout,
+    TensorType,
+    Type,
+    VectorType,
+)
+
+__all__ = [
+    "DYNAMIC", "UNIT", "UNKNOWN", "AffineMap", "Attribute", "Block", "Builder", "DenseArray",
+    "DenseElements", "DialectAttr", "Expr", "FloatAttr", "FloatType", "FunctionType", "Index",
+    "IntegerAttr", "IntegerType", "Integers", "InvalidOp", "Location", "MemRefType", "OpaqueType",
+    "Operand", "Operands", "Operation", "OptionalOperand", "Pass", "Property", "Region",
+    "ShapedType", "Statistics", "StridedLayout", "SymbolRef", "TensorType", "Type", "Use", "Value",
+    "VectorType",
+]  # fmt: skip

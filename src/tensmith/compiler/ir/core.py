@@ -1,0 +1,352 @@
+"""Values, ops, blocks and regions, with the use-def links between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeVar
+
+from tensmith.compiler.ir.attributes import UNKNOWN, Attribute, DenseArray, Location
+from tensmith.compiler.ir.types import ShapedType, Type, i32
+
+OpT = TypeVar("OpT", bound="Operation")
+
+SEGMENT_SIZES = "operandSegmentSizes"
+
+
+class Value:
+    """The `index`-th result of an op, or argument of a block."""
+
+    __slots__ = ("index", "owner", "type", "uses")
+
+    def __init__(self, type: Type, owner: Operation | Block, index: int) -> None:
+        self.type = type
+        self.owner = owner
+        self.index = index
+        self.uses: dict[Use, None] = {}  # an ordered set
+
+    @property
+    def op(self) -> Operation | None:
+        """The op that defines this value; None for a block argument."""
+        return self.owner if isinstance(self.owner, Operation) else None
+
+    @property
+    def block(self) -> Block:
+        return self.owner if isinstance(self.owner, Block) else self.owner.block
+
+    @property
+    def shaped(self) -> ShapedType:
+        """The type, for a value that is known to be a tensor, memref or vector."""
+        assert isinstance(self.type, ShapedType), self.type
+        return self.type
+
+    @property
+    def users(self) -> list[Operation]:
+        return list(dict.fromkeys(use.op for use in self.uses))
+
+    def replace_with(self, other: Value, where: Callable[[Use], bool] | None = None) -> None:
+        for use in [use for use in self.uses if where is None or where(use)]:
+            use.set(other)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else 'argument'} #{self.index} : {self.type}>"
+
+
+class Use:
+    """The `index`-th operand of `op`."""
+
+    __slots__ = ("index", "op", "value")
+
+    def __init__(self, op: Operation, index: int, value: Value) -> None:
+        self.op = op
+        self.index = index
+        self.value = value
+        value.uses[self] = None
+
+    def set(self, value: Value) -> None:
+        del self.value.uses[self]
+        self.value = value
+        value.uses[self] = None
+
+
+class Operation:
+    """An op. A subclass registers itself under its MLIR name, and declares its fields:
+
+        class ExtractOp(Operation, name="tensor.extract"):
+            pure = True
+            tensor = Operand()
+            indices = Operands()
+
+    Its `__init__` takes what a caller naturally has; `create` takes the generic parts.
+    """
+
+    registry: ClassVar[dict[str, type[Operation]]] = {}
+    name: str
+    pure: ClassVar[bool] = False
+    """Has no effect but its results, if the same holds of the ops in its regions."""
+    terminator: ClassVar[bool] = False
+    isolated: ClassVar[bool] = False
+    """Its regions use no value from outside."""
+    variadic_groups: ClassVar[tuple[bool, ...]] = ()
+    """For each declared group of operands, whether its length varies."""
+    properties: ClassVar[tuple[str, ...]] = ()
+    """The attributes that belong to the op's definition, as opposed to those attached to it."""
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name is not None:
+            if name in Operation.registry:
+                raise TypeError(f"{name} is defined twice")
+            cls.name = name
+            Operation.registry[name] = cls
+
+    def __init__(
+        self,
+        operands: Sequence[Value | Sequence[Value] | None] = (),
+        result_types: Iterable[Type] = (),
+        attributes: Mapping[str, Attribute] | None = None,
+        regions: Iterable[Region] = (),
+        successors: Iterable[Block] = (),
+    ) -> None:
+        """`operands` has one entry for each declared group. Attributes that are None are left out."""
+        groups = [(group,) if isinstance(group, Value) else group or () for group in operands]
+        flat = (value for group in groups for value in group)
+        self.uses = [Use(self, n, value) for n, value in enumerate(flat)]
+        self.results = [Value(type, self, n) for n, type in enumerate(result_types)]
+        self.attributes = {k: v for k, v in (attributes or {}).items() if v is not None}
+        if self.has_segment_sizes() and SEGMENT_SIZES not in self.attributes:
+            self.attributes[SEGMENT_SIZES] = DenseArray(tuple(map(len, groups)), i32)
+        self.regions = list(regions)
+        for region in self.regions:
+            region.parent = self
+        self.successors = list(successors)
+        self.location: Location = UNKNOWN
+        self.parent: Block | None = None
+        self.previous: Operation | None = None
+        self.next: Operation | None = None
+        self._order = 0
+
+    @classmethod
+    def create(
+        cls,
+        operands: Sequence[Value] = (),
+        result_types: Iterable[Type] = (),
+        attributes: Mapping[str, Attribute] | None = None,
+        regions: Iterable[Region] = (),
+        successors: Iterable[Block] = (),
+    ) -> Self:
+        op = cls.__new__(cls)
+        Operation.__init__(op, [operands], result_types, attributes, regions, successors)
+        return op
+
+    @classmethod
+    def has_segment_sizes(cls) -> bool:
+        """Whether an attribute has to say where each group of operands ends."""
+        return sum(cls.variadic_groups) > 1
+
+    def verify(self) -> None:
+        """Raises `InvalidOp` if the op breaks one of its own rules."""
+
+    @property
+    def operands(self) -> list[Value]:
+        return [use.value for use in self.uses]
+
+    @property
+    def result(self) -> Value:
+        [result] = self.results
+        return result
+
+    @property
+    def body(self) -> Block:
+        """The entry block of the first region."""
+        return self.regions[0].blocks[0]
+
+    @property
+    def block(self) -> Block:
+        assert self.parent is not None, f"{self.name} is in no block"
+        return self.parent
+
+    @property
+    def parent_op(self) -> Operation | None:
+        return self.parent.parent_op if self.parent else None
+
+    def ancestors(self) -> Iterator[Operation]:
+        """This op and the ops around it, from the inside out."""
+        op: Operation | None = self
+        while op is not None:
+            yield op
+            op = op.parent_op
+
+    def is_before(self, other: Operation) -> bool:
+        """Compares two ops of one block, in amortised constant time."""
+        self.block.number_ops()
+        return self._order < other._order
+
+    def walk(self) -> Iterator[Operation]:
+        """This op and all nested ones, parents first. The op just yielded may be erased."""
+        yield self
+        for region in self.regions:
+            for block in region.blocks:
+                for op in block:
+                    if op.regions:
+                        yield from op.walk()
+                    else:
+                        yield op
+
+    def find(self, kind: type[OpT]) -> list[OpT]:
+        return [op for op in self.walk() if isinstance(op, kind)]
+
+    def captures(self) -> list[Value]:
+        """The values from outside that the regions use."""
+        nested = [op for op in self.walk() if op is not self]
+        blocks = {op.parent for op in nested}
+        used = (use.value for op in nested for use in op.uses)
+        return list(dict.fromkeys(value for value in used if value.block not in blocks))
+
+    def set_operands(self, values: Sequence[Value]) -> None:
+        for use in self.uses:
+            del use.value.uses[use]
+        self.uses = [Use(self, n, value) for n, value in enumerate(values)]
+
+    def detach(self) -> Self:
+        if self.parent is not None:
+            self.parent.unlink(self)
+        return self
+
+    def erase(self) -> None:
+        for op in list(self.walk()):
+            op.set_operands(())
+        assert not any(result.uses for result in self.results), f"{self.name} is still used"
+        self.detach().regions = []
+
+    def replace_with(self, values: Sequence[Value]) -> None:
+        for result, value in zip(self.results, values, strict=True):
+            result.replace_with(value)
+        self.erase()
+
+    def clone(self, mapping: dict[Any, Any] | None = None) -> Self:
+        """A detached deep copy. `mapping` redirects values and blocks, and learns the new ones."""
+        mapping = {} if mapping is None else mapping
+        copy = self.create(
+            [mapping.get(use.value, use.value) for use in self.uses],
+            [result.type for result in self.results],
+            self.attributes,
+            [region.clone(mapping) for region in self.regions],
+            [mapping.get(block, block) for block in self.successors],
+        )
+        copy.name, copy.location = self.name, self.location
+        mapping.update(zip(self.results, copy.results, strict=True))
+        return copy
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.location}>"
+
+
+class InvalidOp(Exception):
+    """Raised by `Operation.verify`; the verifier adds the op's name and place."""
+
+
+class Block:
+    """A list of ops, linked so that inserting and erasing take constant time."""
+
+    __slots__ = ("_numbered", "arguments", "first", "last", "parent")
+
+    def __init__(self, argument_types: Iterable[Type] = ()) -> None:
+        self.arguments = [Value(type, self, n) for n, type in enumerate(argument_types)]
+        self.first: Operation | None = None
+        self.last: Operation | None = None
+        self.parent: Region | None = None
+        self._numbered = True
+
+    def __iter__(self) -> Iterator[Operation]:
+        """The ops as they were when iteration began, less those that have left since."""
+        return (op for op in self.ops if op.parent is self)
+
+    @property
+    def ops(self) -> list[Operation]:
+        ops, op = [], self.first
+        while op is not None:
+            ops.append(op)
+            op = op.next
+        return ops
+
+    @property
+    def terminator(self) -> Operation:
+        assert self.last is not None, "the block is empty"
+        return self.last
+
+    @property
+    def parent_op(self) -> Operation | None:
+        return self.parent.parent if self.parent else None
+
+    def add_argument(self, type: Type) -> Value:
+        self.arguments.append(Value(type, self, len(self.arguments)))
+        return self.arguments[-1]
+
+    def erase_argument(self, argument: Value) -> None:
+        assert not argument.uses, "the argument is still used"
+        self.arguments.remove(argument)
+        for n, remaining in enumerate(self.arguments):
+            remaining.index = n
+
+    def insert(self, op: OpT, before: Operation | None = None) -> OpT:
+        """Moves `op` here: in front of `before`, or else to the end."""
+        op.detach()
+        op.parent, op.next = self, before
+        op.previous = self.last if before is None else before.previous
+        if op.previous is None:
+            self.first = op
+        else:
+            op.previous.next = op
+        if before is None:
+            self.last = op
+        else:
+            before.previous = op
+        self._numbered = False
+        return op
+
+    def unlink(self, op: Operation) -> None:
+        if op.previous is None:
+            self.first = op.next
+        else:
+            op.previous.next = op.next
+        if op.next is None:
+            self.last = op.previous
+        else:
+            op.next.previous = op.previous
+        op.parent = op.previous = op.next = None
+
+    def number_ops(self) -> None:
+        if not self._numbered:
+            for order, op in enumerate(self.ops):
+                op._order = order
+            self._numbered = True
+
+
+class Region:
+    __slots__ = ("blocks", "parent")
+
+    def __init__(self, *blocks: Block) -> None:
+        self.blocks: list[Block] = []
+        self.parent: Operation | None = None
+        for block in blocks:
+            self.append(block)
+
+    def append(self, block: Block) -> Block:
+        if block.parent is not None:
+            block.parent.blocks.remove(block)
+        block.parent = self
+        self.blocks.append(block)
+        return block
+
+    def take(self) -> Region:
+        """Moves the blocks to a new region, for the op that replaces this region's."""
+        return Region(*self.blocks)
+
+    def clone(self, mapping: dict[Any, Any]) -> Region:
+        for block in self.blocks:
+            mapping[block] = copy = Block(argument.type for argument in block.arguments)
+            mapping.update(zip(block.arguments, copy.arguments, strict=True))
+        ops = [mapping[block].insert(op.clone(mapping)) for block in self.blocks for op in block]
+        if len(self.blocks) > 1:  # a block may be listed before the one that defines its operands
+            for use in [use for op in ops for nested in op.walk() for use in nested.uses]:
+                use.set(mapping.get(use.value, use.value))
+        return Region(*(mapping[block] for block in self.blocks))

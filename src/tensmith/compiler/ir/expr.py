@@ -1,0 +1,369 @@
+"""Symbolic integers: the one algebra behind shapes, indexing maps, addresses and arena sizes.
+
+An `Index` is a plain `int` or an `Expr`, a canonical polynomial over atoms. A remainder is spelled
+`a - b * (a // b)`, so splitting an index and joining it again cancels by arithmetic alone.
+Variables carry their ranges, and these decide the rest: `(4 * i + j) // 4` is `i` when `j < 4`.
+Divisors are taken to be positive.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+Index: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+_PROOF_DEPTH = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Var:
+    """An unknown in `[low, end)`; `None` leaves that side open."""
+
+    name: str
+    low: int | None = None
+    end: Index | None = None
+    depth: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + _depth(self.end or 0))
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """An operation that no polynomial expresses."""
+
+    function: Literal["floordiv", "min", "max"]
+    left: Index
+    right: Index
+    depth: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + max(_depth(self.left), _depth(self.right)))
+
+    def __str__(self) -> str:
+        if self.function == "floordiv":
+            return f"({_bracket(self.left)} floordiv {_bracket(self.right)})"
+        return f"{self.function}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Var | Apply
+
+
+class Expr:
+    """A polynomial that is not constant. Equal polynomials compare equal."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
+
+    def __add__(self, other: Index) -> Index:
+        terms = dict(self.terms)
+        for monomial, coefficient in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+        return from_terms(terms)
+
+    def __mul__(self, other: Index) -> Index:
+        if isinstance(other, int):
+            return from_terms({monomial: c * other for monomial, c in self.terms.items()})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right, key=str))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return from_terms(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: Index) -> Index:
+        return -self + other
+
+    def __floordiv__(self, other: Index) -> Index:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Index) -> Index:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Index) -> Index:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Index) -> Index:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in sorted_terms(self):
+            factors = [str(atom) for atom in monomial]
+            if abs(coefficient) != 1 or not factors:
+                factors.append(str(abs(coefficient)))
+            term = " * ".join(factors)
+            if text:
+                text += f" - {term}" if coefficient < 0 else f" + {term}"
+            else:
+                text = f"-{term}" if coefficient < 0 else term
+        return text
+
+
+def var(name: str, low: int | None = None, end: Index | None = None) -> Expr:
+    return Expr({(Var(name, low, end),): 1})
+
+
+def counter(name: str, end: Index) -> Index:
+    """A loop variable in `[0, end)`."""
+    return 0 if end == 1 else var(name, 0, end)
+
+
+def as_var(index: Index) -> Var | None:
+    """The variable that `index` is, if it is nothing else."""
+    atom = _as_atom(index)
+    return atom if isinstance(atom, Var) else None
+
+
+def terms_of(index: Index) -> Mapping[Monomial, int]:
+    if isinstance(index, Expr):
+        return index.terms
+    return {(): int(index)} if index else {}
+
+
+def sorted_terms(index: Index) -> list[tuple[Monomial, int]]:
+    """The terms in an order that is the same in every process, with the constant last."""
+    return sorted(terms_of(index).items(), key=lambda term: (not term[0], [*map(str, term[0])]))
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Index:
+    kept = {monomial: c for monomial, c in terms.items() if c}
+    return Expr(kept) if any(kept) else kept.get((), 0)
+
+
+def product(factors: Iterable[Index]) -> Index:
+    result: Index = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def total(addends: Iterable[Index]) -> Index:
+    result: Index = 0
+    for addend in addends:
+        result = result + addend
+    return result
+
+
+def ceildiv(a: Index, b: Index) -> Index:
+    return (a + b - 1) // b
+
+
+def minimum(a: Index, b: Index) -> Index:
+    if at_most(a, b):
+        return a
+    return b if at_most(b, a) else _apply("min", *sorted((a, b), key=str))
+
+
+def maximum(a: Index, b: Index) -> Index:
+    if at_most(a, b):
+        return b
+    return a if at_most(b, a) else _apply("max", *sorted((a, b), key=str))
+
+
+def at_most(a: Index, b: Index) -> bool:
+    """Whether `a <= b` is proved for all values of the variables. False means "not known"."""
+    return _nonnegative(b - a, _PROOF_DEPTH)
+
+
+def within(index: Index, end: Index) -> bool:
+    """Whether `0 <= index < end` is proved."""
+    return at_most(0, index) and at_most(index + 1, end)
+
+
+def variables(index: Index) -> Iterator[Var]:
+    """Every occurrence of a variable in `index`."""
+    for monomial, _ in sorted_terms(index):
+        for atom in monomial:
+            if isinstance(atom, Var):
+                yield atom
+            else:
+                yield from variables(atom.left)
+                yield from variables(atom.right)
+
+
+def depends_on(index: Index, variable: Index) -> bool:
+    return isinstance(variable, Expr) and as_var(variable) in variables(index)
+
+
+def substitute(index: Index, values: Mapping[str, Index]) -> Index:
+    """Replaces variables by name, and simplifies with what is known of their replacements."""
+    if isinstance(index, int):
+        return index
+
+    def replace(atom: Atom) -> Index:
+        if isinstance(atom, Var):
+            return values[atom.name] if atom.name in values else Expr({(atom,): 1})
+        left, right = substitute(atom.left, values), substitute(atom.right, values)
+        return _FUNCTIONS[atom.function](left, right)
+
+    return total(product(map(replace, monomial)) * c for monomial, c in index.terms.items())
+
+
+def stride_of(index: Index, variable: Index) -> Index | None:
+    """The `s` for which `index = rest + s * variable`, or None if `index` is not linear in it."""
+    atom = as_var(variable)
+    if atom is None:
+        return 0
+    stride, rest = _isolate(index, atom)
+    return None if depends_on(stride, variable) or depends_on(rest, variable) else stride
+
+
+def _bracket(index: Index) -> str:
+    return str(index) if isinstance(index, int) or _as_atom(index) else f"({index})"
+
+
+def _depth(index: Index) -> int:
+    return max((atom.depth for monomial in terms_of(index) for atom in monomial), default=0)
+
+
+def _as_atom(index: Index) -> Atom | None:
+    if isinstance(index, Expr) and len(index.terms) == 1:
+        [(monomial, coefficient)] = index.terms.items()
+        if coefficient == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def _apply(function: Literal["floordiv", "min", "max"], left: Index, right: Index) -> Expr:
+    return Expr({(Apply(function, left, right),): 1})
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    remaining = list(monomial)
+    for factor in factors:
+        if factor not in remaining:
+            return None
+        remaining.remove(factor)
+    return tuple(remaining)
+
+
+def _isolate(index: Index, atom: Atom) -> tuple[Index, Index]:
+    """Splits `index` into `coefficient * atom + rest`."""
+    return _divide(index, Expr({(atom,): 1}))
+
+
+def _divide(a: Index, b: Index) -> tuple[Index, Index]:
+    """Splits `a` into `quotient * b + rest`, moving only terms that `b` divides exactly."""
+    lead, lead_coefficient = max(sorted_terms(b), key=lambda term: len(term[0]))
+    quotient: Index = 0
+    while True:
+        terms = terms_of(a)
+        divisible = {
+            remaining: c // lead_coefficient
+            for monomial, c in terms.items()
+            if c % lead_coefficient == 0 and (remaining := _without(monomial, lead)) is not None
+        }
+        part = from_terms(divisible)
+        rest = a - part * b
+        if len(terms_of(rest)) >= len(terms):
+            return quotient, a
+        quotient, a = quotient + part, rest
+
+
+def _shared_factors(a: Index, b: Index) -> list[Index]:
+    """The proper factors of a one-term `b` that some term of `a` has too."""
+    if len(terms_of(b)) != 1:
+        return []
+    [(divisor, divisor_coefficient)] = terms_of(b).items()
+    factors: list[Index] = []
+    for monomial, c in sorted_terms(a):
+        shared = tuple(atom for atom in dict.fromkeys(divisor) if atom in monomial)
+        factor = from_terms({shared: math.gcd(c, divisor_coefficient)})
+        if monomial and factor not in (1, b, *factors):
+            factors.append(factor)
+    return factors
+
+
+@lru_cache(maxsize=1 << 14)
+def _floordiv(a: Index, b: Index) -> Index:
+    if isinstance(b, int):
+        if isinstance(a, int) or b == 0:
+            return int(terms_of(a).get((), 0)) // b
+        if b < 0:
+            return _floordiv(-a, -b)
+    quotient, rest = _divide(a, b)
+    if isinstance(b, int):
+        carry = terms_of(rest).get((), 0) // b
+        quotient, rest = quotient + carry, rest - carry * b
+    if rest == 0 or within(rest, b):
+        return quotient
+    for factor in _shared_factors(rest, b):
+        high, low = _divide(rest, factor)
+        if low == 0 or within(low, factor):
+            return quotient + high // _divide(b, factor)[0]
+    inner = _as_atom(rest)
+    if isinstance(inner, Apply) and inner.function == "floordiv":
+        return quotient + inner.left // (inner.right * b)
+    return quotient + _apply("floordiv", rest, b)
+
+
+_FUNCTIONS: dict[str, Callable[[Index, Index], Index]] = {
+    "floordiv": _floordiv,
+    "min": minimum,
+    "max": maximum,
+}
+
+
+@lru_cache(maxsize=1 << 16)
+def _nonnegative(index: Index, depth: int) -> bool:
+    """Proves `index >= 0` by replacing one atom after another with its worst-case bound."""
+    if isinstance(index, int):
+        return index >= 0
+    if depth == 0:
+        return False
+
+    def holds(claim: Index) -> bool:
+        return _nonnegative(claim, depth - 1)
+
+    # The deepest atom goes first, since its bounds mention only shallower ones.
+    atom = max((a for monomial in index.terms for a in monomial), key=lambda a: (a.depth, str(a)))
+    c, rest = _isolate(index, atom)
+    if isinstance(atom, Apply) and atom.function != "floordiv":
+        cases = (holds(c * side + rest) for side in (atom.left, atom.right))
+        one_is_enough = holds(c if atom.function == "max" else -c)
+        return any(cases) if one_is_enough else all(cases)
+    rising = holds(c)
+    if not rising and not holds(-c):
+        return False
+    if isinstance(atom, Var):
+        bound = atom.low if rising else None if atom.end is None else atom.end - 1
+        return bound is not None and holds(c * bound + rest)
+    a, b = atom.left, atom.right
+    if rising and holds(a) and holds(rest):
+        return True
+    # b * (a // b) lies in [a - b + 1, a]; the claim is scaled by b to use that.
+    scaled = a - b + 1 if rising else a
+    whole, remainder = _divide(c, b)
+    if remainder == 0 and holds(whole * scaled + rest):
+        return True
+    return holds(c * scaled + b * rest + b - 1)

@@ -1,0 +1,54 @@
+"""Passes, and the loop that runs a list of them."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tensmith.compiler.ir.core import Operation
+
+Statistics = Counter[str]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A pass is a frozen dataclass whose fields are its flags. It registers itself by name."""
+
+    registry: ClassVar[dict[str, type[Pass]]] = {}
+    name: ClassVar[str]
+
+    def __init_subclass__(cls, name: str, aliases: tuple[str, ...] = ()) -> None:
+        cls.name = name
+        for spelling in (name, *aliases):
+            if spelling in Pass.registry:
+                raise TypeError(f"the pass {spelling} is defined twice")
+            Pass.registry[spelling] = cls
+
+    def run(self, module: Operation) -> Statistics | None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class PassReport:
+    step: Pass
+    seconds: float
+    statistics: Statistics
+
+
+Observer = Callable[[Operation, PassReport], None]
+"""Called after each pass: to verify, dump, time or show progress."""
+
+
+def run_passes(
+    module: Operation, passes: Iterable[Pass], observers: Iterable[Observer] = ()
+) -> None:
+    observers = list(observers)
+    for step in passes:
+        start = time.perf_counter()
+        statistics = step.run(module) or Counter()
+        report = PassReport(step, time.perf_counter() - start, statistics)
+        for observe in observers:
+            observe(module, report)

@@ -1,0 +1,66 @@
+"""Rewrite rules as data, and the driver that applies them until nothing changes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensmith.compiler.ir.builder import Builder
+from tensmith.compiler.ir.core import Operation, OpT, Value
+from tensmith.errors import InternalError
+
+Replacement = Value | Sequence[Value] | None
+"""What stands for an op's results from now on; None if the rule does not apply."""
+
+_MAX_SWEEPS = 32
+
+
+@dataclass(frozen=True)
+class Rule:
+    root: type[Operation]
+    rewrite: Callable[[Any, Builder], Replacement]
+
+
+def rule(root: type[OpT]) -> Callable[[Callable[[OpT, Builder], Replacement]], Rule]:
+    """Makes a rule of a function, which gets a matching op and a builder in front of it."""
+    return lambda rewrite: Rule(root, rewrite)
+
+
+def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
+    """Sweeps top to bottom, so a rule sees its operands' producers already rewritten."""
+    rules = list(rules)
+    by_class: dict[type[Operation], list[Rule]] = defaultdict(list)
+    for kind in Operation.registry.values():
+        by_class[kind] = [rule for rule in rules if issubclass(kind, rule.root)]
+    for _ in range(_MAX_SWEEPS):
+        erase_dead_ops(scope)
+        changed = False
+        for op in scope.walk():
+            if op is not scope and op.parent is not None:
+                changed |= any(_try(rule, op) for rule in by_class[type(op)])
+        if not changed:
+            return
+    raise InternalError(f"rewriting did not settle after {_MAX_SWEEPS} sweeps")
+
+
+def _try(rule: Rule, op: Operation) -> bool:
+    replacement = rule.rewrite(op, Builder.before(op))
+    if replacement is not None:
+        op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
+    return replacement is not None
+
+
+def has_no_effect(op: Operation) -> bool:
+    return all(nested.pure or nested.terminator for nested in op.walk())
+
+
+def is_dead(op: Operation) -> bool:
+    return op.pure and not any(result.uses for result in op.results) and has_no_effect(op)
+
+
+def erase_dead_ops(scope: Operation) -> None:
+    for op in reversed(list(scope.walk())):
+        if op is not scope and not op.terminator and is_dead(op):
+            op.erase()

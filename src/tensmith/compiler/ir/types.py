@@ -1,0 +1,179 @@
+"""Types, as MLIR has them. `str` gives MLIR's spelling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+
+from tensmith.compiler.ir.expr import Index
+
+DYNAMIC = -(2**63)
+"""Stands for a size, offset or stride that is known only at run time."""
+
+
+class Type:
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True)
+class IndexType(Type):
+    def __str__(self) -> str:
+        return "index"
+
+
+@dataclass(frozen=True, slots=True)
+class IntegerType(Type):
+    width: int
+    sign: str = ""  # "s", "u", or "" when the ops decide
+
+    def __str__(self) -> str:
+        return f"{self.sign}i{self.width}"
+
+
+@dataclass(frozen=True, slots=True)
+class FloatType(Type):
+    name: str
+    width: int
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueType(Type):
+    """A type that is known only by its text, such as `!hal.device`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionType(Type):
+    inputs: tuple[Type, ...]
+    results: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        results = ", ".join(map(str, self.results))
+        bare = len(self.results) == 1 and not isinstance(self.results[0], FunctionType)
+        return f"({', '.join(map(str, self.inputs))}) -> {results if bare else f'({results})'}"
+
+
+@dataclass(frozen=True, slots=True)
+class ShapedType(Type):
+    shape: tuple[int, ...]
+    element: Type
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return DYNAMIC not in self.shape
+
+    @property
+    def size(self) -> int:
+        """The number of elements of a static shape."""
+        return math.prod(self.shape)
+
+    def with_shape(self, shape: Iterable[Index]) -> Self:
+        return replace(self, shape=static_shape(shape))
+
+    def with_element(self, element: Type) -> Self:
+        return replace(self, element=element)
+
+    def _spell(self, keyword: str, *extras: object) -> str:
+        dims = "".join(f"{_spell_size(size)}x" for size in self.shape)
+        tail = "".join(f", {extra}" for extra in extras if extra is not None)
+        return f"{keyword}<{dims}{self.element}{tail}>"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType(ShapedType):
+    encoding: object = None
+
+    def __str__(self) -> str:
+        return self._spell("tensor", self.encoding)
+
+
+@dataclass(frozen=True, slots=True)
+class StridedLayout:
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    def __str__(self) -> str:
+        offset = f", offset: {_spell_size(self.offset)}" if self.offset else ""
+        return f"strided<[{', '.join(map(_spell_size, self.strides))}]{offset}>"
+
+
+@dataclass(frozen=True, slots=True)
+class MemRefType(ShapedType):
+    layout: StridedLayout | None = None  # None is row-major with no offset
+    memory_space: object = None
+
+    def __str__(self) -> str:
+        return self._spell("memref", self.layout, self.memory_space)
+
+
+@dataclass(frozen=True, slots=True)
+class VectorType(ShapedType):
+    def __str__(self) -> str:
+        return self._spell("vector")
+
+
+index = IndexType()
+i1, i8, i16, i32, i64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
+f16, f32, f64 = (FloatType(f"f{width}", width) for width in (16, 32, 64))
+bf16 = FloatType("bf16", 16)
+
+_DTYPES: dict[Type, np.dtype[Any]] = {
+    i1: np.dtype(np.bool_),
+    **{t: np.dtype(f"int{t.width}") for t in (i8, i16, i32, i64)},
+    **{t: np.dtype(f"float{t.width}") for t in (f16, f32, f64)},
+    bf16: np.dtype(ml_dtypes.bfloat16),
+}
+_ELEMENTS = {dtype: element for element, dtype in _DTYPES.items()}
+
+
+def dtype_of(element: Type) -> np.dtype[Any]:
+    """How elements are stored. Signless integers are stored as signed ones, and i1 as a byte."""
+    if element == index:
+        return np.dtype(np.int64)
+    if isinstance(element, IntegerType) and element.width > 1:
+        width = max(8, 1 << (element.width - 1).bit_length())
+        return np.dtype(f"{'u' if element.sign == 'u' else ''}int{width}")
+    return _DTYPES[element]
+
+
+def element_for(dtype: np.dtype[Any]) -> Type:
+    """The signless element type that holds `dtype`."""
+    return IntegerType(8 * dtype.itemsize) if dtype.kind == "u" else _ELEMENTS[dtype]
+
+
+def element_of(type: Type) -> Type:
+    return type.element if isinstance(type, ShapedType) else type
+
+
+def like(type: Type, element: Type) -> Type:
+    """`element`, in the shape of `type` if that has one."""
+    return type.with_element(element) if isinstance(type, ShapedType) else element
+
+
+def static_shape(shape: Iterable[object]) -> tuple[int, ...]:
+    """Keeps the plain integers, and marks everything else as dynamic."""
+    return tuple(size if isinstance(size, int) else DYNAMIC for size in shape)
+
+
+def tensor_type(shape: Sequence[object], element: Type) -> TensorType:
+    return TensorType(static_shape(shape), element)
+
+
+def _spell_size(size: int) -> str:
+    return "?" if size == DYNAMIC else str(size)
