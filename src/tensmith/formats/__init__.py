@@ -1,0 +1,1 @@
+"""The file formats that the compiler writes and the runtime reads."""

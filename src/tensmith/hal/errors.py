@@ -1,0 +1,46 @@
+"""The errors of the HAL."""
+
+from tensmith.errors import Error
+
+
+class HalError(Error):
+    """The base of every error that a driver raises."""
+
+
+class UsageError(HalError):
+    """A call breaks a rule of the API: a bad range, alignment, layout or state."""
+
+
+class NotFoundError(HalError):
+    """There is no driver, device, format or symbol of that name."""
+
+
+class InvalidExecutableError(HalError):
+    """An executable's bytes are damaged or incomplete."""
+
+
+class IncompatibleError(HalError):
+    """An executable is sound, but needs a platform or features that this device lacks."""
+
+
+class OutOfMemoryError(HalError):
+    """The device has too little memory."""
+
+
+class DeadlineError(HalError, TimeoutError):
+    """A wait ran out of time. The work itself goes on."""
+
+
+class ClosedError(HalError):
+    """The device was closed."""
+
+
+class KernelError(HalError):
+    """A kernel stored a failure id, `status`, in its submission's status word."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"a kernel reported failure {self.status}"

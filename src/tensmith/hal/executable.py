@@ -1,0 +1,75 @@
+"""Executables, and the caches that prepare them for a device."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from tensmith.hal.errors import NotFoundError, UsageError
+from tensmith.hal.layout import ExecutableLayout
+
+
+class Caching(enum.Flag):
+    """What `ExecutableCache.prepare` is allowed to do."""
+
+    NONE = 0
+    ALIAS_PROVIDED_DATA = 1
+    """The caller will not change the data while the executable lives."""
+    ALLOW_PERSISTENT_CACHING = 2
+    """Results may be kept in the user's cache directory for other processes."""
+    ALLOW_OPTIMIZATION = 4
+    """Time may be spent on making the code faster."""
+    DEFAULT = 4
+
+
+class Executable:
+    """Kernels that are ready to dispatch on the device that prepared them. Immutable."""
+
+    def __init__(
+        self,
+        entry_points: Sequence[str],
+        layouts: ExecutableLayout | Sequence[ExecutableLayout],
+    ) -> None:
+        if isinstance(layouts, ExecutableLayout):
+            layouts = [layouts] * len(entry_points)
+        if len(layouts) != len(entry_points):
+            raise UsageError(f"got {len(layouts)} layouts for {len(entry_points)} entry points")
+        self.entry_points = tuple(entry_points)
+        self.layouts = tuple(layouts)
+
+    def ordinal(self, name: str) -> int:
+        """The number by which an entry point is dispatched."""
+        if name not in self.entry_points:
+            raise NotFoundError(f"the executable has no entry point {name!r}")
+        return self.entry_points.index(name)
+
+
+class ExecutableCache(ABC):
+    """Turns bytes into executables, and does so once for equal bytes. Thread-safe.
+
+    Executables stay usable after their cache is gone.
+    """
+
+    @abstractmethod
+    def infer_format(self, data: bytes | memoryview) -> tuple[str, int]:
+        """Validates `data`, and returns its format's name and its size in bytes."""
+
+    @abstractmethod
+    def can_prepare_format(self, name: str) -> bool:
+        """Whether this device takes executables of that format."""
+
+    @abstractmethod
+    def prepare(
+        self,
+        format: str,
+        data: bytes | memoryview,
+        layouts: ExecutableLayout | Sequence[ExecutableLayout],
+        caching: Caching = Caching.DEFAULT,
+    ) -> Executable:
+        """Loads an executable, given one layout for each entry point, or one for all.
+
+        Raises `NotFoundError` for an unknown format or a missing symbol, `InvalidExecutableError`
+        for damaged data, and `IncompatibleError`, before any code runs, if the device lacks
+        something. To choose among variants, try the next one after an `IncompatibleError`.
+        """
