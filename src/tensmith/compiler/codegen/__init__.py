@@ -1,0 +1,1 @@
+"""Code generation: from dispatches to kernels, and from kernels to native code."""
