@@ -28,6 +28,9 @@ NAME = "tensmith.name"
 DIMS = "tensmith.dims"  # one name for each axis, "" where there is none; equal names, equal sizes
 DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does not say it
 
+# An attribute of a launch: its layers, schedule, FLOPs and bytes, for profiles.
+WORK = "tensmith.work"
+
 
 class ReshapeOp(Operation, name="tsm.reshape"):
     """The same elements in row-major order under another shape. A memref must be contiguous."""
@@ -77,6 +80,37 @@ class AttentionOp(Operation, name="tsm.attention"):
             "zero_nan_rows": UNIT if zero_nan_rows else None,
         }
         super().__init__([query, key, value, output, mask], [output.type], attributes)
+
+
+class ProcedureOp(Operation, name="tsm.procedure"):
+    """Scalar code for what no loop nest of indexing maps describes, such as a sort or a scatter.
+
+    The body runs once for each point of `grid`, in any order or at once. It gets that point, and a
+    memref for each input and output; it may capture scalars, and ends in an empty `tsm.yield`.
+    It only reads the inputs. The results are the outputs as it leaves them. No two points touch
+    the same place if either writes to it. An index out of range fails the run.
+    """
+
+    pure = True
+    grid = Operands()
+    inputs = Operands()
+    outputs = Operands()
+
+    def __init__(
+        self, grid: Sequence[Value], inputs: Sequence[Value], outputs: Sequence[Value]
+    ) -> None:
+        buffers = (MemRefType(v.shaped.shape, v.shaped.element) for v in (*inputs, *outputs))
+        body = Block([*[types.index] * len(grid), *buffers])
+        results = [output.type for output in outputs]
+        super().__init__([grid, inputs, outputs], results, regions=[Region(body)])
+
+    @property
+    def point(self) -> list[Value]:
+        return self.body.arguments[: len(self.grid)]
+
+    @property
+    def buffers(self) -> list[Value]:
+        return self.body.arguments[len(self.grid) :]
 
 
 class DispatchOp(Operation, name="tsm.dispatch"):

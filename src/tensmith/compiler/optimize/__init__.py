@@ -1,0 +1,1 @@
+"""Passes on tensors: simplification, layouts and fusion into dispatches."""

@@ -1,0 +1,229 @@
+"""Shapes and index values as symbolic integers, so that equal sizes are seen to be equal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensmith.compiler.dialects import arith, func, linalg, memref, tensor, tsm
+from tensmith.compiler.dialects.indices import emit_index
+from tensmith.compiler.dialects.slicing import Mixed, merge
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    Block,
+    Builder,
+    Index,
+    MemRefType,
+    Operation,
+    ShapedType,
+    Value,
+    expr,
+    types,
+)
+
+Shape = tuple[Index, ...]
+
+
+class Shapes:
+    """Answers on demand, so it also knows ops that were made after it.
+
+    What cannot be derived becomes a variable that stands for one value, or one axis of a value.
+    """
+
+    def __init__(self, scope: Operation) -> None:
+        self._known: dict[Value, Shape] = {}  # an index value is kept as a shape of one axis
+        self._sources: dict[str, tuple[Value, int | None]] = {}
+        for function in scope.body if not isinstance(scope, func.FunctionLike) else [scope]:
+            if isinstance(function, func.FunctionLike) and not function.is_declaration:
+                self._name_arguments(function)
+
+    def of(self, value: Value) -> Shape:
+        return value.shaped.shape if value.shaped.is_static else self._resolve(value)
+
+    def index(self, value: Mixed) -> Index:
+        return value if isinstance(value, int) else self._resolve(value)[0]
+
+    def loops(self, op: linalg.StructuredOp) -> Shape:
+        """The extent of each loop, static where any operand says so."""
+        extents: dict[int, Index] = {}
+        for operand, indexing in reversed(list(zip(op.operands, op.maps, strict=True))):
+            for axis, loop in enumerate(indexing.positions):
+                if loop is not None and not isinstance(extents.get(loop), int):
+                    size = self.of(operand)[axis]
+                    if isinstance(size, int) or loop not in extents:
+                        extents[loop] = size
+        return tuple(extents[loop] for loop in range(len(op.iterators)))
+
+    def equate(self, value: Value, source: Value) -> None:
+        """Says that `value`, such as a region's argument, stands for `source`."""
+        if _is_symbolic(source):
+            self._known[value] = self._resolve(source)
+
+    def emit(self, builder: Builder, index: Index) -> Value:
+        def lookup(name: str) -> Value:
+            source, axis = self._sources[name]
+            if axis is None:
+                return source
+            dim = memref.DimOp if isinstance(source.type, MemRefType) else tensor.DimOp
+            return builder.emit(dim(source, arith.constant(builder, axis)))
+
+        value = emit_index(builder, index, lookup)
+        self._known[value] = (index,)
+        return value
+
+    def mixed(self, builder: Builder, index: Index) -> Mixed:
+        return index if isinstance(index, int) else self.emit(builder, index)
+
+    def _name_arguments(self, function: func.FunctionLike) -> None:
+        named: dict[str, Index] = {}
+        for argument in function.body.arguments:
+            names = function.argument_attributes(argument.index).get(tsm.DIMS)
+            if names and isinstance(argument.type, ShapedType):
+                sizes = zip(names, self._unknown(argument), strict=True)
+                self._known[argument] = tuple(
+                    named.setdefault(name, size) if name and not isinstance(size, int) else size
+                    for name, size in sizes
+                )
+
+    def _variable(self, source: Value, axis: int | None) -> Index:
+        name = f"n{len(self._sources)}"
+        self._sources[name] = source, axis
+        return expr.var(name, None if axis is None else 0)
+
+    def _unknown(self, value: Value) -> Shape:
+        if not isinstance(value.type, ShapedType):
+            return (self._variable(value, None),)
+        return tuple(
+            self._variable(value, axis) if size == DYNAMIC else size
+            for axis, size in enumerate(value.type.shape)
+        )
+
+    def _resolve(self, wanted: Value) -> Shape:
+        """Works up the use-def chains with a stack, since these are as long as a model is deep."""
+        pending = [wanted]
+        while pending:
+            value = pending[-1]
+            if value in self._known:
+                pending.pop()
+                continue
+            rule = None if isinstance(value.owner, Block) else _rule_for(type(value.owner))
+            operands = value.op.operands if value.op and rule else []
+            missing = [v for v in operands if v not in self._known and _is_symbolic(v)]
+            if missing:
+                pending += missing
+                continue
+            derived = rule(self, value.op, value) if rule else None
+            self._known[value] = self._unknown(value) if derived is None else _fit(derived, value)
+        return self._known[wanted]
+
+
+def _is_symbolic(value: Value) -> bool:
+    if isinstance(value.type, ShapedType):
+        return not value.type.is_static
+    return value.type == types.index
+
+
+def _fit(derived: Index | Shape | list[Index], value: Value) -> Shape:
+    if not isinstance(derived, tuple | list):
+        return (derived,)
+    sizes = zip(value.shaped.shape, derived, strict=True)
+    return tuple(size if static == DYNAMIC else static for static, size in sizes)
+
+
+Rule = Callable[[Shapes, Any, Value], "Index | Shape | list[Index] | None"]
+
+
+def _sizes(shapes: Shapes, op: Any, result: Value) -> list[Index]:
+    return [shapes.index(size) for size in op.sizes]
+
+
+def _slice(shapes: Shapes, op: Any, result: Value) -> list[Index]:
+    return [shapes.index(op.sizes[axis]) for axis in op.kept_axes(result.shaped.shape)]
+
+
+def _allocation(shapes: Shapes, op: memref.AllocLike, result: Value) -> list[Index]:
+    return [shapes.index(size) for size in merge(result.shaped.shape, op.dynamic_sizes)]
+
+
+def _pad(shapes: Shapes, op: tensor.PadOp, result: Value) -> list[Index]:
+    axes = zip(op.low, shapes.of(op.source), op.high, strict=True)
+    return [shapes.index(low) + size + shapes.index(high) for low, size, high in axes]
+
+
+def _concat(shapes: Shapes, op: tensor.ConcatOp, result: Value) -> list[Index]:
+    shape = list(shapes.of(op.inputs[0]))
+    shape[op.axis] = expr.total(shapes.of(part)[op.axis] for part in op.inputs)
+    return shape
+
+
+def _dim(shapes: Shapes, op: tensor.DimOp | memref.DimOp, result: Value) -> Index | None:
+    axis = arith.constant_int(op.axis)
+    ranked = isinstance(op.source.type, ShapedType)
+    if axis is None or not ranked or not 0 <= axis < op.source.shaped.rank:
+        return None
+    return shapes.of(op.source)[axis]
+
+
+def _source(shapes: Shapes, op: Operation, result: Value) -> Shape | None:
+    source = op.operands[0]
+    return shapes.of(source) if isinstance(source.type, ShapedType) else None
+
+
+def _binary(function: Callable[[Index, Index], Index | None]) -> Rule:
+    def rule(shapes: Shapes, op: arith.BinaryOp, result: Value) -> Index | None:
+        if result.type != types.index:
+            return None
+        return function(shapes.index(op.lhs), shapes.index(op.rhs))
+
+    return rule
+
+
+def _floor_quotient(a: Index, b: Index) -> Index | None:
+    return a // b if expr.at_most(1, b) else None
+
+
+def _quotient(a: Index, b: Index) -> Index | None:
+    return _floor_quotient(a, b) if expr.at_most(0, a) else None
+
+
+def _remainder(a: Index, b: Index) -> Index | None:
+    return None if _quotient(a, b) is None else a % b
+
+
+_RULES: dict[type[Operation], Rule] = {
+    arith.ConstantOp: lambda shapes, op, result: arith.constant_int(result),
+    arith.AddIOp: _binary(lambda a, b: a + b),
+    arith.SubIOp: _binary(lambda a, b: a - b),
+    arith.MulIOp: _binary(lambda a, b: a * b),
+    arith.MinSIOp: _binary(expr.minimum),
+    arith.MaxSIOp: _binary(expr.maximum),
+    arith.FloorDivSIOp: _binary(_floor_quotient),
+    arith.CeilDivSIOp: _binary(lambda a, b: _floor_quotient(a + b - 1, b)),
+    arith.DivSIOp: _binary(_quotient),
+    arith.DivUIOp: _binary(_quotient),
+    arith.RemSIOp: _binary(_remainder),
+    arith.RemUIOp: _binary(_remainder),
+    tensor.DimOp: _dim,
+    tensor.EmptyOp: _sizes,
+    tensor.CastOp: _source,
+    tensor.PadOp: _pad,
+    tensor.ConcatOp: _concat,
+    tensor.ExpandShapeOp: _sizes,
+    tensor.ExtractSliceOp: _slice,
+    tensor.InsertSliceOp: lambda shapes, op, result: shapes.of(op.dest),
+    tensor.InsertOp: lambda shapes, op, result: shapes.of(op.dest),
+    linalg.StructuredOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
+    linalg.SoftmaxOp: _source,
+    tsm.ReshapeOp: _sizes,
+    tsm.AttentionOp: lambda shapes, op, result: shapes.of(op.output),
+    tsm.ProcedureOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
+    tsm.DispatchOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
+    memref.DimOp: _dim,
+    memref.AllocLike: _allocation,
+    memref.CastOp: _source,
+    memref.ViewOp: _slice,
+}
+
+
+def _rule_for(kind: type[Operation]) -> Rule | None:
+    return next((_RULES[base] for base in kind.__mro__ if base in _RULES), None)
