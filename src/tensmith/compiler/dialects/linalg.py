@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
+from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
     AffineMap,
     Block,
     Builder,
     DialectAttr,
+    Integers,
     Operand,
     Operands,
     Operation,
+    OptionalOperand,
     Property,
     Region,
     TensorType,
@@ -130,6 +133,34 @@ class SoftmaxOp(Operation, name="linalg.softmax"):
     @property
     def pure(self) -> bool:  # type: ignore[override]
         return bool(self.results)
+
+
+class RelayoutOp(Operation):
+    """Moves between a plain layout and one whose last axes are tiles of `inner_dims_pos`."""
+
+    source = Operand()
+    dest = Operand()
+    outer_dims_perm = Integers(default=())
+    inner_dims_pos = Integers()
+    static_inner_tiles = Integers()
+
+    @property
+    def pure(self) -> bool:  # type: ignore[override]
+        return bool(self.results)
+
+    @property
+    def tiles(self) -> list[Mixed]:
+        dynamic = group_uses(self, len(self.variadic_groups) - 1)
+        return merge(self.static_inner_tiles, (use.value for use in dynamic))
+
+
+class PackOp(RelayoutOp, name="linalg.pack"):
+    padding_value = OptionalOperand()
+    dynamic_tiles = Operands()
+
+
+class UnpackOp(RelayoutOp, name="linalg.unpack"):
+    dynamic_tiles = Operands()
 
 
 def generic(

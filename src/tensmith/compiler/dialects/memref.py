@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.slicing import Mixed, SliceOp
+from tensmith.compiler.dialects.slicing import Mixed, SliceOp, dynamic_part, merge, static_part
 from tensmith.compiler.ir import (
     UNIT,
     DenseElements,
     IntegerAttr,
+    Integers,
     MemRefType,
     Operand,
     Operands,
@@ -138,3 +139,70 @@ class SubViewOp(ViewOp, name="memref.subview"): ...
 
 class ReinterpretCastOp(ViewOp, name="memref.reinterpret_cast"):
     """Views the allocation under `source` with one offset, and with sizes and strides."""
+
+
+class DeallocOp(Operation, name="memref.dealloc"):
+    memref = Operand()
+
+    def __init__(self, memref: Value) -> None:
+        super().__init__([memref])
+
+
+class RankOp(Operation, name="memref.rank"):
+    pure = True
+    source = Operand()
+
+    def __init__(self, source: Value) -> None:
+        super().__init__([source], [types.index])
+
+
+class CollapseShapeOp(Operation, name="memref.collapse_shape"):
+    pure = True
+    source = Operand()
+    reassociation = Property[tuple[tuple[int, ...], ...]]()
+
+    def __init__(
+        self, source: Value, reassociation: tuple[tuple[int, ...], ...], type: Type
+    ) -> None:
+        super().__init__([source], [type], {"reassociation": reassociation})
+
+
+class ExpandShapeOp(Operation, name="memref.expand_shape"):
+    pure = True
+    source = Operand()
+    dynamic_sizes = Operands()
+    reassociation = Property[tuple[tuple[int, ...], ...]]()
+    static_output_shape = Integers()
+
+    def __init__(
+        self,
+        source: Value,
+        reassociation: tuple[tuple[int, ...], ...],
+        sizes: Sequence[Mixed],
+        type: Type,
+    ) -> None:
+        attributes = {"reassociation": reassociation, "static_output_shape": static_part(sizes)}
+        super().__init__([source, dynamic_part(sizes)], [type], attributes)
+
+    @property
+    def sizes(self) -> list[Mixed]:
+        return merge(self.static_output_shape, self.dynamic_sizes)
+
+
+class ReshapeOp(Operation, name="memref.reshape"):
+    """Takes its sizes from the elements of `shape`. The source must have the identity layout."""
+
+    pure = True
+    source = Operand()
+    shape = Operand()
+
+    def __init__(self, source: Value, shape: Value, type: Type) -> None:
+        super().__init__([source, shape], [type])
+
+
+class MemorySpaceCastOp(Operation, name="memref.memory_space_cast"):
+    pure = True
+    source = Operand()
+
+    def __init__(self, source: Value, type: Type) -> None:
+        super().__init__([source], [type])

@@ -2,7 +2,18 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.ir import Block, Operand, Operands, Operation, Region, Type, Value
+from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
+from tensmith.compiler.ir import (
+    Block,
+    Integers,
+    Operand,
+    Operands,
+    Operation,
+    Region,
+    Type,
+    Value,
+    types,
+)
 
 
 class YieldOp(Operation, name="scf.yield"):
@@ -75,3 +86,75 @@ class ConditionOp(Operation, name="scf.condition"):
 
     def __init__(self, condition: Value, values: Sequence[Value]) -> None:
         super().__init__([condition, values])
+
+
+class ExecuteRegionOp(Operation, name="scf.execute_region"):
+    """Runs its region, which may have many blocks, once."""
+
+    pure = True
+
+    def __init__(self, results: Sequence[Type], region: Region | None = None) -> None:
+        super().__init__((), results, regions=[region or Region(Block())])
+
+
+class IndexSwitchOp(Operation, name="scf.index_switch"):
+    """The first region is the default, and the others go with `cases`."""
+
+    pure = True
+    selector = Operand()
+    cases = Integers()
+
+
+class ForallOp(Operation, name="scf.forall"):
+    """Independent iterations. The body gets the induction variables, then the shared outputs."""
+
+    pure = True
+    dynamic_lower = Operands()
+    dynamic_upper = Operands()
+    dynamic_steps = Operands()
+    outputs = Operands()
+    static_lower = Integers("staticLowerBound")
+    static_upper = Integers("staticUpperBound")
+    static_steps = Integers("staticStep")
+
+    def __init__(
+        self,
+        lower: Sequence[Mixed],
+        upper: Sequence[Mixed],
+        steps: Sequence[Mixed],
+        outputs: Sequence[Value] = (),
+    ) -> None:
+        lists = {"staticLowerBound": lower, "staticUpperBound": upper, "staticStep": steps}
+        attributes = {key: static_part(entries) for key, entries in lists.items()}
+        shared = [output.type for output in outputs]
+        body = Region(Block([*[types.index] * len(upper), *shared]))
+        super().__init__([*map(dynamic_part, lists.values()), outputs], shared, attributes, [body])
+
+    @property
+    def lower(self) -> list[Mixed]:
+        return merge(self.static_lower, self.dynamic_lower)
+
+    @property
+    def upper(self) -> list[Mixed]:
+        return merge(self.static_upper, self.dynamic_upper)
+
+    @property
+    def steps(self) -> list[Mixed]:
+        return merge(self.static_steps, self.dynamic_steps)
+
+    @property
+    def inductions(self) -> list[Value]:
+        return self.body.arguments[: len(self.static_upper)]
+
+    @property
+    def shared(self) -> list[Value]:
+        return self.body.arguments[len(self.static_upper) :]
+
+
+class InParallelOp(Operation, name="scf.forall.in_parallel"):
+    """Ends a forall. Its block holds `tensor.parallel_insert_slice` ops and no terminator."""
+
+    terminator = True
+
+    def __init__(self) -> None:
+        super().__init__(regions=[Region(Block())])

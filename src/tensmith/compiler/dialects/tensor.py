@@ -115,6 +115,26 @@ class InsertSliceOp(SliceOp, name="tensor.insert_slice"):
         super().__init__([source, dest], offsets, sizes, strides, [dest.type])
 
 
+class ParallelInsertSliceOp(SliceOp, name="tensor.parallel_insert_slice"):
+    """In `scf.forall.in_parallel`: this iteration's part of a shared output."""
+
+    source = Operand()
+    dest = Operand()
+    dynamic_offsets = Operands()
+    dynamic_sizes = Operands()
+    dynamic_strides = Operands()
+
+    def __init__(
+        self,
+        source: Value,
+        dest: Value,
+        offsets: Sequence[Mixed],
+        sizes: Sequence[Mixed],
+        strides: Sequence[Mixed],
+    ) -> None:
+        super().__init__([source, dest], offsets, sizes, strides, [])
+
+
 class CollapseShapeOp(Operation, name="tensor.collapse_shape"):
     pure = True
     source = Operand()
@@ -189,3 +209,34 @@ class PadOp(Operation, name="tensor.pad"):
     @property
     def fill(self) -> Value:
         return self.body.terminator.operands[0]
+
+
+class GenerateOp(Operation, name="tensor.generate"):
+    """Holds what the region yields for each index."""
+
+    pure = True
+    dynamic_sizes = Operands()
+
+
+class SplatOp(Operation, name="tensor.splat"):
+    pure = True
+    scalar = Operand()
+    dynamic_sizes = Operands()
+
+
+class ReshapeOp(Operation, name="tensor.reshape"):
+    """Takes its sizes from the elements of `shape`."""
+
+    pure = True
+    source = Operand()
+    shape = Operand()
+
+
+class RankOp(Operation, name="tensor.rank"):
+    pure = True
+    source = Operand()
+
+
+class BitcastOp(Operation, name="tensor.bitcast"):
+    pure = True
+    source = Operand()

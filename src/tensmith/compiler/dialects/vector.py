@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.ir import (
+    AffineMap,
     DenseArray,
     DialectAttr,
     Integers,
     Operand,
     Operands,
     Operation,
+    OptionalOperand,
     Property,
     Type,
     Value,
@@ -128,3 +130,45 @@ class ReductionOp(Operation, name="vector.reduction"):
         super().__init__(
             [source], [source.shaped.element], {"kind": DialectAttr("vector.kind", kind)}
         )
+
+
+class TransferOp(Operation):
+    """Moves a vector from or to a tensor or memref, starting at `indices`."""
+
+    permutation_map = Property[AffineMap]()
+    in_bounds = Property[tuple[bool, ...]]()
+
+
+class TransferReadOp(TransferOp, name="vector.transfer_read"):
+    base = Operand()
+    indices = Operands()
+    padding = Operand()
+    mask = OptionalOperand()
+
+
+class TransferWriteOp(TransferOp, name="vector.transfer_write"):
+    """Has a result if `base` is a tensor."""
+
+    value = Operand()
+    base = Operand()
+    indices = Operands()
+    mask = OptionalOperand()
+
+
+class MaskOp(Operation, name="vector.mask"):
+    """Applies a mask to the one op in its region."""
+
+    mask = Operand()
+    passthru = OptionalOperand()
+
+
+class YieldOp(Operation, name="vector.yield"):
+    terminator = True
+    values = Operands()
+
+    def __init__(self, values: Sequence[Value] = ()) -> None:
+        super().__init__([values])
+
+
+class PrintOp(Operation, name="vector.print"):
+    source = OptionalOperand()

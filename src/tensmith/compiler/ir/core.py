@@ -142,6 +142,14 @@ class Operation:
         """Whether an attribute has to say where each group of operands ends."""
         return sum(cls.variadic_groups) > 1
 
+    def group_sizes(self) -> Sequence[int]:
+        """How many operands each declared group has."""
+        if self.has_segment_sizes():
+            sizes: Sequence[int] = self.attributes[SEGMENT_SIZES].values
+            return sizes
+        spare = len(self.uses) - len(self.variadic_groups) + 1
+        return [spare if variadic else 1 for variadic in self.variadic_groups]
+
     def verify(self) -> None:
         """Raises `InvalidOp` if the op breaks one of its own rules."""
 

@@ -5,18 +5,14 @@ from __future__ import annotations
 from typing import Any, Generic, TypeVar, cast
 
 from tensmith.compiler.ir.attributes import DenseArray
-from tensmith.compiler.ir.core import SEGMENT_SIZES, Operation, Use, Value
+from tensmith.compiler.ir.core import Operation, Use, Value
 
 T = TypeVar("T")
 
 
 def group_uses(op: Operation, group: int) -> list[Use]:
     """The operands of `op` in its `group`-th declared group."""
-    if op.has_segment_sizes():
-        sizes = op.attributes[SEGMENT_SIZES].values
-    else:
-        spare = len(op.uses) - len(op.variadic_groups) + 1
-        sizes = [spare if variadic else 1 for variadic in op.variadic_groups]
+    sizes = op.group_sizes()
     start = sum(sizes[:group])
     return op.uses[start : start + sizes[group]]
 
