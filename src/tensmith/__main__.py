@@ -1,0 +1,3 @@
+from tensmith.cli.main import main
+
+main(prog_name="tensmith")

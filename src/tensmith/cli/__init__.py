@@ -1,0 +1,1 @@
+"""The command line. Each module here but `main` is the command of its name."""

@@ -1,0 +1,28 @@
+"""Weights and code, each kept once under the hash of its bytes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Blob: TypeAlias = "NDArray[np.uint8]"
+
+
+class Blobs(dict[str, Blob]):
+    """Flat, read-only byte arrays by key."""
+
+    def add(self, data: bytes | NDArray[Any]) -> str:
+        """Returns the key of `data`, which is not copied if it is contiguous."""
+        if isinstance(data, np.ndarray):
+            blob = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+        else:
+            blob = np.frombuffer(data, np.uint8)
+        blob.flags.writeable = False
+        key = xxh3_128_hexdigest(blob.data)
+        self.setdefault(key, blob)
+        return key

@@ -1,0 +1,126 @@
+"""What a compiled program says of itself: its signatures, and its code for each kind of device."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Dimension: TypeAlias = int | str | None
+"""A fixed size, or the name of a dynamic one, or None for a dynamic one without a name."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output of an entry point. Dimensions of equal name have equal sizes."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[Dimension, ...]
+    scalar: bool = False
+    """Whether the host program holds it in a register. To callers it is a 0-d array either way."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {describe_tensor(self.dtype, self.shape)}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """An executable as compiled for one target."""
+
+    target: str
+    format: str
+    blob: str
+
+
+@dataclass(frozen=True)
+class Site:
+    """A dispatch in the host program, for people to read. `DISPATCH` names it by its number."""
+
+    kernel: str
+    layers: tuple[str, ...] = ()
+    schedule: str = ""
+    flops: int | None = None
+    bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Family:
+    """All the code for one kind of device, such as "cpu"."""
+
+    name: str
+    host_program: str
+    """The blob that holds the bytecode."""
+    executables: Mapping[str, tuple[Variant, ...]]
+    """The variants of each, best first."""
+    failures: tuple[str, ...] = ()
+    """What to tell the user when a kernel reports failure 1, 2, ..."""
+    sites: tuple[Site, ...] = ()
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values that explain the compiler's decisions. Running needs none of them."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    functions: tuple[Signature, ...]
+    families: tuple[Family, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=lambda d: d.name))
+        return plain
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Manifest:
+        """Ignores keys that it does not know, so that later versions may add some."""
+        return cls(tuple(map(_signature, data["functions"])), tuple(map(_family, data["families"])))
+
+
+def named_dtype(name: DTypeLike) -> np.dtype[Any]:
+    """Like `np.dtype`, but also knows bfloat16 and the other narrow types by name."""
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes  # noqa: F401 (registers them with NumPy; few models need it)
+
+        return np.dtype(name)
+
+
+def describe_tensor(dtype: np.dtype[Any], shape: tuple[Dimension, ...]) -> str:
+    """Such as `float32[batch, 3]`."""
+    return f"{dtype.name}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _signature(data: Mapping[str, Any]) -> Signature:
+    inputs, outputs = (tuple(map(_tensor, data[side])) for side in ("inputs", "outputs"))
+    return Signature(data["name"], inputs, outputs)
+
+
+def _tensor(data: Mapping[str, Any]) -> TensorSpec:
+    dtype = named_dtype(data["dtype"])
+    return TensorSpec(data["name"], dtype, tuple(data["shape"]), data["scalar"])
+
+
+def _family(data: Mapping[str, Any]) -> Family:
+    executables = {
+        name: tuple(Variant(each["target"], each["format"], each["blob"]) for each in variants)
+        for name, variants in data["executables"].items()
+    }
+    sites = tuple(
+        Site(each["kernel"], tuple(each["layers"]), each["schedule"], each["flops"], each["bytes"])
+        for each in data["sites"]
+    )
+    failures = tuple(data["failures"])
+    return Family(data["name"], data["host_program"], executables, failures, sites, data["notes"])
