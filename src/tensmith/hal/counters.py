@@ -4,6 +4,8 @@ import threading
 from collections import Counter
 from typing import NamedTuple
 
+from tensmith.hal.fork import call_after_fork
+
 
 class Counters(NamedTuple):
     """A snapshot of one device's totals since it was created."""
@@ -23,10 +25,12 @@ class Tally:
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
         self._lock = threading.Lock()
+        call_after_fork(self)
 
     def add(self, **amounts: int) -> None:
         with self._lock:
-            self._totals.update(amounts)
+            for name, amount in amounts.items():
+                self._totals[name] += amount
 
     def snapshot(self) -> Counters:
         with self._lock:

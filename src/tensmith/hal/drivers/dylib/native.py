@@ -1,0 +1,74 @@
+"""The C core, loaded and declared. In a source checkout it is built on first use."""
+
+import ctypes
+import enum
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tensmith.hal.buffer import HostMemory
+from tensmith.hal.cache_folder import cache_folder
+from tensmith.hal.drivers.dylib import build
+from tensmith.hal.errors import HalError
+from tensmith.hal.queue import BindingTable
+
+
+class Outcome(enum.IntEnum):
+    """The ways in which `execute` fails, numbered as in replay.h and python.c."""
+
+    KERNEL_FAILED = 2
+    OUT_OF_MEMORY = 3
+    GRID_TOO_LARGE = 4
+    BAD_SLOT = 5
+    BAD_PARAMETER = 6
+
+
+class DeviceState(ctypes.Structure):
+    """python.c's `device_state`."""
+
+    _fields_ = (
+        ("pool", ctypes.c_void_p),
+        ("submissions", ctypes.c_int64),
+        ("dispatches", ctypes.c_int64),
+    )
+
+
+def address_of_symbol(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+def _find_or_build() -> Path:
+    name = build.library_name()
+    for folder in (build.SOURCES, cache_folder()):
+        if os.path.exists(folder / name):
+            return folder / name
+    if not os.access(build.SOURCES, os.W_OK):
+        return build.build(cache_folder())
+    with suppress(OSError):
+        build.remove_stale()
+    return build.build(build.SOURCES)
+
+
+try:
+    _path = str(_find_or_build())
+    core = ctypes.CDLL(_path)
+except (build.BuildError, OSError) as error:
+    raise HalError(f"the CPU driver's core is not usable: {error}") from None
+
+core.tsm_pool_create.argtypes = (ctypes.c_uint32,)
+core.tsm_pool_create.restype = ctypes.c_void_p
+for _function in (core.tsm_pool_stop, core.tsm_pool_destroy, core.tsm_pool_after_fork):
+    _function.argtypes = (ctypes.c_void_p,)
+    _function.restype = None
+
+FILL_KERNEL = address_of_symbol(core, "tsm_fill")
+COPY_KERNEL = address_of_symbol(core, "tsm_copy")
+
+execute: Callable[[int, bytes, BindingTable, Sequence[int], int], tuple[int, int] | None]
+"""Takes the address of a `DeviceState`, a recording, a table, parameters, and the address at which
+to store times, or 0. On failure it returns an `Outcome`, and a status, slot or parameter number."""
+
+address_of: Callable[[HostMemory], int]
+
+execute, address_of = ctypes.PYFUNCTYPE(ctypes.py_object)(("tsm_python_functions", core))()
