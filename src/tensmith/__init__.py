@@ -1,1 +1,80 @@
-"""An ahead-of-time compiler and runtime for machine-learning models."""
+"""An ahead-of-time compiler and runtime for machine-learning models.
+
+    tensmith.compile("model.onnx").save("model.tsm")
+    y = tensmith.load("model.tsm")(x)
+
+What this module exports, and `tensmith.hal`, is public. Everything else is internal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tensmith.errors import CompileError, Error, InputError, InternalError, LoadError, RunError
+
+if TYPE_CHECKING:
+    from tensmith.formats.program import Program
+    from tensmith.runtime.model import Model, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "CompileError",
+    "Error",
+    "InputError",
+    "InternalError",
+    "LoadError",
+    "Model",
+    "Program",
+    "RunError",
+    "compile",
+    "load",
+]
+
+# These are imported at their first use, so that the command line starts without NumPy.
+_HOMES = {"Program": "formats.program", "Model": "runtime.model", "load": "runtime.model"}
+
+
+def compile(
+    source: object,
+    example_inputs: Sequence[object] | None = None,
+    *,
+    targets: str | Sequence[str] = "cpu",
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+) -> Program:
+    """Compiles the model at a path, or an `onnx.ModelProto`, or raises a `CompileError`.
+
+    `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "cpu:aarch64" and so on.
+    `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
+    """
+    pipeline = _import_compiler()
+    program: Program = pipeline.compile_model(
+        source, example_inputs, targets=targets, shapes=shapes
+    )
+    return program
+
+
+def _import_compiler() -> Any:
+    try:
+        return import_module("tensmith.compiler.pipeline")
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("tensmith"):
+            raise
+        raise CompileError(
+            f"compiling needs the package {error.name}, which a runtime-only install lacks"
+        ) from None
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "hal":
+            return import_module("tensmith.hal")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tensmith' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"tensmith.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
+from tensmith.formats import container
+from tensmith.formats.atomic import atomic_write
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.manifest import Manifest
 
@@ -12,3 +16,18 @@ class Program:
     def __init__(self, manifest: Manifest, blobs: Blobs) -> None:
         self.manifest = manifest
         self.blobs = blobs
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], *, mmap: bool = True) -> Program:
+        """Reads and checks a `.tsm` file, and runs none of its code."""
+        return cls(*container.read(path, mmap))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.tsm` file. If that fails, with an `OSError`, an older file stays whole."""
+        with atomic_write(path) as file:
+            container.write(file, self.manifest, self.blobs)
+
+    def __repr__(self) -> str:
+        functions = ", ".join(function.name for function in self.manifest.functions)
+        families = ", ".join(family.name for family in self.manifest.families)
+        return f"<tensmith.Program {functions} for {families}>"

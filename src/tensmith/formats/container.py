@@ -1,0 +1,173 @@
+"""The `.tsm` file: an uncompressed ZIP of a JSON manifest and aligned blobs.
+
+A blob's name is the hash of its bytes, and the ZIP's own CRC covers the manifest, which lists the
+blobs. Any other byte can only lead the reader to the wrong place, where a checksum then fails.
+"""
+
+import json
+import os
+import struct
+import zipfile
+import zlib
+from io import BufferedReader
+from mmap import ACCESS_READ
+from mmap import mmap as memory_map
+from typing import Any, BinaryIO
+
+import numpy as np
+from xxhash import xxh3_128
+
+import tensmith
+from tensmith.errors import LoadError
+from tensmith.formats.blobs import ALIGNMENT, Blob, Blobs, allocate
+from tensmith.formats.manifest import Manifest
+
+FORMAT_VERSION = 1
+_MANIFEST = "tensmith.json"
+_MAX_MANIFEST_BYTES = 1 << 28
+_CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that the read left it in.
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, length of the name, length of the extra field
+_LOCAL_MAGIC = b"PK\x03\x04"
+_PADDING = struct.Struct("<HHH")  # id, length, alignment: the extra field that zipalign uses
+_PADDING_ID = 0xD935
+# What zipfile, json and our own look-ups raise when they meet nonsense.
+_SYMPTOMS = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError),
+    *(ValueError, LookupError, TypeError, AttributeError, RuntimeError),
+)
+
+
+def write(file: BinaryIO, manifest: Manifest, blobs: Blobs) -> None:
+    """Equal programs give equal bytes."""
+    header = {
+        "format": FORMAT_VERSION,
+        "producer": f"tensmith {tensmith.__version__}",
+        **manifest.to_json(),
+        "blobs": {key: blob.size for key, blob in blobs.items()},
+    }
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(header, separators=(",", ":")))
+        for key, blob in blobs.items():
+            entry = zipfile.ZipInfo(_blob_name(key))
+            large = blob.size > zipfile.ZIP64_LIMIT // 2
+            entry.CRC = 0
+            start = archive.start_dir + len(entry.FileHeader(large)) + _PADDING.size
+            gap = -start % ALIGNMENT
+            entry.extra = _PADDING.pack(_PADDING_ID, 2 + gap, ALIGNMENT) + bytes(gap)
+            with archive.open(entry, "w", force_zip64=large) as contents:
+                contents.write(blob.data)
+
+
+def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Manifest, Blobs]:
+    """Checks the whole file, and raises a `LoadError` that says what is wrong with it."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise LoadError("it is not a regular file")
+        with open(path, "rb") as file:
+            archive = _open_archive(file)
+            header = _read_header(archive)
+            return Manifest.from_json(header), _read_blobs(file, archive, header["blobs"], mmap)
+    except LoadError as error:
+        cause = str(error)
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except _SYMPTOMS as error:
+        cause = f"the file is damaged: {error}"
+    raise LoadError(f"cannot load {os.fspath(path)}: {cause}")
+
+
+def _blob_name(key: str) -> str:
+    return f"blobs/{key}"
+
+
+def _open_archive(file: BufferedReader) -> zipfile.ZipFile:
+    start = file.read(_LOCAL_HEADER.size + len(_MANIFEST))
+    name = start[_LOCAL_HEADER.size :]
+    begins_well = _LOCAL_MAGIC.startswith(start[:4]) and _MANIFEST.encode().startswith(name)
+    if zipfile.is_zipfile(file):
+        archive = zipfile.ZipFile(file)
+        if begins_well or _MANIFEST in archive.namelist():
+            return archive
+    elif not start:
+        raise LoadError("the file is empty")
+    elif begins_well:
+        size = file.seek(0, os.SEEK_END)
+        raise LoadError(f"the file is truncated: it ends after {size:,} bytes, without its index")
+    elif start.startswith(b"version https://git-lfs"):
+        raise LoadError("it is not a Tensmith file but a Git LFS pointer; run `git lfs pull`")
+    raise LoadError("it is not a Tensmith file; a source model must be compiled first")
+
+
+def _find(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    try:
+        entry = archive.getinfo(name)
+    except KeyError:
+        raise ValueError(f"{name} is missing") from None
+    known = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    if not known or not 0 <= entry.header_offset < archive.start_dir - entry.compress_size:
+        raise ValueError(f"the index is wrong about {name}")
+    return entry
+
+
+def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    entry = _find(archive, _MANIFEST)
+    if entry.file_size > _MAX_MANIFEST_BYTES:
+        raise ValueError(f"its manifest claims {entry.file_size:,} bytes")
+    header: dict[str, Any] = json.loads(archive.read(entry))
+    if header["format"] > FORMAT_VERSION:
+        raise LoadError(
+            f"the file is too new: it has format {header['format']}, and Tensmith "
+            f"{tensmith.__version__} reads up to format {FORMAT_VERSION}; upgrade Tensmith"
+        )
+    return header
+
+
+def _read_blobs(
+    file: BufferedReader, archive: zipfile.ZipFile, sizes: dict[str, int], mmap: bool
+) -> Blobs:
+    entries = {key: _find(archive, _blob_name(key)) for key in sizes}
+    for key, entry in entries.items():
+        if entry.file_size != sizes[key]:
+            raise ValueError(f"{entry.filename} has the wrong size")
+    # A file that was unpacked and zipped again may be compressed.
+    stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries.values())
+    if mmap and stored:
+        return _map_blobs(file, entries)
+    blobs = Blobs(zip(sizes, allocate(list(sizes.values())), strict=True))
+    for key, blob in blobs.items():
+        if stored:
+            _seek_contents(file, entries[key])
+            _check(key, file, blob.size, blob)
+        else:
+            with archive.open(entries[key]) as contents:
+                _check(key, contents, blob.size, blob)
+        blob.flags.writeable = False
+    return blobs
+
+
+def _map_blobs(file: BufferedReader, entries: dict[str, zipfile.ZipInfo]) -> Blobs:
+    """Hashes through reads, so that weights that are never used never become resident."""
+    memory = np.frombuffer(memory_map(file.fileno(), 0, access=ACCESS_READ), np.uint8)
+    chunk = np.empty(_CHUNK_BYTES, np.uint8)
+    blobs = Blobs()
+    for key, entry in entries.items():
+        start = _seek_contents(file, entry)
+        _check(key, file, entry.file_size, chunk)
+        blobs[key] = memory[start : start + entry.file_size]
+    return blobs
+
+
+def _seek_contents(file: BufferedReader, entry: zipfile.ZipInfo) -> int:
+    file.seek(entry.header_offset)
+    _, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    return file.seek(name_bytes + extra_bytes, os.SEEK_CUR)
+
+
+def _check(key: str, source: Any, size: int, target: Blob) -> None:
+    """Reads `size` bytes into `target`, round and round if that is a mere chunk, and hashes them."""
+    digest = xxh3_128()
+    for done in range(0, size, _CHUNK_BYTES):
+        part = target.data[done % target.size :][: min(_CHUNK_BYTES, size - done)]
+        digest.update(part[: source.readinto(part)])
+    if digest.hexdigest() != key:
+        raise ValueError(f"the checksum of {_blob_name(key)} is wrong")

@@ -1,0 +1,1 @@
+"""Runs compiled programs: `model` checks the arguments, and `vm` runs the host program."""

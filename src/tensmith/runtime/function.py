@@ -1,0 +1,129 @@
+"""An entry point of a loaded model."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import ndarray
+
+from tensmith import hal
+from tensmith.errors import RunError
+from tensmith.formats.manifest import Signature, TensorSpec
+from tensmith.runtime.inputs import bind, check_shapes, convert
+from tensmith.runtime.operations import Context, Memory
+from tensmith.runtime.replay import Replay, Tracer
+from tensmith.runtime.vm import Machine
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MAX_REPLAYS = 32
+
+
+class Function:
+    """Call it with its inputs, by position or by name, to get an array or a tuple of arrays."""
+
+    def __init__(
+        self, signature: Signature, machine: Machine, turn: AbstractContextManager[object]
+    ) -> None:
+        self.name = signature.name
+        self.inputs = signature.inputs
+        self.outputs = signature.outputs
+        self._machine: Machine | None = machine
+        self._number = machine.find(signature.name)
+        self._turn = turn
+        self._dtypes = [spec.dtype for spec in self.inputs]
+        scalars = any(spec.scalar for spec in (*self.inputs, *self.outputs))
+        self._traceable = not scalars and not machine.stateful
+        self._replays: OrderedDict[tuple[tuple[int, ...], ...], Replay] = OrderedDict()
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        # Every line up to the replay counts: a small model's whole call takes microseconds.
+        arrays: Sequence[Any] = positional
+        if named or len(arrays) != len(self._dtypes):
+            arrays = bind(self.inputs, positional, named)
+        shapes: tuple[tuple[int, ...], ...] = ()
+        for place, dtype in enumerate(self._dtypes):
+            array = arrays[place]
+            if not (type(array) is ndarray and array.dtype is dtype and array.flags.carray):
+                if arrays is positional:
+                    arrays = bind(self.inputs, positional, named)
+                array = arrays[place] = convert(self.inputs[place], array)  # type: ignore[index]
+            shapes += (array.shape,)
+        try:
+            replay = self._replays.get(shapes)
+            outputs = replay(arrays) if replay else self._trace(arrays, shapes)
+        except (hal.HalError, MemoryError) as error:
+            raise self.machine.explain(error) from None
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        return f"{self.name}({inputs}) -> ({outputs})"
+
+    @property
+    def machine(self) -> Machine:
+        """For Tensmith's own tools."""
+        if (machine := self._machine) is None:
+            raise RunError("the model is closed")
+        return machine
+
+    def interpret(
+        self, arrays: Sequence[NDArray[Any]], context: Context
+    ) -> tuple[list[Memory], list[NDArray[Any]]]:
+        """For Tensmith's own tools: the outputs of converted inputs, as buffers and as arrays."""
+        check_shapes(self.inputs, arrays)
+        pairs = zip(self.inputs, arrays, strict=True)
+        arguments = [value for spec, array in pairs for value in _flatten(spec, array)]
+        with self._turn:
+            values = iter(self.machine.call(self._number, arguments, context))
+            results = [_unflatten(spec, values) for spec in self.outputs]
+        return [memory for memory, _ in results], [array for _, array in results]
+
+    def release(self) -> None:
+        """For `Model.close`."""
+        self._machine = None
+        self._replays.clear()
+
+    def _trace(
+        self, arrays: Sequence[NDArray[Any]], shapes: tuple[tuple[int, ...], ...]
+    ) -> list[NDArray[Any]]:
+        arrays = [array.view() for array in arrays]  # The trace tells inputs apart by identity.
+        tracer = Tracer(self.machine.resources)
+        results, outputs = self.interpret(arrays, tracer)
+        if self._traceable and (replay := tracer.replay(arrays, results, outputs)):
+            self._replays[shapes] = replay
+            if len(self._replays) > MAX_REPLAYS:
+                with suppress(KeyError):
+                    self._replays.popitem(last=False)
+        return outputs
+
+
+def _flatten(spec: TensorSpec, array: NDArray[Any]) -> list[Any]:
+    """An input as the host program takes it."""
+    if spec.scalar:
+        return [int.from_bytes(array.tobytes(), "little", signed=True)]
+    sizes = zip(spec.shape, array.shape, strict=True)
+    return [array, *(size for declared, size in sizes if not isinstance(declared, int))]
+
+
+def _unflatten(spec: TensorSpec, values: Iterator[Any]) -> tuple[Memory, NDArray[Any]]:
+    """The next output among what the host program returned."""
+    memory = next(values)
+    shape = [size if isinstance(size, int) else next(values) for size in spec.shape]
+    if any(size < 0 for size in shape):
+        raise RunError(f"output {spec.name!r} has the impossible shape {tuple(shape)}")
+    size = math.prod(shape) * spec.dtype.itemsize
+    if spec.scalar:
+        data = np.array([memory % 2**64], "<u8").view(np.uint8)
+    elif isinstance(memory, hal.Buffer):
+        with memory.map(0, size) as mapped:
+            data = mapped.copy()
+    else:
+        data = memory
+    return memory, np.ndarray(shape, spec.dtype, data)

@@ -1,0 +1,119 @@
+"""Turns what a caller passes into the arrays that a signature asks for, or says why not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensmith.errors import InputError
+from tensmith.formats.manifest import TensorSpec, describe_tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_PYTHON_VALUES = (list, tuple, range, bool, int, float, complex)
+
+
+def bind(
+    specs: Sequence[TensorSpec], positional: Sequence[object], named: Mapping[str, object]
+) -> list[object]:
+    """The arguments in the order of `specs`."""
+    names = [spec.name for spec in specs]
+    if len(positional) == 1 and isinstance(positional[0], Mapping):
+        raise InputError("got a mapping as an input; to pass inputs by name, write model(**inputs)")
+    if len(positional) > len(specs):
+        raise _binding_error(
+            f"too many inputs: expected {len(specs)}, got {len(positional)}", specs
+        )
+    if unknown := [name for name in named if name not in names]:
+        raise _binding_error(f"unknown input {_quoted(unknown)}", specs)
+    if twice := [name for name in names[: len(positional)] if name in named]:
+        raise _binding_error(f"input {_quoted(twice)} is given by position and by name", specs)
+    rest = names[len(positional) :]
+    if missing := [name for name in rest if name not in named]:
+        given = len(positional) + len(named)
+        cause = f"missing input {_quoted(missing)}: expected {len(specs)}, got {given}"
+        raise _binding_error(cause, specs)
+    return [*positional, *(named[name] for name in rest)]
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _binding_error(cause: str, specs: Sequence[TensorSpec]) -> InputError:
+    return InputError(f"{cause}; the model takes ({', '.join(map(str, specs))})")
+
+
+def convert(spec: TensorSpec, value: object) -> NDArray[Any]:
+    """A contiguous, aligned array of the spec's type. It is `value` itself where that will do."""
+    array = _as_array(spec, value)
+    if array.dtype != spec.dtype:
+        array = _cast(spec, array, typed=not isinstance(value, _PYTHON_VALUES))
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _as_array(spec: TensorSpec, value: Any) -> NDArray[Any]:
+    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+        # NumPy's DLPack lacks bfloat16 and other devices, which the array protocol may serve.
+        with suppress(BufferError, RuntimeError, TypeError, ValueError):
+            return np.from_dlpack(value)
+    try:
+        array = np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise _mismatch(spec, f"a {type(value).__name__} that is no array: {error}") from None
+    if array.dtype.kind in "OSUTMm" or array.dtype.names:
+        contents = f" of {array.dtype.name}" if array.ndim else ""
+        raise _mismatch(spec, f"{type(value).__name__}{contents}")
+    return array
+
+
+def _cast(spec: TensorSpec, array: NDArray[Any], typed: bool) -> NDArray[Any]:
+    """An array's type must fit, whatever it holds. Python's numbers have only their values."""
+    possible = np.can_cast(array.dtype, spec.dtype, "safe" if typed else "unsafe")
+    if possible and (array.dtype.kind != "c" or spec.dtype.kind == "c"):
+        with np.errstate(all="ignore"):
+            cast = array.astype(spec.dtype, order="C")
+            if not typed and is_inexact(spec.dtype):
+                kept = np.isfinite(cast) == np.isfinite(array)
+            else:
+                kept = (cast.astype(array.dtype) == array) & (cast == array) | (array != array)
+                kept &= (cast != cast) == (array != array)
+        if kept.all():
+            return cast
+        raise _mismatch(spec, f"the value {array[~kept].flat[0]}, which {spec.dtype} cannot hold")
+    got = describe_tensor(array.dtype, array.shape)
+    fix = f'.astype("{spec.dtype.name}")'
+    raise _mismatch(spec, f"{got}; the conversion can lose values, so make it yourself with {fix}")
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a floating-point type, NumPy's own or not, or a complex one."""
+    return dtype.kind == "c" or "float" in dtype.name
+
+
+def check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -> None:
+    first_seen: dict[str, tuple[int, str, int]] = {}
+    for spec, array in zip(specs, arrays, strict=True):
+        if array.ndim != len(spec.shape):
+            cause = f"its rank is {array.ndim}, not {len(spec.shape)}"
+            raise _mismatch(spec, f"{describe_tensor(array.dtype, array.shape)}: {cause}")
+        for axis, (expected, size) in enumerate(zip(spec.shape, array.shape, strict=True)):
+            if isinstance(expected, int) and size != expected:
+                cause = f"axis {axis} is {size}, not {expected}"
+                raise _mismatch(spec, f"{describe_tensor(array.dtype, array.shape)}: {cause}")
+            if isinstance(expected, str):
+                known, other, other_axis = first_seen.setdefault(expected, (size, spec.name, axis))
+                if size != known:
+                    raise InputError(
+                        f"dimension {expected!r} is {known} in input {other!r} (axis {other_axis}), "
+                        f"but {size} in input {spec.name!r} (axis {axis})"
+                    )
+
+
+def _mismatch(spec: TensorSpec, got: str) -> InputError:
+    expected = describe_tensor(spec.dtype, spec.shape)
+    return InputError(f"input {spec.name!r}: expected {expected}, got {got}")

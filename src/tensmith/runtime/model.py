@@ -1,0 +1,112 @@
+"""A program that is loaded on a device."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
+from types import MappingProxyType
+from typing import Any, NoReturn, Self
+
+from tensmith import hal
+from tensmith.errors import InputError, LoadError
+from tensmith.formats.manifest import Family, TensorSpec
+from tensmith.formats.program import Program
+from tensmith.runtime.function import Function
+from tensmith.runtime.vm import Machine
+
+_DRIVERS = {"cpu": "dylib"}  # by family
+
+
+class Model:
+    """A loaded model. Calling it calls its only entry point, or else the one named "main".
+
+    Any number of threads may call it at once. Its threads and memory are released by `close`, at
+    the end of a `with` block, or when nothing refers to it any more.
+    """
+
+    functions: Mapping[str, Function]
+
+    def __init__(self, program: Program, device: str, threads: int | None) -> None:
+        family = _choose_family(program, device)
+        if threads is not None and not (hasattr(threads, "__index__") and threads > 0):
+            raise LoadError(f"threads must be a positive integer, got {threads!r}")
+        with ExitStack() as on_failure:
+            self._device = hal.create_device(_DRIVERS[family.name], threads=threads)
+            on_failure.enter_context(self._device)
+            machine = Machine(family, program.blobs, self._device)
+            on_failure.pop_all()
+        turn = threading.Lock() if machine.stateful else nullcontext()
+        functions = {
+            each.name: Function(each, machine, turn) for each in program.manifest.functions
+        }
+        self.functions = MappingProxyType(functions)
+        self._main = (
+            next(iter(functions.values())) if len(functions) == 1 else functions.get("main")
+        )
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return (self._main or self._refuse_call()).inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return (self._main or self._refuse_call()).outputs
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        return (self._main or self._refuse_call()).__call__(*positional, **named)
+
+    def close(self) -> None:
+        """Calls that are under way may finish; later ones raise a `RunError`."""
+        for function in self.functions.values():
+            function.release()
+        self._device.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Model cannot be pickled; send its Program or its path, and load that")
+
+    def __repr__(self) -> str:
+        return f"<tensmith.Model {'; '.join(map(repr, self.functions.values()))}>"
+
+    def _refuse_call(self) -> NoReturn:
+        names = ", ".join(map(repr, self.functions)) or "it has none"
+        raise InputError(f"the model has no main entry point; use model.functions[name]: {names}")
+
+
+def load(
+    source: str | os.PathLike[str] | Program,
+    device: str = "cpu",
+    threads: int | None = None,
+    mmap: bool = True,
+) -> Model:
+    """Makes a `.tsm` file or a `Program` ready to call, or raises a `LoadError`.
+
+    `threads` counts the caller, and defaults to the CPUs that the process may use. With `mmap`,
+    weights stay in the file, which must then not be changed in place; without, they are copied.
+    """
+    if isinstance(source, Program):
+        program, name = source, "the program"
+    elif isinstance(source, str | os.PathLike):
+        program, name = Program.open(source, mmap=mmap), os.fspath(source)
+    else:
+        raise LoadError(f"expected a .tsm file's path or a Program, got {type(source).__name__}")
+    try:
+        return Model(program, device, threads)
+    except (LoadError, hal.HalError) as error:
+        raise LoadError(f"cannot load {name}: {error}") from None
+
+
+def _choose_family(program: Program, device: str) -> Family:
+    if device not in _DRIVERS:
+        raise LoadError(f"unknown device {device!r}; the choices are {', '.join(_DRIVERS)}")
+    families = {family.name: family for family in program.manifest.families}
+    if device not in families:
+        raise LoadError(f"it has no code for {device!r}, only for {', '.join(families)}")
+    return families[device]

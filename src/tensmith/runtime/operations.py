@@ -1,0 +1,193 @@
+"""The instructions that use the device."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensmith import hal
+from tensmith.errors import LoadError, RunError
+from tensmith.formats.blobs import Blobs
+from tensmith.formats.bytecode import Opcode
+from tensmith.formats.manifest import Family
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Memory: TypeAlias = "hal.Buffer | NDArray[Any]"
+"""A buffer in a register: the device's, or the array of an input or a result."""
+
+
+class Resources(NamedTuple):
+    """What all calls of one loaded program share."""
+
+    device: hal.Device
+    family: Family
+    blobs: Blobs
+    spare_scratch: deque[hal.Buffer]
+
+    def acquire(self, size: int) -> hal.Buffer:
+        """Scratch for one call. The pool holds no more buffers than were ever in use at once."""
+        try:
+            if (buffer := self.spare_scratch.pop()).size >= size:
+                return buffer
+            del buffer  # Frees it before its successor is allocated.
+        except IndexError:
+            pass
+        return self.device.allocator.allocate(self.checked(size, "the arena"))
+
+    def checked(self, size: int, what: str) -> int:
+        """Systems that overcommit would grant such a size, and then kill the process."""
+        if size < 0:
+            raise RunError(f"{what} has a negative size")
+        if size > (most := self.device.info.memory_bytes):
+            raise RunError(f"out of memory: {what} needs {size:,} bytes, and there are {most:,}")
+        return size
+
+
+@dataclass(eq=False)
+class Recording:
+    """A command buffer, and the site of each of its dispatches."""
+
+    commands: hal.CommandBuffer
+    sites: list[int] = field(default_factory=list)
+
+
+class Context:
+    """One call's way to the device. Subclasses watch what the call does."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+
+    def allocate_result(self, size: int) -> NDArray[np.uint8]:
+        return np.empty(self.resources.checked(size, "an output"), np.uint8)
+
+    def acquire(self, size: int) -> hal.Buffer:
+        return self.resources.acquire(size)
+
+    def execute(
+        self, recording: Recording, table: tuple[Memory, ...], parameters: tuple[int, ...]
+    ) -> None:
+        self.resources.device.queues[0].execute(recording.commands, table, parameters)
+
+    def note_data_dependence(self) -> None:
+        """The call does something that the shapes of its inputs do not settle."""
+
+
+def _prepare(
+    context: Context,
+    cache: hal.ExecutableCache,
+    name: str,
+    caching: int,
+    *layouts: hal.ExecutableLayout,
+) -> hal.Executable:
+    refusals = []
+    for variant in context.resources.family.executables[name]:
+        if not cache.can_prepare_format(variant.format):
+            refusals.append(f"{variant.target}: the format {variant.format} is not supported")
+            continue
+        code = context.resources.blobs[variant.blob].data
+        try:
+            return cache.prepare(variant.format, code, layouts, hal.Caching(caching))
+        except hal.IncompatibleError as error:
+            refusals.append(f"{variant.target}: {error}")
+    lines = "".join(f"\n  {refusal}" for refusal in refusals)
+    raise LoadError(f"none of its targets runs on this device; compile it for one that does{lines}")
+
+
+def _allocate(context: Context, device: hal.Device, size: int) -> hal.Buffer:
+    context.note_data_dependence()
+    return device.allocator.allocate(context.resources.checked(size, "a tensor"))
+
+
+def _host_bytes(memory: NDArray[Any]) -> memoryview:
+    return memory.reshape(-1).view(np.uint8).data
+
+
+def _load(context: Context, memory: Memory, offset: int, size: int) -> int:
+    context.note_data_dependence()
+    _check_element(memory, offset, size)
+    if isinstance(memory, np.ndarray):
+        return int.from_bytes(_host_bytes(memory)[offset : offset + size], "little", signed=True)
+    return int.from_bytes(memory.read(offset, size), "little", signed=True)
+
+
+def _store(context: Context, memory: Memory, offset: int, size: int, value: int) -> None:
+    context.note_data_dependence()
+    _check_element(memory, offset, size)
+    if isinstance(memory, np.ndarray):
+        _host_bytes(memory)[offset : offset + size] = _encode(value, size)
+    else:
+        memory.write(_encode(value, size), offset)
+
+
+def _check_element(memory: Memory, offset: int, size: int) -> None:
+    length = memory.nbytes if isinstance(memory, np.ndarray) else memory.size
+    if not 0 <= offset <= length - size:
+        raise RunError(f"element {offset // size} is outside a tensor of {length // size}")
+
+
+def _encode(value: int, size: int) -> bytes:
+    return (value % 256**size).to_bytes(size, "little")
+
+
+def _dispatch(
+    context: Context,
+    recording: Recording,
+    executable: hal.Executable,
+    ordinal: int,
+    site: int,
+    x: int,
+    y: int,
+    z: int,
+    count: int,
+    *rest: Any,
+) -> None:
+    end = 3 * count
+    bindings = list(zip(rest[0:end:3], rest[1:end:3], rest[2:end:3], strict=True))
+    recording.commands.dispatch(executable, ordinal, (x, y, z), bindings, rest[end:])
+    recording.sites.append(site)
+
+
+def _fill(context: Context, recording: Recording, *operands: Any) -> None:
+    target, offset, length, pattern, size = operands
+    recording.commands.fill((target, offset, length), _encode(pattern, size))
+
+
+OPERATIONS: dict[Opcode, Callable[..., Any]] = {
+    Opcode.DEVICE: lambda context: context.resources.device,
+    Opcode.CREATE_SET_LAYOUT: lambda _, device, *accesses: device.create_descriptor_set_layout(
+        accesses
+    ),
+    Opcode.CREATE_LAYOUT: lambda _, device, constants, *sets: device.create_executable_layout(
+        sets, constants
+    ),
+    Opcode.CREATE_EXECUTABLE_CACHE: lambda _, device: device.create_executable_cache(),
+    Opcode.PREPARE: _prepare,
+    Opcode.CONSTANT_BUFFER: lambda context, device, key: device.allocator.import_host(
+        context.resources.blobs[key]
+    ),
+    Opcode.ALLOCATE: _allocate,
+    Opcode.ALLOCATE_RESULT: lambda context, size: context.allocate_result(size),
+    Opcode.ACQUIRE: lambda context, _, size: context.acquire(size),
+    Opcode.RELEASE: lambda context, buffer: context.resources.spare_scratch.append(buffer),
+    Opcode.LOAD: _load,
+    Opcode.STORE: _store,
+    # The compiler has checked every range and layout already.
+    Opcode.CREATE_COMMANDS: lambda _, device: Recording(
+        device.create_command_buffer(validate=False)
+    ),
+    Opcode.DISPATCH: _dispatch,
+    Opcode.BARRIER: lambda _, recording: recording.commands.barrier(),
+    Opcode.COPY: lambda _, recording, *ranges: recording.commands.copy(ranges[:3], ranges[3:]),
+    Opcode.FILL: _fill,
+    Opcode.FINISH: lambda _, recording: recording.commands.finish(),
+    Opcode.EXECUTE: lambda context, _, recording, count, *rest: context.execute(
+        recording, rest[:count], rest[count:]
+    ),
+}
+"""Each takes the call's `Context`, and then the instruction's operands."""

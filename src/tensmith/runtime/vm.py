@@ -1,0 +1,120 @@
+"""The interpreter of host programs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+from weakref import proxy
+
+from tensmith import hal
+from tensmith.errors import Error, InputError, RunError
+from tensmith.formats.blobs import Blobs
+from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
+from tensmith.formats.manifest import Family
+from tensmith.runtime.arithmetic import ARITHMETIC
+from tensmith.runtime.operations import OPERATIONS, Context, Resources
+
+MAX_CALL_DEPTH = 100_000
+
+
+class _Caller(NamedTuple):
+    """Where to go on when a function returns."""
+
+    function: Function
+    registers: list[Any]
+    code: Iterator[Instruction]
+    results: Sequence[int]
+
+
+class Machine:
+    """A host program that is ready to be called on one device, from any number of threads.
+
+    No cycle of references passes through it, so its memory is freed as soon as it is dropped.
+    """
+
+    def __init__(self, family: Family, blobs: Blobs, device: hal.Device) -> None:
+        self.module = Module.from_bytes(blobs[family.host_program].tobytes())
+        self.resources = Resources(device, family, blobs.aligned(), deque())
+        self.stateful = any(each.mutable for each in self.module.globals)
+        self._globals: list[Any] = [None] * len(self.module.globals)
+        for initializer in self.module.initializers:
+            self.call(initializer, (), Context(self.resources))
+
+    def find(self, name: str) -> int:
+        """The number of the function of that name."""
+        return [function.name for function in self.module.functions].index(name)
+
+    def call(self, number: int, arguments: Sequence[Any], context: Context) -> list[Any]:
+        try:
+            return self._interpret(number, arguments, context)
+        except ZeroDivisionError:
+            raise RunError("integer division by zero") from None
+
+    def explain(self, error: hal.HalError | MemoryError) -> Error:
+        """What to tell the user about a call that the device could not finish."""
+        failures = self.resources.family.failures
+        if isinstance(error, hal.KernelError) and 0 < error.status <= len(failures):
+            return RunError(failures[error.status - 1])
+        return RunError(str(error) or "out of memory")
+
+    def _interpret(self, number: int, arguments: Sequence[Any], context: Context) -> list[Any]:
+        callers: list[_Caller] = []
+        function, registers, code = self._enter(number, arguments)
+        while True:
+            opcode, results, operands = next(code)
+            values = [registers[operand] for operand in operands]
+            if compute := ARITHMETIC.get(opcode):
+                registers[results[0]] = compute(*values)
+                continue
+            if operate := OPERATIONS.get(opcode):
+                values = [operate(context, *values)]
+            elif opcode is Opcode.JUMP:
+                code = iter(function.blocks[values[0]])
+            elif opcode is Opcode.BRANCH:
+                code = iter(function.blocks[values[1] if values[0] else values[2]])
+            elif opcode is Opcode.CALL:
+                if len(callers) == MAX_CALL_DEPTH:
+                    raise RunError(f"calls of {function.name} nest over {MAX_CALL_DEPTH:,} deep")
+                callers.append(_Caller(function, registers, code, results))
+                function, registers, code = self._enter(values[0], values[1:])
+                continue
+            elif opcode is Opcode.RETURN:
+                if not callers:
+                    return values
+                function, registers, code, results = callers.pop()
+            else:
+                values = self._step(opcode, values)
+            for index, result in enumerate(results):
+                registers[result] = values[index]
+
+    def _enter(
+        self, number: int, arguments: Sequence[Any]
+    ) -> tuple[Function, list[Any], Iterator[Instruction]]:
+        function = self.module.functions[number]
+        unset = [None] * (function.registers - len(arguments))
+        registers = [*arguments, *unset, *reversed(function.constants)]
+        return function, registers, iter(function.blocks[0])
+
+    def _step(self, opcode: Opcode, values: list[Any]) -> list[Any]:
+        match opcode, values:
+            case Opcode.LOAD_GLOBAL, [number]:
+                return [self._globals[number]]
+            case Opcode.STORE_GLOBAL, [number, value]:
+                self._globals[number] = value
+            case Opcode.ASSERT, [condition, blames_inputs, *message] if not condition:
+                raise (InputError if blames_inputs else RunError)("".join(map(str, message)))
+            case Opcode.CREATE_CACHE, [capacity]:
+                return [_create_cache(proxy(self), capacity)]
+            case Opcode.CALL_CACHED, [cache, *key]:
+                return list(cache(*key))
+        return values
+
+
+def _create_cache(machine: Machine, capacity: int) -> Callable[..., list[Any]]:
+    @lru_cache(capacity)  # It holds no lock, which a fork could leave locked.
+    def cache(number: int, *arguments: Any) -> list[Any]:
+        return machine.call(number, arguments, Context(machine.resources))
+
+    return cache
