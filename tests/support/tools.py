@@ -8,7 +8,7 @@ import pytest
 
 
 def require(*names):
-    """The path of the first of `names` on the PATH, as in `require("FileCheck-14", "FileCheck")`."""
+    """The first of `names` that is on the PATH, as in `require("FileCheck-14", "FileCheck")`."""
     path = next(filter(None, map(shutil.which, names)), None)
     return path or missing(" or ".join(names))
 
