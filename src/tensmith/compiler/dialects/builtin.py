@@ -1,19 +1,55 @@
-"""The module, and ops of dialects that are not known."""
+"""The module, and looking up the symbols in it."""
 
-from tensmith.compiler.ir import Block, Operation, Property, Region
+from collections.abc import Mapping
+
+from tensmith.compiler.ir import (
+    Block,
+    InvalidOp,
+    Operands,
+    Operation,
+    Property,
+    Region,
+    SymbolRef,
+    require,
+)
+from tensmith.compiler.ir import UnregisteredOp as UnregisteredOp
+from tensmith.compiler.ir.core import OpT
 
 
 class ModuleOp(Operation, name="builtin.module"):
-    isolated = True
+    isolated = holds_symbols = True
     sym_name = Property[str | None](default=None)
+    result_kinds = ()
+    region_count = 1
+    syntax = "symbol($sym_name) attr-dict-with-keyword region"
 
     def __init__(self) -> None:
         super().__init__(regions=[Region(Block())])
 
+    def verify(self) -> None:
+        require(not self.body.arguments, "takes no block arguments")
 
-class UnregisteredOp(Operation):
-    """Each instance has its own `name`. Nothing is assumed about what it does."""
+
+class UnrealizedCastOp(Operation, name="builtin.unrealized_conversion_cast"):
+    """Marks where a partial conversion left two types to be reconciled."""
+
+    pure = True
+    inputs = Operands()
+    syntax = "{$inputs : type($inputs)} to type(results) attr-dict"
+
+    def verify(self) -> None:
+        require(self.results, "needs a result")
 
 
 def symbol_table(module: Operation) -> dict[str, Operation]:
     return {op.attributes["sym_name"]: op for op in module.body if "sym_name" in op.attributes}
+
+
+def resolve(symbols: Mapping[str, Operation], reference: SymbolRef, kind: type[OpT]) -> OpT:
+    """For `verify_symbols`: the op that `reference` names, which must be a `kind`."""
+    target = None if reference.nested else symbols.get(reference.name)
+    if target is None:
+        raise InvalidOp(f"refers to @{reference.name}, which is not defined")
+    if not isinstance(target, kind):
+        raise InvalidOp(f"cannot refer to @{reference.name}, which is a '{target.name}'")
+    return target

@@ -78,9 +78,29 @@ class DialectAttr:
 
     name: str
     body: str | None = None
+    type: Type | None = None
 
     def __str__(self) -> str:
-        return f"#{self.name}" if self.body is None else f"#{self.name}<{self.body}>"
+        text = f"#{self.name}" if self.body is None else f"#{self.name}<{self.body}>"
+        return text if self.type is None else f"{text} : {self.type}"
+
+
+@dataclass(frozen=True, slots=True)
+class Verbatim:
+    """An attribute that is only carried along, as text."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class ElidedElements:
+    """`dense_resource<name>` in a text that does not hold the data."""
+
+    name: str
+    type: ShapedType
 
 
 class DenseElements:

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from tensmith.compiler.ir.attributes import UNKNOWN, Attribute, DenseArray, Location
+from tensmith.compiler.ir.diagnostics import Diagnostic
+from tensmith.compiler.ir.kinds import Kind
 from tensmith.compiler.ir.types import ShapedType, Type, i32
+
+if TYPE_CHECKING:
+    from tensmith.compiler.ir.fields import OperandGroup, Property
 
 OpT = TypeVar("OpT", bound="Operation")
 
 SEGMENT_SIZES = "operandSegmentSizes"
+
+_ORDER_GAP = 1 << 40  # between the numbers of neighbouring ops, so that new ones fit in
 
 
 class Value:
@@ -73,8 +80,9 @@ class Operation:
 
         class ExtractOp(Operation, name="tensor.extract"):
             pure = True
-            tensor = Operand()
-            indices = Operands()
+            tensor = Operand(TENSOR)
+            indices = Operands(INDEX)
+            syntax = "$tensor[$indices] attr-dict : type($tensor)"
 
     Its `__init__` takes what a caller naturally has; `create` takes the generic parts.
     """
@@ -86,6 +94,25 @@ class Operation:
     terminator: ClassVar[bool] = False
     isolated: ClassVar[bool] = False
     """Its regions use no value from outside."""
+    holds_symbols: ClassVar[bool] = False
+    registered: ClassVar[bool] = True
+    syntax: ClassVar[str | None] = None
+    """The custom form, in the language of `ir.text.syntax`."""
+
+    result_kinds: ClassVar[tuple[Kind, ...] | None] = None
+    """None where the results vary, or `infer_results` gives them."""
+    successor_count: ClassVar[int] = 0
+    region_count: ClassVar[int | None] = None
+    optional_regions: ClassVar[tuple[int, ...]] = ()
+    """The regions that may have no block."""
+    multi_block: ClassVar[bool] = False
+    ends_with: ClassVar[tuple[str, ...]] = ()
+    """The terminators that may leave its regions. With none, a block needs no terminator."""
+    implicit_terminator: ClassVar[bool] = False
+    """The custom form leaves the terminator out when it has no operands."""
+
+    operand_fields: ClassVar[dict[str, OperandGroup]] = {}
+    property_fields: ClassVar[dict[str, Property[Any]]] = {}
     variadic_groups: ClassVar[tuple[bool, ...]] = ()
     """For each declared group of operands, whether its length varies."""
     properties: ClassVar[tuple[str, ...]] = ()
@@ -106,7 +133,7 @@ class Operation:
         regions: Iterable[Region] = (),
         successors: Iterable[Block] = (),
     ) -> None:
-        """`operands` has one entry for each declared group. Attributes that are None are left out."""
+        """`operands` has an entry for each declared group. Attributes that are None are dropped."""
         groups = [(group,) if isinstance(group, Value) else group or () for group in operands]
         flat = (value for group in groups for value in group)
         self.uses = [Use(self, n, value) for n, value in enumerate(flat)]
@@ -151,7 +178,28 @@ class Operation:
         return [spare if variadic else 1 for variadic in self.variadic_groups]
 
     def verify(self) -> None:
-        """Raises `InvalidOp` if the op breaks one of its own rules."""
+        """Raises `InvalidOp` if the op breaks a rule that its declarations do not state."""
+
+    def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
+        """The same, for what the op asks of the symbols that it names."""
+
+    def infer_results(self) -> Sequence[Type] | None:
+        """The result types, where they follow from the operands and attributes."""
+        return None
+
+    def implied_attributes(self) -> dict[str, Attribute]:
+        """What text may leave unsaid, given the types of the operands and results."""
+        return {}
+
+    def complete(self) -> None:
+        """Adds whatever else the custom form leaves out, once that has been read."""
+
+    def absorbs(self, nested: Operation) -> bool:
+        """Whether the effect of an op inside this one matters only through this one's results."""
+        return False
+
+    def error(self, message: str) -> Diagnostic:
+        return Diagnostic(f"'{self.name}' op {message}", self.location)
 
     @property
     def operands(self) -> list[Value]:
@@ -240,7 +288,7 @@ class Operation:
             [region.clone(mapping) for region in self.regions],
             [mapping.get(block, block) for block in self.successors],
         )
-        copy.name, copy.location = self.name, self.location
+        copy.location = self.location
         mapping.update(zip(self.results, copy.results, strict=True))
         return copy
 
@@ -248,8 +296,16 @@ class Operation:
         return f"<{self.name} at {self.location}>"
 
 
-class InvalidOp(Exception):
-    """Raised by `Operation.verify`; the verifier adds the op's name and place."""
+class UnregisteredOp(Operation):
+    """An op of an unknown dialect, with its own `name`. Nothing is assumed about what it does."""
+
+    registered = False
+    own_properties: tuple[str, ...] = ()
+
+    def clone(self, mapping: dict[Any, Any] | None = None) -> Self:
+        copy = super().clone(mapping)
+        copy.name, copy.own_properties = self.name, self.own_properties
+        return copy
 
 
 class Block:
@@ -308,7 +364,9 @@ class Block:
             self.last = op
         else:
             before.previous = op
-        self._numbered = False
+        low = op.previous._order if op.previous else -_ORDER_GAP
+        op._order = low + _ORDER_GAP if before is None else (low + before._order) // 2
+        self._numbered &= op._order > low
         return op
 
     def unlink(self, op: Operation) -> None:
@@ -325,7 +383,7 @@ class Block:
     def number_ops(self) -> None:
         if not self._numbered:
             for order, op in enumerate(self.ops):
-                op._order = order
+                op._order = order * _ORDER_GAP
             self._numbered = True
 
 

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Collection
+from functools import cached_property
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args, get_origin
 
-from tensmith.compiler.ir.attributes import DenseArray
+from tensmith.compiler.ir import types
+from tensmith.compiler.ir.attributes import Attribute, DenseArray, DialectAttr
 from tensmith.compiler.ir.core import Operation, Use, Value
+from tensmith.compiler.ir.kinds import ANY, Kind
+
+if TYPE_CHECKING:
+    from tensmith.compiler.ir.text.parser import Parser
+    from tensmith.compiler.ir.text.printer import Printer
 
 T = TypeVar("T")
 
@@ -17,36 +26,51 @@ def group_uses(op: Operation, group: int) -> list[Use]:
     return op.uses[start : start + sizes[group]]
 
 
-class _Group:
-    variadic = True
+def declared_uses(op: Operation, name: str) -> list[Use]:
+    """The operands of `op` in the group that it declares as `name`."""
+    return group_uses(op, op.operand_fields[name].group)
+
+
+class OperandGroup:
+    least: int = 0
+    most: int | None = None
+
+    def __init__(self, kind: Kind = ANY) -> None:
+        self.kind = kind
 
     def __set_name__(self, owner: type[Operation], name: str) -> None:
         self.group = len(owner.variadic_groups)
-        owner.variadic_groups = (*owner.variadic_groups, self.variadic)
+        owner.variadic_groups = (*owner.variadic_groups, self.least != self.most)
+        owner.operand_fields = {**owner.operand_fields, name: self}
 
 
-class Operand(_Group):
-    variadic = False
+class Operand(OperandGroup):
+    least = most = 1
 
     def __get__(self, op: Operation, owner: object = None) -> Value:
-        return group_uses(op, self.group)[0].value
+        return (group_uses(op, self.group) if self.group else op.uses)[0].value
 
     def __set__(self, op: Operation, value: Value) -> None:
         group_uses(op, self.group)[0].set(value)
 
 
-class OptionalOperand(_Group):
+class OptionalOperand(OperandGroup):
+    most = 1
+
     def __get__(self, op: Operation, owner: object = None) -> Value | None:
         return next((use.value for use in group_uses(op, self.group)), None)
 
 
-class Operands(_Group):
+class Operands(OperandGroup):
     def __get__(self, op: Operation, owner: object = None) -> list[Value]:
         return [use.value for use in group_uses(op, self.group)]
 
 
 class Property(Generic[T]):
-    """An attribute that is part of the op's definition. Without a default it is required."""
+    """An attribute that is part of the op's definition. Without a default it is required.
+
+    The verifier holds the attribute to `T`. A subclass may store and spell it in its own way.
+    """
 
     REQUIRED: Any = object()
 
@@ -57,6 +81,7 @@ class Property(Generic[T]):
     def __set_name__(self, owner: type[Operation], name: str) -> None:
         self.key = self.key or name
         owner.properties = (*owner.properties, self.key)
+        owner.property_fields = {**owner.property_fields, name: self}
 
     def __get__(self, op: Operation, owner: object = None) -> T:
         if self.key not in op.attributes and self.default is not self.REQUIRED:
@@ -72,6 +97,24 @@ class Property(Generic[T]):
     def encode(self, value: T) -> Any:
         return value
 
+    @cached_property
+    def annotation(self) -> Any:
+        return next(iter(get_args(getattr(self, "__orig_class__", None))), Any)
+
+    def admits(self, attribute: Attribute) -> bool:
+        return _conforms(attribute, self.annotation)
+
+    def adopt(self, attribute: Attribute) -> Attribute:
+        """The form to keep of an attribute that was read from text; None to drop it."""
+        return attribute
+
+    def parse(self, parser: Parser) -> Attribute:
+        return parser.integer() if self.annotation in (int, int | None) else parser.attribute()
+
+    def print(self, printer: Printer, attribute: Attribute) -> str:
+        bare = self.annotation in (int, int | None)
+        return str(attribute) if bare else printer.attribute(attribute)
+
 
 class Integers(Property[tuple[int, ...]]):
     """A property that is stored as `array<i64: ...>` and read as a tuple."""
@@ -81,3 +124,50 @@ class Integers(Property[tuple[int, ...]]):
 
     def encode(self, value: tuple[int, ...]) -> DenseArray:
         return DenseArray(tuple(value))
+
+    def admits(self, attribute: Attribute) -> bool:
+        return isinstance(attribute, DenseArray) and attribute.element == types.i64
+
+    def parse(self, parser: Parser) -> DenseArray:
+        return DenseArray(tuple(parser.enclosed("[", parser.integer, "]")))
+
+    def print(self, printer: Printer, attribute: DenseArray) -> str:
+        return f"[{', '.join(map(str, attribute.values))}]"
+
+
+class Choice(Property[DialectAttr]):
+    """`#family<case>`, which a custom form spells `<case>`. With no `cases`, any will do."""
+
+    def __init__(
+        self, family: str, cases: Collection[str] = (), default: str | None = None
+    ) -> None:
+        super().__init__(None, DialectAttr(family, default) if default else self.REQUIRED)
+        self.family = family
+        self.cases = cases
+
+    def admits(self, attribute: Attribute) -> bool:
+        if not isinstance(attribute, DialectAttr) or attribute.name != self.family:
+            return False
+        return attribute.body in self.cases if self.cases else bool(attribute.body)
+
+    def adopt(self, attribute: Attribute) -> Attribute:
+        return None if attribute == self.default else attribute
+
+    def parse(self, parser: Parser) -> Attribute:
+        return DialectAttr(self.family, parser.angled()) if parser.at("<") else parser.attribute()
+
+    def print(self, printer: Printer, attribute: DialectAttr) -> str:
+        return f"<{attribute.body}>"
+
+
+def _conforms(value: object, annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is Any:
+        return True
+    if annotation is int:
+        return isinstance(value, int) and not isinstance(value, bool)
+    if origin is tuple and arguments[-1] is ...:
+        return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
+    if origin is UnionType:
+        return any(_conforms(value, option) for option in arguments)
+    return isinstance(value, origin or annotation)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from tensmith.compiler.ir.builder import Builder
@@ -53,7 +54,13 @@ def _try(rule: Rule, op: Operation) -> bool:
 
 
 def has_no_effect(op: Operation) -> bool:
-    return all(nested.pure or nested.terminator for nested in op.walk())
+    """Whether running `op` matters only through its results."""
+
+    def absorbed(nested: Operation) -> bool:
+        around = takewhile(lambda outer: outer is not op.parent_op, nested.ancestors())
+        return any(outer is not nested and outer.absorbs(nested) for outer in around)
+
+    return all(nested.pure or nested.terminator or absorbed(nested) for nested in op.walk())
 
 
 def is_dead(op: Operation) -> bool:

@@ -90,7 +90,7 @@ class ShapedType(Type):
         return replace(self, element=element)
 
     def _spell(self, keyword: str, *extras: object) -> str:
-        dims = "".join(f"{_spell_size(size)}x" for size in self.shape)
+        dims = "".join(f"{spell_size(size)}x" for size in self.shape)
         tail = "".join(f", {extra}" for extra in extras if extra is not None)
         return f"{keyword}<{dims}{self.element}{tail}>"
 
@@ -109,8 +109,8 @@ class StridedLayout:
     offset: int = 0
 
     def __str__(self) -> str:
-        offset = f", offset: {_spell_size(self.offset)}" if self.offset else ""
-        return f"strided<[{', '.join(map(_spell_size, self.strides))}]{offset}>"
+        offset = f", offset: {spell_size(self.offset)}" if self.offset else ""
+        return f"strided<[{', '.join(map(spell_size, self.strides))}]{offset}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,8 +124,11 @@ class MemRefType(ShapedType):
 
 @dataclass(frozen=True, slots=True)
 class VectorType(ShapedType):
+    scalable: tuple[int, ...] = ()  # the axes whose sizes the hardware multiplies
+
     def __str__(self) -> str:
-        return self._spell("vector")
+        sizes = (f"[{size}]" if n in self.scalable else size for n, size in enumerate(self.shape))
+        return f"vector<{''.join(f'{size}x' for size in sizes)}{self.element}>"
 
 
 index = IndexType()
@@ -133,11 +136,28 @@ i1, i8, i16, i32, i64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
 f16, f32, f64 = (FloatType(f"f{width}", width) for width in (16, 32, 64))
 bf16 = FloatType("bf16", 16)
 
+UNRESOLVED = OpaqueType("<unresolved>")
+"""While text is being read: the type of a value that is used before it is defined."""
+
+_NARROW_FLOATS: dict[Type, np.dtype[Any]] = {
+    FloatType(name, int(name[1])): np.dtype(
+        getattr(ml_dtypes, f"float{name[1]}_{name[2:].lower()}")
+    )
+    for name in (
+        *("f8E3M4", "f8E4M3", "f8E4M3FN", "f8E4M3FNUZ", "f8E4M3B11FNUZ", "f8E5M2", "f8E5M2FNUZ"),
+        *("f8E8M0FNU", "f6E2M3FN", "f6E3M2FN", "f4E2M1FN"),
+    )
+}
+NAMED: dict[str, Type] = {
+    str(type): type for type in (index, f16, f32, f64, bf16, *_NARROW_FLOATS, OpaqueType("none"))
+}
+
 _DTYPES: dict[Type, np.dtype[Any]] = {
     i1: np.dtype(np.bool_),
     **{t: np.dtype(f"int{t.width}") for t in (i8, i16, i32, i64)},
     **{t: np.dtype(f"float{t.width}") for t in (f16, f32, f64)},
     bf16: np.dtype(ml_dtypes.bfloat16),
+    **_NARROW_FLOATS,
 }
 _ELEMENTS = {dtype: element for element, dtype in _DTYPES.items()}
 
@@ -146,7 +166,9 @@ def dtype_of(element: Type) -> np.dtype[Any]:
     """How elements are stored. Signless integers are stored as signed ones, and i1 as a byte."""
     if element == index:
         return np.dtype(np.int64)
-    if isinstance(element, IntegerType) and element.width > 1:
+    if isinstance(element, IntegerType):
+        if element.width == 1:
+            return _DTYPES[i1]
         width = max(8, 1 << (element.width - 1).bit_length())
         return np.dtype(f"{'u' if element.sign == 'u' else ''}int{width}")
     return _DTYPES[element]
@@ -175,5 +197,5 @@ def tensor_type(shape: Sequence[object], element: Type) -> TensorType:
     return TensorType(static_shape(shape), element)
 
 
-def _spell_size(size: int) -> str:
+def spell_size(size: int) -> str:
     return "?" if size == DYNAMIC else str(size)

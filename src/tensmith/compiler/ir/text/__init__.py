@@ -1,0 +1,1 @@
+"""MLIR's textual form: reading it, writing it, and the ops' custom syntax."""
