@@ -28,7 +28,7 @@ def erf(a: mpf) -> tuple[mpf, mpf]:
 def erfc(q: mpf) -> tuple[mpf, mpf]:
     a = 2 * (1 + q) / (1 - q)
     scaled = mp.erfc(a) * mp.exp(a * a) * (1 + 2 * a)
-    return scaled - 1, 1 / scaled
+    return (scaled - 1) / (1 + q), (1 + q) / scaled
 
 
 # The name, what the polynomial P is for, and for each width its interval and its degree.
@@ -37,8 +37,8 @@ POLYNOMIALS = [
     (erf, "erfc(a) = exp(-a - a P(a))", {32: (0, 3.93, 7), 64: (0, 5.93, 23)}),
     (
         erfc,
-        "erfc(a) = exp(-a^2) (1 + P(q)) / (1 + 2 a), where q = (a - 2) / (a + 2)",
-        {32: (-1, 0.68, 10), 64: (-1, 0.87, 24)},
+        "erfc(a) = exp(-a^2) (1 + (1 + q) P(q)) / (1 + 2 a), where q = (a - 2) / (a + 2)",
+        {32: (-1, 0.68, 9), 64: (-1, 0.87, 24)},
     ),
 ]
 

@@ -3,8 +3,7 @@
 Kernels link against no library, and each expansion works on vectors as it does on scalars.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from tensmith.compiler.codegen.math import (
     exponential,

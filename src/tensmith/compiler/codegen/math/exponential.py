@@ -119,7 +119,8 @@ def sinh(x: Scalar) -> Scalar:
 def erfc(x: Scalar) -> Scalar:
     a = abs(x).minimum(32)
     q = (Wide.sum(a, -2) / Wide.sum(a, 2)).high
-    ratio = Wide.sum(polynomial(q, coefficients.ERFC[format_of(x).width]), 1) / Wide.sum(a + a, 1)
+    excess = (q + 1) * polynomial(q, coefficients.ERFC[format_of(x).width])
+    ratio = Wide.sum(excess, 1) / Wide.sum(a + a, 1)
     m, n = wide_exp(-Wide.product(a, a))
     positive = (m * ratio).high.apply(ScaleOp, n)
     return (x < 0).select(2 - positive, positive)
