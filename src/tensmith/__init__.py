@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tensmith import errors
 from tensmith.errors import CompileError, Error, InputError, InternalError, LoadError, RunError
 
 if TYPE_CHECKING:
@@ -48,22 +49,14 @@ def compile(
     `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "cpu:aarch64" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
     """
-    pipeline = _import_compiler()
-    program: Program = pipeline.compile_model(
-        source, example_inputs, targets=targets, shapes=shapes
-    )
-    return program
-
-
-def _import_compiler() -> Any:
     try:
-        return import_module("tensmith.compiler.pipeline")
+        pipeline = import_module("tensmith.compiler.pipeline")
+        program: Program = pipeline.compile_model(
+            source, example_inputs, targets=targets, shapes=shapes
+        )
     except ModuleNotFoundError as error:
-        if (error.name or "").startswith("tensmith"):
-            raise
-        raise CompileError(
-            f"compiling needs the package {error.name}, which a runtime-only install lacks"
-        ) from None
+        raise CompileError(errors.explain_missing_package(error)) from None
+    return program
 
 
 if not TYPE_CHECKING:

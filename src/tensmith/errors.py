@@ -23,3 +23,11 @@ class RunError(Error):
 
 class InternalError(Error):
     """A bug in Tensmith itself."""
+
+
+def explain_missing_package(error: ModuleNotFoundError) -> str:
+    """What to say when an install, such as a runtime-only one, lacks a package that is needed."""
+    package = (error.name or "").partition(".")[0]
+    if package in ("", "tensmith"):
+        raise error
+    return f"this needs the package {package}, which is not installed: pip install {package}"

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from tensmith.errors import Error, InternalError
+from tensmith.errors import Error, InternalError, explain_missing_package
 
 _FOLDER = Path(__file__).parent
 
@@ -39,6 +39,8 @@ class _LazyGroup(click.Group):
             raise  # A bug report needs the traceback.
         except Error as error:
             raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            raise click.ClickException(explain_missing_package(error)) from None
         except MemoryError:
             raise click.ClickException("out of memory") from None
         except OSError as error:

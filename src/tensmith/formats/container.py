@@ -28,6 +28,7 @@ _MAX_MANIFEST_BYTES = 1 << 28
 _CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that the read left it in.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, length of the name, length of the extra field
 _LOCAL_MAGIC = b"PK\x03\x04"
+_START_BYTES = _LOCAL_HEADER.size + len(_MANIFEST)
 _PADDING = struct.Struct("<HHH")  # id, length, alignment: the extra field that zipalign uses
 _PADDING_ID = 0xD935
 # What zipfile, json and our own look-ups raise when they meet nonsense.
@@ -76,12 +77,20 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Manifest, Blobs]:
     raise LoadError(f"cannot load {os.fspath(path)}: {cause}")
 
 
+def is_container(path: str | os.PathLike[str]) -> bool:
+    """Whether the file begins as one of ours, whatever its name."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(_START_BYTES).endswith(_MANIFEST.encode())
+
+
 def _blob_name(key: str) -> str:
     return f"blobs/{key}"
 
 
 def _open_archive(file: BufferedReader) -> zipfile.ZipFile:
-    start = file.read(_LOCAL_HEADER.size + len(_MANIFEST))
+    start = file.read(_START_BYTES)
     name = start[_LOCAL_HEADER.size :]
     begins_well = _LOCAL_MAGIC.startswith(start[:4]) and _MANIFEST.encode().startswith(name)
     if zipfile.is_zipfile(file):
@@ -164,7 +173,7 @@ def _seek_contents(file: BufferedReader, entry: zipfile.ZipInfo) -> int:
 
 
 def _check(key: str, source: Any, size: int, target: Blob) -> None:
-    """Reads `size` bytes into `target`, round and round if that is a mere chunk, and hashes them."""
+    """Hashes `size` bytes while reading them into `target`, which may be one reused chunk."""
     digest = xxh3_128()
     for done in range(0, size, _CHUNK_BYTES):
         part = target.data[done % target.size :][: min(_CHUNK_BYTES, size - done)]

@@ -48,12 +48,12 @@ class Function:
         if named or len(arrays) != len(self._dtypes):
             arrays = bind(self.inputs, positional, named)
         shapes: tuple[tuple[int, ...], ...] = ()
-        for place, dtype in enumerate(self._dtypes):
-            array = arrays[place]
-            if not (type(array) is ndarray and array.dtype is dtype and array.flags.carray):
-                if arrays is positional:
-                    arrays = bind(self.inputs, positional, named)
-                array = arrays[place] = convert(self.inputs[place], array)  # type: ignore[index]
+        for place, array in enumerate(arrays):
+            ready = type(array) is ndarray and array.dtype is self._dtypes[place]
+            if not (ready and array.flags.carray):
+                arrays = self.prepare(*arrays)
+                shapes = tuple([array.shape for array in arrays])
+                break
             shapes += (array.shape,)
         try:
             replay = self._replays.get(shapes)
@@ -73,10 +73,14 @@ class Function:
             raise RunError("the model is closed")
         return machine
 
+    def prepare(self, /, *positional: object, **named: object) -> list[NDArray[Any]]:
+        """For Tensmith's own tools: the arguments in order, as the arrays that a call uses."""
+        return list(map(convert, self.inputs, bind(self.inputs, positional, named)))
+
     def interpret(
         self, arrays: Sequence[NDArray[Any]], context: Context
     ) -> tuple[list[Memory], list[NDArray[Any]]]:
-        """For Tensmith's own tools: the outputs of converted inputs, as buffers and as arrays."""
+        """For Tensmith's own tools: the outputs of prepared inputs, as buffers and as arrays."""
         check_shapes(self.inputs, arrays)
         pairs = zip(self.inputs, arrays, strict=True)
         arguments = [value for spec, array in pairs for value in _flatten(spec, array)]

@@ -109,8 +109,8 @@ def check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) ->
                 known, other, other_axis = first_seen.setdefault(expected, (size, spec.name, axis))
                 if size != known:
                     raise InputError(
-                        f"dimension {expected!r} is {known} in input {other!r} (axis {other_axis}), "
-                        f"but {size} in input {spec.name!r} (axis {axis})"
+                        f"dimension {expected!r} is {known} in input {other!r} "
+                        f"(axis {other_axis}), but {size} in input {spec.name!r} (axis {axis})"
                     )
 
 

@@ -1,0 +1,122 @@
+"""The options of the commands that take a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+import tensmith
+from tensmith.cli.common.values import gather, make_up
+from tensmith.formats.container import is_container
+from tensmith.runtime.function import Function
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Shapes: TypeAlias = dict[str, tuple[int | str, ...]]
+
+
+def _parse_shapes(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> Shapes:
+    shapes: Shapes = {}
+    for text in texts:
+        name, _equals, sizes = (part.strip() for part in text.rpartition("="))
+        sizes = sizes.strip("[]()")
+        words = [word.strip() for word in sizes.split("," if "," in sizes else "x")]
+        words = words[:-1] if sizes.endswith(",") or not sizes else words
+        if not name or not all(word.isdecimal() or word.isidentifier() for word in words):
+            raise click.BadParameter(f"expected NAME=1x3x224x224 or NAME=1,seq, got {text!r}")
+        if name in shapes:
+            raise click.BadParameter(f"the shape of {name!r} is given twice")
+        shapes[name] = tuple(int(word) if word.isdecimal() else word for word in words)
+    return shapes
+
+
+def shape_option(help: str) -> Callable[[Any], Any]:
+    return click.option(
+        "--shape", "shapes", multiple=True, metavar="NAME=1x3xN", callback=_parse_shapes, help=help
+    )
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which function to call, where, and on what."""
+
+    model: Path
+    function: str | None
+    inputs: tuple[str, ...]
+    input_files: tuple[str, ...]
+    shapes: Shapes
+    device: str
+    threads: int | None
+
+    @contextmanager
+    def open(self) -> Iterator[Function]:
+        """Loads the model, after compiling it if it is a source model."""
+        source: Path | tensmith.Program = self.model
+        if self.model.suffix.lower() != ".tsm" and not is_container(self.model):
+            source = tensmith.compile(self.model, shapes=self.shapes or None)
+        with tensmith.load(source, self.device, self.threads) as model:
+            names = list(model.functions)
+            name = self.function or (names[0] if len(names) == 1 else "main")
+            if name not in names:
+                raise click.UsageError(
+                    f"{self.model} has no function {name!r}; "
+                    f"choose one with --function: {', '.join(names)}"
+                )
+            yield model.functions[name]
+
+    def given_inputs(self, function: Function) -> dict[str, NDArray[Any]]:
+        texts = [*(f"@{path.removeprefix('@')}" for path in self.input_files), *self.inputs]
+        return gather(texts, function.inputs, "input")
+
+    def all_inputs(self, function: Function) -> list[NDArray[Any]]:
+        """Ready for the call, with those that were not given made up."""
+        return function.prepare(
+            **make_up(function.inputs, self.given_inputs(function), self.shapes)
+        )
+
+
+_REQUEST_OPTIONS = (
+    click.argument("model", type=click.Path(path_type=Path, readable=False)),
+    click.option("--function", metavar="NAME", help="The entry point, if there are several."),
+    click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="[NAME=]VALUE",
+        help='One input: @x.npy, "2x2xf32=1 2 3 4" or "[[1, 2], [3, 4]]".',
+    ),
+    click.option(
+        "--inputs",
+        "input_files",
+        multiple=True,
+        metavar="FILE",
+        help="Several inputs, in a .npz or .safetensors file.",
+    ),
+    shape_option("The shape of an input of a source model, or of one that is made up."),
+    click.option("--device", default="cpu", show_default=True, help="Where to run."),
+    click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all]"),
+)
+
+
+def takes_request(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of a `Request`, and passes that as the first argument."""
+
+    @wraps(command)
+    def wrapper(**options: Any) -> None:
+        request = Request(*(options.pop(field.name) for field in fields(Request)))
+        command(request, **options)
+
+    decorated: Callable[..., None] = wrapper
+    for option in reversed(_REQUEST_OPTIONS):
+        decorated = option(decorated)
+    return decorated

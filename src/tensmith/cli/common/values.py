@@ -1,0 +1,134 @@
+"""Matches the tensors given on the command line to a function's inputs or outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tensmith.cli.common.literals import is_type, parse_literal
+from tensmith.cli.common.tensor_files import Entry, read_tensors
+from tensmith.errors import InputError
+from tensmith.formats.manifest import Dimension, TensorSpec
+from tensmith.runtime.inputs import is_inexact
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Given: TypeAlias = "str | NDArray[Any]"
+"""A literal that waits for its spec, or an array from a file."""
+
+_IGNORED = "(ignored)"
+_MADE_UP_LENGTH = 128
+
+
+def gather(texts: Iterable[str], specs: Sequence[TensorSpec], role: str) -> dict[str, NDArray[Any]]:
+    """Values with a name go to the spec of that name, and the others fill the rest in order."""
+    names = [spec.name for spec in specs]
+    known = f"the {role}s are ({', '.join(map(str, specs))})"
+    given: dict[str, Given] = {}
+    unnamed: list[Given] = []
+    for name, value in (pair for text in texts for pair in _split(text, names)):
+        if name is None:
+            unnamed.append(value)
+        elif name not in names:
+            raise InputError(f"unknown {role} {name!r}; {known}")
+        elif name in given:
+            raise InputError(f"{role} {name!r} is given twice")
+        else:
+            given[name] = value
+    rest = [name for name in names if name not in given]
+    if len(unnamed) > len(rest):
+        count = len(given) + len(unnamed)
+        raise InputError(f"too many {role}s: expected {len(specs)}, got {count}; {known}")
+    given.update(zip(rest, unnamed, strict=False))
+    return {
+        spec.name: _settle(value, spec)
+        for spec in specs
+        if (value := given.get(spec.name)) is not None
+        and not (isinstance(value, str) and value.strip() == _IGNORED)
+    }
+
+
+def _split(text: str, names: Sequence[str]) -> Iterator[tuple[str | None, Given]]:
+    name, value = _take_name(text, names)
+    if not value.startswith("@"):
+        yield name, value
+        return
+    path = Path(value[1:].strip()).expanduser()
+    entries = read_tensors(path)
+    if name is not None:
+        yield name, _pick(entries, name, path)
+    elif len(entries) == 1 and entries[0][0] not in names and path.suffix.lower() == ".pb":
+        yield None, entries[0][1]  # ONNX's test data goes by position, whatever its names.
+    else:
+        yield from entries
+
+
+def _take_name(text: str, names: Sequence[str]) -> tuple[str | None, str]:
+    """A name may itself hold a `=`, or look like a type."""
+    for name in sorted(names, key=len, reverse=True):
+        if prefix := re.match(rf"\s*{re.escape(name)}\s*=\s*", text):
+            return name, text[prefix.end() :]
+    head, equals, tail = (part.strip() for part in text.partition("="))
+    if equals and not head.startswith("@") and not is_type(head):
+        return head, tail
+    return None, text.strip()
+
+
+def _pick(entries: list[Entry], name: str, path: Path) -> NDArray[Any]:
+    if len(entries) == 1:
+        return entries[0][1]
+    if name not in dict(entries):
+        raise InputError(f"{path} holds {len(entries)} arrays, and none is named {name!r}")
+    return dict(entries)[name]
+
+
+def _settle(value: Given, spec: TensorSpec) -> NDArray[Any]:
+    if isinstance(value, str):
+        return parse_literal(value, spec)
+    # This is how NumPy saves bfloat16 and the other types that it does not know.
+    is_raw = value.dtype == np.dtype((np.void, spec.dtype.itemsize))
+    return value.view(spec.dtype) if is_raw and spec.dtype.type.__module__ != "numpy" else value
+
+
+def make_up(
+    specs: Sequence[TensorSpec],
+    given: Mapping[str, NDArray[Any]],
+    shapes: Mapping[str, Sequence[int | str]],
+) -> dict[str, NDArray[Any]]:
+    """`given`, and the other inputs too: random floats, and zeros, which are valid as indices.
+
+    A dynamic size that nothing settles is 1 on the first axis and 128 on the others.
+    """
+    if unknown := sorted(shapes.keys() - {spec.name for spec in specs}):
+        inputs = ", ".join(map(str, specs))
+        raise InputError(
+            f"--shape names the unknown input {unknown[0]!r}; the inputs are ({inputs})"
+        )
+    wanted = {**shapes, **{name: array.shape for name, array in given.items()}}
+    sizes: dict[Dimension, int] = {}
+    for spec in specs:
+        pairs = zip(spec.shape, wanted.get(spec.name, ()), strict=False)
+        sizes.update((d, size) for d, size in pairs if isinstance(d, str) and isinstance(size, int))
+
+    def size_of(axis: int, dimension: Dimension) -> int:
+        if isinstance(dimension, int):
+            return dimension
+        default = _MADE_UP_LENGTH if axis else 1
+        return default if dimension is None else sizes.setdefault(dimension, default)
+
+    random = np.random.default_rng(0)
+    arrays = dict(given)
+    for spec in (spec for spec in specs if spec.name not in given):
+        shape = [size_of(*each) for each in enumerate(wanted.get(spec.name, spec.shape))]
+        try:
+            arrays[spec.name] = np.full(shape, spec.dtype.kind == "b", spec.dtype)
+        except ValueError as error:
+            raise InputError(f"cannot make up input {spec.name!r}: {error}") from None
+        if is_inexact(spec.dtype):
+            arrays[spec.name][...] = random.standard_normal(shape, np.float32)
+    return arrays

@@ -1,0 +1,114 @@
+"""Compile a model to a .tsm file."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from tensmith.cli.common.display import duration, size
+from tensmith.cli.common.options import Shapes, shape_option
+from tensmith.compiler import mlir, pipeline
+from tensmith.compiler.codegen.targets import TARGET_NAMES
+from tensmith.compiler.ir import Operation
+from tensmith.compiler.ir.passes import Observer, PassReport
+from tensmith.formats.atomic import atomic_write
+from tensmith.formats.container import is_container
+
+_LARGEST_DUMPED_CONSTANT = 64
+
+
+@click.command("compile")
+@click.argument("model", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="The file to write.  [default: MODEL's name with .tsm, in this folder]",
+)
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    default=["cpu"],
+    metavar="TARGET",
+    help=f"One of {', '.join(TARGET_NAMES)}. Repeat it for several.  [default: cpu, this machine]",
+)
+@shape_option("Pin or name the dimensions of an input.")
+@click.option(
+    "--dump-ir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write the IR after each pass into this folder.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Print nothing but errors.")
+def command(
+    model: Path,
+    output: Path | None,
+    targets: Sequence[str],
+    shapes: Shapes,
+    dump_ir: Path | None,
+    quiet: bool,
+) -> None:
+    """Compile MODEL, an .onnx or .mlir file, to a .tsm file."""
+    output = output or Path(f"{model.stem}.tsm")
+    _check_paths(model, output)
+    start = time.perf_counter()
+    observers = [_dumper(dump_ir)] if dump_ir else []
+    steps = ["import", *(step.name for step in pipeline.passes(targets)), "save"]
+    with _progress(steps, quiet) as advance:
+        observers.append(lambda _, report: advance(report.step.name))
+        program = pipeline.compile_model(
+            model, None, targets=targets, shapes=shapes or None, observers=observers
+        )
+        program.save(output)
+    if not quiet:
+        seconds = duration(time.perf_counter() - start)
+        click.echo(f"wrote {output} ({size(output.stat().st_size)}) in {seconds}", err=True)
+
+
+def _check_paths(model: Path, output: Path) -> None:
+    """These are better found before a long compilation than after it."""
+    if is_container(model):
+        raise click.ClickException(f"{model} is compiled already; use `tensmith run`")
+    if not output.parent.is_dir():
+        raise click.ClickException(f"cannot write {output}: there is no folder {output.parent}")
+    if output.exists() and model.exists() and os.path.samefile(model, output):
+        raise click.UsageError(f"the output would overwrite the model, {model}")
+
+
+def _dumper(folder: Path) -> Observer:
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers = itertools.count(1)
+
+    def dump(module: Operation, report: PassReport) -> None:
+        text = mlir.to_text(module, locations=True, elide_above=_LARGEST_DUMPED_CONSTANT)
+        with atomic_write(folder / f"{next(numbers):02}-{report.step.name}.mlir") as file:
+            file.write(text.encode())
+
+    return dump
+
+
+@contextmanager
+def _progress(steps: list[str], quiet: bool) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call with the name of each step that has ended."""
+    if quiet or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import console, progress  # Only terminals pay for this import.
+
+    columns = (progress.BarColumn(), progress.TimeElapsedColumn(), "{task.description}")
+    terminal = console.Console(stderr=True)
+    with progress.Progress(*columns, console=terminal, transient=True) as bar:
+        task = bar.add_task(steps[0], total=len(steps))
+
+        def advance(name: str) -> None:
+            done = steps.index(name, int(bar.tasks[0].completed)) + 1
+            bar.update(task, completed=done, description=steps[done])
+
+        yield advance
