@@ -20,12 +20,11 @@ from tensmith.hal.buffer import (
     check_range,
     check_writable,
 )
-from tensmith.hal.errors import UsageError
+from tensmith.hal.errors import UsageError, is_within
 from tensmith.hal.executable import Executable
 from tensmith.hal.layout import Access, DescriptorSet, ExecutableLayout
 
 _GRID_BYTES = 12
-_INT64 = range(-(2**63), 2**63)
 
 
 class Category(enum.Flag):
@@ -75,7 +74,7 @@ class CommandBuffer(ABC):
         target = _sized(target)
         if self._validate:
             check_pattern(pattern, *target[1:])
-            self._check_ref(target, Access.WRITE)
+            self._use([target], [Access.WRITE])
         self._fill(target, bytes(pattern))
 
     def copy(self, source: Ref, target: Ref) -> None:
@@ -87,8 +86,7 @@ class CommandBuffer(ABC):
                 raise UsageError(f"cannot copy {source[2]} bytes to a range of {target[2]} bytes")
             if source[0] == target[0] and abs(source[1] - target[1]) < source[2]:
                 raise UsageError("the source and the target of a copy overlap")
-            self._check_ref(source, Access.READ)
-            self._check_ref(target, Access.WRITE)
+            self._use([source, target], [Access.READ, Access.WRITE])
         self._copy(source, target)
 
     def update(self, data: HostMemory, target: Buffer | int, offset: int = 0) -> None:
@@ -97,7 +95,7 @@ class CommandBuffer(ABC):
         snapshot = as_bytes(data).tobytes()
         ref = (target, offset, len(snapshot))
         if self._validate:
-            self._check_ref(ref, Access.WRITE)
+            self._use([ref], [Access.WRITE])
         self._update(snapshot, ref)
 
     def dispatch(
@@ -135,7 +133,7 @@ class CommandBuffer(ABC):
         if self._validate:
             if length != WHOLE and length < _GRID_BYTES:
                 raise UsageError(f"an indirect grid takes {_GRID_BYTES} bytes, got {length}")
-            self._check_ref(grid, Access.READ, alignment=4)
+            self._use([grid], [Access.READ], alignment=4)
         if self._validate or sets or self.finished:
             bindings = self._bind(executable, ordinal, bindings, constants, sets)
         self._dispatch_indirect(executable, ordinal, grid, bindings, constants)
@@ -212,14 +210,18 @@ class CommandBuffer(ABC):
         if category not in self.categories:
             raise UsageError(f"the command buffer was not created for {category.name} commands")
 
-    def _check_ref(self, ref: Ref, access: Access, alignment: int = 1) -> None:
-        check_ref(ref, access, self._limits, alignment)
-        if isinstance(ref[0], int) and Access.WRITE in access:
-            self._written_slots.add(ref[0])
+    def _use(self, refs: Sequence[Ref], accesses: Sequence[Access], alignment: int = 1) -> None:
+        """Checks a command's ranges, and only if all pass, notes the slots that it writes."""
+        written = []
+        for ref, access in zip(refs, accesses, strict=True):
+            check_ref(ref, access, self._limits, alignment)
+            if isinstance(ref[0], int) and Access.WRITE in access:
+                written.append(ref[0])
+        self._written_slots.update(written)
 
     def _check_grid(self, workgroups: Sequence[int]) -> None:
         most = self._limits.max_workgroup_count
-        if len(workgroups) != 3 or not all(0 <= workgroups[i] <= most[i] for i in range(3)):
+        if len(workgroups) != 3 or not all(is_within(workgroups[i], 0, most[i]) for i in range(3)):
             raise UsageError(f"a grid has three counts from 0 up to {most}, got {workgroups}")
         x, y, z = map(int, workgroups)
         if x * y * z > self._limits.max_workgroups:
@@ -246,11 +248,10 @@ class CommandBuffer(ABC):
                 f"{name} takes {layout.push_constants} push constants, got {len(constants)}"
             )
         for constant in constants:
-            if not hasattr(constant, "__index__") or int(constant) not in _INT64:
+            if not is_within(constant, -(2**63), 2**63 - 1):
                 raise UsageError(f"a push constant is a signed 64-bit integer, got {constant!r}")
         bindings = _merge(name, layout, pushed, sets)
-        for ref, access in zip(bindings, layout.bindings, strict=True):
-            self._check_ref(ref, access, self._limits.binding_alignment)
+        self._use(bindings, layout.bindings, self._limits.binding_alignment)
         return bindings
 
 

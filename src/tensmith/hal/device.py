@@ -73,7 +73,7 @@ class Device(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Releases the device's threads. Running work ends; waiting and later work fails."""
+        """Releases the device's threads. Running work finishes; waiting and later work fails."""
 
     def create_event(self) -> Event:
         return Event()

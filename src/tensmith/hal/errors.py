@@ -1,5 +1,7 @@
 """The errors of the HAL."""
 
+from typing import Any
+
 from tensmith.errors import Error
 
 
@@ -44,3 +46,8 @@ class KernelError(HalError):
 
     def __str__(self) -> str:
         return f"a kernel reported failure {self.status}"
+
+
+def is_within(value: Any, low: int, high: int) -> bool:
+    """Whether an argument is an integer, Python's or NumPy's, from `low` to `high`."""
+    return hasattr(value, "__index__") and low <= int(value) <= high

@@ -6,11 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from tensmith.hal.errors import DeadlineError, UsageError
+from tensmith.hal.errors import DeadlineError, UsageError, is_within
 from tensmith.hal.fork import call_after_fork
 from tensmith.hal.semaphore import Semaphore, Timepoint
-
-_VALUES = 2**64
 
 
 class Timeline:
@@ -87,5 +85,5 @@ def reached(timepoints: Sequence[Timepoint]) -> list[bool]:
 
 
 def _check_value(value: int) -> None:
-    if not hasattr(value, "__index__") or not 0 <= value < _VALUES:
+    if not is_within(value, 0, 2**64 - 1):
         raise UsageError(f"a semaphore's value is an unsigned 64-bit integer, got {value!r}")

@@ -13,7 +13,7 @@ from tensmith.hal.drivers.dylib.build import ARCHITECTURE, SYSTEM
 from tensmith.hal.drivers.dylib.command_buffer import DylibCommandBuffer
 from tensmith.hal.drivers.dylib.executable import DylibExecutableCache
 from tensmith.hal.drivers.dylib.queue import MAX_WORKGROUPS, DylibQueue
-from tensmith.hal.errors import NotFoundError, UsageError
+from tensmith.hal.errors import NotFoundError, UsageError, is_within
 from tensmith.hal.executable import ExecutableCache
 from tensmith.hal.semaphore import Semaphore, Timepoint
 from tensmith.hal.timeline import HostSemaphore, Timeline
@@ -75,7 +75,7 @@ class DylibDriver(Driver):
             raise NotFoundError(f"the dylib driver has only device 0, got {ordinal!r}")
         if threads is None:
             threads = resources.default_threads()
-        elif not hasattr(threads, "__index__") or not 1 <= threads <= _MAX_THREADS:
+        elif not is_within(threads, 1, _MAX_THREADS):
             raise UsageError(f"threads is a number from 1 to {_MAX_THREADS}, got {threads!r}")
         return DylibDevice(_describe(int(threads)))
 

@@ -9,6 +9,7 @@
 #include "kernel.h"
 
 #ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 typedef HANDLE tsm_thread_handle;
 typedef SRWLOCK tsm_mutex;

@@ -1,0 +1,56 @@
+"""Runs the C core under the sanitizers. Needs GCC, as $CC or `cc`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tensmith.hal.drivers.dylib import build
+
+HERE = Path(__file__).parent
+CC = os.environ.get("CC", "cc")
+FLAGS = ("-std=c11", "-O1", "-g", "-pthread", "-fno-sanitize-recover=all", f"-I{build.SOURCES}")
+ADDRESS = "address,undefined"
+
+# Runs pytest with the driver on the library that the first argument names.
+PYTEST = """
+import sys, pytest
+from tensmith.hal.drivers.dylib import build
+build.library_name = lambda: sys.argv[1]
+from tensmith.hal.drivers.dylib import native
+assert native.core._name == sys.argv[1]
+sys.exit(pytest.main(sys.argv[2:]))
+"""
+
+
+def run(*command, **variables):
+    if subprocess.run(command, env=os.environ | variables).returncode:
+        sys.exit(f"failed: {command[0]}")
+
+
+def stress(sanitizers, folder):
+    print(f"stress.c under -fsanitize={sanitizers}", flush=True)
+    sources = [build.SOURCES / name for name in ("platform.c", "pool.c", "replay.c")]
+    # The pool's one fence orders atomics alone, so ThreadSanitizer need not understand it.
+    flags = (*FLAGS, f"-fsanitize={sanitizers}", "-Wno-tsan")
+    run(CC, *flags, *sources, HERE / "stress.c", "-o", folder / "stress")
+    run(folder / "stress")
+
+
+def conformance(folder):
+    """This reaches the part of the core that talks to Python."""
+    print(f"the conformance suite under -fsanitize={ADDRESS}", flush=True)
+    library, sources = folder / "core.so", build.SOURCES.glob("*.c")
+    run(CC, *FLAGS, f"-fsanitize={ADDRESS}", "-shared", "-fPIC", *sources, "-o", library)
+    runtime = subprocess.check_output([CC, "-print-file-name=libasan.so"], text=True).strip()
+    tests = ("-q", "--capture=sys", "-k", "dylib", HERE.with_name("conformance"))
+    variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
+    run(sys.executable, "-c", PYTEST, library, *tests, **variables)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        stress("thread", Path(name))
+        stress(ADDRESS, Path(name))
+        conformance(Path(name))
