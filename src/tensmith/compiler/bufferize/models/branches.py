@@ -1,0 +1,87 @@
+"""Ops that pass a buffer on as it is: branches, yields, selects and barriers."""
+
+from collections.abc import Sequence
+
+from tensmith.compiler.bufferize.interface import Alias, Model, OpT, is_tensor, models
+from tensmith.compiler.bufferize.models.loops import Loop
+from tensmith.compiler.dialects import arith, cf, scf, util, vector
+from tensmith.compiler.ir import Operation, Use, Value
+
+
+class Forwarding(Model[OpT]):
+    def reads(self, use: Use) -> bool:
+        return False
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [Alias(target) for target in self.targets(use)]
+
+
+@models(util.OptimizationBarrierOp)
+class Barrier(Forwarding[util.OptimizationBarrierOp]):
+    def targets(self, use: Use) -> Sequence[Value]:
+        return [self.op.results[use.index]]
+
+
+@models(arith.SelectOp)
+class Select(Forwarding[arith.SelectOp]):
+    def check(self) -> None:
+        if is_tensor(self.op.condition):
+            raise self.op.error("has a tensor as its condition; only an i1 can choose a buffer")
+
+    def targets(self, use: Use) -> Sequence[Value]:
+        return [self.op.result]
+
+
+@models(cf.BranchLike)
+class Branch(Forwarding[cf.BranchLike]):
+    def targets(self, use: Use) -> Sequence[Value]:
+        return [
+            argument
+            for n, block in enumerate(self.op.successors)
+            for passed, argument in zip(self.op.successor_uses(n), block.arguments, strict=True)
+            if passed is use
+        ]
+
+
+class MultiBlock(Model[OpT]):
+    """An op whose region may be a graph of blocks."""
+
+    multi_block = True
+
+    def check(self) -> None:
+        for end in (block.last for block in self.op.regions[0].blocks):
+            if end is None or (isinstance(end, cf.BranchLike) and self.facts.options.allows(end)):
+                continue
+            if any(is_tensor(value) for block in end.successors for value in block.arguments):
+                raise end.error("leads to a block with tensor arguments, but is no known branch")
+
+
+@models(scf.ExecuteRegionOp)
+class ExecuteRegion(MultiBlock[scf.ExecuteRegionOp]): ...
+
+
+@models(scf.IfOp, scf.IndexSwitchOp)
+class Choice(Model[Operation]):
+    def has_exclusive_regions(self) -> bool:
+        return True
+
+
+@models(scf.YieldOp, scf.ConditionOp, vector.YieldOp)
+class Yield(Model[Operation]):
+    """Its operands are never copied on their own account: a copy would be made in the region."""
+
+    @property
+    def parent(self) -> Model[Operation]:
+        assert self.op.parent_op is not None
+        return self.facts.models[self.op.parent_op]
+
+    def must_be_in_place(self, use: Use) -> bool:
+        return True
+
+    def targets(self, use: Use) -> Sequence[Value]:
+        if isinstance(self.parent, Loop):
+            return self.parent.receivers(use)
+        return [self.parent.op.results[use.index]]
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [] if isinstance(self.parent, Loop) else [Alias(v) for v in self.targets(use)]

@@ -1,0 +1,237 @@
+"""Functions, calls and returns.
+
+A caller knows a callee by its `Summary`. Beyond what that says, a result is the caller's own: it
+can be written, and shares no buffer with another result. The callee copies to make that so.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+
+from tensmith.compiler.bufferize import layouts
+from tensmith.compiler.bufferize.analysis import Analysis
+from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.context import Summary, has_tensor_signature
+from tensmith.compiler.bufferize.interface import Alias, Model, models, tensor_uses
+from tensmith.compiler.bufferize.models.branches import MultiBlock
+from tensmith.compiler.bufferize.options import IDENTITY_LAYOUT, INFER_LAYOUT, Options
+from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
+from tensmith.compiler.dialects import tsm
+from tensmith.compiler.dialects.bufferization import ACCESS, BUFFER_LAYOUT, WRITABLE
+from tensmith.compiler.dialects.func import CallLike, FunctionLike, ReturnLike
+from tensmith.compiler.ir import (
+    AffineMap,
+    FunctionType,
+    MemRefType,
+    StridedLayout,
+    TensorType,
+    Type,
+    Use,
+    Value,
+)
+
+
+@models(FunctionLike)
+class Function(MultiBlock[FunctionLike]):
+    at_function_boundary = True
+
+    def _attribute(self, value: Value, key: str) -> object:
+        is_parameter = value.block is self.op.body
+        return self.op.argument_attributes(value.index).get(key) if is_parameter else None
+
+    def is_writable(self, value: Value) -> bool:
+        return self._attribute(value, WRITABLE) is not False
+
+    def describe(self, value: Value) -> str:
+        if name := self._attribute(value, tsm.NAME):
+            return f"the input '{name}'"
+        owner = "" if value.block is self.op.body else "a block of "
+        return f"argument {value.index} of {owner}@{self.op.sym_name}"
+
+    def summarize(self, analysis: Analysis) -> Summary:
+        op = self.op
+        inputs = _tensor_positions(op.function_type.inputs)
+        if op.is_declaration:
+            summary = _anything(op.function_type)
+        else:
+            summary = self._summarize_body(analysis, [op.body.arguments[n] for n in inputs])
+        stated = {n: op.argument_attributes(n).get(ACCESS) for n in inputs}
+
+        def having(access: str, found: frozenset[int]) -> frozenset[int]:
+            return frozenset(
+                n for n, s in stated.items() if (access in str(s) if s else n in found)
+            )
+
+        return replace(
+            summary, read=having("read", summary.read), written=having("write", summary.written)
+        )
+
+    def _summarize_body(self, analysis: Analysis, arguments: Sequence[Value]) -> Summary:
+        facts, sets = self.facts, analysis.alias_set
+        returned = [use for end in self.op.returns for use in tensor_uses(end)]
+        copied = {use for use, _ in self.forced_copies(analysis)}
+        pairs = [(a, use) for a in arguments for use in returned]
+        aliasing = {
+            (a.index, use.index)
+            for a, use in pairs
+            if use not in copied and sets(a) is sets(use.value)
+        }
+        differing = {
+            (a.index, use.index)
+            for a, use in pairs
+            if use in copied or not analysis.are_equivalent(a, use.value)
+        }
+        made_here = {
+            use.index for use in returned if set(facts.definitions(use.value)) - set(arguments)
+        }
+        return Summary(
+            read=frozenset(a.index for a in arguments if facts.is_read(a)),
+            written=frozenset(a.index for a in arguments if sets(a).writes),
+            aliasing=frozenset(aliasing),
+            equivalent=frozenset(aliasing - differing),
+            views=frozenset({n for _, n in aliasing} - made_here - {use.index for use in copied}),
+        )
+
+    def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
+        if self.op not in self.facts.context.called:
+            return
+        for end in self.op.returns:
+            taken = set()
+            for use in tensor_uses(end):
+                shared = analysis.alias_set(use.value)
+                if shared in taken:
+                    yield use, f"@{self.op.sym_name} would return two results in one buffer"
+                elif shared.read_only and any(map(self._is_fixed, shared.values)):
+                    yield use, f"@{self.op.sym_name} would hand its callers a read-only buffer"
+                else:
+                    taken.add(shared)
+
+    def _is_fixed(self, value: Value) -> bool:
+        """Whether `value` is read-only for callers too."""
+        return value.owner is not self.op.body and not self.facts.model_of(value).is_writable(value)
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        if value.block is not self.op.body:
+            return super().buffer_type(value, types)
+        type = buffer_signature(self.op, types.options).inputs[value.index]
+        assert isinstance(type, MemRefType)
+        return type
+
+    def has_tensors(self) -> bool:
+        return has_tensor_signature(self.op)
+
+    def rewrite(self, rewriter: Rewriter) -> None:
+        op, options = self.op, rewriter.options
+        signature = buffer_signature(op, options)
+        infers = (
+            options.function_boundary_type_conversion == INFER_LAYOUT
+            and op not in self.facts.context.recursive
+        )
+        results = list(signature.results)
+        for n in _tensor_positions(op.function_type.results) if op.returns else ():
+            uses = [end.uses[n] for end in op.returns]
+            type = results[n]
+            assert isinstance(type, MemRefType)
+            if infers and len(returned := {type_of(use.value) for use in uses}) == 1:
+                results[n] = type = returned.pop()
+            for use in uses:
+                rewriter.move_to(use.op)
+                use.set(rewriter.convert(use.value, type))
+        op.function_type = FunctionType(signature.inputs, tuple(results))
+        if op.arg_attrs:
+            consumed = (BUFFER_LAYOUT, WRITABLE)
+            op.arg_attrs = tuple(
+                {key: value for key, value in attributes.items() if key not in consumed}
+                for attributes in op.arg_attrs
+            )
+
+
+@models(ReturnLike)
+class Return(Model[ReturnLike]):
+    at_function_boundary = True
+
+
+@models(CallLike)
+class Call(Model[CallLike]):
+    at_function_boundary = True
+
+    @cached_property
+    def summary(self) -> Summary:
+        op, context = self.op, self.facts.context
+        types = (tuple(value.type for value in values) for values in (op.operands, op.results))
+        return context.summaries.get(context.callee(op)) or _anything(FunctionType(*types))
+
+    def reads(self, use: Use) -> bool:
+        return use.index in self.summary.read
+
+    def writes(self, use: Use) -> bool:
+        return use.index in self.summary.written
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        summary = self.summary
+        return [
+            Alias(result, (use.index, result.index) in summary.equivalent)
+            for result in self.op.results
+            if (use.index, result.index) in summary.aliasing
+        ]
+
+    def keeps_indices(self, use: Use, alias: Value) -> bool:
+        return use.value.type == alias.type and alias.shaped.is_static  # it may be reshaped
+
+    def defines(self, result: Value) -> bool:
+        return result.index not in self.summary.views or super().defines(result)
+
+    def _signature(self) -> FunctionType:
+        return buffer_signature(self.facts.context.callee(self.op), self.facts.options)
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        type = self._signature().results[value.index]
+        assert isinstance(type, MemRefType)
+        return type
+
+    def rewrite(self, rewriter: Rewriter) -> None:
+        for use, type in zip(self.op.uses, self._signature().inputs, strict=True):
+            if use in self.facts.aliases and isinstance(type, MemRefType):
+                use.set(rewriter.convert(use.value, type))
+
+
+def _anything(signature: FunctionType) -> Summary:
+    """The summary of a function of which nothing is known."""
+    inputs = frozenset(_tensor_positions(signature.inputs))
+    aliasing = frozenset(product(inputs, _tensor_positions(signature.results)))
+    return Summary(inputs, inputs, aliasing, equivalent=frozenset(), views=frozenset())
+
+
+def _tensor_positions(types: Sequence[Type]) -> list[int]:
+    return [n for n, type in enumerate(types) if isinstance(type, TensorType)]
+
+
+def buffer_signature(function: FunctionLike, options: Options) -> FunctionType:
+    """The function's type with buffers for tensors. One that is rewritten already has it."""
+
+    def convert(type: Type, layout: object = None) -> Type:
+        if not isinstance(type, TensorType):
+            return type
+        buffer = MemRefType(type.shape, type.element, None, options.memory_space(type, function))
+        if layout is not None:
+            return replace(buffer, layout=_stated_layout(function, layout, type.rank))
+        if options.function_boundary_type_conversion == IDENTITY_LAYOUT:
+            return buffer
+        return layouts.with_dynamic_layout(buffer)
+
+    inputs = (
+        convert(type, function.argument_attributes(n).get(BUFFER_LAYOUT))
+        for n, type in enumerate(function.function_type.inputs)
+    )
+    return FunctionType(tuple(inputs), tuple(map(convert, function.function_type.results)))
+
+
+def _stated_layout(function: FunctionLike, layout: object, rank: int) -> StridedLayout | None:
+    if isinstance(layout, AffineMap) and layout.dims == rank:
+        if layout.is_identity:
+            return None
+        layout = layouts.from_affine_map(layout) or layout
+    if not isinstance(layout, StridedLayout) or len(layout.strides) != rank:
+        raise function.error(f"has the buffer layout {layout}, which is not {rank} strides")
+    return layout

@@ -1,0 +1,182 @@
+"""Loops.
+
+A loop claims the buffer of each initial value, so its body may treat the carried arguments as its
+own. In return the body must pass on that same buffer, or one that nobody else can reach.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from tensmith.compiler.bufferize.analysis import Analysis
+from tensmith.compiler.bufferize.interface import (
+    Alias,
+    Model,
+    OpT,
+    is_tensor,
+    layer_of,
+    models,
+)
+from tensmith.compiler.bufferize.models.views import known
+from tensmith.compiler.bufferize.rewriter import Rewriter
+from tensmith.compiler.dialects import scf
+from tensmith.compiler.dialects.slicing import Mixed
+from tensmith.compiler.ir import Block, Region, Use, Value
+
+
+class Loop(Model[OpT]):
+    def handovers(self) -> list[tuple[Sequence[Value], Sequence[Use]]]:
+        """For each region, the arguments that it gets and the operands that it passes on."""
+        raise NotImplementedError
+
+    def receivers(self, passed: Use) -> Sequence[Value]:
+        """The values that an operand of a region's terminator becomes."""
+        raise NotImplementedError
+
+    def writes(self, use: Use) -> bool:
+        return True
+
+    def repeats(self, region: Region) -> bool:
+        return True
+
+    def describe(self, value: Value) -> str:
+        return super().describe(value) if value.op else f"what {layer_of(self.op)} carries"
+
+    def is_equivalent(self, result: Value, alias: Alias, analysis: Analysis) -> bool:
+        return all(
+            _is_same_slot(arguments, passed, result.index)
+            and analysis.are_equivalent(arguments[result.index], passed[result.index].value)
+            for arguments, passed in self.handovers()
+        )
+
+    def check_decisions(self, analysis: Analysis) -> None:
+        if analysis.facts.options.allow_return_allocs_from_loops:
+            return
+        for arguments, passed in self.handovers():
+            for n, use in enumerate(passed):
+                if is_tensor(use.value) and not (
+                    n < len(arguments) and analysis.are_equivalent(arguments[n], use.value)
+                ):
+                    raise use.op.error(
+                        f"operand #{n} is not equivalent to the corresponding iteration argument; "
+                        "'allow-return-allocs-from-loops' allows that",
+                    )
+
+    def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
+        for arguments, passed in self.handovers():
+            taken = set()
+            for n, use in enumerate(passed):
+                if not is_tensor(use.value):
+                    continue
+                shared = analysis.alias_set(use.value)
+                own = arguments[n] if _is_same_slot(arguments, passed, n) else None
+                others = (value for value in shared.values if value is not own)
+                if (
+                    shared in taken
+                    or shared.read_only
+                    or not all(self._is_local(value, use.op.block) for value in others)
+                ):
+                    yield use, f"{layer_of(self.op)} would carry a buffer that is in use elsewhere"
+                else:
+                    taken.add(shared)
+
+    def _is_local(self, value: Value, block: Block) -> bool:
+        """Whether an op of `block`, or a nested one, makes `value`."""
+        order = self.facts.order
+        return order.start[block] < order.defined_at(value) <= order.end[block.terminator]
+
+
+def _is_same_slot(arguments: Sequence[Value], passed: Sequence[Use], n: int) -> bool:
+    return n < min(len(arguments), len(passed)) and arguments[n].type == passed[n].value.type
+
+
+@models(scf.ForOp)
+class For(Loop[scf.ForOp]):
+    def _slot(self, init: Use) -> int:
+        return init.index - (len(self.op.uses) - len(self.op.results))
+
+    def handovers(self) -> list[tuple[Sequence[Value], Sequence[Use]]]:
+        return [(self.op.carried, self.op.body.terminator.uses)]
+
+    def receivers(self, passed: Use) -> Sequence[Value]:
+        return [self.op.body.arguments[1 + passed.index], self.op.results[passed.index]]
+
+    def targets(self, use: Use) -> Sequence[Value]:
+        return self.receivers(self.op.body.terminator.uses[self._slot(use)])
+
+    def reads(self, use: Use) -> bool:
+        lower, upper = known(self.op.lower), known(self.op.upper)
+        runs = isinstance(lower, int) and isinstance(upper, int) and 0 <= lower < upper
+        return not runs or self.facts.is_read(self.targets(use)[0])
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        argument, result = self.targets(use)
+        passed = self.op.body.terminator.uses[result.index].value
+        return [Alias(result, equivalent=passed is argument)]
+
+    def rewrite(self, rewriter: Rewriter) -> None:
+        op = self.op
+        slots = zip(op.inits, op.carried, op.body.terminator.operands, op.results, strict=True)
+        for init, argument, passed, result in slots:
+            if rewriter.origin(passed) is argument:
+                rewriter.note_same(result, init)
+
+
+@models(scf.WhileOp)
+class While(Loop[scf.WhileOp]):
+    def handovers(self) -> list[tuple[Sequence[Value], Sequence[Use]]]:
+        before, after = self.op.before, self.op.after
+        return [
+            (before.arguments, before.terminator.uses[1:]),
+            (after.arguments, after.terminator.uses),
+        ]
+
+    def receivers(self, passed: Use) -> Sequence[Value]:
+        if passed.op.block is self.op.after:
+            return [self.op.before.arguments[passed.index]]
+        return [self.op.after.arguments[passed.index - 1], self.op.results[passed.index - 1]]
+
+    def targets(self, use: Use) -> Sequence[Value]:
+        return [self.op.before.arguments[use.index]]
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        results = self.op.results[use.index : use.index + 1]
+        return [Alias(v, equivalent=False) for v in results if v.type == use.value.type]
+
+
+@models(scf.ForallOp)
+class Forall(Model[scf.ForallOp]):
+    def writes(self, use: Use) -> bool:
+        return True
+
+    def targets(self, use: Use) -> Sequence[Value]:
+        from_end = use.index - len(self.op.uses)
+        return [self.op.body.arguments[from_end], self.op.results[from_end]]
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [Alias(self.targets(use)[1])]
+
+    def repeats(self, region: Region) -> bool:
+        op = self.op
+        return not all(map(_runs_at_most_once, op.lower, op.upper, op.steps))
+
+    def is_parallel(self, region: Region) -> bool:
+        return self.repeats(region)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        op = self.op
+        loop = scf.ForallOp(op.lower, op.upper, op.steps)
+        loop.attributes = op.attributes | loop.attributes
+        for shared, output in zip(op.shared, op.outputs, strict=True):
+            shared.replace_with(output)
+        for induction, new in zip(op.inductions, loop.inductions, strict=True):
+            induction.replace_with(new)
+        for nested in op.body:
+            loop.body.insert(nested)
+        rewriter.builder.insert(loop)
+        return op.outputs
+
+
+def _runs_at_most_once(lower: Mixed, upper: Mixed, step: Mixed) -> bool:
+    lower, upper, step = known(lower), known(upper), known(step)
+    if isinstance(lower, int) and isinstance(upper, int) and isinstance(step, int):
+        return lower + step >= upper
+    return False

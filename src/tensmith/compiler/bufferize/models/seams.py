@@ -1,0 +1,92 @@
+"""Ops that cross between tensors and buffers."""
+
+from collections.abc import Sequence
+
+from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.interface import (
+    Alias,
+    Insertion,
+    Model,
+    is_tensor,
+    layer_of,
+    models,
+)
+from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
+from tensmith.compiler.dialects.bufferization import (
+    MaterializeInDestinationOp,
+    ToBufferOp,
+    ToTensorOp,
+)
+from tensmith.compiler.ir import Builder, MemRefType, Operation, Use, Value
+
+
+@models(ToTensorOp)
+class ToTensor(Model[ToTensorOp]):
+    def check_analysable(self) -> None:
+        if not self.op.restrict and self.op.result.uses:
+            raise self.op.error("needs `restrict`, or else its result might alias any tensor")
+
+    def is_writable(self, value: Value) -> bool:
+        return bool(self.op.writable)
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return type_of(self.op.buffer)
+
+    def seam(self, buffer: Value, tensor: Value) -> Operation:
+        return self.op.clone()
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        return [self.op.buffer]
+
+
+@models(ToBufferOp)
+class ToBuffer(Model[ToBufferOp]):
+    def writes(self, use: Use) -> bool:
+        return not self.op.read_only
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value] | None:
+        op, buffer = self.op, self.op.tensor
+        if isinstance(buffer.op, ToBufferOp) and buffer.op not in self.facts.models:
+            op.tensor = buffer.op.tensor  # the tensor stays one, so this op is the seam
+            buffer.op.erase()
+            return None
+        return [rewriter.convert(buffer, type_of(op.result))]
+
+
+@models(MaterializeInDestinationOp)
+class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
+    def reads(self, use: Use) -> bool:
+        return use is self.source
+
+    def writes(self, use: Use) -> bool:
+        return use is self.dest
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [Alias(self.op.result)] if use is self.dest else []
+
+    def must_be_in_place(self, use: Use) -> bool:
+        return True
+
+    def is_elementwise(self, read: Use, write: Use) -> bool:
+        return True
+
+    def is_target(self, value: Value) -> bool:
+        return value is self.op.dest
+
+    def can_extract_target(self) -> bool:
+        return is_tensor(self.op.dest) or bool(self.op.restrict)
+
+    def extract_target(self, builder: Builder) -> Value:
+        if is_tensor(self.op.dest):
+            return self.op.dest
+        del self.op.attributes["restrict"]  # the promise passes to the new op
+        return builder.emit(ToTensorOp(self.op.dest, self.op.source.type, exclusive=True))
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return types.of(self.op.dest)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        op = self.op
+        if rewriter.origin(op.source) is not rewriter.origin(op.dest):
+            rewriter.copy(op.source, op.dest, f"{layer_of(op)} asks for a tensor in this buffer")
+        return [op.dest] * len(op.results)

@@ -1,0 +1,141 @@
+"""Ops that compute: they read some operands, and write their results into the others."""
+
+from collections.abc import Sequence
+
+from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.interface import Alias, Model, OpT, is_tensor, models
+from tensmith.compiler.bufferize.models.views import known
+from tensmith.compiler.bufferize.rewriter import Rewriter
+from tensmith.compiler.dialects import check, linalg, memref, tensor, tsm, vector
+from tensmith.compiler.ir import MemRefType, Operation, Region, Use, Value
+
+
+@models(vector.TransferReadOp, check.ExpectOp)
+class Reader(Model[Operation]):
+    """Takes a memref just as it takes a tensor."""
+
+
+@models(tensor.ExtractOp)
+class Extract(Model[tensor.ExtractOp]):
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        return [rewriter.builder.emit(memref.LoadOp(self.op.tensor, self.op.indices))]
+
+
+class DestinationPassing(Model[OpT]):
+    """Each result is the new contents of one operand. On buffers, the op has no results."""
+
+    def first_destination(self) -> int:
+        return len(self.op.uses) - len(self.op.results)
+
+    def destinations(self) -> list[Use]:
+        first = self.first_destination()
+        return self.op.uses[first : first + len(self.op.results)]
+
+    def writes(self, use: Use) -> bool:
+        return bool(self.aliases(use))
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        n = use.index - self.first_destination()
+        return [Alias(self.op.results[n])] if 0 <= n < len(self.op.results) else []
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return types.of(self.destinations()[value.index].value)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        op = self.op
+        regions = [region.take() for region in op.regions]
+        rewriter.builder.insert(op.create(op.operands, (), op.attributes, regions))
+        return [use.value for use in self.destinations()]
+
+
+@models(linalg.StructuredOp)
+class Structured(DestinationPassing[linalg.StructuredOp]):
+    def reads(self, use: Use) -> bool:
+        if self.op.reads(use):
+            return True
+        # Such a map may skip elements, which then keep their old contents.
+        return self.writes(use) and not self.op.maps[use.index].is_projected_permutation
+
+    def is_elementwise(self, read: Use, write: Use) -> bool:
+        maps = self.op.maps
+        identities = maps[read.index].is_identity and maps[write.index].is_identity
+        return identities and not self.op.reduction_dims
+
+    def repeats(self, region: Region) -> bool:
+        return True
+
+
+@models(linalg.SoftmaxOp, linalg.RelayoutOp)
+class Overwriting(DestinationPassing[Operation]):
+    """Makes all of its second operand from its first."""
+
+    def first_destination(self) -> int:
+        return 1
+
+    def reads(self, use: Use) -> bool:
+        return use.index == 0
+
+
+@models(tsm.DispatchOp)
+class Dispatch(DestinationPassing[tsm.DispatchOp]):
+    keeps_tensors = True
+
+    def reads(self, use: Use) -> bool:
+        return not self.writes(use) or use.index in self.op.updated
+
+    def is_elementwise(self, read: Use, write: Use) -> bool:
+        return read.index in self.op.elementwise
+
+
+@models(tensor.InsertOp)
+class Insert(DestinationPassing[tensor.InsertOp]):
+    def first_destination(self) -> int:
+        return 1
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        rewriter.builder.insert(memref.StoreOp(self.op.scalar, self.op.dest, self.op.indices))
+        return [self.op.dest]
+
+
+@models(vector.TransferWriteOp)
+class TransferWrite(DestinationPassing[vector.TransferWriteOp]):
+    def first_destination(self) -> int:
+        return 1
+
+    def reads(self, use: Use) -> bool:
+        """Only a write that is sure to cover the tensor does without its old contents."""
+        op, type = self.op, use.value.shaped
+        if op.mask or isinstance(op.parent_op, vector.MaskOp) or not type.is_static:
+            return True
+        if any(known(index) != 0 for index in op.indices):
+            return True
+        lanes = dict(zip(op.permutation_map.positions, op.value.shaped.shape, strict=False))
+        return any(lanes.get(axis, 1) < size for axis, size in enumerate(type.shape))
+
+    def uses_to_redirect(self, use: Use) -> tuple[Operation, list[Use]]:
+        parent = self.op.parent_op
+        return parent if isinstance(parent, vector.MaskOp) else self.op, [use]
+
+
+@models(vector.MaskOp)
+class Mask(Model[vector.MaskOp]):
+    def has_tensors(self) -> bool:
+        return any(is_tensor(value) for op in self.op.body for value in op.operands)
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return types.of(self.op.body.terminator.operands[value.index])
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        op = self.op
+        *ops, end = op.body.ops
+        for seam in ops:  # the region may hold one op only
+            if not isinstance(seam, vector.TransferOp):
+                rewriter.builder.insert(seam)
+        yielded = end.operands
+        kept = [value for value in yielded if not isinstance(value.type, MemRefType)]
+        end.set_operands(kept)
+        masked = op.create(
+            op.operands, (v.type for v in kept), op.attributes, [op.regions[0].take()]
+        )
+        results = iter(rewriter.builder.insert(masked).results)
+        return [next(results) if value in kept else value for value in yielded]

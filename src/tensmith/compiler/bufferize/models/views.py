@@ -1,0 +1,232 @@
+"""Ops that look at a buffer, or at a part of it, in another way; and the ops that put parts back."""
+
+from collections.abc import Sequence
+
+from tensmith.compiler.bufferize import layouts
+from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.interface import Alias, Insertion, Model, OpT, layer_of, models
+from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
+from tensmith.compiler.dialects import arith, memref, tensor, tsm
+from tensmith.compiler.dialects.slicing import Mixed, SliceOp
+from tensmith.compiler.ir import Builder, MemRefType, Operation, Use, Value
+
+
+@models(tensor.DimOp)
+class Dim(Model[tensor.DimOp]):
+    def reads(self, use: Use) -> bool:
+        return False
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        return [rewriter.builder.emit(memref.DimOp(self.op.source, self.op.axis))]
+
+
+@models(tensor.RankOp)
+class Rank(Model[tensor.RankOp]):
+    def reads(self, use: Use) -> bool:
+        return False
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        return [rewriter.builder.emit(memref.RankOp(self.op.source))]
+
+
+class View(Model[OpT]):
+    """The result shows the first operand's elements."""
+
+    def reads(self, use: Use) -> bool:
+        return use.index > 0
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [Alias(self.op.result)] if use.index == 0 else []
+
+
+@models(tensor.CastOp)
+class Cast(View[tensor.CastOp]):
+    def keeps_indices(self, use: Use, alias: Value) -> bool:
+        return True
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return types.of(self.op.source).with_shape(value.shaped.shape)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        return [rewriter.cast(self.op.source, rewriter.types.of(self.op.result))]
+
+
+class Reshaping(View[OpT]):
+    """A view that only some layouts allow. A buffer of any other is made contiguous first."""
+
+    def view_type(self, source: MemRefType) -> MemRefType | None:
+        raise NotImplementedError
+
+    def view(self, source: Value, type: MemRefType) -> Operation:
+        raise NotImplementedError
+
+    def keeps_indices(self, use: Use, alias: Value) -> bool:
+        return use.value.type == alias.type and alias.shaped.is_static
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        source = types.of(self.op.operands[0])
+        contiguous = layouts.with_identity_layout(source)
+        return self.view_type(source) or contiguous.with_shape(value.shaped.shape)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        source = self.op.operands[0]
+        if self.view_type(type_of(source)) is None:
+            reason = f"{layer_of(self.op)} reshapes a tensor that may not be contiguous"
+            source = rewriter.duplicate(source, reason)
+        return [rewriter.builder.emit(self.view(source, rewriter.types.of(self.op.result)))]
+
+
+@models(tsm.ReshapeOp)
+class Reshape(Reshaping[tsm.ReshapeOp]):
+    def view_type(self, source: MemRefType) -> MemRefType | None:
+        return layouts.reshaped(source, self.op.result.shaped.shape)
+
+    def view(self, source: Value, type: MemRefType) -> Operation:
+        return tsm.ReshapeOp(source, self.op.sizes, type)
+
+
+@models(tensor.ReshapeOp)
+class ReshapeByTensor(Reshaping[tensor.ReshapeOp]):
+    def view_type(self, source: MemRefType) -> MemRefType | None:
+        return None if source.layout else source.with_shape(self.op.result.shaped.shape)
+
+    def view(self, source: Value, type: MemRefType) -> Operation:
+        return memref.ReshapeOp(source, self.op.shape, type)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        shape = self.op.shape
+        self.op.shape = rewriter.convert(shape, layouts.with_identity_layout(type_of(shape)))
+        return super().rewrite(rewriter)
+
+
+@models(tensor.CollapseShapeOp)
+class CollapseShape(Reshaping[tensor.CollapseShapeOp]):
+    def reads(self, use: Use) -> bool:
+        return True  # it may have to copy
+
+    def view_type(self, source: MemRefType) -> MemRefType | None:
+        return layouts.collapsed(source, self.op.reassociation, self.op.result.shaped.shape)
+
+    def view(self, source: Value, type: MemRefType) -> Operation:
+        return memref.CollapseShapeOp(source, self.op.reassociation, type)
+
+
+@models(tensor.ExpandShapeOp)
+class ExpandShape(Reshaping[tensor.ExpandShapeOp]):
+    def view_type(self, source: MemRefType) -> MemRefType:
+        return layouts.expanded(source, self.op.reassociation, self.op.result.shaped.shape)
+
+    def view(self, source: Value, type: MemRefType) -> Operation:
+        return memref.ExpandShapeOp(source, self.op.reassociation, self.op.sizes, type)
+
+
+@models(tensor.ExtractSliceOp)
+class ExtractSlice(View[tensor.ExtractSliceOp]):
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [Alias(self.op.result, equivalent=False)]
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return layouts.sliced(types.of(self.op.source), self.op, value.shaped.shape)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        op = self.op
+        shape = op.result.shaped.shape
+        return [subview(rewriter, op.source, op.offsets, op.sizes, op.strides, shape)]
+
+
+class SliceInsertion(Insertion[SliceOp]):
+    def writes(self, use: Use) -> bool:
+        return use is self.dest
+
+    def is_target(self, value: Value) -> bool:
+        op = value.op
+        return (
+            isinstance(op, tensor.ExtractSliceOp)
+            and op.source is self.dest.value
+            and _selection(op) == _selection(self.op)
+        )
+
+    def extract_target(self, builder: Builder) -> Value:
+        op, type = self.op, self.source.value.type
+        return builder.emit(
+            tensor.ExtractSliceOp(self.dest.value, op.offsets, op.sizes, op.strides, type)
+        )
+
+    def store(self, rewriter: Rewriter) -> None:
+        """Copies the source into its part of the destination, unless it was made there."""
+        op, source, dest = self.op, self.source.value, self.dest.value
+        view = rewriter.origin(source).op
+        if (
+            isinstance(view, memref.SubViewOp)
+            and rewriter.origin(view.source) is rewriter.origin(dest)
+            and _selection(view) == _selection(op)
+        ):
+            return
+        target = subview(rewriter, dest, op.offsets, op.sizes, op.strides, source.shaped.shape)
+        rewriter.copy(source, target, f"{layer_of(op)} inserts a tensor that was made elsewhere")
+
+
+@models(tensor.InsertSliceOp)
+class InsertSlice(SliceInsertion):
+    def reads(self, use: Use) -> bool:
+        shape = self.dest.value.shaped.shape
+        whole = [*[0] * len(shape), *shape, *[1] * len(shape)]
+        return use is self.source or _selection(self.op) != whole
+
+    def aliases(self, use: Use) -> Sequence[Alias]:
+        return [Alias(self.op.result)] if use is self.dest else []
+
+    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+        return types.of(self.dest.value)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        self.store(rewriter)
+        return [self.dest.value]
+
+
+@models(tensor.ParallelInsertSliceOp)
+class ParallelInsertSlice(SliceInsertion):
+    def reads(self, use: Use) -> bool:
+        return use is self.source
+
+    def uses_to_redirect(self, use: Use) -> tuple[Operation, list[Use]]:
+        """The write has to reach the shared output, so it is the other users that get the copy."""
+        shared = use.value
+        assert shared.block.first is not None
+        insertions = (self.facts.models[other.op] for other in shared.uses)
+        writes = {model.dest for model in insertions if isinstance(model, ParallelInsertSlice)}
+        return shared.block.first, [other for other in shared.uses if other not in writes]
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        terminator = self.op.parent_op
+        assert terminator is not None
+        for seam in self.op.block.ops:
+            if not isinstance(seam, tensor.ParallelInsertSliceOp):
+                terminator.block.insert(seam, terminator)
+        rewriter.builder = Builder(terminator.block, terminator, self.op.location)
+        self.store(rewriter)
+        return []
+
+
+def subview(
+    rewriter: Rewriter,
+    buffer: Value,
+    offsets: Sequence[Mixed],
+    sizes: Sequence[Mixed],
+    strides: Sequence[Mixed],
+    shape: Sequence[int],
+) -> Value:
+    view = memref.SubViewOp(buffer, offsets, sizes, strides, type_of(buffer))
+    view.result.type = layouts.sliced(type_of(buffer), view, shape)
+    return rewriter.builder.emit(view)
+
+
+def _selection(op: SliceOp) -> list[Mixed]:
+    """The offsets, sizes and strides, with constants as numbers."""
+    return [known(entry) for entry in (*op.offsets, *op.sizes, *op.strides)]
+
+
+def known(entry: Mixed) -> Mixed:
+    """The number that `entry` is, if it is a constant."""
+    number = arith.constant_int(entry) if isinstance(entry, Value) else None
+    return entry if number is None else number
