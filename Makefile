@@ -1,0 +1,47 @@
+# Each target installs what it needs into $(VENV). ARGS goes to the target's main command.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: help demo test test-install lint format conformance sanitize bench clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/has-demo ## Compile a sentence encoder, and rank sentences with it
+	@$(BIN)/python examples/demo.py $(ARGS)
+
+test: $(VENV)/has-test ## Run the tests
+	$(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+test-install: $(VENV)/has-test ## Install from a wheel and from git, and use each without a C compiler
+	$(BIN)/python scripts/check_install.py
+
+lint: $(VENV)/has-lint ## Check format, style, types and imports
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/has-lint ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+conformance: $(VENV)/has-test ## Run the conformance suites, with the corpora in $TENSMITH_CORPORA
+	$(BIN)/python -m conformance $(ARGS)
+
+sanitize: $(VENV)/has-test ## Run the CPU driver's core under ThreadSanitizer and AddressSanitizer
+	$(BIN)/python tests/hal/sanitizers/run.py
+
+bench: $(VENV)/has-bench ## Time Tensmith beside ONNX Runtime, OpenVINO and IREE
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean: ## Remove .venv, and the models and results under build/
+	rm -rf .venv build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

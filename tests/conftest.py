@@ -1,0 +1,14 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Property tests give the same verdict on every run, however busy the machine is.
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+pytest.register_assert_rewrite("support")
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Workers fill the cores already, and the idle threads of NumPy's BLAS would spin on them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
