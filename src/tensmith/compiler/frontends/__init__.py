@@ -1,0 +1,45 @@
+"""From a model in any source format to a module of core ops."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.frontends import formats
+from tensmith.errors import CompileError
+
+
+def import_source(
+    source: object,
+    example_inputs: Sequence[object] | None = None,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+) -> ModuleOp:
+    """Each frontend is imported only for its own sources, since their libraries load slowly."""
+    if shapes is not None and not isinstance(shapes, Mapping):
+        raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+        kind = formats.identify(source)
+    elif _is_instance(source, "onnx", "ModelProto"):
+        kind = "onnx"
+    elif isinstance(source, Mapping):
+        raise CompileError(
+            "a state dict holds weights but no graph; load it into its torch.nn.Module, "
+            "and compile that with example inputs"
+        )
+    else:
+        raise CompileError(
+            f"cannot compile a {type(source).__name__}: expected a path or an onnx.ModelProto"
+        )
+    if example_inputs is not None:
+        raise CompileError("this model declares its own inputs; pin them with shapes= instead")
+    if kind == "onnx":
+        from tensmith.compiler.frontends.onnx import import_model
+
+        return import_model(source, shapes)  # type: ignore[arg-type]
+    raise CompileError(f"{source}: {kind} files are not supported")
+
+
+def _is_instance(source: object, library: str, name: str) -> bool:
+    return library in sys.modules and isinstance(source, getattr(sys.modules[library], name))

@@ -1,0 +1,264 @@
+"""Elementwise operations. On small known tensors they are done at once, and emit nothing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensmith.compiler.dialects import math
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends.builder import dtypes, nests, sizes
+from tensmith.compiler.frontends.builder.broadcasting import broadcast_shapes, elementwise
+from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.tensor import (
+    SMALL,
+    Operand,
+    Tensor,
+    as_tensor,
+    common_dtype,
+    constant,
+    from_known,
+    known_elements,
+)
+from tensmith.compiler.ir import Index, Operation, expr
+from tensmith.errors import CompileError
+
+_LARGEST_UNROLLED_POWER = 8
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """An operation on operands of one type, as emitted code and as it is done on known elements."""
+
+    on_scalars: Callable[..., Scalar]
+    on_arrays: Callable[..., Any] | None = None
+    on_indices: Callable[..., Index] | None = None
+    kinds: str = "fiub"  # float, signed, unsigned, bool
+    result: DType | None = None
+
+    def __call__(self, *operands: Operand) -> Tensor:
+        dtype = common_dtype(*operands)
+        if ("f" if dtypes.is_float(dtype) else dtype.kind) not in self.kinds:
+            raise CompileError(f"this operation is not defined on {dtype}")
+        tensors = [as_tensor(operand, dtype) for operand in operands]
+        folded = _fold(tensors, self.on_arrays, self.on_indices, self.result or dtype)
+        return elementwise(self.on_scalars, *tensors) if folded is None else folded
+
+
+def _fold(
+    tensors: list[Tensor],
+    on_arrays: Callable[..., Any] | None,
+    on_indices: Callable[..., Index] | None,
+    dtype: DType,
+) -> Tensor | None:
+    known = known_elements(*tensors)
+    if known is None:
+        return None
+    if not expr.at_most(expr.product(broadcast_shapes(*(x.shape for x in tensors))), SMALL):
+        return None
+    if known[0].dtype == object:
+        return on_indices and from_known(np.frompyfunc(on_indices, len(known), 1)(*known), dtype)
+    with np.errstate(all="ignore"):
+        return on_arrays and constant(on_arrays(*known), dtype)
+
+
+def _same(function: Callable[..., Any], kinds: str = "fiu") -> Elementwise:
+    """An operator that Python spells alike for all three."""
+    return Elementwise(function, function, function, kinds)
+
+
+def _real(op: Callable[..., Operation], on_arrays: Callable[..., Any] | None = None) -> Elementwise:
+    return Elementwise(lambda x, *others: x.apply(op, *others), on_arrays, kinds="f")
+
+
+def _rounding(op: Callable[..., Operation], on_arrays: Callable[..., Any]) -> Elementwise:
+    return Elementwise(lambda x: x.apply(op) if x.is_float else x, on_arrays, lambda n: n)
+
+
+def _comparison(
+    on_scalars: Callable[..., Any], on_arrays: Callable[..., Any], on_indices: Callable[..., Index]
+) -> Elementwise:
+    return Elementwise(on_scalars, on_arrays, on_indices, result=dtypes.bool_)
+
+
+add, subtract, multiply, negative = map(
+    _same, (operator.add, operator.sub, operator.mul, operator.neg)
+)
+absolute = Elementwise(abs, np.abs, lambda n: expr.maximum(n, -n), "fiu")
+maximum = Elementwise(Scalar.maximum, np.maximum, expr.maximum)
+minimum = Elementwise(Scalar.minimum, np.minimum, expr.minimum)
+
+equal = _comparison(Scalar.equals, operator.eq, sizes.is_equal)
+not_equal = _comparison(Scalar.differs, operator.ne, lambda a, b: 1 - sizes.is_equal(a, b))
+less = _comparison(operator.lt, operator.lt, sizes.is_less)
+greater = _comparison(operator.gt, operator.gt, lambda a, b: sizes.is_less(b, a))
+less_equal = _comparison(operator.le, operator.le, lambda a, b: sizes.is_less(a, b + 1))
+greater_equal = _comparison(operator.ge, operator.ge, lambda a, b: sizes.is_less(b, a + 1))
+
+floor, ceil = _rounding(math.FloorOp, np.floor), _rounding(math.CeilOp, np.ceil)
+trunc, round_even = _rounding(math.TruncOp, np.trunc), _rounding(math.RoundEvenOp, np.rint)
+sqrt, rsqrt, cbrt = _real(math.SqrtOp, np.sqrt), _real(math.RsqrtOp), _real(math.CbrtOp)
+exp, exp2, expm1 = map(_real, (math.ExpOp, math.Exp2Op, math.ExpM1Op))
+log, log2, log10, log1p = map(_real, (math.LogOp, math.Log2Op, math.Log10Op, math.Log1pOp))
+sin, cos, tan = map(_real, (math.SinOp, math.CosOp, math.TanOp))
+asin, acos, atan, atan2 = map(_real, (math.AsinOp, math.AcosOp, math.AtanOp, math.Atan2Op))
+sinh, cosh, tanh = map(_real, (math.SinhOp, math.CoshOp, math.TanhOp))
+asinh, acosh, atanh = map(_real, (math.AsinhOp, math.AcoshOp, math.AtanhOp))
+erf, erfc, copysign = map(_real, (math.ErfOp, math.ErfcOp, math.CopySignOp))
+
+
+def _bitwise(
+    function: Callable[..., Any], on_truths: Callable[..., Index]
+) -> Callable[..., Tensor]:
+    logical = Elementwise(function, function, on_truths)
+    on_bits = Elementwise(function, function, kinds="iu")
+    return lambda *xs: (logical if common_dtype(*xs) == dtypes.bool_ else on_bits)(*xs)
+
+
+bitwise_and = _bitwise(operator.and_, operator.mul)
+bitwise_or = _bitwise(operator.or_, sizes.any_of)
+bitwise_xor = _bitwise(operator.xor, lambda a, b: a + b - 2 * a * b)
+invert = _bitwise(operator.invert, lambda a: 1 - a)
+
+
+def _shift(x: Scalar, count: Scalar, left: bool) -> Scalar:
+    width = 8 * nests.dtype_of(x).itemsize
+    too_far = count.to(count.element, unsigned=True) >= width
+    safe = too_far.select(width - 1, count)
+    shifted = x << safe if left else x >> safe
+    return too_far.select(0, shifted) if left or x.unsigned else shifted
+
+
+# A count that is negative, or not below the width, shifts every bit out.
+shift_left = Elementwise(lambda x, count: _shift(x, count, left=True), kinds="iu")
+shift_right = Elementwise(lambda x, count: _shift(x, count, left=False), kinds="iu")
+
+
+def _truncated(a: Index, b: Index) -> Index:
+    return sizes.choose(sizes.is_less(a, 0), -(-a // b), a // b)
+
+
+def _fmod(a: Scalar, b: Scalar) -> Scalar:
+    """The lowest integer over -1 has a remainder, though it has no quotient."""
+    return a.remainder(b if a.is_float or a.unsigned else b.equals(-1).select(1, b))
+
+
+def _remainder(a: Scalar, b: Scalar) -> Scalar:
+    rest = _fmod(a, b)
+    if a.unsigned:
+        return rest
+    rest = (rest.differs(0) & (rest < 0).differs(b < 0)).select(rest + b, rest)
+    return rest.apply(math.CopySignOp, b) if a.is_float else rest
+
+
+def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    if a.is_float:
+        return ((a - _remainder(a, b)) / b).apply(math.RoundEvenOp)
+    quotient = a / b
+    inexact = (quotient * b).differs(a)
+    return (inexact & (a < 0).differs(b < 0)).select(quotient - 1, quotient)
+
+
+def _division(
+    on_scalars: Callable[..., Scalar], on_floats: np.ufunc, on_indices: Callable[..., Index]
+) -> Callable[[Operand, Operand], Tensor]:
+    """Integers are folded only where the divisor cannot be negative, and is not plainly zero."""
+
+    def apply(a: Operand, b: Operand) -> Tensor:
+        dtype = common_dtype(a, b)
+        divisor = as_tensor(b, dtype)
+        if dtypes.is_float(dtype):
+            return Elementwise(on_scalars, on_floats)(a, divisor)
+        if known_elements(divisor) and all(
+            n != 0 and expr.at_most(0, n) for n in divisor.integers()
+        ):
+            exact = np.frompyfunc(lambda m, n: on_indices(int(m), int(n)), 2, 1)
+            return Elementwise(on_scalars, exact, on_indices, "iu")(a, divisor)
+        return Elementwise(on_scalars, kinds="iu")(a, divisor)
+
+    return apply
+
+
+divide = _division(operator.truediv, np.divide, _truncated)
+"""Integers round towards zero."""
+floor_divide = _division(_floor_divide, np.floor_divide, operator.floordiv)
+remainder = _division(_remainder, np.remainder, operator.mod)
+"""Has the sign of the divisor."""
+fmod = _division(_fmod, np.fmod, lambda a, b: a - b * _truncated(a, b))
+"""Has the sign of the dividend."""
+
+
+def power(base: Tensor, exponent: Operand) -> Tensor:
+    """The result has the base's type, whatever the exponent's is."""
+    if not isinstance(exponent, Tensor):
+        exponent = as_tensor(
+            exponent, dtypes.float64 if isinstance(exponent, float) else dtypes.int64
+        )
+    if exponent.constant is not None and exponent.size == 1 and exponent.rank <= base.rank:
+        number = float(exponent.constant.flat[0])
+        if number.is_integer() and 1 <= number <= _LARGEST_UNROLLED_POWER:
+            return _unrolled_power(base, int(number))
+        if base.is_float and number in (-1, -2):
+            return 1 / _unrolled_power(base, int(-number))
+    if not base.is_float and not exponent.is_float:
+        return elementwise(lambda a, b: a.apply(math.IPowIOp, b), base, exponent.astype(base.dtype))
+    dtype = dtypes.widened(base.dtype) if base.is_float else dtypes.float64
+    powered = _real(math.PowFOp, np.power)(base.astype(dtype), exponent.astype(dtype))
+    return powered.astype(base.dtype)
+
+
+def _unrolled_power(base: Tensor, exponent: int) -> Tensor:
+    def raised(x: Any, n: int = exponent) -> Any:
+        return x if n == 1 else raised(x, n - 1) * x if n % 2 else raised(x * x, n // 2)
+
+    if exponent <= 2 or not base.is_float:
+        return _same(raised)(base)
+    return _same(raised)(base.widened()).astype(base.dtype)
+
+
+def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    dtype = common_dtype(if_true, if_false)
+    if condition.dtype != dtypes.bool_:
+        raise CompileError(f"a condition must be bool, but is {condition.dtype}")
+    operands = [condition, as_tensor(if_true, dtype), as_tensor(if_false, dtype)]
+    folded = _fold(operands, np.where, sizes.choose, dtype)
+    return elementwise(Scalar.select, *operands) if folded is None else folded
+
+
+def astype(x: Tensor, dtype: DType) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    dtypes.element_type(dtype)
+    if x.constant is not None and (x.constant.size <= SMALL or not dtypes.is_supported(x.dtype)):
+        return constant(x.constant, dtype)
+    if dtype == dtypes.bool_:
+        return not_equal(x, 0)
+    if x.known is not None and x.constant is None and dtype.itemsize >= 4 and dtype.kind != "u":
+        return Tensor(x.known, x.shape, dtype)
+    return elementwise(lambda element: nests.convert(element, dtype), x)
+
+
+def bitcast(x: Tensor, dtype: DType) -> Tensor:
+    """The same bits, as another type of the same width."""
+    if x.dtype.itemsize != dtype.itemsize:
+        raise CompileError(f"cannot reinterpret {x.dtype} as {dtype}, which has another width")
+    if dtypes.bool_ in (x.dtype, dtype) or dtypes.is_float(dtype) == x.is_float == False:  # noqa: E712
+        return x.astype(dtype)
+    return elementwise(lambda e: e.bitcast(dtypes.element_type(dtype), dtype.kind == "u"), x)
+
+
+def clip(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def isnan(x: Tensor) -> Tensor:
+    return not_equal(x, x)
+
+
+def sign(x: Tensor) -> Tensor:
+    return elementwise(lambda e: (e > 0).select(1, (e < 0).select(-1, e)), x)

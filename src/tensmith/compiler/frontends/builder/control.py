@@ -1,0 +1,181 @@
+"""Branches and loops on the host. Sizes may differ between branches and between iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tensmith.compiler.dialects import scf, tensor
+from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.builder.dtypes import element_type
+from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.frontends.builder.nests import empty
+from tensmith.compiler.frontends.builder.shaping import concatenate, expand_dims, reshape
+from tensmith.compiler.frontends.builder.slicing import insert_slice
+from tensmith.compiler.frontends.builder.tensor import Tensor
+from tensmith.compiler.ir import Block, Index, Region, Value, expr, types
+from tensmith.errors import CompileError
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """What holds of every tensor that passes one place. None is a size that varies."""
+
+    shape: tuple[Index | None, ...]
+    like: Tensor = field(compare=False)
+
+    @classmethod
+    def of(cls, x: Tensor) -> _Slot:
+        return cls(tuple(size if current().in_scope(size) else None for size in x.shape), x)
+
+    def admitting(self, x: Tensor) -> _Slot:
+        if (x.rank, x.dtype) != (self.like.rank, self.like.dtype):
+            raise CompileError(
+                f"control flow must keep a value's type and rank, but joins {self.like} and {x}"
+            )
+        pairs = zip(self.shape, x.shape, strict=True)
+        shape = (a if a is not None and sizes.known_equal(a, b) else None for a, b in pairs)
+        return _Slot(tuple(shape), self.like)
+
+    @property
+    def type(self) -> types.TensorType:
+        return types.tensor_type(self.shape, element_type(self.like.dtype))
+
+    def enter(self, value: Value) -> Value:
+        return value if value.type == self.type else emit(tensor.CastOp(value, self.type))
+
+    def leave(self, value: Value) -> Tensor:
+        graph = current()
+        shape = [
+            graph.symbol(emit(tensor.DimOp(value, graph.index(axis)))) if size is None else size
+            for axis, size in enumerate(self.shape)
+        ]
+        return Tensor(value, shape, self.like.dtype)
+
+
+def _enter(slots: Sequence[_Slot], values: Sequence[Value]) -> list[Value]:
+    return [slot.enter(value) for slot, value in zip(slots, values, strict=True)]
+
+
+def _leave(slots: Sequence[_Slot], values: Sequence[Value]) -> list[Tensor]:
+    return [slot.leave(value) for slot, value in zip(slots, values, strict=True)]
+
+
+def _admitting(slots: Sequence[_Slot], tensors: Sequence[Tensor]) -> list[_Slot]:
+    if len(slots) != len(tensors):
+        raise CompileError(f"control flow joins {len(slots)} values with {len(tensors)}")
+    return [slot.admitting(x) for slot, x in zip(slots, tensors, strict=True)]
+
+
+def cond(
+    condition: Index,
+    if_true: Callable[[], Sequence[Tensor]],
+    if_false: Callable[[], Sequence[Tensor]],
+) -> list[Tensor]:
+    """A condition that is known builds only its own branch."""
+    if isinstance(condition, int):
+        return list(if_true() if condition else if_false())
+    graph = current()
+    blocks, results, values = [Block(), Block()], [], []
+    for block, branch in zip(blocks, (if_true, if_false), strict=True):
+        with graph.inside(block):
+            results.append(branch())
+            values.append([x.value for x in results[-1]])
+    slots = _admitting([_Slot.of(x) for x in results[0]], results[1])
+    for block, yielded in zip(blocks, values, strict=True):
+        with graph.inside(block):
+            graph.builder.insert(scf.YieldOp(_enter(slots, yielded)))
+    regions = [Region(block) for block in blocks]
+    op = scf.IfOp.create([sizes.truth(condition)], [slot.type for slot in slots], regions=regions)
+    return _leave(slots, graph.builder.insert(op).results)
+
+
+Step = Callable[[Index, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
+
+
+def loop(
+    initial: Sequence[Tensor],
+    step: Step,
+    count: Index | None = None,
+    condition: Callable[[list[Tensor]], Index] | None = None,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Repeats `carried, outputs = step(n, carried)`, up to `count` times and while `condition` holds.
+
+    Returns what is carried at the end, and each output stacked along a new first axis.
+    """
+    graph = current()
+    count = None if count is None else expr.maximum(count, 0)
+    body = _Iteration.settled([_Slot.of(x) for x in initial], step, count)
+    stacks = [body.stack(output, count if condition is None else None) for output in body.outputs]
+    slots = [*body.slots, *(slot for slot, _ in stacks)]
+    starts = _enter(slots, [x.value for x in (*initial, *(start for _, start in stacks))])
+    if condition is None:
+        assert count is not None, "a loop needs a count or a condition"
+        body.finish()
+        bounds = graph.index(0), graph.index(count), graph.index(1)
+        op = scf.ForOp.create(
+            [*bounds, *starts], [s.type for s in slots], regions=[Region(body.block)]
+        )
+        results = graph.builder.insert(op).results
+    else:
+        body.finish(body.number + 1)
+        test = Block([types.index, *(slot.type for slot in slots)])
+        with graph.inside(test) as (number, *state):
+            holds = condition(_leave(body.slots, state[: len(initial)]))
+            if count is not None:
+                holds *= sizes.is_less(graph.symbol(number), count)
+            graph.builder.insert(scf.ConditionOp(sizes.truth(holds), test.arguments))
+        regions, carried = [Region(test), Region(body.block)], [a.type for a in test.arguments]
+        repeat = scf.WhileOp.create([graph.index(0), *starts], carried, regions=regions)
+        results = graph.builder.insert(repeat).results[1:]
+    final = _leave(slots, results)
+    return final[: len(initial)], final[len(initial) :]
+
+
+class _Iteration:
+    """A loop's body. It is built before the loop, since its outputs decide what the loop carries."""
+
+    def __init__(self, slots: list[_Slot], step: Step, count: Index | None) -> None:
+        graph = current()
+        self.slots = slots
+        self.block = Block([types.index, *(slot.type for slot in slots)])
+        with graph.inside(self.block) as (number, *state):
+            self.number = graph.symbol(number, 0, count)
+            self.carried, self.outputs = step(self.number, _leave(slots, state))
+            self.yielded = [x.value for x in self.carried]
+            self.facts = graph.facts
+        self.stacked: list[Value] = []
+
+    @classmethod
+    def settled(cls, slots: list[_Slot], step: Step, count: Index | None) -> _Iteration:
+        """Lets the sizes vary that an iteration changes, until no more do."""
+        while True:
+            body = cls(slots, step, count)
+            wider = _admitting(slots, body.carried)
+            if wider == slots:
+                return body
+            for op in body.block:
+                for nested in list(op.walk()):
+                    nested.set_operands(())
+            slots = wider
+
+    def stack(self, output: Tensor, count: Index | None) -> tuple[_Slot, Tensor]:
+        """Carries one more tensor, which collects an output. Gives its slot and its first value."""
+        shape = _Slot.of(output).shape
+        in_place = count is not None and None not in shape
+        slot = _Slot((count if in_place else None, *shape), output)
+        start = empty([0 if size is None else size for size in slot.shape], output.dtype)
+        with current().inside(self.block, self.facts):
+            so_far, row = slot.leave(self.block.add_argument(slot.type)), expand_dims(output, 0)
+            if in_place:
+                grown = insert_slice(so_far, row, [self.number, *[0] * output.rank])
+            else:
+                grown = concatenate([reshape(so_far, (self.number, *output.shape)), row], 0)
+            self.stacked.append(slot.enter(grown.value))
+        return slot, start
+
+    def finish(self, *counter: Index) -> None:
+        graph = current()
+        with graph.inside(self.block, self.facts):
+            values = [*map(graph.index, counter), *_enter(self.slots, self.yielded), *self.stacked]
+            graph.builder.insert(scf.YieldOp(values))

@@ -1,0 +1,193 @@
+"""Gathers and scatters. A negative index counts from the end; one out of range fails the run."""
+
+from collections.abc import Callable, Sequence
+
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
+from tensmith.compiler.frontends.builder.arithmetic import not_equal, where
+from tensmith.compiler.frontends.builder.nests import Coordinate, compute, empty, scalar
+from tensmith.compiler.frontends.builder.procedures import (
+    Buffer,
+    as_index,
+    each_position,
+    fold_range,
+    procedure,
+    when,
+)
+from tensmith.compiler.frontends.builder.shaping import arange, flatten, regroup, stack
+from tensmith.compiler.frontends.builder.slicing import checked_position, narrow
+from tensmith.compiler.frontends.builder.tensor import (
+    Operand,
+    Tensor,
+    common_dtype,
+    from_known,
+    known_elements,
+    replaced,
+)
+from tensmith.compiler.ir import Index, expr
+from tensmith.errors import CompileError
+
+Combine = Callable[[Scalar, Scalar], Scalar]
+Point = tuple[Scalar, ...]
+
+
+def from_end(index: Scalar, size: Index) -> Scalar:
+    """In a body: counts a negative index from the end."""
+    if index.is_float:
+        raise CompileError("indices must be integers")
+    index = as_index(index)
+    return (index < 0).select(index + scalar(size), index)
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Replaces one axis by those of `indices`."""
+    axis = x.axis(axis)
+    shape, length = replaced(x.shape, axis, *indices.shape), x.shape[axis]
+    if known_elements(indices) and not indices.is_float:
+        positions = indices.integers()
+        if known := known_elements(x) if indices.constant is not None else None:
+            checked = [checked_position(n, length) for n in positions]
+            return regroup(from_known(known[0].take(checked, axis), x.dtype), shape)
+        if len(positions) == 1:
+            return regroup(narrow(x, axis, checked_position(positions[0], length), 1), shape)
+    end = axis + indices.rank
+    return compute(
+        shape, lambda i: x.at(*i[:axis], from_end(indices.at(*i[axis:end]), length), *i[end:])
+    )
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`x[i, indices[i, j, k], k]` for axis 1."""
+    axis = x.axis(axis)
+    return compute(
+        indices.shape, lambda i: x.at(*replaced(i, axis, from_end(indices.at(*i), x.shape[axis])))
+    )
+
+
+def _tuple_at(
+    indices: Tensor, position: Sequence[Coordinate], extents: Sequence[Index]
+) -> list[Scalar]:
+    return [from_end(indices.at(*position, k), size) for k, size in enumerate(extents)]
+
+
+def _indexed_extents(x: Tensor, indices: Tensor, batch: int = 0) -> Sequence[Index]:
+    width = indices.shape[-1]
+    if not isinstance(width, int) or batch + width > x.rank:
+        raise CompileError(f"the last axis of {indices} must have a fixed size that fits {x}")
+    return x.shape[batch : batch + width]
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
+    """The last axis of `indices` holds positions in `x`, after `batch` axes that the two share."""
+    extents, outer = _indexed_extents(x, indices, batch), indices.rank - 1
+    shared = [0 if size == 1 else None for size in x.shape[:batch]]
+
+    def element(i: tuple[Index, ...]) -> Scalar:
+        leading = (n if fixed is None else fixed for n, fixed in zip(i, shared, strict=False))
+        return x.at(*leading, *_tuple_at(indices, i[:outer], extents), *i[outer:])
+
+    return compute((*indices.shape[:-1], *x.shape[batch + len(extents) :]), element)
+
+
+def scatter(
+    x: Tensor,
+    updates: Tensor,
+    target: Callable[[Point], Sequence[Coordinate]],
+    combine: Combine | None = None,
+    *,
+    independent: int = 0,
+    skip_outside: bool = False,
+) -> Tensor:
+    """Writes `updates[i]`, or `combine(old, updates[i])`, to `target(i)`, in row-major order.
+
+    Updates that differ in their first `independent` axes must have different targets.
+    """
+    common_dtype(x, updates)
+
+    def write(result: Buffer, place: tuple[Scalar, ...], new: Scalar) -> None:
+        result[place] = new if combine is None else combine(result[place], new)
+
+    def code(point: Point, result: Buffer) -> None:
+        with each_position(updates.shape[independent:]) as rest:
+            place, new = tuple(map(as_index, target(point + rest))), updates.at(*point, *rest)
+            if not skip_outside:
+                write(result, place, new)
+                return
+            inside = scalar(1, dtypes.bool_)
+            for n, size in zip(place, x.shape, strict=True):
+                inside &= (n >= 0) & (n < scalar(size))
+            with when(inside):
+                write(result, place, new)
+
+    return procedure(updates.shape[:independent], [x], code)[0]
+
+
+def scatter_along_axis(
+    x: Tensor, indices: Tensor, updates: Tensor, axis: int, combine: Combine | None = None
+) -> Tensor:
+    """The inverse of `take_along_axis`."""
+    axis = x.axis(axis)
+    _require_shape(updates, indices.shape)
+
+    def target(i: Point) -> Sequence[Coordinate]:
+        return replaced(i, axis, from_end(indices.at(*i), x.shape[axis]))
+
+    return scatter(x, updates, target, combine, independent=axis)
+
+
+def scatter_nd(
+    x: Tensor, indices: Tensor, updates: Tensor, combine: Combine | None = None
+) -> Tensor:
+    """The inverse of `gather_nd`."""
+    extents, outer = _indexed_extents(x, indices), indices.rank - 1
+    _require_shape(updates, (*indices.shape[:-1], *x.shape[len(extents) :]))
+    return scatter(
+        x, updates, lambda i: [*_tuple_at(indices, i[:outer], extents), *i[outer:]], combine
+    )
+
+
+def _require_shape(updates: Tensor, shape: Sequence[Index]) -> None:
+    if updates.rank != len(shape):
+        raise CompileError(f"expected updates of rank {len(shape)}, but got {updates}")
+    for size, wanted in zip(updates.shape, shape, strict=True):
+        sizes.same_size(size, wanted, "the sizes of a scatter's updates and of their places")
+
+
+def flatnonzero(x: Tensor) -> Tensor:
+    """The row-major positions of the elements that are not zero. The host reads back their count."""
+    mask = flatten(not_equal(x, 0))
+    count = sizes.as_size(reductions.sum(mask.astype(dtypes.int64)).integer(), "a count")
+
+    def code(_: Point, positions: Buffer) -> None:
+        def step(found: Scalar, n: Scalar) -> Scalar:
+            with when(mask.at(n)):
+                positions[found] = n
+            return found + as_index(mask.at(n))
+
+        fold_range(0, mask.size, scalar(0), step)
+
+    return procedure((), [empty((count,), dtypes.int64)], code)[0]
+
+
+def nonzero(x: Tensor) -> Tensor:
+    """The coordinates of the elements that are not zero, as `[axis, element]`."""
+    flat = flatnonzero(x)
+    strides = [expr.maximum(expr.product(x.shape[axis + 1 :]), 1) for axis in range(x.rank)]
+    axes = [flat // s % expr.maximum(n, 1) for s, n in zip(strides, x.shape, strict=True)]
+    return stack(axes) if axes else empty((0, flat.size), dtypes.int64)
+
+
+def one_hot(indices: Tensor, depth: Index, on: Operand, off: Operand, axis: int = -1) -> Tensor:
+    """An index that is negative or too large gives a row that is all `off`."""
+    axis = indices.axis(axis, extra=1)
+    classes = regroup(arange(depth), (depth, *[1] * (indices.rank - axis)))
+    spread = regroup(
+        indices.astype(dtypes.int64), (*indices.shape[:axis], 1, *indices.shape[axis:])
+    )
+    return where(not_equal(spread, classes), off, on)
+
+
+def triangle(x: Tensor, diagonal: Tensor, upper: bool) -> Tensor:
+    """Zeroes what lies below, or else above, a diagonal of the last two axes."""
+    above = arange(x.shape[-1]) - arange(x.shape[-2])[:, None]
+    return where(above >= diagonal if upper else above <= diagonal, x, 0)

@@ -1,0 +1,150 @@
+"""Activations, normalisation and attention. Narrow floats are computed in f32."""
+
+import math
+from collections.abc import Callable
+
+from tensmith.compiler.dialects import linalg, tsm
+from tensmith.compiler.dialects import math as math_ops
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends.builder import reductions, sizes
+from tensmith.compiler.frontends.builder.arithmetic import (
+    clip,
+    exp,
+    expm1,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    sqrt,
+    where,
+)
+from tensmith.compiler.frontends.builder.broadcasting import (
+    broadcast_shapes,
+    broadcast_to,
+    elementwise,
+)
+from tensmith.compiler.frontends.builder.graph import emit
+from tensmith.compiler.frontends.builder.nests import empty
+from tensmith.compiler.frontends.builder.reductions import Axes, mean
+from tensmith.compiler.frontends.builder.shaping import regroup, repeat
+from tensmith.compiler.frontends.builder.tensor import Operand, Tensor, common_dtype
+from tensmith.errors import CompileError
+
+
+def _real(x: Tensor) -> Tensor:
+    if not x.is_float:
+        raise CompileError(f"this operation is not defined on {x.dtype}")
+    return x.widened()
+
+
+def _activation(formula: Callable[[Scalar], Scalar]) -> Callable[[Tensor], Tensor]:
+    return lambda x: elementwise(formula, _real(x)).astype(x.dtype)
+
+
+@_activation
+def sigmoid(x: Scalar) -> Scalar:
+    return 1 / (1 + (-x).apply(math_ops.ExpOp))
+
+
+@_activation
+def gelu(x: Scalar) -> Scalar:
+    return 0.5 * x * (1 + (x * math.sqrt(0.5)).apply(math_ops.ErfOp))
+
+
+@_activation
+def gelu_tanh(x: Scalar) -> Scalar:
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+    return 0.5 * x * (1 + inner.apply(math_ops.TanhOp))
+
+
+def silu(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
+
+
+def relu(x: Tensor) -> Tensor:
+    return maximum(x, 0)
+
+
+def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
+    return where(x < 0, x * slope, x)
+
+
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return where(x < 0, alpha * expm1(x), x)
+
+
+def softplus(x: Tensor) -> Tensor:
+    return maximum(x, 0) + log1p(exp(-abs(x)))
+
+
+def hard_sigmoid(x: Tensor, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
+    return clip(slope * x + offset, 0, 1)
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    wide = _real(x)
+    op = linalg.SoftmaxOp(wide.value, empty(x.shape, wide.dtype).value, x.axis(axis))
+    return Tensor(emit(op), x.shape, wide.dtype).astype(x.dtype)
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    shifted = _real(x) - reductions.max(x, axis, keepdims=True).widened()
+    return (shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))).astype(x.dtype)
+
+
+def logsumexp(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
+    wide = _real(x)
+    peak = reductions.max(wide, axes, keepdims=True)
+    peak = where(isnan(peak - peak), 0, peak)
+    total = reductions.sum(exp(wide - peak), axes, keepdims)
+    return (log(total) + regroup(peak, total.shape)).astype(x.dtype)
+
+
+def standardize(x: Tensor, axes: Axes, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1, then the mean, and one over the deviation, that it had."""
+    wide = _real(x)
+    center = mean(wide, axes, keepdims=True)
+    deviation = wide - center
+    inverse = 1 / sqrt(mean(deviation * deviation, axes, keepdims=True) + epsilon)
+    return (deviation * inverse).astype(x.dtype), center, inverse
+
+
+def rms_normalize(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    wide = _real(x)
+    return (wide * (1 / sqrt(mean(wide * wide, axes, keepdims=True) + epsilon))).astype(x.dtype)
+
+
+def per_channel(vector: Tensor, x: Tensor, axis: int = 1) -> Tensor:
+    """Shapes a vector so that it broadcasts along one axis of `x`."""
+    return vector.reshape((vector.size, *[1] * (x.rank - x.axis(axis) - 1)))
+
+
+def repeat_heads(x: Tensor, query: Tensor) -> Tensor:
+    """Gives keys or values `[..., heads, length, depth]` as many heads as the query has."""
+    heads, wanted = x.shape[-3], query.shape[-3]
+    if heads == wanted:
+        return x
+    sizes.require(sizes.is_equal(wanted % heads, 0), f"{wanted} heads cannot share {heads} evenly")
+    return repeat(x, wanted // heads, -3)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    zero_masked_rows: bool = False,
+) -> Tensor:
+    """`softmax(scale * query @ key.T + mask) @ value`. Leading axes and the mask broadcast."""
+    dtype = common_dtype(query, key, value)
+    sizes.same_size(query.shape[-1], key.shape[-1], "the depths of queries and keys")
+    length = sizes.same_size(key.shape[-2], value.shape[-2], "the numbers of keys and values")
+    lead = broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+    q, k, v = (broadcast_to(_real(x), (*lead, *x.shape[-2:])) for x in (query, key, value))
+    if mask is not None:
+        mask = broadcast_to(mask.astype(q.dtype), (*q.shape[:-1], length))
+    output = empty((*q.shape[:-1], v.shape[-1]), q.dtype)
+    bias = None if mask is None else mask.value
+    op = tsm.AttentionOp(q.value, k.value, v.value, output.value, bias, scale, zero_masked_rows)
+    return Tensor(emit(op), output.shape, q.dtype).astype(dtype)

@@ -1,0 +1,176 @@
+"""Questions about symbolic integers: answered now where a proof exists, and else on the host.
+
+A condition is an `Index` that is 0 or 1, so `1 - c` negates it and `c * d` conjoins two.
+"""
+
+from collections.abc import Sequence
+
+from tensmith.compiler.dialects import arith, cf
+from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.errors import CompileError
+
+
+def is_equal(a: Index, b: Index) -> Index:
+    if known_equal(a, b):
+        return 1
+    return 0 if _known_different(a, b) else _compare("eq", a, b)
+
+
+def is_less(a: Index, b: Index) -> Index:
+    if expr.at_most(a + 1, b):
+        return 1
+    return 0 if expr.at_most(b, a) else _compare("slt", a, b)
+
+
+def is_within(index: Index, end: Index) -> Index:
+    return is_less(-1, index) * is_less(index, end)
+
+
+def any_of(*conditions: Index) -> Index:
+    return expr.minimum(expr.total(conditions), 1)
+
+
+def choose(condition: Index, if_true: Index, if_false: Index) -> Index:
+    if isinstance(condition, int) or if_true == if_false:
+        return if_true if condition else if_false
+    graph = current()
+
+    def select() -> Index:
+        value = emit(arith.SelectOp(truth(condition), graph.index(if_true), graph.index(if_false)))
+        low = next((n for n in (1, 0) if expr.at_most(n, expr.minimum(if_true, if_false))), None)
+        from_data = graph.depends_on_data(condition, if_true, if_false)
+        return graph.symbol(value, low, from_data=from_data)
+
+    return graph.once(("choose", condition, if_true, if_false), select)
+
+
+def pick(position: Index, options: Sequence[Index]) -> Index:
+    """`options[position]`, for a position that is in range."""
+    picked = options[-1]
+    for n, option in enumerate(options[:-1]):
+        picked = choose(is_equal(position, n), option, picked)
+    return picked
+
+
+def truth(condition: Index) -> Value:
+    """The condition as an i1 on the host."""
+    graph = current()
+    return graph.once(
+        ("truth", condition),
+        lambda: emit(arith.CmpIOp("ne", graph.index(condition), graph.index(0))),
+    )
+
+
+def require(condition: Index, message: str) -> None:
+    """Refuses the model if the condition cannot hold, and else each call on which it does not."""
+    if condition == 0:
+        raise CompileError(message)
+    if condition != 1:
+        graph = current()
+        text = f"{graph.builder.location}: {message}"
+        input_error = not graph.depends_on_data(condition)
+        graph.once(
+            ("require", condition),
+            lambda: graph.builder.insert(cf.AssertOp(truth(condition), text, input_error)),
+        )
+
+
+def as_size(index: Index, what: str) -> Index:
+    """The index, required not to be negative, and known not to be from here on."""
+    require(is_less(-1, index), f"{what} must not be negative, but is {describe(index)}")
+    graph = current()
+    if graph.depends_on_data(index) and not expr.at_most(0, index):
+        return graph.once(("size", index), lambda: graph.symbol(graph.index(index)))
+    return index
+
+
+def known_equal(a: Index, b: Index) -> bool:
+    return a == b or _representative(a) == _representative(b)
+
+
+def same_size(a: Index, b: Index, what: str) -> Index:
+    """Requires two sizes to be equal, and returns the simpler."""
+    simpler, other = sorted((a, b), key=_complexity)
+    if not known_equal(a, b):
+        require(is_equal(a, b), f"{what} must be equal, but are {describe(a)} and {describe(b)}")
+        simplest, other = sorted(map(_representative, (a, b)), key=_complexity)
+        current().facts["same", other] = simplest
+    return simpler
+
+
+def broadcast_size(a: Index, b: Index) -> Index:
+    """The size that two broadcast to."""
+    if a == 1 or b == 1:
+        return b if a == 1 else a
+    graph = current()
+    if ("stretches", b, a) in graph.facts or ("stretches", a, b) in graph.facts:
+        return a if ("stretches", b, a) in graph.facts else b
+    a_stretches, b_stretches = may_stretch(a, b), may_stretch(b, a)
+    if a_stretches and b_stretches and _is_joined(a) != _is_joined(b):
+        # As with a cache and its mask. Otherwise every later size would hang on a comparison.
+        a_stretches, b_stretches = _is_joined(b), _is_joined(a)
+    if not a_stretches and not b_stretches:
+        return same_size(a, b, "sizes that are broadcast together")
+    a_is_one = is_equal(a, 1) if a_stretches else 0
+    b_is_one = is_equal(b, 1) if b_stretches else 0
+    require(
+        any_of(is_equal(a, b), a_is_one, b_is_one),
+        f"cannot broadcast a size of {describe(a)} with one of {describe(b)}",
+    )
+    size = choose(a_is_one, b, a) if b_stretches else b
+    graph.facts["stretches", a, size] = graph.facts["stretches", b, size] = True
+    return size
+
+
+def may_stretch(size: Index, other: Index) -> bool:
+    """Whether `size` could be 1 while `other` is not."""
+    if known_equal(size, other) or _known_different(_representative(size), 1):
+        return False
+    for variable in set(expr.variables(size)):
+        if variable.low == 0:
+            cases: list[Index] = [0, 1, expr.var(variable.name, 2)]
+            pairs = [[expr.substitute(n, {variable.name: c}) for n in (size, other)] for c in cases]
+            if all(a == b or _known_different(a, 1) for a, b in pairs):
+                return False
+    return True
+
+
+def describe(index: Index) -> str:
+    """The index in the user's terms."""
+    unnamed = any(variable.name.startswith("%") for variable in expr.variables(index))
+    return "a number computed at run time" if unnamed else str(index)
+
+
+def _known_different(a: Index, b: Index) -> bool:
+    return expr.at_most(a + 1, b) or expr.at_most(b + 1, a)
+
+
+def _compare(predicate: str, a: Index, b: Index) -> Index:
+    graph = current()
+
+    def compare() -> Index:
+        holds = emit(arith.CmpIOp(predicate, graph.index(a), graph.index(b)))
+        number = emit(arith.IndexCastUIOp(holds, types.index))
+        condition = graph.symbol(number, 0, 2, from_data=graph.depends_on_data(a, b))
+        graph.facts["truth", condition] = holds
+        return condition
+
+    return graph.once((predicate, a, b), compare)
+
+
+def _representative(size: Index) -> Index:
+    """The simplest of the sizes that this one has been required to equal."""
+    facts = current().facts
+    while not isinstance(size, int) and ("same", size) in facts:
+        size = facts["same", size]
+    return size
+
+
+def _complexity(size: Index) -> tuple[bool, bool, bool]:
+    return not isinstance(size, int), current().depends_on_data(size), not expr.as_var(size)
+
+
+def _is_joined(size: Index) -> bool:
+    """Whether the size is a sum of several unknowns, as a concatenation's is."""
+    return sum(bool(monomial) and c > 0 for monomial, c in expr.terms_of(size).items()) > 1

@@ -1,0 +1,96 @@
+"""Telling what kind of file a path holds, and what to do about those that are no source model."""
+
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from tensmith.errors import CompileError
+
+Format = Literal["onnx", "mlir", "pt2"]
+
+_EXPORT_TORCH = (
+    "load it into its torch.nn.Module and compile that with example inputs, "
+    "or save torch.export.export(...) as a .pt2 file"
+)
+_EXPORT_ONNX = "export the model to ONNX, and compile that"
+_CONVERT = "convert it to ONNX, for instance with tf2onnx"
+
+# What a file is that has these bytes at this offset, and what to do about it.
+_SIGNATURES = {
+    (4, b"TFL3"): f"a TFLite model; {_CONVERT}",
+    (4, b"ORTM"): "in ONNX Runtime's own format; compile the .onnx file that it was made from",
+    (0, b"GGUF"): f"a GGUF file, which holds weights but no graph; {_EXPORT_ONNX}",
+    (0, b"\x89HDF"): f"a Keras HDF5 file; {_CONVERT}",
+    (0, b"\x93NUMPY"): "a NumPy array, not a model",
+    (0, b"ML\xefR"): "MLIR bytecode; print it as text, and compile that",
+    (0, b"\x1f\x8b"): "a gzip archive; unpack it first",
+    (0, b"\x80\x02"): f"a pickled PyTorch checkpoint, such as a state dict; {_EXPORT_TORCH}",
+    (0, b"\x80\x04"): f"a pickle, such as a state dict; {_EXPORT_TORCH}",
+    (0, b"<!DOCTYPE"): "a web page, not a model; download the raw file instead",
+    (0, b"<!doctype"): "a web page, not a model; download the raw file instead",
+}
+# The same for a ZIP archive with a member whose name ends so. The first match counts.
+_MEMBERS = {
+    "constants.pkl": "a TorchScript archive; export the original module with torch.export instead",
+    "data.pkl": f"a PyTorch checkpoint, such as a state dict, with no graph; {_EXPORT_TORCH}",
+    "model.weights.h5": f"a Keras archive; {_CONVERT}",
+    "manifest.json": "already compiled; open it with tensmith.load or tensmith run",
+    "": "a ZIP archive that holds no exported program",
+}
+
+
+def identify(path: Path) -> Format:
+    """Goes by the contents, and by the extension only where those leave it open."""
+    head = _head(path)
+    refuse_lfs_pointer(path, head)
+    suffix = path.suffix.lower()
+    if head.startswith(b"PK\x03\x04"):
+        return _identify_archive(path)
+    for (offset, signature), advice in _SIGNATURES.items():
+        if head.startswith(signature, offset):
+            raise CompileError(f"{path} is {advice}")
+    if head[8:10] == b'{"' and head[5:8] == bytes(3):
+        raise CompileError(
+            f"{path} is a safetensors file, with weights but no graph; {_EXPORT_TORCH}"
+        )
+    if suffix == ".mlir" or head.lstrip().startswith((b"module", b"func.func", b"//", b"#")):
+        return "mlir"
+    if suffix == ".onnx" or (head[:1] == b"\x08" and path.name != "saved_model.pb"):
+        return "onnx"
+    raise CompileError(f"{path} is not a model that can be compiled: expected .onnx, .mlir or .pt2")
+
+
+def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+    if head.startswith(b"version https://git-lfs"):
+        raise CompileError(
+            f"{path} is a Git LFS pointer, not the file itself; run 'git lfs pull' to fetch it"
+        )
+
+
+def _head(path: Path) -> bytes:
+    if path.is_dir():
+        found = sorted(file.name for file in path.iterdir() if file.suffix.lower() == ".onnx")
+        hint = f", such as {path / found[0]}" if found else ""
+        raise CompileError(f"{path} is a folder; give the path of a model file{hint}")
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+    if not head:
+        raise CompileError(f"{path} is empty")
+    return head
+
+
+def _identify_archive(path: Path) -> Format:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile:
+        raise CompileError(f"{path} is a ZIP archive that is damaged or cut short") from None
+    if any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+        return "pt2"
+    advice = next(
+        text for end, text in _MEMBERS.items() if any(n.endswith(end) for n in [*names, ""])
+    )
+    raise CompileError(f"{path} is {advice}")

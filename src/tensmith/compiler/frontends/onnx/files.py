@@ -1,0 +1,192 @@
+"""Reading .onnx files. Weights become views of mapped files, wherever they are stored."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from tensmith.compiler.frontends.formats import refuse_lfs_pointer
+from tensmith.errors import CompileError
+
+_LARGE = 4096  # smaller messages are left to protobuf, which copies them
+_THIS_FILE = "\0"  # a location that no file has
+
+# The fields that lead from a model to its tensors: {message: {field number: message}}.
+_ROUTES = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+}
+_FLOAT_DATA, _RAW_DATA = 4, 9
+_SUB_BYTE_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+def load(path: Path) -> tuple[onnx.ModelProto, Weights]:
+    contents = _mapped(path)
+    try:
+        model = onnx.ModelProto.FromString(_without_weights(contents, 0, len(contents), "model"))
+    except (DecodeError, IndexError, RecursionError):
+        model = onnx.ModelProto()
+    if not model.HasField("graph"):
+        raise CompileError(f"{path} is no ONNX model, or is damaged or cut short")
+    return model, Weights(path, contents)
+
+
+class Weights:
+    """Gives the elements of a model's tensors."""
+
+    def __init__(self, model: Path | None = None, contents: memoryview | None = None) -> None:
+        self._model = model
+        self._files = {} if contents is None else {_THIS_FILE: contents}
+
+    def array(self, proto: TensorProto) -> NDArray[Any]:
+        try:
+            if proto.data_location == TensorProto.EXTERNAL:
+                return self._external(proto)
+            return numpy_helper.to_array(proto)
+        except (ValueError, TypeError, KeyError) as error:
+            raise CompileError(f"the tensor {proto.name!r} is damaged: {error}") from None
+
+    def dense(self, proto: onnx.SparseTensorProto) -> NDArray[Any]:
+        values, indices = self.array(proto.values), self.array(proto.indices)
+        array = np.zeros(tuple(proto.dims), values.dtype)
+        array.put(
+            indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, array.shape), values
+        )
+        return array
+
+    def _external(self, proto: TensorProto) -> NDArray[Any]:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location = entries.get("location", "")
+        if location not in self._files:
+            self._files[location] = _mapped(self._resolve(location, proto.name))
+        dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
+        bits = _SUB_BYTE_BITS.get(dtype.name, 8 * dtype.itemsize)
+        start, needed = int(entries.get("offset") or 0), -(-math.prod(proto.dims) * bits // 8)
+        data = self._files[location][start : start + int(entries.get("length") or needed)]
+        if start < 0 or len(data) != needed:
+            where = self._model if location == _THIS_FILE else location
+            raise CompileError(
+                f"the tensor {proto.name!r} needs {needed} bytes at offset {start} of {where}, "
+                f"but has {len(data)}; the file is cut short or belongs to another model"
+            )
+        if dtype.name in _SUB_BYTE_BITS:
+            packed = TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=bytes(data))
+            return numpy_helper.to_array(packed)
+        return np.frombuffer(data, dtype).reshape(tuple(proto.dims))
+
+    def _resolve(self, location: str, tensor: str) -> Path:
+        if self._model is None:
+            raise CompileError(
+                f"the tensor {tensor!r} is stored in {location!r}, which a model in memory "
+                "cannot find; pass the model's path instead"
+            )
+        folders = list(dict.fromkeys((self._model.parent, self._model.resolve().parent)))
+        relative = Path(os.path.normpath(location.replace("\\", "/")))
+        paths = [folder / relative for folder in folders]
+        path = next((path for path in paths if path.exists()), paths[0])
+        roots = [root for folder in folders for root in _allowed_folders(folder)]
+        climbs = relative.is_absolute() or ".." in relative.parts
+        if climbs or not any(path.resolve().is_relative_to(root) for root in roots):
+            raise CompileError(
+                f"the tensor {tensor!r} is stored in {location!r}, which is outside the model's "
+                "folder; copy the data file next to the model"
+            )
+        if not path.is_file():
+            raise CompileError(
+                f"the model's weights are in the data file {path}, which is missing; "
+                "copy or download it next to the model"
+            )
+        return path
+
+
+def _allowed_folders(folder: Path) -> Iterator[Path]:
+    """A model's folder, and in a Hugging Face cache the blobs that its snapshot links to."""
+    folder = folder.resolve()
+    yield folder
+    for parent in folder.parents:
+        if parent.name == "snapshots":
+            yield (parent.parent / "blobs").resolve()
+
+
+def _mapped(path: Path) -> memoryview:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                return memoryview(b"")
+            contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+    refuse_lfs_pointer(path, bytes(contents[:64]))
+    return contents
+
+
+def _without_weights(data: memoryview, start: int, end: int, message: str) -> bytes:
+    """Copies a message, with the bulk of each large tensor replaced by where it is in the file."""
+    fields = list(_fields(data, start, end))
+    if message == "tensor":
+        return _as_reference(data, fields)
+    parts: list[bytes | memoryview] = []
+    for number, first, payload, last in fields:
+        inner = _ROUTES[message].get(number)
+        if inner is None or last - payload < _LARGE:
+            parts.append(data[first:last])
+        else:
+            stripped = _without_weights(data, payload, last, inner)
+            parts += [_encode_varint(number << 3 | 2), _encode_varint(len(stripped)), stripped]
+    return b"".join(parts)
+
+
+def _as_reference(data: memoryview, fields: list[tuple[int, int, int, int]]) -> bytes:
+    bulk = [field for field in fields if field[0] in (_FLOAT_DATA, _RAW_DATA)]
+    if len(bulk) != 1:
+        return bytes(data[fields[0][1] : fields[-1][3]])
+    _, first, payload, last = bulk[0]
+    reference = TensorProto(data_location=TensorProto.EXTERNAL)
+    for key, value in {"location": _THIS_FILE, "offset": payload, "length": last - payload}.items():
+        reference.external_data.add(key=key, value=str(value))
+    rest = data[fields[0][1] : first], data[last : fields[-1][3]]
+    return b"".join((*rest, reference.SerializeToString()))
+
+
+def _fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each field's number, and where it starts, where its payload starts, and where it ends."""
+    while at < end:
+        key, payload = _decode_varint(data, at)
+        if key & 7 == 0:
+            last = _decode_varint(data, payload)[1]
+        elif key & 7 == 2:
+            length, payload = _decode_varint(data, payload)
+            last = payload + length
+        else:
+            last = payload + {1: 8, 5: 4}.get(key & 7, end)
+        if last > end or key < 8:
+            raise DecodeError
+        yield key >> 3, at, payload, last
+        at = last
+
+
+def _decode_varint(data: memoryview, at: int) -> tuple[int, int]:
+    number = 0
+    for count in range(10):
+        number |= (data[at + count] & 0x7F) << (7 * count)
+        if data[at + count] < 0x80:
+            return number, at + count + 1
+    raise DecodeError
+
+
+def _encode_varint(number: int) -> bytes:
+    low = number & 0x7F
+    return bytes([low]) if number == low else bytes([low | 0x80]) + _encode_varint(number >> 7)

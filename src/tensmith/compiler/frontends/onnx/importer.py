@@ -1,0 +1,270 @@
+"""Walks an ONNX model, and applies a rule or expands a function for each node."""
+
+from __future__ import annotations
+
+import inspect
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, helper
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.onnx.files import Weights
+from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
+from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule
+from tensmith.errors import CompileError
+
+OLDEST_OPSET = 7
+_DEEPEST_NESTING = 40
+_LISTED_LAYERS = 3
+
+FunctionKey = tuple[str, str, str]
+
+
+class _LayerError(CompileError):
+    """Already says which layer it is about."""
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto]  # of the call whose function is being expanded
+    caller: str = ""
+    hidden: bool = False  # the nodes are the standard's, and mean nothing to the user
+    depth: int = 0
+
+
+class Importer:
+    def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
+        self.model, self.weights = model, weights
+        self.opsets = _opsets(model.opset_import)
+        self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+
+    def run(self, inputs: Mapping[str, tb.Tensor]) -> list[Any]:
+        return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
+
+    def check_support(self) -> None:
+        """Lists every op that has no meaning here, in one error."""
+        opset, newest = self.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
+        if not OLDEST_OPSET <= opset <= newest:
+            raise CompileError(
+                f"the model has opset {opset}, but only {OLDEST_OPSET} to {newest} are supported; "
+                "convert it with onnx.version_converter, or export it again"
+            )
+        layers: dict[str, list[str]] = {}
+        for node in self._reachable_nodes():
+            domain = _domain(node.domain)
+            defined = _key(node) in self.functions or (domain, node.op_type) in RULES
+            if not defined and _function_schema(node, self.opsets) is None:
+                name = f"{domain}.{node.op_type}" if domain else node.op_type
+                layers.setdefault(name, []).append(_label(node))
+        if layers:
+            lines = (f"  {op}: {_listed(names)}" for op, names in sorted(layers.items()))
+            raise CompileError("\n".join(["the model uses ops that are not supported:", *lines]))
+
+    def _reachable_nodes(self) -> Iterator[NodeProto]:
+        pending: list[GraphProto | FunctionProto] = [self.model.graph]
+        uncalled = dict(self.functions)
+        while pending:
+            for node in in_execution_order(pending.pop()):
+                yield node
+                pending += subgraphs(node)
+                if _key(node) in uncalled:
+                    pending.append(uncalled.pop(_key(node)))
+
+    def _graph(self, graph: GraphProto, inputs: Mapping[str, Any], outer: _Scope) -> list[Any]:
+        values = {t.name: tb.constant(self.weights.array(t)) for t in graph.initializer}
+        values |= {
+            t.values.name: tb.constant(self.weights.dense(t)) for t in graph.sparse_initializer
+        }
+        scope = replace(outer, values=outer.values.new_child(values | dict(inputs)))
+        self._nodes(graph, scope)
+        return [_lookup(scope, output.name) for output in graph.output]
+
+    def _nodes(self, graph: GraphProto | FunctionProto, outer: _Scope) -> None:
+        if outer.depth > _DEEPEST_NESTING:
+            raise CompileError(
+                f"functions and subgraphs nest over {_DEEPEST_NESTING} deep, or recurse"
+            )
+        scope = replace(outer, depth=outer.depth + 1)
+        for node in in_execution_order(graph):
+            own = f"{scope.caller}/{_label(node)}" if scope.caller else _label(node)
+            label = scope.caller if scope.hidden else own
+            try:
+                with tb.layer(label):
+                    results = self._node(node, label, scope)
+            except _LayerError:
+                raise
+            except CompileError as error:
+                if scope.hidden:
+                    raise
+                raise _LayerError(f"layer {label!r} ({node.op_type}): {error}") from error.__cause__
+            scope.values.update((n, x) for n, x in zip(node.output, results, strict=False) if n)
+
+    def _node(self, node: NodeProto, label: str, scope: _Scope) -> Sequence[Any]:
+        inputs = [_lookup(scope, name) if name else None for name in node.input]
+        attributes = _resolved_attributes(node, scope)
+        if function := self.functions.get(_key(node)):
+            return self._call(function, inputs, attributes, replace(scope, caller=label))
+        rule = RULES.get((_domain(node.domain), node.op_type))
+        if rule is None:
+            function = _standard_function(node, inputs, attributes, scope.opsets)
+            return self._call(
+                function, inputs, attributes, replace(scope, caller=label, hidden=True)
+            )
+        keywords = {name: self._decode(proto, scope) for name, proto in attributes.items()}
+        if "node" in _signature(rule).parameters:
+            keywords["node"] = Node(scope.opsets.get(_domain(node.domain), 1), node.output)
+        results = _apply(rule, inputs, keywords)
+        if any(node.output[len(results) :]):
+            raise CompileError(
+                f"it has {len(node.output)} outputs, but only {len(results)} are supported"
+            )
+        return results
+
+    def _call(
+        self,
+        function: FunctionProto,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, AttributeProto],
+        outer: _Scope,
+    ) -> list[Any]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        scope = replace(
+            outer,
+            values=ChainMap(values),
+            opsets={**outer.opsets, **_opsets(function.opset_import)},
+            attributes={a.name: a for a in function.attribute_proto} | dict(attributes),
+        )
+        self._nodes(function, scope)
+        return [scope.values.get(name) for name in function.output]
+
+    def _decode(self, proto: AttributeProto, scope: _Scope) -> Any:
+        match proto.type:
+            case AttributeProto.TENSOR:
+                return tb.constant(self.weights.array(proto.t))
+            case AttributeProto.SPARSE_TENSOR:
+                return tb.constant(self.weights.dense(proto.sparse_tensor))
+            case AttributeProto.GRAPH:
+                return lambda *inputs: self._graph(proto.g, _bound(proto.g, inputs), scope)
+            case AttributeProto.STRING:
+                return proto.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in proto.strings]
+        return helper.get_attribute_value(proto)
+
+
+def _apply(rule: Rule, inputs: list[Any], keywords: dict[str, Any]) -> Sequence[Any]:
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        _signature(rule).bind(*inputs, **keywords)
+    except TypeError as error:
+        raise CompileError(f"its inputs or attributes are not supported: {error}") from None
+    try:
+        results = rule(*inputs, **keywords)
+    except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
+        # Rules read like formulas, so a node of the wrong rank or kind trips over Python itself.
+        raise CompileError(f"it cannot be applied to {inputs}: {error}") from error
+    return results if isinstance(results, tuple | list) else [results]
+
+
+_signature = cache(inspect.signature)
+
+
+def _function_schema(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+    """The op's schema, if the standard defines it in terms of others."""
+    domain = _domain(node.domain)
+    try:
+        schema = defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
+    except defs.SchemaError:
+        return None
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def _standard_function(
+    node: NodeProto,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, AttributeProto],
+    opsets: Mapping[str, int],
+) -> FunctionProto:
+    schema = _function_schema(node, opsets)
+    if schema is None:
+        raise CompileError(f"the op {node.op_type} is not supported")
+    if schema.has_context_dependent_function:
+        call = NodeProto(
+            op_type=node.op_type, domain=node.domain, input=node.input, output=node.output
+        )
+        for name, proto in attributes.items():
+            call.attribute.append(proto)
+            call.attribute[-1].name = name
+        version = max(schema.context_dependent_function_opset_versions)
+        types = [_type_proto(x).SerializeToString() for x in inputs]
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except (RuntimeError, ValueError) as error:
+            raise CompileError(f"it cannot be applied to {inputs}: {error}") from None
+    else:
+        body = schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    function = FunctionProto.FromString(body)
+    for name, attribute in schema.attributes.items():
+        if attribute.default_value.type:
+            function.attribute_proto.append(attribute.default_value)
+            function.attribute_proto[-1].name = name
+    return function
+
+
+def _type_proto(x: object) -> onnx.TypeProto:
+    if not isinstance(x, tb.Tensor):
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else None for size in x.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
+def _resolved_attributes(node: NodeProto, scope: _Scope) -> dict[str, AttributeProto]:
+    """Inside a function, an attribute may refer to one of the call's, which may be absent."""
+    found = (
+        (a.name, scope.attributes.get(a.ref_attr_name) if a.ref_attr_name else a)
+        for a in node.attribute
+    )
+    return {name: proto for name, proto in found if proto is not None}
+
+
+def _bound(graph: GraphProto, inputs: Sequence[Any]) -> dict[str, Any]:
+    if len(inputs) > len(graph.input):
+        raise CompileError(f"its subgraph takes {len(graph.input)} inputs, but gets {len(inputs)}")
+    return {declared.name: x for declared, x in zip(graph.input, inputs, strict=False)}
+
+
+def _lookup(scope: _Scope, name: str) -> Any:
+    if name not in scope.values:
+        raise CompileError(f"nothing in the model computes {name!r}")
+    return scope.values[name]
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _key(node: NodeProto) -> FunctionKey:
+    return _domain(node.domain), node.op_type, node.overload
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def _label(node: NodeProto) -> str:
+    return node.name or next((name for name in node.output if name), node.op_type)
+
+
+def _listed(layers: list[str]) -> str:
+    more = len(layers) - _LISTED_LAYERS
+    return ", ".join(map(repr, layers[:_LISTED_LAYERS])) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,77 @@
+"""The table of rules, each of which says what one ONNX op computes.
+
+A rule takes the node's inputs by position, with None for an omitted one, and its attributes by
+keyword. What was an attribute in one opset and is an input in the next is one parameter. A
+parameter named `node` gets the `Node`. A graph attribute arrives as a function.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from onnx import helper
+
+from tensmith.compiler.frontends.builder import Tensor
+from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.ir import Index
+from tensmith.errors import CompileError
+
+MICROSOFT = "com.microsoft"
+
+Rule: TypeAlias = Callable[..., Any]
+Subgraph: TypeAlias = Callable[..., list[Any]]
+Integers: TypeAlias = Tensor | Sequence[int]
+"""An input, or the attribute that it was in older opsets."""
+
+R = TypeVar("R", bound=Rule)
+T = TypeVar("T")
+
+RULES: dict[tuple[str, str], Rule] = {}
+"""By domain and op."""
+
+
+@dataclass(frozen=True)
+class Node:
+    opset: int
+    outputs: Sequence[str]
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+
+def rule(*ops: str, domain: str = "") -> Callable[[R], R]:
+    def register(function: R) -> R:
+        for op in ops:
+            if RULES.setdefault((domain, op), function) is not function:
+                raise TypeError(f"{op} has two rules")
+        return function
+
+    return register
+
+
+def integers(source: Integers) -> list[Index]:
+    return source.integers() if isinstance(source, Tensor) else list(source)
+
+
+def fixed(source: Integers, what: str) -> list[int]:
+    """Integers that have to be known at compile time."""
+    numbers = [n for n in integers(source) if isinstance(n, int)]
+    if len(numbers) < len(integers(source)):
+        raise CompileError(f"{what} must be constant")
+    return numbers
+
+
+def option(name: str, value: object, choices: dict[Any, T]) -> T:
+    """What an attribute's value selects."""
+    if value not in choices:
+        raise CompileError(
+            f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}"
+        )
+    return choices[value]
+
+
+def numpy_dtype(code: int) -> DType:
+    try:
+        return helper.tensor_dtype_to_np_dtype(code)
+    except KeyError:
+        raise CompileError(f"the element type {code} is unknown") from None

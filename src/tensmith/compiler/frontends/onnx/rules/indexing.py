@@ -1,0 +1,99 @@
+"""Gathers, scatters, and ops whose results have a size that the data decide."""
+
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.indexing import Combine, Point
+from tensmith.compiler.frontends.builder.nests import Coordinate
+from tensmith.compiler.frontends.builder.procedures import as_index
+from tensmith.compiler.frontends.onnx.registry import option, rule
+
+_COMBINES: dict[str, Combine | None] = {
+    "none": None,
+    "add": lambda a, b: a | b if a.element == dtypes.element_type(dtypes.bool_) else a + b,
+    "mul": Scalar.__mul__,
+    "max": Scalar.maximum,
+    "min": Scalar.minimum,
+}
+
+
+@rule("Gather")
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return tb.take(x, indices, axis)
+
+
+@rule("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return tb.take_along_axis(x, indices, axis)
+
+
+@rule("GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return tb.gather_nd(x, indices, batch_dims)
+
+
+@rule("Scatter", "ScatterElements")
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    return tb.scatter_along_axis(
+        x, indices, updates, axis, option("reduction", reduction, _COMBINES)
+    )
+
+
+@rule("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    return tb.scatter_nd(x, indices, updates, option("reduction", reduction, _COMBINES))
+
+
+@rule("TensorScatter")
+def tensor_scatter(
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Tensor:
+    axis, wraps = cache.axis(axis), option("mode", mode, {"linear": False, "circular": True})
+
+    def target(i: Point) -> tuple[Coordinate, ...]:
+        place = i[axis] if starts is None else i[axis] + as_index(starts.at(i[0]))
+        return tb.replaced(
+            i, axis, place.remainder(tb.scalar(cache.shape[axis])) if wraps else place
+        )
+
+    return tb.scatter(cache, update, target, independent=axis)
+
+
+@rule("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    count, indices = sizes.as_size(depth.integer(), "depth"), indices.astype(dtypes.int64)
+    return tb.one_hot(
+        tb.where(indices < 0, indices + count, indices), count, values[1], values[0], axis
+    )
+
+
+@rule("Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    return tb.triangle(x, tb.from_known(0) if k is None else k.reshape(()), bool(upper))
+
+
+@rule("ReverseSequence")
+def reverse_sequence(
+    x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
+) -> Tensor:
+    def element(i: tb.Position) -> Scalar:
+        time, length = tb.scalar(i[time_axis]), as_index(lengths.at(i[batch_axis]))
+        return x.at(*tb.replaced(i, time_axis, (time < length).select(length - 1 - time, time)))
+
+    sizes.same_size(lengths.size, x.shape[batch_axis], "the batch and the number of lengths")
+    return tb.compute(x.shape, element)
+
+
+rule("NonZero")(tb.nonzero)
+
+
+@rule("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    return tb.take(tb.flatten(x) if axis is None else x, tb.flatnonzero(condition), axis or 0)

@@ -1,0 +1,243 @@
+"""Ops that make tensors or rearrange them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.slicing import PadMode, slice_range
+from tensmith.compiler.frontends.onnx.registry import (
+    Integers,
+    Node,
+    integers,
+    numpy_dtype,
+    option,
+    rule,
+)
+from tensmith.compiler.frontends.onnx.rules.axes import checked_axes, marked, spread, without
+from tensmith.compiler.ir import Index, expr
+from tensmith.errors import CompileError
+
+
+def shape_from(source: Integers) -> list[Index]:
+    return [sizes.as_size(size, "a size") for size in integers(source)]
+
+
+@rule("Identity")
+def identity(x: Any) -> tuple[Any]:
+    return (x,)
+
+
+@rule("Constant")
+def constant(**attributes: Any) -> Tensor:
+    [(name, value)] = attributes.items()
+    if isinstance(value, Tensor):
+        return value
+    kinds = {"value_int": dtypes.int64, "value_float": dtypes.float32}
+    return tb.constant(value, option("the attribute", name.removesuffix("s"), kinds))
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(shape: Tensor, *, value: Tensor | None = None) -> Tensor:
+    fill = tb.constant(0, dtypes.float32) if value is None else value.reshape(())
+    return tb.broadcast_to(fill, shape_from(shape))
+
+
+@rule("Shape")
+def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return tb.from_known(x.shape[start:end])
+
+
+@rule("Size")
+def size(x: Tensor) -> Tensor:
+    return tb.from_known(x.size)
+
+
+@rule("Range")
+def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    dtype = start.dtype
+    start, limit, delta = (x.reshape(()).widened() for x in (start, limit, delta))
+    if start.is_float and not all(map(_is_whole, (start, limit, delta))):
+        count = tb.ceil(
+            (limit - start).astype(dtypes.float64) / delta.astype(dtypes.float64)
+        ).integer()
+    else:
+        span, step = limit.integer() - start.integer(), delta.integer()
+        sizes.require(1 - sizes.is_equal(step, 0), "a range's step must not be 0")
+        ahead = sizes.choose(sizes.is_less(step, 0), -span, span)
+        count = expr.ceildiv(ahead, expr.maximum(step, -step))
+    steps = tb.arange(expr.maximum(count, 0), start.dtype)
+    return (start + steps * delta).astype(dtype)
+
+
+def _is_whole(x: Tensor) -> bool:
+    return x.known is not None and (x.constant is None or float(x.constant).is_integer())
+
+
+@rule("EyeLike")
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    rows, columns = map(tb.arange, x.shape)
+    return tb.equal(rows[:, None] + k, columns).astype(numpy_dtype(dtype) if dtype else x.dtype)
+
+
+@rule("Reshape")
+def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    wanted = shape.integers()
+    for axis, size in enumerate(wanted[: 0 if allowzero else x.rank]):
+        # A size of another tensor is taken as it is, even on a call where it is 0.
+        if isinstance(size, int) or not expr.at_most(0, size):
+            wanted[axis] = sizes.choose(sizes.is_equal(size, 0), x.shape[axis], size)
+    inferred = [sizes.is_equal(size, -1) for size in wanted]
+    if all(isinstance(mark, int) for mark in inferred):
+        return x.reshape([n if n == -1 else sizes.as_size(n, "a size") for n in wanted])
+    sizes.require(sizes.is_less(expr.total(inferred), 2), "only one size can be inferred")
+    given = [
+        sizes.as_size(sizes.choose(c, 1, n), "a size")
+        for c, n in zip(inferred, wanted, strict=True)
+    ]
+    rest = x.size // expr.maximum(expr.product(given), 1)
+    return x.reshape([sizes.choose(c, rest, n) for c, n in zip(inferred, given, strict=True)])
+
+
+@rule("Flatten")
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.rank else x.axis(axis)
+    return tb.regroup(x, (expr.product(x.shape[:axis]), expr.product(x.shape[axis:])))
+
+
+@rule("Squeeze")
+def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
+    if axes is None:
+        for size in x.shape:
+            if not isinstance(size, int):
+                message = (
+                    f"without axes, the result's rank would change when {sizes.describe(size)} is 1"
+                )
+                sizes.require(1 - sizes.is_equal(size, 1), f"{message}; pin that size with shapes=")
+        return tb.regroup(x, [size for size in x.shape if size != 1])
+    listed = checked_axes(axes, x.rank)
+    for axis in listed:
+        message = f"axis {sizes.describe(axis)} of {x} must have size 1"
+        sizes.require(sizes.is_equal(sizes.pick(axis, x.shape), 1), message)
+    return tb.regroup(x, without(x.shape, marked(listed, x.rank), len(listed)))
+
+
+@rule("Unsqueeze")
+def unsqueeze(x: Tensor, axes: Integers) -> Tensor:
+    rank = x.rank + len(integers(axes))
+    marks = marked(checked_axes(axes, rank), rank)
+    sources = (axis - expr.total(marks[:axis]) for axis in range(rank))
+    old = (sizes.pick(source, (*x.shape, 1)) for source in sources)
+    return tb.regroup(x, [sizes.choose(new, 1, size) for new, size in zip(marks, old, strict=True)])
+
+
+@rule("Transpose")
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return tb.transpose(x, range(x.rank)[::-1] if perm is None else perm)
+
+
+@rule("Concat")
+def concat(*parts: Tensor, axis: int) -> Tensor:
+    return tb.concatenate(parts, axis)
+
+
+@rule("Split")
+def split(
+    x: Tensor, split: Integers | None = None, *, axis: int = 0, num_outputs: int = 0, node: Node
+) -> list[Tensor]:
+    if split is not None and integers(split):
+        return tb.split(x, integers(split), axis)
+    length, count = x.shape[x.axis(axis)], num_outputs or len(node.outputs)
+    if not num_outputs:
+        return tb.split(x, [length // count] * count, axis)
+    ends = [expr.minimum(n * expr.ceildiv(length, count), length) for n in range(1, count)]
+    return tb.split(x, [b - a for a, b in zip([0, *ends], [*ends, length], strict=True)], axis)
+
+
+@rule("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    return tb.broadcast_to(x, tb.broadcast_shapes(x.shape, shape_from(shape)))
+
+
+@rule("Tile")
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    return tb.tile(x, shape_from(repeats))
+
+
+@rule("Slice")
+def slice_(
+    x: Tensor,
+    starts: Integers,
+    ends: Integers,
+    axes: Integers | None = None,
+    steps: Integers | None = None,
+) -> Tensor:
+    count = len(integers(starts))
+    listed = checked_axes(range(count) if axes is None else axes, x.rank)
+    marked(listed, x.rank)
+    parts = map(
+        slice, integers(starts), integers(ends), integers([1] * count if steps is None else steps)
+    )
+    ranges = [slice_range(p, sizes.pick(n, x.shape)) for p, n in zip(parts, listed, strict=True)]
+    whole = [0] * x.rank, x.shape, [1] * x.rank
+    first, shape, stride = (spread(listed, [r[n] for r in ranges], whole[n]) for n in range(3))
+    return tb.extract_slice(x, first, [sizes.as_size(n, "a size") for n in shape], stride)
+
+
+@rule("Pad")
+def pad(
+    x: Tensor,
+    pads: Integers,
+    value: Operand | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    listed, widths = checked_axes(range(x.rank) if axes is None else axes, x.rank), integers(pads)
+    if len(widths) != 2 * len(listed):
+        raise CompileError(f"expected {2 * len(listed)} pads, but got {len(widths)}")
+    lows, highs = (
+        spread(listed, w, [0] * x.rank) for w in (widths[: len(listed)], widths[len(listed) :])
+    )
+    padding = list(zip(lows, highs, strict=True))
+    modes: dict[str, PadMode | None] = {
+        "constant": None,
+        "edge": "edge",
+        "reflect": "reflect",
+        "wrap": "wrap",
+    }
+    if own := option("mode", mode, modes):
+        return tb.pad_with_own(x, padding, own)
+    return tb.pad(
+        x, padding, 0 if value is None or (isinstance(value, Tensor) and value.size == 0) else value
+    )
+
+
+@rule("CenterCropPad")
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+    listed = checked_axes(range(x.rank) if axes is None else axes, x.rank)
+    growth = [
+        new - old
+        for new, old in zip(spread(listed, shape_from(shape), x.shape), x.shape, strict=True)
+    ]
+    lows = [expr.maximum(n, 0) // 2 - expr.maximum(-n, 0) // 2 for n in growth]
+    return tb.pad(x, [(low, n - low) for low, n in zip(lows, growth, strict=True)])
+
+
+@rule("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    n, _, h, w = x.shape
+    if option("mode", mode, {"DCR": True, "CRD": False}):
+        blocks = tb.transpose(tb.unflatten(x, 1, (blocksize, blocksize, -1)), (0, 3, 4, 1, 5, 2))
+    else:
+        blocks = tb.transpose(tb.unflatten(x, 1, (-1, blocksize, blocksize)), (0, 1, 4, 2, 5, 3))
+    return tb.regroup(blocks, (n, blocks.shape[1], h * blocksize, w * blocksize))
+
+
+@rule("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    blocks = tb.unflatten(tb.unflatten(x, 3, (-1, blocksize)), 2, (-1, blocksize))
+    order = option("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
+    return tb.flatten(tb.transpose(blocks, order), 1, 4)
