@@ -5,16 +5,18 @@ from functools import reduce
 
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import Builder, Index, Value, expr
+from tensmith.compiler.ir import Builder, Index, Type, Value, expr, types
 
 
-def emit_index(builder: Builder, index: Index, lookup: Callable[[str], Value]) -> Value:
-    """Emits `index`. `lookup` gives the value of a variable by its name."""
+def emit_index(
+    builder: Builder, index: Index, lookup: Callable[[str], Value], type: Type = types.index
+) -> Value:
+    """Emits `index`. `lookup` gives the value of a variable by its name, in the same `type`."""
     if isinstance(index, int):
-        return arith.constant(builder, index)
+        return arith.constant(builder, index, type)
 
     def emit(part: Index) -> Scalar:
-        return Scalar(builder, emit_index(builder, part, lookup))
+        return Scalar(builder, emit_index(builder, part, lookup, type))
 
     def emit_atom(atom: expr.Atom) -> Scalar:
         if isinstance(atom, expr.Var):

@@ -9,7 +9,7 @@ Divisors are taken to be positive.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, TypeAlias
@@ -227,6 +227,35 @@ def substitute(index: Index, values: Mapping[str, Index]) -> Index:
         return _FUNCTIONS[atom.function](left, right)
 
     return total(product(map(replace, monomial)) * c for monomial, c in index.terms.items())
+
+
+def estimate(index: Index, unknown: int = 128) -> int:
+    """A typical value, for choices that affect only speed: every variable counts as `unknown`."""
+    number = substitute(index, {variable.name: unknown for variable in variables(index)})
+    assert isinstance(number, int)
+    return number
+
+
+def linearize(position: Iterable[Index], shape: Iterable[Index]) -> Index:
+    """The row-major number of an element."""
+    number: Index = 0
+    for index, size in zip(position, shape, strict=True):
+        number = number * size + index
+    return number
+
+
+def delinearize(number: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
+    """The position of the element with this row-major number."""
+    position: list[Index] = []
+    for axis in reversed(range(len(shape))):
+        if shape[axis] in (0, 1):
+            position.append(0)
+        elif all(size == 1 for size in shape[:axis]):
+            position.append(number)
+        else:
+            position.append(number % shape[axis])
+            number = number // shape[axis]
+    return tuple(reversed(position))
 
 
 def stride_of(index: Index, variable: Index) -> Index | None:

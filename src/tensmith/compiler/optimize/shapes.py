@@ -54,10 +54,9 @@ class Shapes:
                         extents[loop] = size
         return tuple(extents[loop] for loop in range(len(op.iterators)))
 
-    def equate(self, value: Value, source: Value) -> None:
-        """Says that `value`, such as a region's argument, stands for `source`."""
-        if _is_symbolic(source):
-            self._known[value] = self._resolve(source)
+    def assume(self, value: Value, known: Shape | Index) -> None:
+        """States the shape or index that `value`, such as a region's argument, has."""
+        self._known[value] = known if isinstance(known, tuple) else (known,)
 
     def emit(self, builder: Builder, index: Index) -> Value:
         def lookup(name: str) -> Value:
@@ -169,13 +168,10 @@ def _source(shapes: Shapes, op: Operation, result: Value) -> Shape | None:
     return shapes.of(source) if isinstance(source.type, ShapedType) else None
 
 
-def _binary(function: Callable[[Index, Index], Index | None]) -> Rule:
-    def rule(shapes: Shapes, op: arith.BinaryOp, result: Value) -> Index | None:
-        if result.type != types.index:
-            return None
-        return function(shapes.index(op.lhs), shapes.index(op.rhs))
-
-    return rule
+def _arithmetic(shapes: Shapes, op: arith.BinaryOp, result: Value) -> Index | None:
+    if result.type != types.index:
+        return None
+    return INDEX_ARITHMETIC[type(op)](shapes.index(op.lhs), shapes.index(op.rhs))
 
 
 def _floor_quotient(a: Index, b: Index) -> Index | None:
@@ -190,19 +186,24 @@ def _remainder(a: Index, b: Index) -> Index | None:
     return None if _quotient(a, b) is None else a % b
 
 
+INDEX_ARITHMETIC: dict[type[Operation], Callable[[Index, Index], Index | None]] = {
+    arith.AddIOp: lambda a, b: a + b,
+    arith.SubIOp: lambda a, b: a - b,
+    arith.MulIOp: lambda a, b: a * b,
+    arith.MinSIOp: expr.minimum,
+    arith.MaxSIOp: expr.maximum,
+    arith.FloorDivSIOp: _floor_quotient,
+    arith.CeilDivSIOp: lambda a, b: _floor_quotient(a + b - 1, b),
+    arith.DivSIOp: _quotient,
+    arith.DivUIOp: _quotient,
+    arith.RemSIOp: _remainder,
+    arith.RemUIOp: _remainder,
+}
+"""The symbolic result of an op on indices; None where the operands' signs are not known."""
+
 _RULES: dict[type[Operation], Rule] = {
+    **dict.fromkeys(INDEX_ARITHMETIC, _arithmetic),
     arith.ConstantOp: lambda shapes, op, result: arith.constant_int(result),
-    arith.AddIOp: _binary(lambda a, b: a + b),
-    arith.SubIOp: _binary(lambda a, b: a - b),
-    arith.MulIOp: _binary(lambda a, b: a * b),
-    arith.MinSIOp: _binary(expr.minimum),
-    arith.MaxSIOp: _binary(expr.maximum),
-    arith.FloorDivSIOp: _binary(_floor_quotient),
-    arith.CeilDivSIOp: _binary(lambda a, b: _floor_quotient(a + b - 1, b)),
-    arith.DivSIOp: _binary(_quotient),
-    arith.DivUIOp: _binary(_quotient),
-    arith.RemSIOp: _binary(_remainder),
-    arith.RemUIOp: _binary(_remainder),
     tensor.DimOp: _dim,
     tensor.EmptyOp: _sizes,
     tensor.CastOp: _source,

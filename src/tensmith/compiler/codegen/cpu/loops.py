@@ -1,0 +1,191 @@
+"""The schedule that takes any dispatch: loops over the result, with lanes along its last axes.
+
+Elementwise ops, gathers, copies, pooling and depthwise convolutions all go this way. So do
+normalisations: what is the same along a whole row is computed once, before the loop over that row.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tensmith.compiler.codegen.cpu.machine import Machine, lanes_of
+from tensmith.compiler.codegen.elements import Elements
+from tensmith.compiler.codegen.emitter import Emitter, Lanes
+from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.codegen.reductions import has_loops
+from tensmith.compiler.codegen.vectorizing import Flattening, cheapest_flattening
+from tensmith.compiler.dialects import linalg
+from tensmith.compiler.ir import Index, expr, types
+from tensmith.compiler.optimize import access
+from tensmith.compiler.optimize.access import Element, Position
+
+_WORKGROUP_COST = 16384  # instructions: some microseconds, against tens of nanoseconds to start one
+_CHUNK = 4096  # elements of a long row that are one piece of work
+_WINDOWS_AT_ONCE = (4, 7, 5, 6, 3)  # neighbours share their loads; the first that divides is taken
+
+
+@dataclass(frozen=True)
+class LoopSchedule:
+    nest: Flattening
+    row_axes: int
+    """The leading axes that are shared out among workgroups."""
+    unrolled: tuple[int, ...]
+    """For each of those, how many neighbours are computed together."""
+    chunk: int | None
+    """The length of the pieces into which the lanes' axis is cut, to be shared out too."""
+
+    @property
+    def pieces(self) -> list[Index]:
+        rows = zip(self.nest.outer, self.unrolled, strict=False)
+        chunks = expr.ceildiv(self.nest.inner_size, self.chunk) if self.chunk else 1
+        return [*(expr.ceildiv(extent, size) for extent, size in rows), chunks]
+
+    @property
+    def pieces_per_workgroup(self) -> int:
+        points = expr.estimate(expr.product([*self.nest.outer, *self.nest.inner]))
+        cost = self.nest.cost * points / max(1, expr.estimate(expr.product(self.pieces)))
+        return max(1, int(_WORKGROUP_COST / max(1.0, cost)))
+
+
+def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
+    schedule = _choose(kernel, lanes_of(machine.leader, types.f32))
+    e, nest, pieces = kernel.emitter, schedule.nest, schedule.pieces
+    elements = Elements(kernel, machine.lanes())
+    width = min(nest.width, machine.lanes())
+    count, share = expr.product(pieces), schedule.pieces_per_workgroup
+    is_needed = expr.minimum(1, expr.product([*nest.outer[schedule.row_axes :], *nest.inner]))
+    grid = expr.ceildiv(count, share) * is_needed, 1, 1
+
+    group, _, _ = kernel.workgroup(grid)
+    for step in e.loop(expr.minimum(share, count - group * share)):
+        piece = expr.delinearize(e.named(group * share + step, count), pieces)
+        *numbers, chunk = map(e.named, piece, pieces)
+        for rows in _neighbours(e, numbers, nest.outer, schedule.unrolled):
+            for row in rows:
+                _compute_row_values(elements, row)
+            for middle in e.loops(nest.outer[schedule.row_axes :]):
+                for start, lanes in _vectors(e, schedule, chunk, width):
+                    points = [nest.position([*row, *middle], start + lanes.lane) for row in rows]
+                    _store_results(elements, points, lanes)
+    return grid
+
+
+def _choose(kernel: Kernel, width: int) -> LoopSchedule:
+    shape = kernel.shapes.of(kernel.results[0])
+    position = access.counters("axis", shape)
+    traced = [element for element, _ in access.trace(_results(kernel, position)[0], kernel.shapes)]
+    reductions = [element for element in traced if access.is_reduction(element.tensor.op)]
+    depths = [_depth(element, position) for element in reductions]
+    rows = [depth for depth in depths if expr.product(shape[depth:]) != 1]
+    unrolled = _unrolling_asked_for(traced, position)
+
+    def reads(point: Sequence[Index]) -> list[Element]:
+        results = _results(kernel, tuple(point))
+        outputs = kernel.dispatch.body.arguments[len(kernel.dispatch.inputs) :]
+        written = [Element(out, r.position) for out, r in zip(outputs, results, strict=True)]
+        return [results[0], *written]
+
+    fixed = max([*rows, *(axis + 1 for axis in unrolled)], default=0)
+    nest = cheapest_flattening(
+        kernel, shape, reads, 1 if has_loops(kernel.dispatch) else width, fixed
+    )
+    if rows:
+        return LoopSchedule(nest, max(rows), (1,) * max(rows), None)
+    sizes = [unrolled.get(axis, 1) for axis in range(len(nest.outer))]
+    if reductions and nest.width > 1 and not unrolled:
+        _unroll_windows(kernel, reductions[0], nest, sizes)
+    is_long = not isinstance(nest.inner_size, int) or nest.inner_size > _CHUNK
+    chunk = _CHUNK if is_long else None
+    if reductions and nest.width > 1 and expr.estimate(expr.product(nest.outer)) < 8:
+        chunk = 4 * nest.width
+    return LoopSchedule(nest, len(nest.outer), tuple(sizes), chunk)
+
+
+def _unroll_windows(kernel: Kernel, reduction: Element, nest: Flattening, sizes: list[int]) -> None:
+    op = reduction.tensor.op
+    assert isinstance(op, linalg.GenericOp)
+    steps = expr.product(kernel.shapes.loops(op)[loop] for loop in op.reduction_dims)
+    slides = any(None in indexing.positions for indexing in op.maps)
+    axes = [axis for axis, extent in enumerate(nest.outer) if extent != 1]
+    if slides and axes and isinstance(steps, int) and steps <= 25:
+        extent = nest.outer[axes[-1]]
+        dividing = (size for size in _WINDOWS_AT_ONCE if extent % size == 0)
+        sizes[axes[-1]] = next(dividing, _WINDOWS_AT_ONCE[0])
+
+
+def _unrolling_asked_for(traced: Sequence[Element], position: Position) -> dict[int, int]:
+    sizes = {}
+    for element in traced:
+        asked = element.tensor.op.attributes.get(access.UNROLLED) if element.tensor.op else None
+        for index, size in zip(element.position, asked.values if asked else (), strict=False):
+            if size > 1 and index in position and index != 0:
+                sizes[position.index(index)] = size
+    return sizes
+
+
+def _depth(element: Element, position: Position) -> int:
+    """How many leading axes it takes to fix `element`."""
+    used = (axis for axis, index in enumerate(position) if expr.as_var(index) in element.variables)
+    return max(used, default=-1) + 1
+
+
+def _results(kernel: Kernel, position: Position) -> list[Element]:
+    """The element of each result that is computed along with the first one's at `position`."""
+    first, op = Element(kernel.results[0], position), kernel.results[0].op
+    if len(kernel.results) == 1:
+        return [first]
+    assert isinstance(op, linalg.GenericOp)
+    loops = access.loops_at(first, [0] * len(op.reduction_dims))
+    return [Element(r, op.maps[len(op.inputs) + r.index](loops)) for r in kernel.results]
+
+
+def _neighbours(
+    e: Emitter, numbers: Sequence[Index], extents: Sequence[Index], sizes: Sequence[int]
+) -> Iterator[list[Position]]:
+    """The rows of one piece, once for each way in which it may be cut short."""
+    if not numbers:
+        yield [()]
+        return
+    for start, length in e.tile(numbers[0], extents[0], sizes[0]):
+        runs = [range(length)] if isinstance(length, int) else ([n] for n in e.loop(length))
+        for run in runs:
+            for inner in _neighbours(e, numbers[1:], extents[1:], sizes[1:]):
+                yield [(start + n, *rest) for n, rest in itertools.product(run, inner)]
+
+
+def _vectors(
+    e: Emitter, schedule: LoopSchedule, chunk: Index, width: int
+) -> Iterator[tuple[Index, Lanes]]:
+    size, first = schedule.nest.inner_size, chunk * (schedule.chunk or 0)
+    if schedule.chunk and size % width == 0:
+        vectors = expr.minimum(schedule.chunk // width, (size - first) // width)
+        for number in e.loop(vectors):
+            yield e.named(first // width + number, size // width) * width, Lanes(width, width)
+        return
+    length = expr.minimum(schedule.chunk, size - first) if schedule.chunk else size
+    for start, count in e.tiles(length, width):
+        yield first + start, Lanes(width, count)
+
+
+def _compute_row_values(elements: Elements, row: Position) -> None:
+    kernel = elements.kernel
+    rest = access.counters("axis", kernel.shapes.of(kernel.results[0]))[len(row) :]
+    if not any(access.is_reduction(op) for op in kernel.dispatch.body):
+        return
+    for element, _ in access.trace(_results(kernel, (*row, *rest))[0], kernel.shapes):
+        is_fixed = not any(v.name.startswith(("axis", "step")) for v in element.variables)
+        if is_fixed and isinstance(element.tensor.op, linalg.GenericOp):
+            elements.at(element.tensor, element.position)
+
+
+def _store_results(elements: Elements, points: Sequence[Position], lanes: Lanes) -> None:
+    kernel = elements.kernel
+    stores = [
+        (elements.at(result.tensor, result.position, lanes), array, result.position)
+        for point in points
+        for result, array in zip(_results(kernel, point), kernel.outputs, strict=True)
+    ]
+    for value, array, position in stores:
+        kernel.memory.store(value, array, position, lanes)

@@ -1,0 +1,105 @@
+"""Computes any element of any tensor in a dispatch, from the elements that it depends on.
+
+This is all that fusion needs of code generation: a schedule decides which elements to ask for, and
+in what order, and the ops between them and memory dissolve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensmith.compiler.codegen.bodies import Body, in_range
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.kernel import Kernel
+from tensmith.compiler.codegen.memory import Array
+from tensmith.compiler.codegen.reductions import reduce
+from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.ir import Index, Value, types
+from tensmith.compiler.optimize import access
+from tensmith.compiler.optimize.access import Element, Position
+
+
+@dataclass
+class Elements:
+    kernel: Kernel
+    width: int
+    """How many lanes a reduction may use for its own steps."""
+
+    def at(self, tensor: Value, position: Sequence[Index], lanes: Lanes = ONE) -> Value:
+        """A vector if `position` depends on the lane and the value does too; else a scalar."""
+        e = self.kernel.emitter
+        element = access.locate(Element(tensor, tuple(position)), self.kernel.shapes)
+        if (given := e.known.get(("given", element.tensor))) is not None:
+            return given  # type: ignore[no-any-return]
+        lanes = lanes if any(map(e.varies, element.position)) else ONE
+        if (element, lanes) not in e.known:
+            e.known[element, lanes] = self._compute(element, lanes)
+        return e.known[element, lanes]  # type: ignore[no-any-return]
+
+    def give(self, tensor: Value, value: Value) -> None:
+        """Says that the element of `tensor` that is asked for next is `value`."""
+        self.kernel.emitter.known["given", tensor] = value
+
+    def fetch(self, element: Element, lanes: Lanes, guard: Value | None) -> Value:
+        """Reads a tensor that is in memory or is the same everywhere, or a view of one."""
+        element = access.locate(element, self.kernel.shapes)
+        op, e = element.tensor.op, self.kernel.emitter
+        if op is None:
+            array = self.kernel.arrays[element.tensor]
+            return self.kernel.memory.load(array, element.position, lanes, guard)
+        if isinstance(op, linalg.FillOp):
+            return self.body(lanes).value(op.inputs[0])
+        splat = arith.constant_elements(element.tensor)
+        number = splat.array.flat[0] if splat else 0  # else it is a tensor.empty
+        kind = float if isinstance(element.tensor.shaped.element, types.FloatType) else int
+        return e.constant(kind(number), element.tensor.shaped.element)
+
+    def place(self, tensor: Value, position: Sequence[Index]) -> tuple[Array, Index] | None:
+        """The array and address of an element, if it is in memory."""
+        element = access.locate(Element(tensor, tuple(position)), self.kernel.shapes)
+        array = self.kernel.arrays.get(element.tensor)
+        return None if array is None else (array, array.address(element.position))
+
+    def body(self, lanes: Lanes, loops: Position = ()) -> Body:
+        return Body(self.kernel, self.fetch, lanes, loops)
+
+    def step(
+        self, op: linalg.GenericOp, loops: Position, lanes: Lanes, carried: Sequence[Value] = ()
+    ) -> list[Value]:
+        """Runs the body of `op` at one point of its loops, on what earlier steps left."""
+        arguments: list[Value | Index | None] = [None] * len(op.uses)
+        for use in op.uses[: len(op.uses) - len(carried)]:
+            if not isinstance(use.value.type, types.TensorType):
+                arguments[use.index] = self.body(lanes).value(use.value)
+            elif op.reads(use):
+                arguments[use.index] = self.at(use.value, op.maps[use.index](loops), lanes)
+        arguments[len(op.uses) - len(carried) :] = carried
+        return self.body(lanes, loops).run(op.body, arguments)
+
+    def _compute(self, element: Element, lanes: Lanes) -> Value:
+        op = element.tensor.op
+        if isinstance(op, tensor.PadOp):
+            return self._padded(op, element, lanes)
+        if not isinstance(op, linalg.GenericOp):
+            return self.fetch(element, lanes, None)
+        if op.reduction_dims:
+            values = reduce(self, op, element, lanes)
+        else:
+            values = self.step(op, access.loops_at(element), lanes)
+        loops = access.loops_at(element, [0] * len(op.reduction_dims))
+        for result, indexing, value in zip(
+            op.results, op.maps[len(op.inputs) :], values, strict=True
+        ):
+            self.kernel.emitter.known[Element(result, indexing(loops)), lanes] = value
+        return values[element.tensor.index]
+
+    def _padded(self, op: tensor.PadOp, element: Element, lanes: Lanes) -> Value:
+        e = self.kernel.emitter
+        source = access.source_of(element, self.kernel.shapes)
+        inside = in_range(self.kernel, source, lanes)
+        if inside is None:
+            return self.at(source.tensor, source.position, lanes)
+        [fill] = self.body(lanes).run(op.body, element.position)
+        choices = e.alike([inside, self.fetch(source, lanes, inside), fill], lanes)
+        return e.emit(arith.SelectOp(*choices))

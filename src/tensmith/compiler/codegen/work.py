@@ -1,0 +1,42 @@
+"""Counts what a dispatch does, for profiles."""
+
+from tensmith.compiler.codegen.signature import Signature
+from tensmith.compiler.dialects import arith, linalg, tsm
+from tensmith.compiler.ir import Attribute, Index, Operation, expr, types
+from tensmith.compiler.optimize.shapes import Shapes
+
+
+def count_work(
+    dispatch: tsm.DispatchOp, signature: Signature, shapes: Shapes
+) -> dict[str, Attribute]:
+    """The arithmetic and the least memory traffic, where these do not depend on the inputs' shapes."""
+    arguments = dispatch.body.arguments
+    looked_up = {value for op in dispatch.body for value in op.captures()}
+    traffic = expr.total(
+        expr.product(strided.shape) * types.dtype_of(arguments[n].shaped.element).itemsize
+        for n, strided in signature.tensors.items()
+        if arguments[n] not in looked_up
+    )
+    counts = {"flops": expr.total(_flops(op, shapes) for op in dispatch.body), "bytes": traffic}
+    return {name: count for name, count in counts.items() if isinstance(count, int)}
+
+
+def layers_of(dispatch: tsm.DispatchOp) -> tuple[str, ...]:
+    """The layers whose arithmetic is done here; failing that, those whose elements are moved."""
+    computing = [op for op in dispatch.body if isinstance(op, tsm.AttentionOp) or _arithmetic(op)]
+    named = (op.location.layer for op in computing or [dispatch])
+    return tuple(dict.fromkeys(layer for layer in named if layer))
+
+
+def _arithmetic(op: Operation) -> int:
+    return sum(isinstance(nested, arith.ElementwiseOp) for nested in op.walk())
+
+
+def _flops(op: Operation, shapes: Shapes) -> Index:
+    if isinstance(op, tsm.AttentionOp):
+        *rows, depth = shapes.of(op.query)
+        keys, features = shapes.of(op.value)[-2:]
+        return expr.product(rows) * keys * (depth + features) * 2
+    if isinstance(op, linalg.GenericOp):
+        return expr.product(shapes.loops(op)) * _arithmetic(op)
+    return 0

@@ -1,0 +1,83 @@
+"""Recognises sums of products, which covers matmuls, convolutions and einsums alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensmith.compiler.dialects import arith, linalg
+from tensmith.compiler.ir import Operation, TensorType, Use, Value, types
+from tensmith.compiler.optimize.access import is_constant
+from tensmith.compiler.optimize.shapes import Shape, Shapes
+
+_WIDENINGS = (arith.ExtFOp, arith.ExtSIOp, arith.ExtUIOp)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`result[batch, rows, column] += left[batch, rows, depth] * right[batch, depth, column]`
+
+    The names stand for loops of `op`. The left operand may be indexed in any way, as an image is by
+    a convolution. The right one is indexed by plain loops, and is the constant one if either is.
+    """
+
+    op: linalg.GenericOp
+    left: Use
+    right: Use
+    extents: Shape
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    column: int
+
+    @property
+    def depth(self) -> tuple[int, ...]:
+        return self.op.reduction_dims
+
+    def sizes(self, loops: tuple[int, ...]) -> Shape:
+        return tuple(self.extents[loop] for loop in loops)
+
+    def is_unsigned(self, operand: Use) -> bool:
+        """Whether the operand is widened with zeros."""
+        users = self.op.body.arguments[operand.index].users
+        return any(isinstance(user, arith.ExtUIOp) for user in users)
+
+
+def match_contraction(op: Operation | None, shapes: Shapes) -> Contraction | None:
+    if not isinstance(op, linalg.GenericOp) or not _sums_products(op):
+        return None
+    extents = shapes.loops(op)
+    parallel = op.maps[2].used_dims
+    candidates = []
+    for left, right in (op.uses[:2], op.uses[1::-1]):
+        left_loops, right_map = op.maps[left.index].used_dims, op.maps[right.index]
+        own = [d for d in parallel if d in right_map.used_dims and d not in left_loops]
+        own = [loop for loop in own if extents[loop] != 1]
+        plain = [result for result in right_map.results if not isinstance(result, int)]
+        if own and len(set(right_map.positions) - {None}) == len(plain):
+            rows = tuple(loop for loop in parallel if loop not in right_map.used_dims)
+            batch = tuple(loop for loop in parallel if loop not in (*rows, own[-1]))
+            candidates.append(Contraction(op, left, right, extents, batch, rows, own[-1]))
+    return max(
+        candidates,
+        key=lambda found: (is_constant(found.right.value), parallel.index(found.column)),
+        default=None,
+    )
+
+
+def _sums_products(op: linalg.GenericOp) -> bool:
+    tensors = all(isinstance(operand.type, TensorType) for operand in op.operands)
+    if len(op.uses) != 3 or len(op.results) != 1 or not op.reduction_dims or not tensors:
+        return False
+    left, right, total = op.body.arguments
+    add = op.body.terminator.operands[0].op
+    if not isinstance(add, arith.AddFOp | arith.AddIOp) or total not in add.operands:
+        return False
+    multiply = (add.rhs if add.lhs is total else add.lhs).op
+    if not isinstance(multiply, arith.MulFOp | arith.MulIOp) or total.type == types.i1:
+        return False
+    widenings = sum(isinstance(factor.op, _WIDENINGS) for factor in multiply.operands)
+    factors = {_before_widening(factor) for factor in multiply.operands}
+    return factors == {left, right} and len(op.body.ops) == 3 + widenings
+
+
+def _before_widening(value: Value) -> Value:
+    return value.op.operand if isinstance(value.op, _WIDENINGS) else value

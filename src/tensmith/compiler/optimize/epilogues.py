@@ -1,0 +1,68 @@
+"""The elementwise work that follows an op, and can be done while its result is in registers."""
+
+from collections.abc import Container, Sequence
+
+from tensmith.compiler.dialects import linalg
+from tensmith.compiler.ir import Operation, Value
+from tensmith.compiler.optimize import access
+from tensmith.compiler.optimize.access import Position
+from tensmith.compiler.optimize.shapes import Shapes
+
+_MAX_OPS = 48
+
+
+def find_epilogue(root: Operation, taken: Container[Operation], shapes: Shapes) -> list[Operation]:
+    """The longest run of users of which only the last result is needed by anything else."""
+    positions = {root.result: access.counters("axis", shapes.of(root.result))}
+    waiting = set(root.result.users)
+    run: list[Operation] = []
+    length = 0
+    while waiting and len(run) < _MAX_OPS:
+        if any(user.parent is not root.parent for user in waiting):
+            break
+        root.block.number_ops()
+        op = _earliest(waiting)
+        position = None if op in taken else _position_in(op, positions, shapes)
+        if position is None:
+            break
+        run.append(op)
+        positions[op.result] = position
+        waiting.remove(op)
+        if not waiting and _is_worth_ending_at(op):
+            length = len(run)
+        waiting.update(op.result.users)
+    return run[:length]
+
+
+def follow_epilogue(
+    root: Value, position: Position, ops: Sequence[Operation], shapes: Shapes
+) -> dict[Value, Position]:
+    """Where the element of `root` at `position` ends up in each op that depends on it."""
+    positions = {root: position}
+    for op in ops:
+        if (landed := _position_in(op, positions, shapes)) is not None:
+            positions[op.result] = landed
+    return positions
+
+
+def _earliest(ops: set[Operation]) -> Operation:
+    earliest = next(iter(ops))
+    for op in ops:
+        earliest = op if op.is_before(earliest) else earliest
+    return earliest
+
+
+def _position_in(
+    op: Operation, positions: dict[Value, Position], shapes: Shapes
+) -> Position | None:
+    uses = [use for use in op.uses if use.value in positions]
+    landings = {access.landing(use, positions[use.value], shapes) for use in uses}
+    has_loops = any(nested.regions for nested in op.walk() if nested is not op)
+    return landings.pop() if len(landings) == 1 and not has_loops else None
+
+
+def _is_worth_ending_at(op: Operation) -> bool:
+    """Kernels read through views, so a view is better left to them."""
+    if not isinstance(op, linalg.GenericOp):
+        return False
+    return not access.is_view(op) or all(user.terminator for user in op.result.users)
