@@ -81,7 +81,7 @@ def _indices(access: AffineMap, positions: Sequence[Any], shape: Sequence[int]) 
     return checked([index_value(result, variables) for result in access.results], shape)
 
 
-def _per_loop(array: Array, access: AffineMap, extents: Sequence[int]) -> Array:
+def per_loop(array: Array, access: AffineMap, extents: Sequence[int]) -> Array:
     """`array` with one axis for each loop, of size 1 for the loops that do not move it."""
     used = access.used_dims
     shape = [extent if loop in used else 1 for loop, extent in enumerate(extents)]
@@ -236,14 +236,14 @@ def _loop_nest(op: linalg.StructuredOp, machine: Machine) -> list[Array]:
         return arrays[count:] if op.results else []
     moved = _moved_input(op)
     if moved is not None:  # stays a view, which is what keeps folded weights mapped
-        spread = np.broadcast_to(_per_loop(arrays[moved], op.maps[moved], extents), extents)
+        spread = np.broadcast_to(per_loop(arrays[moved], op.maps[moved], extents), extents)
         return [spread.transpose(op.maps[-1].used_dims)]
     outputs = machine.all(op.outputs)
     arrays[count:] = [
         o.writable if isinstance(o, Buffer) else np.array(o, order="C") for o in outputs
     ]
     if all(access.is_projected_permutation for access in op.maps[count:]):
-        views = [_per_loop(a, m, extents) for a, m in zip(arrays, op.maps, strict=True)]
+        views = [per_loop(a, m, extents) for a, m in zip(arrays, op.maps, strict=True)]
         serial, combiner = _serial_loops(op, views), _combiner(op)
         is_simple = all(nested.pure and not nested.regions for nested in op.body.ops[:-1])
         if combiner and is_simple and serial == list(op.reduction_dims) != []:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -30,20 +30,35 @@ def rule(root: type[OpT]) -> Callable[[Callable[[OpT, Builder], Replacement]], R
 
 
 def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
-    """Sweeps top to bottom, so a rule sees its operands' producers already rewritten."""
+    """Sweeps top to bottom, so a rule sees its operands' producers and its regions rewritten."""
     rules = list(rules)
-    by_class: dict[type[Operation], list[Rule]] = defaultdict(list)
-    for kind in Operation.registry.values():
-        by_class[kind] = [rule for rule in rules if issubclass(kind, rule.root)]
+
+    @cache
+    def rules_for(kind: type[Operation]) -> list[Rule]:
+        return [rule for rule in rules if issubclass(kind, rule.root)]
+
     for _ in range(_MAX_SWEEPS):
         erase_dead_ops(scope)
-        changed = False
-        for op in scope.walk():
-            if op is not scope and op.parent is not None:
-                changed |= any(_try(rule, op) for rule in by_class[type(op)])
-        if not changed:
+        if not _sweep(scope, rules_for):
             return
     raise InternalError(f"rewriting did not settle after {_MAX_SWEEPS} sweeps")
+
+
+def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]]) -> bool:
+    """Goes back over what a rule has made, so that a long cascade takes one sweep."""
+    changed = False
+    for block in [block for region in scope.regions for block in region.blocks]:
+        op = block.first
+        while op is not None:
+            if op.regions:
+                changed |= _sweep(op, rules_for)
+            previous = op.previous
+            if any(_try(rule, op) for rule in rules_for(type(op))):
+                changed = True
+                op = previous.next if previous else block.first
+            else:
+                op = op.next
+    return changed
 
 
 def _try(rule: Rule, op: Operation) -> bool:

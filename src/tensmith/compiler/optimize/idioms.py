@@ -1,0 +1,135 @@
+"""The small groups of core ops that passes keep building and looking for."""
+
+from collections.abc import Callable, Sequence
+
+from tensmith.compiler.dialects import arith, linalg, tensor, tsm
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.dialects.slicing import Mixed
+from tensmith.compiler.interpreter.machine import Array
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    AffineMap,
+    Builder,
+    DenseElements,
+    FloatAttr,
+    FloatType,
+    IntegerAttr,
+    Operation,
+    ShapedType,
+    Type,
+    Value,
+    types,
+)
+
+Access = tuple[Value, AffineMap]
+"""An input of a generic, and its map."""
+
+
+def runs_on_host(op: Operation) -> bool:
+    """False inside the body of an op that becomes a kernel."""
+    kernels = linalg.StructuredOp | tsm.ProcedureOp | tensor.PadOp | tensor.GenerateOp
+    return not any(isinstance(outer, kernels) for outer in op.ancestors() if outer is not op)
+
+
+def widened(element: Type) -> Type:
+    """The type that sums of `element` are taken in."""
+    return types.f32 if isinstance(element, FloatType) and element.width < 32 else element
+
+
+def constant_of(builder: Builder, array: Array, type: Type) -> Value:
+    if isinstance(type, ShapedType):
+        return builder.emit(arith.ConstantOp(DenseElements(array, type)))
+    if isinstance(type, FloatType):
+        return builder.emit(arith.ConstantOp(FloatAttr(float(array), type)))
+    return builder.emit(arith.ConstantOp(IntegerAttr(int(array), type)))
+
+
+def sizes_of(builder: Builder, value: Value) -> list[Mixed]:
+    return [
+        builder.emit(tensor.DimOp(value, arith.constant(builder, axis)))
+        if size == DYNAMIC
+        else size
+        for axis, size in enumerate(value.shaped.shape)
+    ]
+
+
+def as_value(builder: Builder, size: Mixed) -> Value:
+    return size if isinstance(size, Value) else arith.constant(builder, size)
+
+
+def cast_to(builder: Builder, value: Value, type: Type) -> Value:
+    return value if value.type == type else builder.emit(tensor.CastOp(value, type))
+
+
+def empty(builder: Builder, sizes: Sequence[Mixed], element: Type) -> Value:
+    return builder.emit(tensor.EmptyOp(sizes, element))
+
+
+def filled(builder: Builder, scalar: Value, sizes: Sequence[Mixed]) -> Value:
+    return builder.emit(linalg.FillOp(scalar, empty(builder, sizes, scalar.type)))
+
+
+def computed(
+    builder: Builder,
+    output: Value,
+    inputs: Sequence[Access],
+    formula: Callable[..., Scalar],
+) -> Value:
+    """A generic with one loop for each axis of `output`. `formula` gets the inputs' elements."""
+    maps = [*(access for _, access in inputs), AffineMap.identity(output.shaped.rank)]
+
+    def body(*elements: Value) -> Value:
+        return formula(*(Scalar(builder, element) for element in elements[:-1])).value
+
+    return linalg.generic(builder, [value for value, _ in inputs], [output], maps, body).result
+
+
+def splat_value(builder: Builder, value: Value) -> Value | None:
+    """The scalar that every element of a tensor is, if that is plain to see."""
+    if isinstance(value.op, linalg.FillOp) and value.op.inputs[0].type == value.shaped.element:
+        return value.op.inputs[0]
+    elements = arith.constant_elements(value)
+    if elements is None or not elements.is_splat:
+        return None
+    return constant_of(builder, elements.array.flat[0], value.shaped.element)  # type: ignore[arg-type]
+
+
+def splat_number(value: Value) -> float | None:
+    """The number that a scalar is, or that every element of a tensor is."""
+    if isinstance(value.op, linalg.FillOp):
+        value = value.op.inputs[0]
+    elements = arith.constant_elements(value)
+    if elements is not None:
+        return float(elements.array.flat[0]) if elements.is_splat else None
+    return arith.constant_number(value)
+
+
+def is_elementwise(op: Operation | None) -> bool:
+    """Whether `op` is a generic that writes each element of its one result just once."""
+    return (
+        isinstance(op, linalg.GenericOp)
+        and len(op.results) == 1
+        and not op.reduction_dims
+        and op.maps[-1].is_permutation
+    )
+
+
+def folded_term(op: Operation | None, *combiners: type[Operation]) -> Value | None:
+    """The `term` of a reduction whose body yields `combiner(accumulator, term)`."""
+    if not isinstance(op, linalg.GenericOp) or len(op.results) != 1 or not op.reduction_dims:
+        return None
+    accumulator, last = op.body.arguments[-1], op.body.terminator.operands[0].op
+    if not isinstance(last, combiners) or accumulator.users != [last]:
+        return None
+    return next((value for value in last.operands if value is not accumulator), None)
+
+
+def as_contraction(op: Operation | None) -> linalg.GenericOp | None:
+    """`op`, if it is a matmul or a convolution of floats: sums of `a * b` that start from zero."""
+    term = folded_term(op, arith.AddFOp)
+    if term is None or not isinstance(term.op, arith.MulFOp):
+        return None
+    assert isinstance(op, linalg.GenericOp)
+    factors = [v.op.operand if isinstance(v.op, arith.ExtFOp) else v for v in term.op.operands]
+    on_inputs = len(op.inputs) == 2 and set(factors) == set(op.body.arguments[:2])
+    return op if on_inputs and splat_number(op.outputs[0]) == 0 else None

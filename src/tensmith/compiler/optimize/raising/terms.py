@@ -1,0 +1,118 @@
+"""The formula behind one element of a tensor, read across generics, transposes and reshapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tensmith.compiler.dialects import arith, linalg, tensor, tsm
+from tensmith.compiler.ir import Index, Operation, ShapedType, Value
+from tensmith.compiler.optimize.access import Element, Position, loops_at, source_of
+from tensmith.compiler.optimize.idioms import folded_term, is_elementwise, splat_number
+from tensmith.compiler.optimize.shapes import Shapes
+
+
+@dataclass(frozen=True)
+class Term:
+    """An element of a tensor, or a scalar of a generic's body at one point of its loops."""
+
+    value: Value
+    at: Position
+
+    @property
+    def op(self) -> Operation | None:
+        return self.value.op
+
+    @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.value.type, ShapedType)
+
+    @property
+    def element(self) -> Element:
+        return Element(self.value, self.at)
+
+    @property
+    def operands(self) -> list[Term]:
+        """Of the op that computes a scalar."""
+        return [Term(operand, self.at) for operand in self.op.operands] if self.op else []
+
+    def read(self) -> Term | None:
+        """For an argument of a body, the element of the input that it is."""
+        op = self.value.block.parent_op
+        if self.op or not isinstance(op, linalg.GenericOp) or self.value.index >= len(op.inputs):
+            return None
+        return Term(op.operands[self.value.index], op.maps[self.value.index](self.at))
+
+
+@dataclass
+class Reader:
+    """Looks for formulas, and remembers which tensors it went through on the way."""
+
+    shapes: Shapes
+    passed: dict[Value, None] = field(default_factory=dict)
+
+    def aliases(self, term: Term) -> Iterator[Term]:
+        """`term`, and each earlier term that is the same number."""
+        found: Term | None = term
+        while found is not None:
+            yield found
+            found = self._source(found)
+
+    def resolve(self, term: Term) -> Term:
+        """Where `term` is computed, in whichever float type."""
+        while True:
+            *_, last = aliases = list(self.aliases(term))
+            self.passed.update((alias.value, None) for alias in aliases if alias.is_tensor)
+            if last.is_tensor or not isinstance(last.op, arith.ExtFOp | arith.TruncFOp):
+                return last
+            [term] = last.operands
+
+    def match(self, term: Term, kind: type[Operation]) -> list[Term] | None:
+        """The operands, if `term` is computed by a scalar op of this kind."""
+        found = self.resolve(term)
+        return found.operands if isinstance(found.op, kind) and not found.is_tensor else None
+
+    def number(self, term: Term) -> float | None:
+        *_, last = self.aliases(term)
+        return splat_number(last.value)
+
+    def reduction(
+        self, term: Term, combiner: type[Operation], start: float, step: Index
+    ) -> tuple[Term, Index] | None:
+        """If `term` combines something along one loop, that thing at `step`, and the extent."""
+        found = self.resolve(term)
+        op, part = found.op, folded_term(found.op, combiner)
+        if part is None or not isinstance(op, linalg.GenericOp) or len(op.reduction_dims) != 1:
+            return None
+        if splat_number(op.outputs[0]) != start or not op.maps[-1].is_projected_permutation:
+            return None
+        return Term(part, loops_at(found.element, [step])), self.shapes.loops(op)[
+            op.reduction_dims[0]
+        ]
+
+    def fork(self) -> Reader:
+        """A reader for an attempt that may fail, or for what may have other users."""
+        return Reader(self.shapes)
+
+    def _source(self, term: Term) -> Term | None:
+        op = term.op
+        if not term.is_tensor:
+            read = term.read()
+            return read if read and _reads_whole(term.value) else None
+        if isinstance(op, tsm.ReshapeOp | tensor.CastOp):
+            source = source_of(term.element, self.shapes)
+            return Term(source.tensor, source.position)
+        if op is not None and is_elementwise(op):
+            return Term(op.body.terminator.operands[0], loops_at(term.element))
+        return None
+
+
+def _reads_whole(argument: Value) -> bool:
+    """Whether the generic reads every element of this input, and finds each by loops alone."""
+    op = argument.block.parent_op
+    assert isinstance(op, linalg.GenericOp)
+    shape = getattr(op.operands[argument.index].type, "shape", ())
+    loops = [
+        n for n, size in zip(op.maps[argument.index].positions, shape, strict=True) if size != 1
+    ]
+    return None not in loops and len(set(loops)) == len(loops)
