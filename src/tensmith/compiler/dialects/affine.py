@@ -2,21 +2,59 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.ir import AffineMap, Operands, Operation, Property, Value, types
+from tensmith.compiler.ir import (
+    AffineMap,
+    Operands,
+    Operation,
+    Property,
+    Type,
+    Value,
+    require,
+    require_equal,
+    types,
+)
+from tensmith.compiler.ir.kinds import (
+    INDEX,
+)
+from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
 class MapOp(Operation):
     """Evaluates `map`, whose dimensions and then symbols are the operands."""
 
     pure = True
-    arguments = Operands()
+    arguments = Operands(INDEX)
     map = Property[AffineMap]()
+    syntax = "$map custom(arguments) attr-dict"
 
     def __init__(self, map: AffineMap, arguments: Sequence[Value]) -> None:
         super().__init__([arguments], [types.index], {"map": map})
 
+    def infer_results(self) -> list[Type]:
+        return [types.index]
 
-class ApplyOp(MapOp, name="affine.apply"): ...
+    def verify(self) -> None:
+        require_equal("the number of operands", len(self.uses), self.map.dims + self.map.symbols)
+        require(self.map.results, "needs a map with a result")
+
+    @classmethod
+    def parse_arguments(cls, parser: Parser, parts: Parts) -> None:
+        start, dims = parser.position, parser.enclosed("(", parser.value, ")")
+        symbols = parser.enclosed("[", parser.value, "]") if parser.at("[") else []
+        map = parts.attributes["map"]
+        if isinstance(map, AffineMap) and len(dims) != map.dims:
+            raise parser.error(f"the map has {map.dims} dimensions, but got {len(dims)}", start)
+        parts.groups["arguments"] = dims + symbols
+
+    def print_arguments(self, printer: Printer) -> str:
+        dims, symbols = self.arguments[: self.map.dims], self.arguments[self.map.dims :]
+        return f"({printer.values(dims)})" + (f"[{printer.values(symbols)}]" if symbols else "")
+
+
+class ApplyOp(MapOp, name="affine.apply"):
+    def verify(self) -> None:
+        super().verify()
+        require_equal("the number of results of its map", len(self.map.results), 1)
 
 
 class MinOp(MapOp, name="affine.min"): ...

@@ -1,28 +1,70 @@
 """Constants, arithmetic, comparisons and casts, on scalars and elementwise on vectors."""
 
+from typing import ClassVar
+
 from tensmith.compiler.ir import (
     Attribute,
     Builder,
+    Choice,
     DenseElements,
+    DialectAttr,
+    ElidedElements,
     FloatAttr,
     FloatType,
     IntegerAttr,
+    IntegerType,
+    InvalidOp,
     Operand,
     Operation,
     Property,
     ShapedType,
     Type,
     Value,
+    require,
+    require_equal,
     types,
 )
+from tensmith.compiler.ir.kinds import (
+    ANY,
+    BOOL,
+    FLOAT,
+    INDEX,
+    INTEGER,
+    Kind,
+)
+from tensmith.compiler.ir.text import Parser, Parts, Printer
+
+INTEGERS = (INTEGER | INDEX).elementwise()
+FLOATS = FLOAT.elementwise()
+_FIXED_INTEGERS = INTEGER.elementwise()
+
+
+class TypedValue(Property[Attribute]):
+    """A number or constant. It has a `type` even where text spells it as a plain i64 or i1."""
+
+    def admits(self, attribute: Attribute) -> bool:
+        kinds = IntegerAttr | FloatAttr | DenseElements | ElidedElements | DialectAttr
+        return isinstance(attribute, kinds) and attribute.type is not None
+
+    def adopt(self, attribute: Attribute) -> Attribute:
+        if not isinstance(attribute, int):
+            return attribute
+        return IntegerAttr(int(attribute), types.i1 if isinstance(attribute, bool) else types.i64)
 
 
 class ConstantOp(Operation, name="arith.constant"):
     pure = True
-    value = Property[Attribute]()
+    value = TypedValue()
+    syntax = "attr-dict $value"
 
     def __init__(self, value: IntegerAttr | FloatAttr | DenseElements) -> None:
         super().__init__((), [value.type], {"value": value})
+
+    def infer_results(self) -> list[Type]:
+        return [self.value.type]
+
+    def verify(self) -> None:
+        require(not isinstance(self.value, DialectAttr), "expects a number or a dense constant")
 
 
 def constant(builder: Builder, number: float, type: Type = types.index) -> Value:
@@ -39,8 +81,8 @@ def constant_number(value: Value) -> float | None:
     """The number that a constant scalar is. An integer comes as an `int`."""
     if not isinstance(value.op, ConstantOp) or isinstance(value.type, ShapedType):
         return None
-    attribute = value.op.value
-    return attribute if isinstance(attribute, int) else attribute.value  # type: ignore[no-any-return]
+    number: float = value.op.value.value
+    return number
 
 
 def constant_int(value: Value) -> int | None:
@@ -57,10 +99,22 @@ class ElementwiseOp(Operation):
     """Computes one element from the operands' elements at the same place."""
 
     pure = True
+    takes: ClassVar[Kind] = FLOATS
+    fastmath = Choice("arith.fastmath", default="none")
+
+    def infer_results(self) -> list[Type]:
+        return [self.uses[0].value.type]
+
+    def verify(self) -> None:
+        first, *others = self.operands
+        self.takes.require("its operands", first.type)
+        for other in others:
+            require_equal("the type of each operand", other.type, first.type)
 
 
 class UnaryOp(ElementwiseOp):
     operand = Operand()
+    syntax = "$operand {fastmath$fastmath} attr-dict : type($operand)"
 
     def __init__(self, operand: Value) -> None:
         super().__init__([operand], [operand.type])
@@ -69,12 +123,16 @@ class UnaryOp(ElementwiseOp):
 class BinaryOp(ElementwiseOp):
     lhs = Operand()
     rhs = Operand()
+    syntax = "$lhs, $rhs {fastmath$fastmath} attr-dict : type($lhs)"
 
     def __init__(self, lhs: Value, rhs: Value) -> None:
         super().__init__([lhs, rhs], [lhs.type])
 
 
-class IntegerBinaryOp(BinaryOp): ...
+class IntegerBinaryOp(BinaryOp):
+    takes = INTEGERS
+    overflow = Choice("arith.overflow", default="none", key="overflowFlags")
+    syntax = "$lhs, $rhs {overflow$overflow} attr-dict : type($lhs)"
 
 
 class FloatBinaryOp(BinaryOp): ...
@@ -86,9 +144,33 @@ class DivisionOp(IntegerBinaryOp):
 
 class CastOp(ElementwiseOp):
     operand = Operand()
+    gives: ClassVar[Kind] = FLOATS
+    widening: ClassVar[int | None] = None
+    """Whether the result's elements are wider (1), as wide (0) or narrower (-1)."""
+    overflow = Choice("arith.overflow", default="none", key="overflowFlags")
+    result_kinds = (ANY,)
+    syntax = "$operand {overflow$overflow} {fastmath$fastmath} attr-dict : type($operand) to type(results)"
 
     def __init__(self, operand: Value, type: Type) -> None:
         super().__init__([operand], [type])
+
+    def infer_results(self) -> list[Type]:
+        return [types.like(self.operand.type, types.element_of(self.result.type))]
+
+    def verify(self) -> None:
+        super().verify()
+        self.gives.require("its result", self.result.type)
+        require("roundingmode" not in self.attributes, "supports only the default rounding mode")
+        if self.widening is not None:
+            before, after = (_width(value) for value in (self.operand, self.result))
+            if (after > before) - (after < before) != self.widening:
+                raise InvalidOp(f"cannot cast {self.operand.type} to {self.result.type}")
+
+
+def _width(value: Value) -> int:
+    element = types.element_of(value.type)
+    assert isinstance(element, IntegerType | FloatType)
+    return element.width
 
 
 class CompareOp(ElementwiseOp):
@@ -96,6 +178,7 @@ class CompareOp(ElementwiseOp):
     lhs = Operand()
     rhs = Operand()
     predicate_number = Property[int]("predicate")
+    syntax = "custom(predicate, $predicate_number), $lhs, $rhs {fastmath$fastmath} attr-dict : type($lhs)"
 
     def __init__(self, predicate: str, lhs: Value, rhs: Value) -> None:
         attributes = {"predicate": self.PREDICATES.index(predicate)}
@@ -105,9 +188,27 @@ class CompareOp(ElementwiseOp):
     def predicate(self) -> str:
         return self.PREDICATES[self.predicate_number]
 
+    def infer_results(self) -> list[Type]:
+        return [types.like(self.lhs.type, types.i1)]
+
+    def verify(self) -> None:
+        super().verify()
+        require(0 <= self.predicate_number < len(self.PREDICATES), "has an unknown predicate")
+
+    @classmethod
+    def parse_predicate(cls, parser: Parser, parts: Parts) -> None:
+        start, word = parser.position, parser.name()
+        if word not in cls.PREDICATES:
+            raise parser.error(f"expected one of {', '.join(cls.PREDICATES)}", start)
+        parts.attributes["predicate"] = cls.PREDICATES.index(word)
+
+    def print_predicate(self, printer: Printer) -> str:
+        return self.predicate
+
 
 class CmpIOp(CompareOp, name="arith.cmpi"):
     PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+    takes = INTEGERS
 
 
 class CmpFOp(CompareOp, name="arith.cmpf"):
@@ -118,12 +219,32 @@ class CmpFOp(CompareOp, name="arith.cmpf"):
 
 
 class SelectOp(ElementwiseOp, name="arith.select"):
-    condition = Operand()
+    condition = Operand(BOOL.elementwise())
     if_true = Operand()
     if_false = Operand()
+    syntax = "$condition, $if_true, $if_false attr-dict : custom(types)"
 
     def __init__(self, condition: Value, if_true: Value, if_false: Value) -> None:
         super().__init__([condition, if_true, if_false], [if_true.type])
+
+    def infer_results(self) -> list[Type]:
+        return [self.if_true.type]
+
+    def verify(self) -> None:
+        require_equal("the type of both choices", self.if_false.type, self.if_true.type)
+        if self.condition.type != types.i1:
+            mask = types.like(self.if_true.type, types.i1)
+            require_equal("the condition's type", self.condition.type, mask)
+
+    @classmethod
+    def parse_types(cls, parser: Parser, parts: Parts) -> None:
+        start, stated = parser.position, parser.separated(parser.type)
+        stated = [types.i1, *stated] if len(stated) == 1 else stated
+        parser.check_types(parts.operands(), [*stated, stated[-1]], start)
+
+    def print_types(self, printer: Printer) -> str:
+        shaped_condition = [] if self.condition.type == types.i1 else [self.condition]
+        return printer.types([*shaped_condition, self.result])
 
 
 class AddIOp(IntegerBinaryOp, name="arith.addi"): ...
@@ -216,37 +337,60 @@ class MaxNumFOp(FloatBinaryOp, name="arith.maxnumf"): ...
 class NegFOp(UnaryOp, name="arith.negf"): ...
 
 
-class ExtFOp(CastOp, name="arith.extf"): ...
+class ExtFOp(CastOp, name="arith.extf"):
+    widening = 1
 
 
-class TruncFOp(CastOp, name="arith.truncf"): ...
+class TruncFOp(CastOp, name="arith.truncf"):
+    widening = -1
 
 
-class ExtSIOp(CastOp, name="arith.extsi"): ...
+class ExtSIOp(CastOp, name="arith.extsi"):
+    takes = gives = _FIXED_INTEGERS
+    widening = 1
 
 
-class ExtUIOp(CastOp, name="arith.extui"): ...
+class ExtUIOp(CastOp, name="arith.extui"):
+    takes = gives = _FIXED_INTEGERS
+    widening = 1
 
 
-class TruncIOp(CastOp, name="arith.trunci"): ...
+class TruncIOp(CastOp, name="arith.trunci"):
+    takes = gives = _FIXED_INTEGERS
+    widening = -1
 
 
-class SIToFPOp(CastOp, name="arith.sitofp"): ...
+class SIToFPOp(CastOp, name="arith.sitofp"):
+    takes = _FIXED_INTEGERS
 
 
-class UIToFPOp(CastOp, name="arith.uitofp"): ...
+class UIToFPOp(CastOp, name="arith.uitofp"):
+    takes = _FIXED_INTEGERS
 
 
-class FPToSIOp(CastOp, name="arith.fptosi"): ...
+class FPToSIOp(CastOp, name="arith.fptosi"):
+    gives = _FIXED_INTEGERS
 
 
-class FPToUIOp(CastOp, name="arith.fptoui"): ...
+class FPToUIOp(CastOp, name="arith.fptoui"):
+    gives = _FIXED_INTEGERS
 
 
-class IndexCastOp(CastOp, name="arith.index_cast"): ...
+class IndexCastLike(CastOp):
+    takes = gives = INTEGERS
+
+    def verify(self) -> None:
+        super().verify()
+        elements = [types.element_of(value.type) for value in (self.operand, self.result)]
+        require(elements.count(types.index) == 1, "casts either from or to index")
 
 
-class IndexCastUIOp(CastOp, name="arith.index_castui"): ...
+class IndexCastOp(IndexCastLike, name="arith.index_cast"): ...
 
 
-class BitcastOp(CastOp, name="arith.bitcast"): ...
+class IndexCastUIOp(IndexCastLike, name="arith.index_castui"): ...
+
+
+class BitcastOp(CastOp, name="arith.bitcast"):
+    takes = gives = (INTEGER | FLOAT).elementwise()
+    widening = 0

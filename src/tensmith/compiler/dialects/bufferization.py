@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects.rules import (
+    require_alike,
+    require_dynamic,
+)
 from tensmith.compiler.ir import (
     UNIT,
     Attribute,
@@ -10,8 +14,18 @@ from tensmith.compiler.ir import (
     Operation,
     OptionalOperand,
     Property,
+    TensorType,
     Type,
+    UnitAttr,
     Value,
+    require,
+    require_equal,
+)
+from tensmith.compiler.ir.kinds import (
+    ARRAY,
+    INDEX,
+    MEMREF,
+    TENSOR,
 )
 
 # Attributes of a function's arguments.
@@ -26,43 +40,81 @@ COPY_REASON = "tensmith.copy_reason"
 class AllocTensorOp(Operation, name="bufferization.alloc_tensor"):
     """A tensor that gets a buffer of its own. It holds `copy`, or else undefined contents."""
 
-    dynamic_sizes = Operands()
-    copy = OptionalOperand()
-    size_hint = OptionalOperand()
+    dynamic_sizes = Operands(INDEX)
+    copy = OptionalOperand(TENSOR)
+    size_hint = OptionalOperand(INDEX)
     memory_space = Property[Attribute](default=None)
+    result_kinds = (TENSOR,)
+    syntax = "($dynamic_sizes) {copy($copy)} {size_hint = $size_hint} prop-dict attr-dict : type(results)"
 
     def __init__(
         self, type: Type, dynamic_sizes: Sequence[Value] = (), copy: Value | None = None
     ) -> None:
         super().__init__([dynamic_sizes, copy, None], [type])
 
+    def verify(self) -> None:
+        if self.copy is None:
+            require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+        else:
+            require(not self.dynamic_sizes, "takes its sizes from 'copy', and needs no others")
+            require_equal("the type of 'copy'", self.copy.type, self.result.type)
+
 
 class ToTensorOp(Operation, name="bufferization.to_tensor"):
     """`restrict` promises that no other tensor is made of the same memory."""
 
     pure = True
-    buffer = Operand()
-    restrict = Property[object](default=None)
-    writable = Property[object](default=None)
+    buffer = Operand(MEMREF)
+    restrict = Property[UnitAttr | None](default=None)
+    writable = Property[UnitAttr | None](default=None)
+    result_kinds = (TENSOR,)
+    syntax = (
+        "$buffer flag(restrict, $restrict) flag(writable, $writable)"
+        " attr-dict : type($buffer) to type(results)"
+    )
 
     def __init__(self, buffer: Value, type: Type, exclusive: bool = False) -> None:
         flag = UNIT if exclusive else None
         super().__init__([buffer], [type], {"restrict": flag, "writable": flag})
 
+    def verify(self) -> None:
+        require_alike("its result", self.result, self.buffer)
+
 
 class ToBufferOp(Operation, name="bufferization.to_buffer"):
     pure = True
-    tensor = Operand()
-    read_only = Property[object](default=None)
+    tensor = Operand(TENSOR)
+    read_only = Property[UnitAttr | None](default=None)
+    result_kinds = (MEMREF,)
+    syntax = "$tensor flag(read_only, $read_only) attr-dict : type($tensor) to type(results)"
 
     def __init__(self, tensor: Value, type: Type) -> None:
         super().__init__([tensor], [type])
+
+    def verify(self) -> None:
+        require_alike("its result", self.result, self.tensor)
 
 
 class MaterializeInDestinationOp(Operation, name="bufferization.materialize_in_destination"):
     """Demands that `source` end up in the buffer of `dest`, which is a tensor or a memref."""
 
-    source = Operand()
-    dest = Operand()
-    restrict = Property[object](default=None)
-    writable = Property[object](default=None)
+    source = Operand(TENSOR)
+    dest = Operand(ARRAY)
+    restrict = Property[UnitAttr | None](default=None)
+    writable = Property[UnitAttr | None](default=None)
+    syntax = (
+        "$source in flag(restrict, $restrict) flag(writable, $writable) $dest attr-dict : signature"
+    )
+
+    def infer_results(self) -> list[Type]:
+        return [self.dest.type] if isinstance(self.dest.type, TensorType) else []
+
+    def verify(self) -> None:
+        require_alike("the destination", self.dest, self.source)
+        if isinstance(self.dest.type, TensorType):
+            require(
+                not (self.restrict or self.writable),
+                "takes 'restrict' and 'writable' only for a memref",
+            )
+        else:
+            require(self.writable, "needs 'writable' for a memref")

@@ -1,16 +1,44 @@
 """The assertions of a test file."""
 
-from tensmith.compiler.ir import DenseElements, FloatAttr, Operand, Operation, Property, types
+from typing import ClassVar
+
+from tensmith.compiler.ir import (
+    Attribute,
+    DenseElements,
+    FloatAttr,
+    Operand,
+    Operation,
+    Property,
+    require_equal,
+    types,
+)
+from tensmith.compiler.ir.kinds import (
+    INTEGER,
+    TENSOR,
+    Kind,
+)
+from tensmith.compiler.ir.text import Parser, Printer
+from tensmith.compiler.ir.text.elements import spell_number
 
 
 class ExpectOp(Operation):
+    takes: ClassVar[Kind] = TENSOR
     actual = Operand()
+    result_kinds = ()
+    syntax = "($actual) attr-dict : type($actual)"
+
+    def verify(self) -> None:
+        self.takes.require("its operand", self.actual.type)
+        expected = self.attributes["value"] if "value" in self.properties else self.operands[-1]
+        require_equal("the type of the expected value", expected.type, self.actual.type)
 
 
-class ExpectTrueOp(ExpectOp, name="check.expect_true"): ...
+class ExpectTrueOp(ExpectOp, name="check.expect_true"):
+    takes = INTEGER
 
 
-class ExpectFalseOp(ExpectOp, name="check.expect_false"): ...
+class ExpectFalseOp(ExpectOp, name="check.expect_false"):
+    takes = INTEGER
 
 
 class ExpectAllTrueOp(ExpectOp, name="check.expect_all_true"): ...
@@ -18,22 +46,37 @@ class ExpectAllTrueOp(ExpectOp, name="check.expect_all_true"): ...
 
 class ExpectEqOp(ExpectOp, name="check.expect_eq"):
     expected = Operand()
+    syntax = "($actual, $expected) attr-dict : type($actual)"
 
 
 class ExpectEqConstOp(ExpectOp, name="check.expect_eq_const"):
     value = Property[DenseElements]()
+    syntax = "($actual, $value) attr-dict : type($actual)"
+
+
+class _Tolerance(Property[FloatAttr]):
+    def admits(self, attribute: Attribute) -> bool:
+        return isinstance(attribute, FloatAttr)
+
+    def parse(self, parser: Parser) -> Attribute:
+        return parser.attribute(types.f32)
+
+    def print(self, printer: Printer, attribute: FloatAttr) -> str:
+        return spell_number(attribute.value, attribute.type)
 
 
 class ExpectCloseOp(ExpectOp):
     """Holds where `|actual - expected| <= atol + rtol * |expected|`."""
 
-    atol = Property[FloatAttr](default=FloatAttr(1e-4, types.f32))
-    rtol = Property[FloatAttr](default=FloatAttr(0.0, types.f32))
+    atol = _Tolerance(default=FloatAttr(1e-4, types.f32))
+    rtol = _Tolerance(default=FloatAttr(0.0, types.f32))
 
 
 class ExpectAlmostEqOp(ExpectCloseOp, name="check.expect_almost_eq"):
     expected = Operand()
+    syntax = "($actual, $expected{, atol $atol}{, rtol $rtol}) attr-dict : type($actual)"
 
 
 class ExpectAlmostEqConstOp(ExpectCloseOp, name="check.expect_almost_eq_const"):
     value = Property[DenseElements]()
+    syntax = "($actual, $value{, atol $atol}{, rtol $rtol}) attr-dict : type($actual)"

@@ -1,31 +1,113 @@
 """The few ops of IREE's flow dialect that its tests use to make and retype tensors."""
 
-from tensmith.compiler.ir import DenseElements, Operand, Operands, Operation, Property
+from collections.abc import Sequence
+
+from tensmith.compiler.dialects.rules import (
+    require_dynamic,
+    require_element,
+)
+from tensmith.compiler.ir import (
+    DenseElements,
+    FloatType,
+    IntegerType,
+    Operand,
+    Operands,
+    Operation,
+    Property,
+    ShapedType,
+    Type,
+    Value,
+    require_equal,
+)
+from tensmith.compiler.ir.kinds import (
+    INDEX,
+    TENSOR,
+    require_shape,
+)
+from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
 class DynamicConstantOp(Operation, name="flow.tensor.dynamic_constant"):
     """A constant whose result type hides some of its sizes."""
 
     value = Property[DenseElements]()
+    result_kinds = (TENSOR,)
+    syntax = "attr-dict $value -> type(results)"
+
+    def verify(self) -> None:
+        require_equal("the element type", self.result.shaped.element, self.value.type.element)
+        require_shape("its result", self.result.shaped.shape, self.value.type.shape)
 
 
 class TieShapeOp(Operation, name="flow.tensor.tie_shape"):
     """Passes a tensor on, and says what its dynamic sizes are."""
 
     pure = True
-    source = Operand()
-    dynamic_sizes = Operands()
+    source = Operand(TENSOR)
+    dynamic_sizes = Operands(INDEX)
+    syntax = "$source attr-dict : type($source)custom(sizes)"
+
+    def infer_results(self) -> list[Type]:
+        return [self.source.type]
+
+    def verify(self) -> None:
+        require_dynamic("sizes", self.source.shaped.shape, self.dynamic_sizes)
+
+    @classmethod
+    def parse_sizes(cls, parser: Parser, parts: Parts) -> None:
+        parts.groups["dynamic_sizes"] = _parse_sizes(parser)
+
+    def print_sizes(self, printer: Printer) -> str:
+        return _print_sizes(printer, self.dynamic_sizes)
 
 
 class RetypeOp(Operation):
     pure = True
-    source = Operand()
-    source_sizes = Operands()
-    result_sizes = Operands()
+    source = Operand(TENSOR)
+    source_sizes = Operands(INDEX)
+    result_sizes = Operands(INDEX)
+    result_kinds = (TENSOR,)
+    syntax = "$source : custom(types) attr-dict-with-keyword"
+
+    def verify(self) -> None:
+        before, after = self.source.shaped, self.result.shaped
+        require_dynamic("sizes of the source", before.shape, self.source_sizes)
+        require_dynamic("sizes of the result", after.shape, self.result_sizes)
+        if before.is_static and after.is_static:
+            require_equal("the result's size in bits", _bits(after), _bits(before))
+
+    @classmethod
+    def parse_types(cls, parser: Parser, parts: Parts) -> None:
+        parser.types_of(parts.groups["source"])
+        parts.groups["source_sizes"] = _parse_sizes(parser)
+        parser.expect("->")
+        parts.results = [parser.type()]
+        parts.groups["result_sizes"] = _parse_sizes(parser)
+
+    def print_types(self, printer: Printer) -> str:
+        source = f"{self.source.type}{_print_sizes(printer, self.source_sizes)}"
+        return f"{source} -> {self.result.type}{_print_sizes(printer, self.result_sizes)}"
 
 
 class BitcastOp(RetypeOp, name="flow.tensor.bitcast"):
     """The same bytes under another shape and element type."""
 
 
-class ReshapeOp(RetypeOp, name="flow.tensor.reshape"): ...
+class ReshapeOp(RetypeOp, name="flow.tensor.reshape"):
+    def verify(self) -> None:
+        super().verify()
+        require_element(self.result, self.source)
+
+
+def _bits(type: ShapedType) -> int:
+    return type.size * (
+        type.element.width if isinstance(type.element, IntegerType | FloatType) else 64
+    )
+
+
+def _parse_sizes(parser: Parser) -> list[Value]:
+    return parser.enclosed("{", parser.value, "}") if parser.at("{") else []
+
+
+def _print_sizes(printer: Printer, sizes: Sequence[Value]) -> str:
+    return f"{{{printer.values(sizes)}}}" if sizes else ""

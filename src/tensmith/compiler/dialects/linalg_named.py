@@ -1,16 +1,34 @@
-"""The named structured ops. Each has maps and a body, so it means what its generic would."""
-
-from __future__ import annotations
+"""Structured ops that apply, reduce or rearrange. Each means what its generic would."""
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.linalg import PARALLEL, REDUCTION, StructuredOp
+from tensmith.compiler.dialects.arith import ElementwiseOp
+from tensmith.compiler.dialects.linalg import (
+    INS_AND_OUTS,
+    PARALLEL,
+    REDUCTION,
+    StructuredOp,
+    YieldOp,
+)
+from tensmith.compiler.dialects.rules import (
+    require_axes,
+)
 from tensmith.compiler.ir import (
     AffineMap,
+    Block,
+    Builder,
     DialectAttr,
     Integers,
+    Operation,
+    Region,
     Value,
+    require,
+    types,
 )
+from tensmith.compiler.ir.kinds import (
+    ARRAY,
+)
+from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
 class NamedOp(StructuredOp):
@@ -32,9 +50,70 @@ class UnsegmentedOp(NamedOp):
     def group_sizes(self) -> Sequence[int]:
         return len(self.uses) - 1, 1
 
+    def verify(self) -> None:
+        for input in self.inputs:
+            ARRAY.require("each input", input.type)
+        super().verify()
 
-class MapOp(UnsegmentedOp, name="linalg.map"):
+
+class PayloadOp(UnsegmentedOp):
+    """Its body is spelled as `(arguments) {ops}` at the end, or as `{ op }` at the start."""
+
+    def payload_operands(self) -> list[Value]:
+        """What the one op of the short form is applied to."""
+        raise NotImplementedError
+
+    @classmethod
+    def parse_payload(cls, parser: Parser, parts: Parts) -> None:
+        if parser.accept("{"):
+            start, kind = parser.position, Operation.registry.get(parser.identifier())
+            if kind is None or not issubclass(kind, ElementwiseOp):
+                raise parser.error("expected the name of an elementwise op", start)
+            # It gets its operands and its result in `complete`.
+            payload = kind.create(attributes=parser.attribute_dictionaries())
+            parts.regions.append(Region(Block()))
+            parts.regions[0].blocks[0].insert(payload).location = parser.location(start)
+            parser.expect("}")
+
+    def print_payload(self, printer: Printer) -> str:
+        return f"{{ {self.body.ops[0].name} }}" if self._is_short and not printer.locations else ""
+
+    @classmethod
+    def parse_body(cls, parser: Parser, parts: Parts) -> None:
+        if not parts.regions:
+            parts.regions.append(parser.region(cls, parser.enclosed("(", parser.argument, ")")))
+
+    def print_body(self, printer: Printer) -> str:
+        if self.print_payload(printer):
+            return ""
+        return f"({printer.arguments(self.body.arguments)}) {printer.region(self.regions[0])}"
+
+    @property
+    def _is_short(self) -> bool:
+        first, *rest = self.body.ops
+        plain = isinstance(first, ElementwiseOp) and not first.attributes and len(rest) == 1
+        return (
+            plain
+            and first.operands == self.payload_operands()
+            and rest[0].operands == first.results
+        )
+
+    def complete(self) -> None:
+        # This also adds the output's argument, which the body of a map used not to have.
+        for value in self.operands[len(self.body.arguments) :]:
+            self.body.add_argument(types.element_of(value.type))
+        payload = self.body.first
+        if isinstance(payload, ElementwiseOp) and not payload.uses:
+            require(len(self.outputs) == 1, "has a short form only for one output")
+            payload.set_operands(self.payload_operands())
+            payload.results = [Value(self.outputs[0].shaped.element, payload, 0)]
+            Builder.after(payload).insert(YieldOp(payload.results))
+
+
+class MapOp(PayloadOp, name="linalg.map"):
     """The body has an argument for each input, and one for the output."""
+
+    syntax = f"custom(payload) {INS_AND_OUTS} attr-dict custom(body)"
 
     def __init__(self, inputs: Sequence[Value], output: Value) -> None:
         super().__init__(inputs, [output], {})
@@ -43,9 +122,13 @@ class MapOp(UnsegmentedOp, name="linalg.map"):
     def maps(self) -> tuple[AffineMap, ...]:
         return (AffineMap.identity(self.outputs[0].shaped.rank),) * len(self.uses)
 
+    def payload_operands(self) -> list[Value]:
+        return self.body.arguments[:-1]
 
-class ReduceOp(UnsegmentedOp, name="linalg.reduce"):
+
+class ReduceOp(PayloadOp, name="linalg.reduce"):
     dimensions = Integers()
+    syntax = f"custom(payload) {INS_AND_OUTS} dimensions = $dimensions attr-dict custom(body)"
 
     def group_sizes(self) -> Sequence[int]:
         return (len(self.uses) // 2,) * 2
@@ -55,9 +138,22 @@ class ReduceOp(UnsegmentedOp, name="linalg.reduce"):
         rank, count = self.inputs[0].shaped.rank, len(self.inputs)
         return (AffineMap.identity(rank),) * count + (_without(rank, self.dimensions),) * count
 
+    def payload_operands(self) -> list[Value]:
+        return self.body.arguments[::-1]
 
-class TransposeOp(UnsegmentedOp, name="linalg.transpose"):
+    def verify(self) -> None:
+        super().verify()
+        require_axes("'dimensions'", self.dimensions, self.inputs[0].shaped.rank)
+
+
+class RearrangingOp(UnsegmentedOp):
+    def complete(self) -> None:
+        self.add_body().insert(YieldOp(self.body.arguments[:1]))
+
+
+class TransposeOp(RearrangingOp, name="linalg.transpose"):
     permutation = Integers()
+    syntax = f"{INS_AND_OUTS} permutation = $permutation attr-dict"
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:
@@ -65,14 +161,23 @@ class TransposeOp(UnsegmentedOp, name="linalg.transpose"):
         inverse = map(self.permutation.index, range(rank))
         return AffineMap.select(rank, inverse), AffineMap.identity(rank)
 
+    def verify(self) -> None:
+        require_axes("'permutation'", self.permutation, len(self.permutation))
+        super().verify()
 
-class BroadcastOp(UnsegmentedOp, name="linalg.broadcast"):
+
+class BroadcastOp(RearrangingOp, name="linalg.broadcast"):
     dimensions = Integers()
+    syntax = f"{INS_AND_OUTS} dimensions = $dimensions attr-dict"
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:
         rank = self.outputs[0].shaped.rank
         return _without(rank, self.dimensions), AffineMap.identity(rank)
+
+    def verify(self) -> None:
+        require_axes("'dimensions'", self.dimensions, self.outputs[0].shaped.rank)
+        super().verify()
 
 
 def _without(rank: int, dropped: Sequence[int]) -> AffineMap:

@@ -1,13 +1,26 @@
 """Mathematical functions, on scalars and elementwise on vectors."""
 
-from tensmith.compiler.dialects.arith import BinaryOp, ElementwiseOp, FloatBinaryOp, UnaryOp
-from tensmith.compiler.ir import Operand, Value
+from tensmith.compiler.dialects.arith import (
+    FLOATS,
+    INTEGERS,
+    BinaryOp,
+    ElementwiseOp,
+    FloatBinaryOp,
+    UnaryOp,
+)
+from tensmith.compiler.ir import (
+    Operand,
+    Value,
+    require_equal,
+    types,
+)
 
 
 class FmaOp(ElementwiseOp, name="math.fma"):
     a = Operand()
     b = Operand()
     c = Operand()
+    syntax = "$a, $b, $c {fastmath$fastmath} attr-dict : type($a)"
 
     def __init__(self, a: Value, b: Value, c: Value) -> None:
         super().__init__([a, b, c], [a.type])
@@ -16,7 +29,8 @@ class FmaOp(ElementwiseOp, name="math.fma"):
 class AbsFOp(UnaryOp, name="math.absf"): ...
 
 
-class AbsIOp(UnaryOp, name="math.absi"): ...
+class AbsIOp(UnaryOp, name="math.absi"):
+    takes = INTEGERS
 
 
 class CeilOp(UnaryOp, name="math.ceil"): ...
@@ -106,13 +120,16 @@ class ErfOp(UnaryOp, name="math.erf"): ...
 class ErfcOp(UnaryOp, name="math.erfc"): ...
 
 
-class CtPopOp(UnaryOp, name="math.ctpop"): ...
+class CtPopOp(UnaryOp, name="math.ctpop"):
+    takes = INTEGERS
 
 
-class CtlzOp(UnaryOp, name="math.ctlz"): ...
+class CtlzOp(UnaryOp, name="math.ctlz"):
+    takes = INTEGERS
 
 
-class CttzOp(UnaryOp, name="math.cttz"): ...
+class CttzOp(UnaryOp, name="math.cttz"):
+    takes = INTEGERS
 
 
 class PowFOp(FloatBinaryOp, name="math.powf"): ...
@@ -124,7 +141,15 @@ class Atan2Op(FloatBinaryOp, name="math.atan2"): ...
 class CopySignOp(FloatBinaryOp, name="math.copysign"): ...
 
 
-class IPowIOp(BinaryOp, name="math.ipowi"): ...
+class IPowIOp(BinaryOp, name="math.ipowi"):
+    takes = INTEGERS
 
 
-class FPowIOp(BinaryOp, name="math.fpowi"): ...
+class FPowIOp(BinaryOp, name="math.fpowi"):
+    syntax = "$lhs, $rhs {fastmath$fastmath} attr-dict : type($lhs), type($rhs)"
+
+    def verify(self) -> None:
+        FLOATS.require("the base", self.lhs.type)
+        INTEGERS.require("the exponent", self.rhs.type)
+        exponent = types.like(self.lhs.type, types.element_of(self.rhs.type))
+        require_equal("the exponent's type", self.rhs.type, exponent)

@@ -2,23 +2,46 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects.rules import (
+    require_block,
+    require_dynamic,
+    types_of,
+)
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
+from tensmith.compiler.dialects.tensor import ParallelInsertSliceOp
 from tensmith.compiler.ir import (
+    DYNAMIC,
+    Attribute,
     Block,
+    DenseArray,
     Integers,
     Operand,
     Operands,
     Operation,
+    Property,
     Region,
     Type,
+    UnitAttr,
     Value,
+    require,
+    require_equal,
     types,
 )
+from tensmith.compiler.ir.kinds import (
+    BOOL,
+    INDEX,
+    INTEGER,
+    TENSOR,
+)
+from tensmith.compiler.ir.text import Parser, Parts, Printer
+from tensmith.compiler.ir.text.parser import Argument
+from tensmith.compiler.ir.text.syntax import parse_mixed, print_mixed
 
 
 class YieldOp(Operation, name="scf.yield"):
     terminator = True
     values = Operands()
+    syntax = "attr-dict {$values : type($values)}"
 
     def __init__(self, values: Sequence[Value] = ()) -> None:
         super().__init__([values])
@@ -26,10 +49,14 @@ class YieldOp(Operation, name="scf.yield"):
 
 class ForOp(Operation, name="scf.for"):
     pure = True
-    lower = Operand()
+    lower = Operand(INTEGER | INDEX)
     upper = Operand()
     step = Operand()
     inits = Operands()
+    region_count = 1
+    ends_with = ("scf.yield",)
+    implicit_terminator = True
+    syntax = "custom(header) body attr-dict"
 
     def __init__(
         self, lower: Value, upper: Value, step: Value, inits: Sequence[Value] = ()
@@ -46,10 +73,41 @@ class ForOp(Operation, name="scf.for"):
     def carried(self) -> list[Value]:
         return self.body.arguments[1:]
 
+    def infer_results(self) -> list[Type]:
+        return types_of(self.inits)
+
+    def verify(self) -> None:
+        require_equal("the bounds' types", types_of([self.upper, self.step]), [self.lower.type] * 2)
+        require("unsignedCmp" not in self.attributes, "supports only signed bounds")
+        require_block(self.body, types_of([self.lower, *self.inits]), types_of(self.inits))
+
+    @classmethod
+    def parse_header(cls, parser: Parser, parts: Parts) -> None:
+        induction = parser.new_name()
+        for word, bound in ("=", "lower"), ("to", "upper"), ("step", "step"):
+            parser.expect(word)
+            parts.groups[bound] = [parser.value()]
+        bounds = parts.operands()
+        carried = _parse_carried(parser, parts, "iter_args", "inits")
+        type = parser.type() if parser.accept(":") else types.index
+        parser.check_types(bounds, [type] * 3, induction.start())
+        parts.arguments = [(induction, type), *carried]
+
+    def print_header(self, printer: Printer) -> str:
+        names = map(printer.value, (self.induction, self.lower, self.upper, self.step))
+        text = "{} = {} to {} step {}".format(*names)
+        text += _print_carried(printer, "iter_args", self.carried, self.inits)
+        return text if self.lower.type == types.index else f"{text} : {self.lower.type}"
+
 
 class IfOp(Operation, name="scf.if"):
     pure = True
-    condition = Operand()
+    condition = Operand(BOOL)
+    region_count = 2
+    optional_regions = (1,)
+    ends_with = ("scf.yield",)
+    implicit_terminator = True
+    syntax = "$condition {-> result-list} body {else body} attr-dict"
 
     def __init__(
         self, condition: Value, results: Sequence[Type] = (), has_else: bool = True
@@ -61,10 +119,17 @@ class IfOp(Operation, name="scf.if"):
     def else_body(self) -> Block | None:
         return next(iter(self.regions[1].blocks), None)
 
+    def verify(self) -> None:
+        require(self.else_body or not self.results, "has results, and so needs an else branch")
+        _require_yielding(self)
+
 
 class WhileOp(Operation, name="scf.while"):
     pure = True
     inits = Operands()
+    region_count = 2
+    ends_with = ("scf.yield", "scf.condition")
+    syntax = "custom(header) body do region attr-dict-with-keyword"
 
     def __init__(self, inits: Sequence[Value], results: Sequence[Type]) -> None:
         regions = [Region(Block(init.type for init in inits)), Region(Block(results))]
@@ -78,11 +143,33 @@ class WhileOp(Operation, name="scf.while"):
     def after(self) -> Block:
         return self.regions[1].blocks[0]
 
+    def verify(self) -> None:
+        require(
+            isinstance(self.before.last, ConditionOp), "must end its first region in scf.condition"
+        )
+        require(isinstance(self.after.last, YieldOp), "must end its second region in scf.yield")
+        require_block(self.before, types_of(self.inits), [types.i1, *types_of(self.results)])
+        require_block(self.after, types_of(self.results), types_of(self.inits))
+
+    @classmethod
+    def parse_header(cls, parser: Parser, parts: Parts) -> None:
+        names, inits = parser.assignments() if parser.at("(") else ([], [])
+        parser.expect(":")
+        start, signature = parser.position, parser.signature()
+        parser.check_types(inits, signature.inputs, start)
+        parts.groups["inits"], parts.results = inits, list(signature.results)
+        parts.arguments = list(zip(names, signature.inputs, strict=True))
+
+    def print_header(self, printer: Printer) -> str:
+        carried = f"{printer.assignments(self.before.arguments, self.inits)} " if self.inits else ""
+        return f"{carried}: {printer.signature(self)}"
+
 
 class ConditionOp(Operation, name="scf.condition"):
     terminator = True
-    condition = Operand()
+    condition = Operand(BOOL)
     values = Operands()
+    syntax = "($condition) attr-dict {$values : type($values)}"
 
     def __init__(self, condition: Value, values: Sequence[Value]) -> None:
         super().__init__([condition, values])
@@ -92,30 +179,69 @@ class ExecuteRegionOp(Operation, name="scf.execute_region"):
     """Runs its region, which may have many blocks, once."""
 
     pure = True
+    no_inline = Property[UnitAttr | None](default=None)
+    region_count = 1
+    multi_block = True
+    ends_with = ("scf.yield",)
+    syntax = "{-> results} flag(no_inline, $no_inline) body attr-dict"
 
     def __init__(self, results: Sequence[Type], region: Region | None = None) -> None:
         super().__init__((), results, regions=[region or Region(Block())])
+
+    def verify(self) -> None:
+        _require_yielding(self)
 
 
 class IndexSwitchOp(Operation, name="scf.index_switch"):
     """The first region is the default, and the others go with `cases`."""
 
     pure = True
-    selector = Operand()
+    selector = Operand(INDEX)
     cases = Integers()
+    region_count = None
+    ends_with = ("scf.yield",)
+    implicit_terminator = True
+    syntax = "$selector attr-dict {-> type(results)}custom(cases, $cases)"
+
+    def verify(self) -> None:
+        require_equal("the number of regions", len(self.regions), len(self.cases) + 1)
+        require(len(set(self.cases)) == len(self.cases), "has the same case twice")
+        _require_yielding(self)
+
+    @classmethod
+    def parse_cases(cls, parser: Parser, parts: Parts) -> None:
+        cases = []
+        while parser.accept("case"):
+            cases.append(parser.integer())
+            parts.regions.append(parser.region(cls))
+        parser.expect("default")
+        parts.regions.insert(0, parser.region(cls))
+        parts.attributes["cases"] = DenseArray(tuple(cases))
+
+    def print_cases(self, printer: Printer) -> str:
+        labels = [*(f"case {case}" for case in self.cases), "default"]
+        branches = zip(labels, [*self.regions[1:], self.regions[0]], strict=True)
+        return "".join(
+            f"\n{printer.indent}{label} {printer.region(region)}" for label, region in branches
+        )
 
 
 class ForallOp(Operation, name="scf.forall"):
     """Independent iterations. The body gets the induction variables, then the shared outputs."""
 
     pure = True
-    dynamic_lower = Operands()
-    dynamic_upper = Operands()
-    dynamic_steps = Operands()
-    outputs = Operands()
+    dynamic_lower = Operands(INDEX)
+    dynamic_upper = Operands(INDEX)
+    dynamic_steps = Operands(INDEX)
+    outputs = Operands(TENSOR)
     static_lower = Integers("staticLowerBound")
     static_upper = Integers("staticUpperBound")
     static_steps = Integers("staticStep")
+    mapping = Property[tuple[Attribute, ...]](default=())
+    region_count = 1
+    ends_with = ("scf.forall.in_parallel",)
+    implicit_terminator = True
+    syntax = "custom(header, $static_lower, $static_upper, $static_steps) body attr-dict"
 
     def __init__(
         self,
@@ -150,11 +276,98 @@ class ForallOp(Operation, name="scf.forall"):
     def shared(self) -> list[Value]:
         return self.body.arguments[len(self.static_upper) :]
 
+    def infer_results(self) -> list[Type]:
+        return types_of(self.outputs)
+
+    def verify(self) -> None:
+        for static, dynamic in self._bounds:
+            require_equal("the number of bounds", len(static), len(self.static_upper))
+            require_dynamic("bounds", static, dynamic)
+        require(not any(DYNAMIC < step <= 0 for step in self.static_steps), "needs positive steps")
+        require_block(
+            self.body, [types.index] * len(self.static_upper) + types_of(self.outputs), []
+        )
+        for write in self.body.terminator.body:
+            if not isinstance(write, ParallelInsertSliceOp) or write.dest not in self.shared:
+                raise write.error("is not a parallel insertion into a shared output of the forall")
+
+    @property
+    def _bounds(self) -> list[tuple[tuple[int, ...], list[Value]]]:
+        return [
+            (self.static_lower, self.dynamic_lower),
+            (self.static_upper, self.dynamic_upper),
+            (self.static_steps, self.dynamic_steps),
+        ]
+
+    @classmethod
+    def parse_header(cls, parser: Parser, parts: Parts) -> None:
+        def bounds(word: str, key: str, group: str) -> None:
+            parser.expect(word)
+            parser.expect("(")
+            parts.attributes[key], parts.groups[group] = parse_mixed(parser)
+            parser.expect(")")
+
+        names = parser.enclosed("(", parser.new_name, ")")
+        if parser.at("in"):
+            parts.attributes["staticLowerBound"] = DenseArray((0,) * len(names))
+            parts.attributes["staticStep"] = DenseArray((1,) * len(names))
+            bounds("in", "staticUpperBound", "dynamic_upper")
+        else:
+            bounds("=", "staticLowerBound", "dynamic_lower")
+            bounds("to", "staticUpperBound", "dynamic_upper")
+            bounds("step", "staticStep", "dynamic_steps")
+        shared = _parse_carried(parser, parts, "shared_outs", "outputs")
+        parts.arguments = [*((name, types.index) for name in names), *shared]
+
+    def print_header(self, printer: Printer) -> str:
+        lower, upper, steps = (f"({print_mixed(printer, *bounds)})" for bounds in self._bounds)
+        normalized = set(self.static_lower) <= {0} and set(self.static_steps) <= {1}
+        ranges = f"in {upper}" if normalized else f"= {lower} to {upper} step {steps}"
+        text = f"({printer.values(self.inductions)}) {ranges}"
+        return text + _print_carried(printer, "shared_outs", self.shared, self.outputs)
+
 
 class InParallelOp(Operation, name="scf.forall.in_parallel"):
     """Ends a forall. Its block holds `tensor.parallel_insert_slice` ops and no terminator."""
 
     terminator = True
+    region_count = 1
+    syntax = "body attr-dict"
 
     def __init__(self) -> None:
         super().__init__(regions=[Region(Block())])
+
+    def absorbs(self, nested: Operation) -> bool:
+        return True
+
+    def verify(self) -> None:
+        require(not self.body.arguments, "takes no block arguments")
+
+
+def _require_yielding(op: Operation) -> None:
+    """Each region takes no arguments, and yields the op's results."""
+    for region in op.regions:
+        for n, block in enumerate(region.blocks):
+            require(n or not block.arguments, "takes no block arguments")
+            if isinstance(block.last, YieldOp):
+                require_equal(
+                    "the yielded values", types_of(block.last.values), types_of(op.results)
+                )
+
+
+def _parse_carried(parser: Parser, parts: Parts, keyword: str, group: str) -> list[Argument]:
+    if not parser.accept(keyword):
+        return []
+    names, parts.groups[group] = parser.assignments()
+    parser.expect("->")
+    start, carried = parser.position, parser.result_types()
+    parser.check_types(parts.groups[group], carried, start)
+    return list(zip(names, carried, strict=True))
+
+
+def _print_carried(
+    printer: Printer, keyword: str, arguments: Sequence[Value], inits: Sequence[Value]
+) -> str:
+    if not inits:
+        return ""
+    return f" {keyword}{printer.assignments(arguments, inits)} -> ({printer.types(inits)})"

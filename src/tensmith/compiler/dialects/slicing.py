@@ -2,10 +2,29 @@
 
 from collections.abc import Iterable, Sequence
 
-from tensmith.compiler.ir import DYNAMIC, DenseArray, Integers, Operation, Type, Value, types
+from tensmith.compiler.dialects.rules import (
+    require_dynamic,
+    require_element,
+)
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    DenseArray,
+    Integers,
+    Operation,
+    Type,
+    Value,
+    require,
+    require_equal,
+    types,
+)
 from tensmith.compiler.ir.fields import group_uses
 
 Mixed = int | Value
+
+OFFSETS = "[mixed($static_offsets, $dynamic_offsets)]"
+SIZES = "[mixed($static_sizes, $dynamic_sizes)]"
+STRIDES = "[mixed($static_strides, $dynamic_strides)]"
+SLICE = f"{OFFSETS} {SIZES} {STRIDES}"
 
 
 def dynamic_part(entries: Iterable[Mixed]) -> list[Value]:
@@ -63,3 +82,29 @@ class SliceOp(Operation):
             if len(kept) < len(slice_shape) and (size != 1 or slice_shape[len(kept)] == 1):
                 kept.append(axis)
         return kept
+
+    def check_lists(self, offsets: int, rank: int) -> None:
+        lists = self.static_offsets, self.static_sizes, self.static_strides
+        first = len(self.variadic_groups) - 3
+        for n, (what, static) in enumerate(
+            zip(("offsets", "sizes", "strides"), lists, strict=True)
+        ):
+            require_equal(f"the number of {what}", len(static), rank if n else offsets)
+            require_dynamic(what, static, [use.value for use in group_uses(self, first + n)])
+        negative = [n for n in (*self.static_offsets, *self.static_sizes) if DYNAMIC < n < 0]
+        require(not negative, "has a negative offset or size")
+
+    def check_slice(self, whole: Value, part: Value) -> None:
+        self.check_lists(whole.shaped.rank, whole.shaped.rank)
+        require_element(part, whole)
+        shape, kept = part.shaped.shape, self.kept_axes(part.shaped.shape)
+        expected = tuple(shape[kept.index(n)] if n in kept else 1 for n in range(whole.shaped.rank))
+        require(
+            len(kept) == len(shape) and expected == self.static_sizes,
+            "has sizes that do not match the slice's type",
+        )
+        lists = whole.shaped.shape, self.static_offsets, self.static_sizes, self.static_strides
+        for axis, (end, offset, size, stride) in enumerate(zip(*lists, strict=True)):
+            if DYNAMIC not in (end, offset, size, stride) and size:
+                last = offset + (size - 1) * stride
+                require(offset < end and 0 <= last < end, f"runs out of bounds along axis {axis}")

@@ -2,7 +2,22 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge
+from tensmith.compiler.dialects.reshaping import (
+    require_same_size,
+)
+from tensmith.compiler.dialects.rules import (
+    require_alike,
+    require_axes,
+    require_block,
+    require_dynamic,
+    require_element,
+    types_of,
+)
+from tensmith.compiler.dialects.slicing import (
+    Mixed,
+    dynamic_part,
+    merge,
+)
 from tensmith.compiler.ir import (
     UNIT,
     Block,
@@ -19,8 +34,18 @@ from tensmith.compiler.ir import (
     SymbolRef,
     TensorType,
     Type,
+    UnitAttr,
     Value,
+    require,
+    require_equal,
     types,
+)
+from tensmith.compiler.ir.kinds import (
+    ARRAY,
+    INDEX,
+    INTEGER,
+    MEMREF,
+    require_shape,
 )
 
 # Attributes of an entry point's arguments and results.
@@ -36,8 +61,10 @@ class ReshapeOp(Operation, name="tsm.reshape"):
     """The same elements in row-major order under another shape. A memref must be contiguous."""
 
     pure = True
-    source = Operand()
-    dynamic_sizes = Operands()
+    source = Operand(ARRAY)
+    dynamic_sizes = Operands(INDEX)
+    result_kinds = (ARRAY,)
+    syntax = "$source[$dynamic_sizes] attr-dict : type($source) to type(results)"
 
     def __init__(self, source: Value, sizes: Sequence[Mixed], type: Type | None = None) -> None:
         type = type or types.tensor_type(sizes, source.shaped.element)
@@ -46,6 +73,12 @@ class ReshapeOp(Operation, name="tsm.reshape"):
     @property
     def sizes(self) -> list[Mixed]:
         return merge(self.result.shaped.shape, self.dynamic_sizes)
+
+    def verify(self) -> None:
+        require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+        require(type(self.result.type) is type(self.source.type), "cannot mix tensors and memrefs")
+        require_element(self.result, self.source)
+        require_same_size(self.result, self.source)
 
 
 class AttentionOp(Operation, name="tsm.attention"):
@@ -57,13 +90,14 @@ class AttentionOp(Operation, name="tsm.attention"):
     """
 
     pure = True
-    query = Operand()
-    key = Operand()
-    value = Operand()
-    output = Operand()
-    mask = OptionalOperand()
+    query = Operand(ARRAY)
+    key = Operand(ARRAY)
+    value = Operand(ARRAY)
+    output = Operand(ARRAY)
+    mask = OptionalOperand(ARRAY)
     scale = Property[FloatAttr]()
-    zero_nan_rows = Property[object](default=None)
+    zero_nan_rows = Property[UnitAttr | None](default=None)
+    syntax = "$query, $key, $value into $output {mask($mask)} attr-dict : signature"
 
     def __init__(
         self,
@@ -81,6 +115,23 @@ class AttentionOp(Operation, name="tsm.attention"):
         }
         super().__init__([query, key, value, output, mask], [output.type], attributes)
 
+    def infer_results(self) -> list[Type]:
+        return [self.output.type] if isinstance(self.output.type, TensorType) else []
+
+    def verify(self) -> None:
+        require(min(value.shaped.rank for value in self.operands) >= 2, "needs matrices")
+        *batch, m, d = self.query.shaped.shape
+        n, e = self.key.shaped.shape[-2], self.value.shaped.shape[-1]
+        matrices = {
+            "query": (m, d),
+            "key": (n, d),
+            "value": (n, e),
+            "output": (m, e),
+            "mask": (m, n),
+        }
+        for (name, matrix), operand in zip(matrices.items(), self.operands, strict=False):
+            require_shape(f"'{name}'", operand.shaped.shape, (*batch, *matrix))
+
 
 class ProcedureOp(Operation, name="tsm.procedure"):
     """Scalar code for what no loop nest of indexing maps describes, such as a sort or a scatter.
@@ -92,9 +143,16 @@ class ProcedureOp(Operation, name="tsm.procedure"):
     """
 
     pure = True
-    grid = Operands()
-    inputs = Operands()
-    outputs = Operands()
+    grid = Operands(INDEX)
+    inputs = Operands(ARRAY)
+    outputs = Operands(ARRAY)
+    region_count = 1
+    ends_with = ("tsm.yield",)
+    implicit_terminator = True
+    syntax = (
+        "grid($grid) {ins($inputs : type($inputs))} {outs($outputs : type($outputs))}"
+        " attr-dict-with-keyword region"
+    )
 
     def __init__(
         self, grid: Sequence[Value], inputs: Sequence[Value], outputs: Sequence[Value]
@@ -112,6 +170,17 @@ class ProcedureOp(Operation, name="tsm.procedure"):
     def buffers(self) -> list[Value]:
         return self.body.arguments[len(self.grid) :]
 
+    def infer_results(self) -> list[Type]:
+        return [value.type for value in self.outputs if isinstance(value.type, TensorType)]
+
+    def absorbs(self, nested: Operation) -> bool:
+        return True
+
+    def verify(self) -> None:
+        arrays = [value.shaped for value in (*self.inputs, *self.outputs)]
+        buffers = [MemRefType(array.shape, array.element) for array in arrays]
+        require_block(self.body, [*types_of(self.grid), *buffers], [])
+
 
 class DispatchOp(Operation, name="tsm.dispatch"):
     """The work of one kernel, in destination-passing style.
@@ -124,9 +193,15 @@ class DispatchOp(Operation, name="tsm.dispatch"):
 
     isolated = True
     inputs = Operands()
-    outputs = Operands()
+    outputs = Operands(ARRAY)
     updated = Integers(default=())  # operand numbers
     elementwise = Integers(default=())  # operand numbers
+    region_count = 1
+    ends_with = ("tsm.yield",)
+    syntax = (
+        "{ins($inputs : type($inputs))} {outs($outputs : type($outputs))}"
+        " {updated $updated} {elementwise $elementwise} attr-dict-with-keyword region"
+    )
 
     def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
         body = Block(_as_tensor(value.type) for value in (*inputs, *outputs))
@@ -137,6 +212,26 @@ class DispatchOp(Operation, name="tsm.dispatch"):
     def pure(self) -> bool:  # type: ignore[override]
         return bool(self.results)
 
+    def infer_results(self) -> list[Type]:
+        return [value.type for value in self.outputs if isinstance(value.type, TensorType)]
+
+    def verify(self) -> None:
+        arguments, yielded = self.body.arguments, self.body.terminator.operands
+        for what, inner, outer in (
+            ("arguments", arguments, self.operands),
+            ("yields", yielded, self.outputs),
+        ):
+            require_equal(f"the number of {what}", len(inner), len(outer))
+            for inside, outside in zip(inner, outer, strict=True):
+                if isinstance(inside.type, TensorType) and ARRAY.admits(outside.type):
+                    require_alike(f"each of the {what}", inside, outside)
+                else:
+                    require_equal(f"each of the {what}", inside.type, _as_tensor(outside.type))
+        numbers = (*self.updated, *self.elementwise)
+        require(
+            all(0 <= n < len(self.uses) for n in numbers), "lists an operand that it does not have"
+        )
+
 
 def _as_tensor(type: Type) -> Type:
     return TensorType(type.shape, type.element) if isinstance(type, MemRefType) else type
@@ -145,6 +240,7 @@ def _as_tensor(type: Type) -> Type:
 class YieldOp(Operation, name="tsm.yield"):
     terminator = True
     values = Operands()
+    syntax = "attr-dict {$values : type($values)}"
 
     def __init__(self, values: Sequence[Value]) -> None:
         super().__init__([values])
@@ -157,12 +253,17 @@ class LaunchOp(Operation, name="tsm.launch"):
     Its push constants are the scalars in `constants`, and then one id for each of `failures`.
     """
 
-    grid = Operands()
+    grid = Operands(INDEX)
     constants = Operands()
-    buffers = Operands()
+    buffers = Operands(MEMREF)
     kernel = Property[SymbolRef]()
     written = Integers()
     failures = Property[tuple[str, ...]]()  # what to tell the user, layer included
+    result_kinds = ()
+    syntax = (
+        "$kernel grid($grid) {constants($constants : type($constants))}"
+        " {buffers($buffers : type($buffers))} written $written attr-dict"
+    )
 
     def __init__(
         self,
@@ -180,19 +281,34 @@ class LaunchOp(Operation, name="tsm.launch"):
         }
         super().__init__([grid, constants, buffers], (), attributes)
 
+    def verify(self) -> None:
+        require(
+            all(0 <= n < len(self.buffers) for n in self.written),
+            "writes a buffer that it does not have",
+        )
+
 
 class WorkgroupIdOp(Operation, name="tsm.workgroup_id"):
     pure = True
     axis = Property[int]()
+    syntax = "$axis attr-dict"
 
     def __init__(self, axis: int) -> None:
         super().__init__((), [types.index], {"axis": axis})
+
+    def infer_results(self) -> list[Type]:
+        return [types.index]
+
+    def verify(self) -> None:
+        require_axes("'axis'", [self.axis], 3)
 
 
 class FailOp(Operation, name="tsm.fail"):
     """In a kernel: writes `failure` to the status word, and goes on."""
 
-    failure = Operand()
+    failure = Operand(INTEGER)
+    result_kinds = ()
+    syntax = "$failure attr-dict : type($failure)"
 
     def __init__(self, failure: Value) -> None:
         super().__init__([failure])

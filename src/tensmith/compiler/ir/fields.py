@@ -139,9 +139,13 @@ class Choice(Property[DialectAttr]):
     """`#family<case>`, which a custom form spells `<case>`. With no `cases`, any will do."""
 
     def __init__(
-        self, family: str, cases: Collection[str] = (), default: str | None = None
+        self,
+        family: str,
+        cases: Collection[str] = (),
+        default: str | None = None,
+        key: str | None = None,
     ) -> None:
-        super().__init__(None, DialectAttr(family, default) if default else self.REQUIRED)
+        super().__init__(key, DialectAttr(family, default) if default else self.REQUIRED)
         self.family = family
         self.cases = cases
 
