@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks --help` describes the comparison with other engines."""

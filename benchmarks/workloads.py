@@ -1,0 +1,30 @@
+"""What is timed, and how it lies on disk.
+
+A workload is a folder with a `model.onnx`, and either one case or a subfolder for each of several.
+A case has `inputs.npz` and `expected.npz`. A stream has numbered pairs of them instead.
+"""
+
+from pathlib import Path
+
+MAIN = ("minilm", "bert-base", "vit-base", "gpt2", "resnet50", "mobilenetv2")
+"""Static shapes, batch 1, f32. The geometric mean is taken over these."""
+ALL = (*MAIN, "xenova", "xenova-int8", "mlp")
+
+MODEL = "model.onnx"
+TOLERANCE = 1e-4
+"""The relative L2 error allowed, unless the expected values come with their own `tolerance`."""
+
+
+def cases(workload: Path) -> dict[str, Path]:
+    if calls(workload):
+        return {workload.name: workload}
+    folders = sorted(
+        filter(calls, workload.iterdir()), key=lambda f: (f.name.isalpha(), len(f.name), f)
+    )
+    return {f"{workload.name} {folder.name}": folder for folder in folders}
+
+
+def calls(case: Path) -> list[tuple[Path, Path]]:
+    """The files of each call's inputs and expected output."""
+    inputs = sorted(case.glob("inputs*.npz"))
+    return [(path, path.with_name(path.name.replace("inputs", "expected"))) for path in inputs]
