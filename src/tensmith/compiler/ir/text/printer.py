@@ -13,10 +13,14 @@ from tensmith.compiler.ir.types import FunctionType
 
 
 def to_text(
-    op: Operation, generic: bool = False, locations: bool = False, elide_above: int | None = None
+    op: Operation,
+    generic: bool = False,
+    locations: bool = False,
+    elide_above: int | None = None,
+    inline_maps: bool = False,
 ) -> str:
     """The custom forms are for valid IR; the generic form shows any."""
-    printer = Printer(generic, locations, elide_above)
+    printer = Printer(generic, locations, elide_above, inline_maps)
     text = printer.operation(op)
     return "".join([*(f"{alias} = {map}\n" for map, alias in printer.maps.items()), text, "\n"])
 
@@ -24,16 +28,25 @@ def to_text(
 class Printer(AttributePrinter):
     """Values and blocks get their names when they are first mentioned."""
 
-    def __init__(self, generic: bool, locations: bool, elide_above: int | None) -> None:
+    def __init__(
+        self,
+        generic: bool = False,
+        locations: bool = False,
+        elide_above: int | None = None,
+        inline_maps: bool = False,
+    ) -> None:
         super().__init__(elide_above)
         self.generic = generic
         self.locations = locations
+        self.inline_maps = inline_maps
         self.maps: dict[AffineMap, str] = {}
         self.indent = ""
         self._names: dict[Value | Operation | Block, str] = {}
         self._counts: Counter[str] = Counter()
 
     def affine_map(self, map: AffineMap) -> str:
+        if self.inline_maps:
+            return str(map)
         return self.maps.setdefault(map, f"#map{len(self.maps) or ''}")
 
     def _name(self, named: Value | Operation | Block, prefix: str) -> str:
