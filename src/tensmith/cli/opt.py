@@ -35,11 +35,8 @@ class _OptCommand(click.Command):
         rows = []
         for name, kind in sorted(Pass.registry.items()):
             options = ", ".join(map(spell_option, dataclasses.fields(kind)))
-            summary = (kind.__doc__ or "").partition("\n")[0]
-            if summary.startswith(f"{kind.__name__}("):  # made up by `dataclass`
-                summary = ""
-            rows.append((f"--{name}", f"{summary} Options: {options}." if options else summary))
-        with formatter.section("Passes"):
+            rows.append((f"--{name}", options))
+        with formatter.section("Passes, and their options"):
             formatter.write_dl(rows)
 
 

@@ -13,9 +13,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    INDEX,
-)
+from tensmith.compiler.ir.kinds import INDEX
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 

@@ -24,14 +24,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    ANY,
-    BOOL,
-    FLOAT,
-    INDEX,
-    INTEGER,
-    Kind,
-)
+from tensmith.compiler.ir.kinds import ANY, BOOL, FLOAT, INDEX, INTEGER, Kind
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 INTEGERS = (INTEGER | INDEX).elementwise()
@@ -149,7 +142,10 @@ class CastOp(ElementwiseOp):
     """Whether the result's elements are wider (1), as wide (0) or narrower (-1)."""
     overflow = Choice("arith.overflow", default="none", key="overflowFlags")
     result_kinds = (ANY,)
-    syntax = "$operand {overflow$overflow} {fastmath$fastmath} attr-dict : type($operand) to type(results)"
+    syntax = (
+        "$operand {overflow$overflow} {fastmath$fastmath}"
+        " attr-dict : type($operand) to type(results)"
+    )
 
     def __init__(self, operand: Value, type: Type) -> None:
         super().__init__([operand], [type])
@@ -178,7 +174,10 @@ class CompareOp(ElementwiseOp):
     lhs = Operand()
     rhs = Operand()
     predicate_number = Property[int]("predicate")
-    syntax = "custom(predicate, $predicate_number), $lhs, $rhs {fastmath$fastmath} attr-dict : type($lhs)"
+    syntax = (
+        "custom(predicate, $predicate_number), $lhs, $rhs {fastmath$fastmath}"
+        " attr-dict : type($lhs)"
+    )
 
     def __init__(self, predicate: str, lhs: Value, rhs: Value) -> None:
         attributes = {"predicate": self.PREDICATES.index(predicate)}

@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.rules import (
-    require_alike,
-    require_dynamic,
-)
+from tensmith.compiler.dialects.rules import require_alike, require_dynamic
 from tensmith.compiler.ir import (
     UNIT,
     Attribute,
@@ -21,12 +18,7 @@ from tensmith.compiler.ir import (
     require,
     require_equal,
 )
-from tensmith.compiler.ir.kinds import (
-    ARRAY,
-    INDEX,
-    MEMREF,
-    TENSOR,
-)
+from tensmith.compiler.ir.kinds import ARRAY, INDEX, MEMREF, TENSOR
 
 # Attributes of a function's arguments.
 WRITABLE = "bufferization.writable"  # false: the function must leave this buffer as it is
@@ -45,7 +37,10 @@ class AllocTensorOp(Operation, name="bufferization.alloc_tensor"):
     size_hint = OptionalOperand(INDEX)
     memory_space = Property[Attribute](default=None)
     result_kinds = (TENSOR,)
-    syntax = "($dynamic_sizes) {copy($copy)} {size_hint = $size_hint} prop-dict attr-dict : type(results)"
+    syntax = (
+        "($dynamic_sizes) {copy($copy)} {size_hint = $size_hint}"
+        " prop-dict attr-dict : type(results)"
+    )
 
     def __init__(
         self, type: Type, dynamic_sizes: Sequence[Value] = (), copy: Value | None = None

@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.rules import (
-    types_of,
-)
+from tensmith.compiler.dialects import arith
+from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
     UNIT,
     Block,
+    Builder,
+    DenseArray,
+    DenseElements,
     Operand,
     Operands,
     Operation,
     Property,
     Use,
     Value,
+    VectorType,
+    require,
     require_equal,
+    types,
 )
 from tensmith.compiler.ir.fields import group_uses
-from tensmith.compiler.ir.kinds import (
-    BOOL,
-)
+from tensmith.compiler.ir.kinds import BOOL, INTEGER
+from tensmith.compiler.ir.text import Parser, Parts, Printer
+from tensmith.compiler.ir.text.elements import parse_literal
 
 INPUT_ERROR = "tensmith.input_error"
 
@@ -63,6 +68,80 @@ class CondBranchOp(BranchLike, name="cf.cond_br"):
     ) -> None:
         operands = [condition, true_arguments, false_arguments]
         super().__init__(operands, successors=[if_true, if_false])
+
+
+class SwitchOp(BranchLike, name="cf.switch"):
+    """The first successor is the default, and the others go with `cases`."""
+
+    selector = Operand(INTEGER)
+    default_arguments = Operands()
+    case_arguments = Operands()
+    case_values = Property[DenseElements | None](default=None)
+    case_operand_segments = Property[DenseArray]()
+    successor_count = None
+    syntax = (
+        "$selector : type($selector), [default: successor($default_arguments)"
+        "custom(cases, $case_values, $case_operand_segments)] attr-dict"
+    )
+
+    @property
+    def cases(self) -> list[int]:
+        return [] if self.case_values is None else [int(n) for n in self.case_values.array]
+
+    def successor_uses(self, successor: int) -> list[Use]:
+        if successor == 0:
+            return group_uses(self, 1)
+        *before, count = self.case_operand_segments.values[:successor]
+        return group_uses(self, 2)[sum(before) : sum(before) + count]
+
+    def expand(self, builder: Builder) -> list[Value]:
+        """Emits a chain of two-way branches that does the same."""
+        region = self.block.parent
+        assert region is not None
+        passed = [
+            [use.value for use in self.successor_uses(n)] for n in range(len(self.successors))
+        ]
+        for case, target, arguments in zip(
+            self.cases, self.successors[1:], passed[1:], strict=True
+        ):
+            value = arith.constant(builder, case, self.selector.type)
+            matches = builder.emit(arith.CmpIOp("eq", self.selector, value))
+            otherwise = region.append(Block())
+            builder.insert(CondBranchOp(matches, target, arguments, otherwise, ()))
+            builder = Builder(otherwise, location=self.location)
+        builder.insert(BranchOp(self.successors[0], passed[0]))
+        return []
+
+    def verify(self) -> None:
+        count, segments = len(self.successors) - 1, self.case_operand_segments
+        if count or self.case_values is not None:
+            found = self.case_values and self.case_values.type
+            require_equal("the cases' type", found, VectorType((count,), self.selector.type))
+        valid = segments.element == types.i32 and len(segments.values) == count
+        valid &= min(segments.values, default=0) >= 0
+        require(valid and sum(segments.values) == len(self.case_arguments), "has wrong segments")
+        super().verify()
+
+    @classmethod
+    def parse_cases(cls, parser: Parser, parts: Parts) -> None:
+        start, cases, passed = parser.position, [], []
+        while parser.accept(","):
+            cases.append(parser.integer())
+            parser.expect(":")
+            parts.successors.append(parser.successor())
+            passed.append(parser.successor_operands())
+        parts.groups["case_arguments"] = [value for values in passed for value in values]
+        parts.attributes["case_operand_segments"] = DenseArray(tuple(map(len, passed)), types.i32)
+        if cases:
+            type = VectorType((len(cases),), parts.groups["selector"][0].type)
+            with parser.reporting(start):
+                parts.attributes["case_values"] = parse_literal(str(cases), type)
+
+    def print_cases(self, printer: Printer) -> str:
+        return "".join(
+            f", {case}: {printer.successor(self.successors[n], self.successor_uses(n))}"
+            for n, case in enumerate(self.cases, 1)
+        )
 
 
 class AssertOp(Operation, name="cf.assert"):

@@ -12,11 +12,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    INTEGER,
-    TENSOR,
-    Kind,
-)
+from tensmith.compiler.ir.kinds import INTEGER, TENSOR, Kind
 from tensmith.compiler.ir.text import Parser, Printer
 from tensmith.compiler.ir.text.elements import spell_number
 

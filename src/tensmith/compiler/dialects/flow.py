@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.rules import (
-    require_dynamic,
-    require_element,
-)
+from tensmith.compiler.dialects.rules import require_dynamic, require_element
 from tensmith.compiler.ir import (
     DenseElements,
     FloatType,
@@ -19,11 +16,7 @@ from tensmith.compiler.ir import (
     Value,
     require_equal,
 )
-from tensmith.compiler.ir.kinds import (
-    INDEX,
-    TENSOR,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import INDEX, TENSOR, require_shape
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from tensmith.compiler.dialects.builtin import resolve
-from tensmith.compiler.dialects.rules import (
-    types_of,
-)
+from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
     Attribute,
     Block,

@@ -40,12 +40,7 @@ from tensmith.compiler.ir.attributes import dim_position
 from tensmith.compiler.ir.core import SEGMENT_SIZES
 from tensmith.compiler.ir.expr import substitute
 from tensmith.compiler.ir.fields import group_uses
-from tensmith.compiler.ir.kinds import (
-    ARRAY,
-    FLOAT,
-    INDEX,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import ARRAY, FLOAT, INDEX, require_shape
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 PARALLEL = DialectAttr("linalg.iterator_type", "parallel")

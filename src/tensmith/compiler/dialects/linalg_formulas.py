@@ -25,11 +25,7 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.ir.attributes import dim
-from tensmith.compiler.ir.kinds import (
-    FLOAT,
-    INDEX,
-    INTEGER,
-)
+from tensmith.compiler.ir.kinds import FLOAT, INDEX, INTEGER
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 Formula = Callable[..., Scalar]

@@ -10,9 +10,7 @@ from tensmith.compiler.dialects.linalg import (
     StructuredOp,
     YieldOp,
 )
-from tensmith.compiler.dialects.rules import (
-    require_axes,
-)
+from tensmith.compiler.dialects.rules import require_axes
 from tensmith.compiler.ir import (
     AffineMap,
     Block,
@@ -25,9 +23,7 @@ from tensmith.compiler.ir import (
     require,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    ARRAY,
-)
+from tensmith.compiler.ir.kinds import ARRAY
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 

@@ -8,12 +8,7 @@ from tensmith.compiler.dialects.arith import (
     FloatBinaryOp,
     UnaryOp,
 )
-from tensmith.compiler.ir import (
-    Operand,
-    Value,
-    require_equal,
-    types,
-)
+from tensmith.compiler.ir import Operand, Value, require_equal, types
 
 
 class FmaOp(ElementwiseOp, name="math.fma"):

@@ -5,11 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tensmith.compiler.dialects.arith import constant_int
 from tensmith.compiler.dialects.builtin import resolve
-from tensmith.compiler.dialects.reshaping import (
-    CollapseLike,
-    ExpandLike,
-    ReshapeLike,
-)
+from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
 from tensmith.compiler.dialects.rules import (
     require_alike,
     require_axes,
@@ -37,11 +33,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    INDEX,
-    MEMREF,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import INDEX, MEMREF, require_shape
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.syntax import VISIBILITIES
 

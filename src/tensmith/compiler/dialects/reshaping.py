@@ -3,10 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.rules import (
-    require_dynamic,
-    require_element,
-)
+from tensmith.compiler.dialects.rules import require_dynamic, require_element
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
 from tensmith.compiler.ir import (
     DYNAMIC,
@@ -20,12 +17,7 @@ from tensmith.compiler.ir import (
     require,
     require_equal,
 )
-from tensmith.compiler.ir.kinds import (
-    ARRAY,
-    INDEX,
-    INTEGER,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import ARRAY, INDEX, INTEGER, require_shape
 
 Reassociation = tuple[tuple[int, ...], ...]
 

@@ -2,11 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.rules import (
-    require_block,
-    require_dynamic,
-    types_of,
-)
+from tensmith.compiler.dialects.rules import require_block, require_dynamic, types_of
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
 from tensmith.compiler.dialects.tensor import ParallelInsertSliceOp
 from tensmith.compiler.ir import (
@@ -27,12 +23,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    BOOL,
-    INDEX,
-    INTEGER,
-    TENSOR,
-)
+from tensmith.compiler.ir.kinds import BOOL, INDEX, INTEGER, TENSOR
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.parser import Argument
 from tensmith.compiler.ir.text.syntax import parse_mixed, print_mixed

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tensmith.compiler.dialects.rules import (
-    require_dynamic,
-    require_element,
-)
+from tensmith.compiler.dialects.rules import require_dynamic, require_element
 from tensmith.compiler.ir import (
     DYNAMIC,
     DenseArray,

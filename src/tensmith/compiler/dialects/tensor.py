@@ -3,11 +3,7 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.dialects.arith import constant_int
-from tensmith.compiler.dialects.reshaping import (
-    CollapseLike,
-    ExpandLike,
-    ReshapeLike,
-)
+from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
 from tensmith.compiler.dialects.rules import (
     require_alike,
     require_axes,
@@ -44,11 +40,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    INDEX,
-    TENSOR,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import INDEX, TENSOR, require_shape
 
 
 class EmptyOp(Operation, name="tensor.empty"):
@@ -273,7 +265,8 @@ class PadOp(Operation, name="tensor.pad"):
     ends_with = ("tensor.yield",)
     syntax = (
         "$source flag(nofold, $nofold) low[mixed($static_low, $dynamic_low)]"
-        " high[mixed($static_high, $dynamic_high)] region attr-dict : type($source) to type(results)"
+        " high[mixed($static_high, $dynamic_high)]"
+        " region attr-dict : type($source) to type(results)"
     )
 
     def __init__(

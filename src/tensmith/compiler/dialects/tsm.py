@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.dialects.reshaping import (
-    require_same_size,
-)
+from tensmith.compiler.dialects.reshaping import require_same_size
 from tensmith.compiler.dialects.rules import (
     require_alike,
     require_axes,
@@ -13,11 +11,7 @@ from tensmith.compiler.dialects.rules import (
     require_element,
     types_of,
 )
-from tensmith.compiler.dialects.slicing import (
-    Mixed,
-    dynamic_part,
-    merge,
-)
+from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge
 from tensmith.compiler.ir import (
     UNIT,
     Block,
@@ -40,13 +34,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    ARRAY,
-    INDEX,
-    INTEGER,
-    MEMREF,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import ARRAY, INDEX, INTEGER, MEMREF, require_shape
 
 # Attributes of an entry point's arguments and results.
 NAME = "tensmith.name"

@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 from tensmith.compiler.dialects.arith import TypedValue
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.func import CallLike, FunctionLike, ReturnLike
-from tensmith.compiler.dialects.rules import (
-    types_of,
-)
+from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
     UNIT,
     Attribute,
@@ -31,10 +29,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    ANY,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import ANY, require_shape
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.syntax import VISIBILITIES
 

@@ -32,15 +32,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import (
-    ANY,
-    ARRAY,
-    INDEX,
-    MEMREF,
-    VECTOR,
-    Kind,
-    require_shape,
-)
+from tensmith.compiler.ir.kinds import ANY, ARRAY, INDEX, MEMREF, VECTOR, Kind, require_shape
 
 MASK = Kind(
     "a vector of i1", lambda type: isinstance(type, VectorType) and type.element == types.i1

@@ -101,7 +101,7 @@ class Operation:
 
     result_kinds: ClassVar[tuple[Kind, ...] | None] = None
     """None where the results vary, or `infer_results` gives them."""
-    successor_count: ClassVar[int] = 0
+    successor_count: ClassVar[int | None] = 0
     region_count: ClassVar[int | None] = None
     optional_regions: ClassVar[tuple[int, ...]] = ()
     """The regions that may have no block."""

@@ -80,7 +80,8 @@ def _check_declarations(op: Operation) -> None:
     check_operands(op)
     check_result_kinds(op)
     check_properties(op)
-    require_equal("the number of successors", len(op.successors), op.successor_count)
+    if op.successor_count is not None:
+        require_equal("the number of successors", len(op.successors), op.successor_count)
     if op.region_count is not None:
         require_equal("the number of regions", len(op.regions), op.region_count)
     if op.terminator:

@@ -92,7 +92,7 @@ class AttributeParser(Scanner):
         if name[0] == "!":
             return types.OpaqueType(name if body is None else f"{name}<{body}>")
         if name == BYTES and body:
-            with self._reporting(token.start()):
+            with self.reporting(token.start()):
                 return elements.parse_hex(body.strip('"'))
         with self.nested():
             return DialectAttr(name[1:], body, self.type() if self.accept(":") else None)
@@ -117,7 +117,8 @@ class AttributeParser(Scanner):
         return AttributePrinter().attribute(self.aliases[token[0]].value)
 
     @contextmanager
-    def _reporting(self, position: int) -> Iterator[None]:
+    def reporting(self, position: int) -> Iterator[None]:
+        """Makes a diagnostic of the `ValueError` that a bad number or literal raises."""
         try:
             yield
         except ValueError as error:
@@ -203,7 +204,7 @@ class AttributeParser(Scanner):
     def _memref_type(self, shape: tuple[int, ...], element: Type) -> types.MemRefType:
         start, layout, space = self.position, None, self._extra()
         if isinstance(space, StridedLayout | AffineMap):
-            with self._reporting(start):
+            with self.reporting(start):
                 layout = _layout(space, len(shape))
             space = self._extra()
         return types.MemRefType(shape, element, layout, self._tag(space or None))
@@ -255,7 +256,7 @@ class AttributeParser(Scanner):
         token = self.take(elements.NUMBER, "an attribute")
         if type is None:
             type = self.type() if self.accept(":") else types.f64 if "." in token[0] else types.i64
-        with self._reporting(token.start()):
+        with self.reporting(token.start()):
             value = elements.parse_number(token[0], type)
         if isinstance(type, types.FloatType):
             return FloatAttr(value, type)
@@ -293,7 +294,7 @@ class AttributeParser(Scanner):
             start, type = self.position, self.type()
         if not isinstance(type, types.TensorType | types.VectorType):
             raise self.error(f"expected a tensor or vector type, but found {type}", start)
-        with self._reporting(start):
+        with self.reporting(start):
             elements.check_constant_type(type)
         return type
 
@@ -302,7 +303,7 @@ class AttributeParser(Scanner):
         literal = self.take(_LITERAL, "a literal")
         self.expect(">")
         shaped = self._constant_type(type)
-        with self._reporting(literal.start()):
+        with self.reporting(literal.start()):
             return elements.parse_literal(literal[0], shaped)
 
     def _dense_resource(self, type: Type | None) -> Attribute:
@@ -315,7 +316,7 @@ class AttributeParser(Scanner):
                 return ElidedElements(name, shaped)
             missing = "was elided" if name == ELIDED else f"'{name}' is not in the file"
             raise self.error(f"the constant's data {missing}", start)
-        with self._reporting(start):
+        with self.reporting(start):
             blob = memoryview(elements.parse_hex(self._resources[name][2]))
             return elements.from_bytes(blob[4:], shaped)  # a blob starts with its alignment
 
@@ -332,7 +333,7 @@ class AttributeParser(Scanner):
         if self.accept(":"):
             tokens = self.separated(lambda: self.take(elements.NUMBER, "a number")[0])
         self.expect(">")
-        with self._reporting(start):
+        with self.reporting(start):
             values = tuple(elements.parse_number(token, element) for token in tokens)
         return DenseArray(values, element)  # type: ignore[arg-type]
 

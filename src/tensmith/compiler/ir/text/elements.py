@@ -28,7 +28,7 @@ def is_numeric(type: Type) -> bool:
 
 
 def parse_number(token: str, type: Type) -> float:
-    """Hex gives a float's bits. A signless integer comes out signed, but for an i1, which is 0 or 1."""
+    """Hex gives a float's bits. A signless integer comes out signed, but an i1 as 0 or 1."""
     if not is_numeric(type):
         raise ValueError(f"numbers of type {type} are not supported")
     if isinstance(type, FloatType):

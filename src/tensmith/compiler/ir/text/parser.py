@@ -79,7 +79,8 @@ class Parser(AttributeParser):
     def stated_locations(self) -> dict[Operation, Location]:
         """What each `loc(...)` says. Read last, since aliases for them follow their uses."""
         locations = {}
-        for op, self.position in self._stated_locations:
+        for op, position in self._stated_locations:
+            self.position = position
             locations[op] = self.source_location()
         return locations
 
@@ -164,6 +165,16 @@ class Parser(AttributeParser):
     def successor(self) -> Block:
         label = self.take(_LABEL, "a block's label")
         return self._scope.labels.setdefault(label[0], (Block(), label.start()))[0]
+
+    def successor_operands(self) -> list[Value]:
+        """`(%a, %b : type, type)`, or nothing."""
+        if not self.accept("("):
+            return []
+        values = self.values()
+        self.expect(":")
+        self.types_of(values)
+        self.expect(")")
+        return values
 
     def region(self, owner: type[Operation], arguments: Sequence[Argument] = ()) -> Region:
         """A region of a custom form. It has a block, whose `arguments` were named before it."""

@@ -6,7 +6,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from tensmith.compiler.ir.attributes import AffineMap
-from tensmith.compiler.ir.core import SEGMENT_SIZES, Block, Operation, Region, UnregisteredOp, Value
+from tensmith.compiler.ir.core import (
+    SEGMENT_SIZES,
+    Block,
+    Operation,
+    Region,
+    UnregisteredOp,
+    Use,
+    Value,
+)
 from tensmith.compiler.ir.text.attribute_printer import AttributePrinter, quote, spell_location
 from tensmith.compiler.ir.text.syntax import compile_syntax
 from tensmith.compiler.ir.types import FunctionType
@@ -80,6 +88,10 @@ class Printer(AttributePrinter):
 
     def label(self, block: Block) -> str:
         return self._name(block, "^bb")
+
+    def successor(self, block: Block, uses: Iterable[Use]) -> str:
+        label, values = self.label(block), [use.value for use in uses]
+        return f"{label}({self.values(values)} : {self.types(values)})" if values else label
 
     def operation(self, op: Operation) -> str:
         count = len(op.results)

@@ -8,7 +8,7 @@
     results                   the same, in parentheses unless there is just one
     result-list               the same, always in parentheses
     signature                 `(operand types) -> result types`
-    attr-dict                 `{...}`: the attributes that no other part shows; a second one only reads
+    attr-dict                 `{...}`: the attributes that no other part shows; a second only reads
     attr-dict-with-keyword    the same, after `attributes`
     prop-dict                 `<{...}>`: the properties that no other part shows
     region                    the next region
@@ -283,15 +283,10 @@ class _Successor(_Part):
 
     def parse(self, parser: Parser, parts: Parts) -> None:
         parts.successors.append(parser.successor())
-        if parser.accept("("):
-            parts.groups[self.group] = parser.values()
-            parser.expect(":")
-            parser.types_of(parts.groups[self.group])
-            parser.expect(")")
+        parts.groups[self.group] = parser.successor_operands()
 
     def print(self, printer: Printer, op: Operation) -> str:
-        label, values = printer.label(op.successors[self.number]), _group(op, self.group)
-        return f"{label}({printer.values(values)} : {printer.types(values)})" if values else label
+        return printer.successor(op.successors[self.number], declared_uses(op, self.group))
 
 
 @dataclass

@@ -1,0 +1,170 @@
+"""Ops of arith and math that are shorthand for a few simpler ones, which they can expand to."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import ml_dtypes
+
+from tensmith.compiler.dialects import arith
+from tensmith.compiler.dialects.rules import types_of
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.ir import (
+    Builder,
+    Choice,
+    IntegerType,
+    Operand,
+    Operation,
+    Type,
+    Value,
+    require_equal,
+    types,
+)
+from tensmith.compiler.ir.kinds import INTEGER
+
+
+class CompositeOp(Operation):
+    pure = True
+
+    def expand(self, builder: Builder) -> list[Value]:
+        results = self.formula(*(Scalar(builder, operand) for operand in self.operands))
+        return [result.value for result in results]
+
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        raise NotImplementedError
+
+    def verify(self) -> None:
+        stated = types_of(self.operands)
+        require_equal("its operands", stated, stated[:1] * len(stated))
+
+
+class ClassifyOp(CompositeOp):
+    operand = Operand(arith.FLOATS)
+    fastmath = Choice("arith.fastmath", default="none")
+    syntax = "$operand {fastmath$fastmath} attr-dict : type($operand)"
+
+    def infer_results(self) -> list[Type]:
+        return [types.like(self.operand.type, types.i1)]
+
+
+class IsNaNOp(ClassifyOp, name="math.isnan"):
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        return [operands[0].differs(operands[0])]
+
+
+class IsInfOp(ClassifyOp, name="math.isinf"):
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        return [abs(operands[0]).equals(math.inf)]
+
+
+class IsFiniteOp(ClassifyOp, name="math.isfinite"):
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        return [abs(operands[0]) < math.inf]
+
+
+class IsNormalOp(ClassifyOp, name="math.isnormal"):
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        size = abs(operands[0])
+        least = float(ml_dtypes.finfo(types.dtype_of(size.element)).smallest_normal)
+        return [(size >= least) & (size < math.inf)]
+
+
+class ClampFOp(CompositeOp, name="math.clampf"):
+    value = Operand(arith.FLOATS)
+    low = Operand()
+    high = Operand()
+    fastmath = Choice("arith.fastmath", default="none")
+    syntax = "$value to [$low, $high] {fastmath$fastmath} attr-dict : type($value)"
+
+    def infer_results(self) -> list[Type]:
+        return [self.value.type]
+
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        value, low, high = operands
+        return [value.minimum(high).maximum(low)]
+
+
+class AddUIExtendedOp(CompositeOp, name="arith.addui_extended"):
+    """The sum, and its carry."""
+
+    lhs = Operand(INTEGER.elementwise())
+    rhs = Operand()
+    syntax = "$lhs, $rhs attr-dict : type(results)"
+
+    def infer_results(self) -> list[Type]:
+        return [self.lhs.type, types.like(self.lhs.type, types.i1)]
+
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        a, b = (x.to(x.element, unsigned=True) for x in operands)
+        total = a + b
+        return [total, total < a]
+
+
+class MulExtendedOp(CompositeOp):
+    """The low and the high half of the product."""
+
+    signed: ClassVar[bool]
+    lhs = Operand(INTEGER.elementwise())
+    rhs = Operand()
+    syntax = "$lhs, $rhs attr-dict : type($lhs)"
+
+    def infer_results(self) -> list[Type]:
+        return [self.lhs.type] * 2
+
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        a, b = operands
+        assert isinstance(a.element, IntegerType)
+        width = a.element.width
+        if width <= 32:
+            x, y = (n.to(n.element, not self.signed).to(types.i64) for n in operands)
+            return [a * b, ((x * y) >> width).to(a.element)]
+        # No wider type is to be had, so this is long multiplication of halves.
+        half = width // 2
+        mask = (1 << half) - 1
+        x, y = (n.to(n.element, unsigned=True) for n in operands)
+        middle = (x >> half) * (y & mask) + (((x & mask) * (y & mask)) >> half)
+        carry = ((x & mask) * (y >> half) + (middle & mask)) >> half
+        high = (x >> half) * (y >> half) + (middle >> half) + carry
+        if self.signed:
+            high = high - ((a >> (width - 1)) & b) - ((b >> (width - 1)) & a)
+        return [a * b, high]
+
+
+class MulSIExtendedOp(MulExtendedOp, name="arith.mulsi_extended"):
+    signed = True
+
+
+class MulUIExtendedOp(MulExtendedOp, name="arith.mului_extended"):
+    signed = False
+
+
+class ScalingOp(CompositeOp):
+    """Converts a float that shares a power of two, the exponent of `scale`, with others."""
+
+    source = Operand(arith.FLOATS)
+    scale = Operand(arith.FLOATS)
+    result_kinds = (arith.FLOATS,)
+    syntax = "$source, $scale attr-dict : type($source), type($scale) to type(results)"
+
+    def verify(self) -> None:
+        for other in self.scale, self.result:
+            expected = types.like(self.source.type, types.element_of(other.type))
+            require_equal("the type of the scale or result", other.type, expected)
+
+
+class ScalingExtFOp(ScalingOp, name="arith.scaling_extf"):
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        source, scale = operands
+        element = types.element_of(self.result.type)
+        return [source.to(element) * _power_of_two(scale).to(element)]
+
+
+class ScalingTruncFOp(ScalingOp, name="arith.scaling_truncf"):
+    def formula(self, *operands: Scalar) -> Sequence[Scalar]:
+        source, scale = operands
+        scaled = source / _power_of_two(scale).to(source.element)
+        return [scaled.to(types.element_of(self.result.type))]
+
+
+def _power_of_two(scale: Scalar) -> Scalar:
+    return scale.to(types.NAMED["f8E8M0FNU"])
