@@ -23,6 +23,7 @@ from tensmith.compiler.optimize.fold import FoldConstants
 from tensmith.compiler.optimize.fusion import FormDispatches
 from tensmith.compiler.optimize.layouts import ChooseLayouts
 from tensmith.compiler.optimize.raising import RaiseAttention
+from tensmith.compiler.optimize.winograd import UseWinograd
 from tensmith.errors import CompileError
 from tensmith.formats.program import Program
 
@@ -32,12 +33,15 @@ def passes(targets: str | Sequence[str] = "cpu") -> list[Pass]:
     return [
         Canonicalize(),
         FoldConstants(),
-        CommonSubexpressions(),  # after folding, which makes equal masks and shapes look equal
         Canonicalize(),
+        CommonSubexpressions(),
         RaiseAttention(),  # while its softmax is still one op
         DecomposeSoftmax(),
         # From here on, the passes know the device.
         DecomposeUnscheduled(),
+        Canonicalize(),
+        CommonSubexpressions(),  # so that all layers share one attention mask
+        UseWinograd(),
         ChooseLayouts(),
         PackWeights(ranked[0]),  # after layouts, which fix the order of each sum
         FormDispatches(),

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes
 from tensmith.compiler.codegen.kernel import Kernel
-from tensmith.compiler.dialects import arith, cf, linalg, memref, tensor
+from tensmith.compiler.dialects import arith, cf, linalg, math, memref, tensor
 from tensmith.compiler.ir import (
     Block,
     Index,
@@ -23,7 +23,7 @@ from tensmith.compiler.ir import (
     expr,
     types,
 )
-from tensmith.compiler.optimize.access import Element, Position
+from tensmith.compiler.optimize.access import Element, Position, is_reduction
 from tensmith.compiler.optimize.shapes import INDEX_ARITHMETIC
 from tensmith.errors import CompileError
 
@@ -118,11 +118,16 @@ class Body:
         return None
 
     def _elementwise(self, op: arith.ElementwiseOp) -> Value:
-        operands = self.emitter.alike([self.value(v) for v in op.operands], self.lanes)
+        if parts := _product_and_total(op):
+            return self.emitter.emit(math.FmaOp(*self._alike(parts)))
+        operands = self._alike(op.operands)
         if isinstance(op, arith.DivisionOp) and (arith.constant_int(op.rhs) or 0) <= 0:
             operands[1] = self._safe_divisor(op, *operands)
         result = types.like(operands[0].type, op.result.type)
         return self.emitter.emit(op.create(operands, [result], op.attributes))
+
+    def _alike(self, sources: Sequence[Value]) -> list[Value]:
+        return self.emitter.alike([self.value(source) for source in sources], self.lanes)
 
     def _safe_divisor(self, op: arith.DivisionOp, dividend: Value, divisor: Value) -> Value:
         a, b = self.emitter.scalar(dividend), self.emitter.scalar(divisor)
@@ -162,6 +167,15 @@ class Body:
                 with e.region(new_block) as arguments:
                     e.insert(block.terminator.create(self.run(block, arguments)))
         return copy.results
+
+
+def _product_and_total(op: Operation) -> list[Value] | None:
+    """Only a reduction's steps are fused: elsewhere `x * s - max(x * s)` must give exactly 0."""
+    if isinstance(op, arith.AddFOp) and is_reduction(op.parent_op):
+        for term, total in (op.operands, op.operands[::-1]):
+            if isinstance(term.op, arith.MulFOp) and total is op.block.arguments[-1]:
+                return [*term.op.operands, total]
+    return None
 
 
 def in_range(kernel: Kernel, element: Element, lanes: Lanes) -> Value | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.kernel import Kernel
+from tensmith.compiler.dialects import linalg, tensor
 from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element, Position
@@ -15,6 +16,7 @@ Reads = Callable[[Sequence[Index]], Sequence[Element]]
 """The elements that are read, or written, at a point of a loop nest."""
 
 _GATHER_COST = 1.5  # of one lane, in plain loads
+_DIVISION_COST = 2
 
 
 @dataclass(frozen=True)
@@ -54,42 +56,51 @@ def cheapest_flattening(
 
 def _cost(kernel: Kernel, candidate: Flattening, reads: Reads, max_width: int) -> float:
     width, size = candidate.width, max(1, expr.estimate(candidate.inner_size))
-    lane = expr.counter("lane", width)
-    start = expr.counter("vector", candidate.inner_size // width) * width if size >= width else 0
-    lane = lane if size >= width else expr.counter("lane", size)
-    position = candidate.position(access.counters("outer", candidate.outer), start + lane)
+    lane = expr.counter("lane", min(width, size))
+    vector = expr.counter("vector", candidate.inner_size // width) if size >= width else 0
+    position = candidate.position(access.counters("outer", candidate.outer), vector * width + lane)
     total = 0.0
     for root in reads(position):
         for element, times in access.trace(root, kernel.shapes):
-            total += times * _price(kernel, element, lane, width, min(times, max_width))
-    return total * expr.ceildiv(size, width) / size  # type: ignore[operator,return-value]
+            # A reduction that gives one element has the lanes to itself.
+            shared = min(times, max_width) if width == 1 else 1
+            total += times * _price(kernel, element, _Motion(vector, lane, width), shared)
+    return total * -(-size // width) / size
 
 
-def _price(kernel: Kernel, element: Element, lane: Index, width: int, steps: int) -> float:
-    op = element.tensor.op
-    if op is not None and op.name == "tensor.pad":
-        moving = [index for index in element.position if expr.depends_on(index, lane)]
-        return sum(width / 2 if expr.stride_of(index, lane) is None else 1 for index in moving)
-    array = kernel.arrays.get(element.tensor)
-    if array is None:
-        if op is None or not op.regions or access.is_view(op):
-            return 0
-        # A gather's own addresses are known only along the last axis, which it tends to follow.
-        gathers = any(nested.name == "tensor.extract" for nested in op.walk())
-        if gathers and any(expr.depends_on(index, lane) for index in _leading(element.position)):
-            return _GATHER_COST * width
-        return 1 / (steps if width == 1 else 1)
-    address = array.address(element.position)
-    stride = expr.stride_of(address, lane)
-    if stride not in (0, 1):
-        return _GATHER_COST * width * (2 if stride is None else 1)
-    # A reduction that gives one element has the lanes to itself.
-    variables = (v for v in expr.variables(address) if v.name.startswith("step"))
-    steps_are_contiguous = any(
-        expr.stride_of(address, expr.var(v.name, v.low, v.end)) == 1 for v in variables
-    )
-    return 1 / steps if width == 1 and steps_are_contiguous else 1
+@dataclass(frozen=True)
+class _Motion:
+    """The variables that count the vectors, and the lanes in each."""
+
+    vector: Index
+    lane: Index
+    width: int
+
+    def overhead(self, index: Index) -> float:
+        """What it costs to keep up with an index that does not move in equal steps."""
+        if expr.stride_of(index, self.lane) is None:
+            return self.width
+        return _DIVISION_COST if expr.stride_of(index, self.vector) is None else 0
 
 
-def _leading(position: Position) -> list[Index]:
-    return [index for index in position if index != 0][:-1]
+def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> float:
+    op, array = element.tensor.op, kernel.arrays.get(element.tensor)
+    if array is not None:
+        address = array.address(element.position)
+        if expr.stride_of(address, motion.lane) not in (0, 1):
+            return _GATHER_COST * motion.width + motion.overhead(address)
+        return 1 / (shared if _is_walked_in_order(address) else 1) + motion.overhead(address)
+    if isinstance(op, tensor.PadOp):
+        return sum(map(motion.overhead, element.position))
+    if not isinstance(op, linalg.GenericOp) or access.is_view(op):
+        return 0
+    # A gather's addresses are not known, but tend to follow its last axis.
+    leading = [index for index in element.position if index != 0][:-1]
+    if op.find(tensor.ExtractOp) and any(expr.depends_on(index, motion.lane) for index in leading):
+        return _GATHER_COST * motion.width
+    return 1 / shared
+
+
+def _is_walked_in_order(address: Index) -> bool:
+    steps = (v for v in expr.variables(address) if v.name.startswith("step"))
+    return any(expr.stride_of(address, expr.var(v.name, v.low, v.end)) == 1 for v in steps)

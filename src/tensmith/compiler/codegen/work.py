@@ -9,7 +9,7 @@ from tensmith.compiler.optimize.shapes import Shapes
 def count_work(
     dispatch: tsm.DispatchOp, signature: Signature, shapes: Shapes
 ) -> dict[str, Attribute]:
-    """The arithmetic and the least memory traffic, where these do not depend on the inputs' shapes."""
+    """The arithmetic and the least memory traffic, where shapes are static."""
     arguments = dispatch.body.arguments
     looked_up = {value for op in dispatch.body for value in op.captures()}
     traffic = expr.total(

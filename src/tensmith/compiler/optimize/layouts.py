@@ -36,6 +36,8 @@ class ChooseLayouts(Pass, name="choose-layouts"):
 def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
     for use in access.tensors_read(op):
         _absorb_copy(op, use, shapes)
+    if access.UNROLLED in op.attributes:
+        return
     if access.is_copy(op) or len(op.results) != 1:
         if access.is_view(op) and op.maps[0] == op.maps[1] and op.inputs[0].type == op.result.type:
             op.replace_with(op.inputs)
@@ -119,7 +121,7 @@ def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
 
 
 def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
-    """Inserts the parts into an empty tensor, so that their producers can write straight into it."""
+    """Inserts the parts into an empty tensor, so their producers can write straight into it."""
     builder = Builder.before(op)
     largest = max(op.inputs, key=lambda part: expr.estimate(shapes.of(part)[op.axis]))
     order = _memory_order(largest, shapes)
@@ -136,9 +138,7 @@ def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
         whole = builder.emit(tensor.InsertSliceOp(source, whole, offsets, sizes, [1] * len(order)))
         start += shapes.of(part)[op.axis]
     result = permuting.transposed(builder, shapes, whole, permuting.inverse(order))
-    if result.type != op.result.type:
-        result = builder.emit(tensor.CastOp(result, op.result.type))
-    op.replace_with([result])
+    op.replace_with([permuting.with_type(builder, result, op.result.type)])
 
 
 def _reorder(op: linalg.GenericOp, shapes: Shapes, order: list[int]) -> None:

@@ -141,7 +141,7 @@ class AttentionSchedule:
                     for step in (start + n for n in range(expr.estimate(length))):
                         right = [self._load(self.query_columns, step, q).value for q in queries]
                         left = [self._read(self.op.key, key, step) for key in keys]
-                        add_products(e, self.target, sums, left.__getitem__, right)
+                        add_products(e, sums, left.__getitem__, right)
                 for n, score in enumerate(map(e.scalar, sums)):
                     row, query = n // tile.vectors, queries[n % tile.vectors]
                     if mask is not None and is_by_key:
@@ -199,7 +199,7 @@ class AttentionSchedule:
                         pairs = zip(columns, vectors, strict=True)
                         right = [self._read(self.op.value, first + key, *pair) for pair in pairs]
                         left = [self.memory.load(self.scores, (key, q), ONE) for q in queries]
-                        add_products(e, self.target, sums, left.__getitem__, right)
+                        add_products(e, sums, left.__getitem__, right)
                     for cell, total in zip(cells, sums, strict=True):
                         self._store(e.scalar(total), self.outputs, *cell)
 

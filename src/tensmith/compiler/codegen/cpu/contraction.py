@@ -53,7 +53,7 @@ class _Block:
 
 class ContractionSchedule:
     def __init__(self, kernel: Kernel, machine: Machine, contraction: Contraction) -> None:
-        self.kernel, self.e, self.target = kernel, kernel.emitter, machine.target
+        self.kernel, self.e = kernel, kernel.emitter
         self.contraction = contraction
         self.blocking = blocking = choose_blocking(contraction, machine.leader)
         self.tile = blocking.tile
@@ -181,9 +181,7 @@ class ContractionSchedule:
             self.e.spread(self._factor(right, rows[0], panel.column(n), step, lanes), lanes)
             for n, lanes in enumerate(panel.vectors)
         ]
-        add_products(
-            self.e, self.target, sums, lambda n: self._factor(left, rows[n], 0, step, ONE), vectors
-        )
+        add_products(self.e, sums, lambda n: self._factor(left, rows[n], 0, step, ONE), vectors)
 
     def _prefetch(self, panel: _Panel, block: _Block, done: Index, steps: int) -> None:
         """Fetches the share of the next block that goes with `steps` steps, after `done` others."""

@@ -42,12 +42,11 @@ def choose_tile(target: CpuTarget, width: int, rows: Index, columns: Index) -> T
 def _cycles(tile: Tile, rows: Index, columns: Index) -> float:
     """For one step of the sum. Where a size is not known, the last tile is computed whole."""
     vectors = expr.ceildiv(columns, tile.width)
-    total = sum(
+    return sum(
         row_tiles * column_tiles * _step_cycles(tile_rows, tile_vectors)
         for tile_rows, row_tiles in _cover(rows, tile.rows)
         for tile_vectors, column_tiles in _cover(vectors, tile.vectors)
     )
-    return total
 
 
 def _cover(extent: Index, size: int) -> list[tuple[int, float]]:
@@ -71,11 +70,7 @@ def vectors_of(e: Emitter, length: Index, tile: Tile) -> list[Lanes]:
 
 
 def add_products(
-    e: Emitter,
-    target: CpuTarget,
-    sums: list[Value],
-    left: Callable[[int], Value],
-    right: Sequence[Value],
+    e: Emitter, sums: list[Value], left: Callable[[int], Value], right: Sequence[Value]
 ) -> None:
     """`sums[row][n] += left(row) * right[n]`, with `sums` listed row by row."""
     width = right[0].shaped.size
@@ -83,7 +78,9 @@ def add_products(
         factor = e.scalar(e.spread(left(row), Lanes(width, width)))
         for n, vector in enumerate(map(e.scalar, right), row * len(right)):
             total = e.scalar(sums[n])
-            fuses = total.is_float and target.has_fma
-            sums[n] = (
-                factor.apply(math.FmaOp, vector, total) if fuses else total + factor * vector
-            ).value
+            new = (
+                factor.apply(math.FmaOp, vector, total)
+                if total.is_float
+                else total + factor * vector
+            )
+            sums[n] = new.value
