@@ -1,6 +1,6 @@
 """Decides, for each tensor operand of a function, whether its op may use its buffer in place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from operator import attrgetter
 
@@ -33,6 +33,9 @@ class Analysis:
 
         for model in facts.models.values():
             model.check_analysable()
+        for value in facts.order.tensors:
+            for companion in facts.model_of(value).companions(value):
+                self._merge(self._sets_of([value, companion]))
         for use in facts.uses:
             if facts.models[use.op].must_be_in_place(use):
                 self._require(use)
@@ -63,14 +66,21 @@ class Analysis:
 
     def _decide(self, use: Use) -> None:
         values = (use.value, *(alias.value for alias in self.facts.aliases[use]))
-        sets = list(dict.fromkeys(self._sets[value] for value in values))
-        if use in self.facts.writes:
-            sets.append(self._write_alone(use))
-        sets.sort(key=attrgetter("size"))
+        sets = self._sets_of(
+            values, *([self._write_alone(use)] if use in self.facts.writes else [])
+        )
         if len(sets) > 1 and (hazard := next(self._hazards_of_merging(sets), None)):
             self.hazards[use] = hazard
-            return
-        self.in_place.add(use)
+        else:
+            self.in_place.add(use)
+            self._merge(sets)
+
+    def _sets_of(self, values: Iterable[Value], *others: AliasSet) -> list[AliasSet]:
+        """The distinct sets, smallest first."""
+        sets = dict.fromkeys(self._sets[value] for value in values)
+        return sorted([*sets, *others], key=attrgetter("size"))
+
+    def _merge(self, sets: Sequence[AliasSet]) -> None:
         *smaller_sets, largest = sets
         for smaller in smaller_sets:
             largest.absorb(smaller)
@@ -145,7 +155,7 @@ class Analysis:
         return False
 
     def _find_equivalences(self) -> None:
-        """A result joins the class of its sources, if it is one of them whole and they share one."""
+        """A result is equivalent to its sources, if it is one of them whole and they all are."""
         for value in self.facts.order.tensors:
             sources = self.facts.sources(value)
             if value.op is None or not sources:

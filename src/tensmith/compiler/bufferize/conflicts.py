@@ -28,7 +28,7 @@ class Suspect:
 
     @cached_property
     def runs_once(self) -> bool:
-        """Whether no loop repeats both ops for one definition, as in `def; loop { read; write }`."""
+        """Whether no loop repeats both for one definition, as `def; loop { read; write }` does."""
         loop = self.facts.loop_between(self.definition, self.read.op)
         if loop and self.facts.order.contains(loop, self.write.op):
             return False
@@ -55,10 +55,6 @@ class Suspect:
     def insertion(self, use: Use) -> Insertion[Operation] | None:
         model = self.facts.models[use.op]
         return model if isinstance(model, Insertion) else None
-
-    def lies_in_target(self, value: Value, insertion: Insertion[Operation]) -> bool:
-        """Whether `value` can only be in the part of the destination that `insertion` overwrites."""
-        return self.facts.always_derives(value, insertion.is_target, insertion.dest.value)
 
 
 def write_is_the_definition(s: Suspect) -> bool:
@@ -170,7 +166,7 @@ def insertion_skips_the_written_part(s: Suspect) -> bool:
     insertion = s.insertion(s.read)
     if insertion is None or s.read is not insertion.dest:
         return False
-    return s.lies_in_target(s.write.value, insertion)
+    return insertion.lies_in_target(s.write.value)
 
 
 def insertion_changes_nothing(s: Suspect) -> bool:
@@ -184,7 +180,7 @@ def insertion_changes_nothing(s: Suspect) -> bool:
     insertion = s.insertion(s.write)
     if insertion is None or s.read.value is not insertion.source.value:
         return False
-    return s.lies_in_target(s.read.value, insertion)
+    return insertion.lies_in_target(s.read.value)
 
 
 EXEMPTIONS: tuple[Callable[[Suspect], bool], ...] = (

@@ -23,8 +23,10 @@ class Summary:
     read: frozenset[int]
     written: frozenset[int]
     aliasing: frozenset[tuple[int, int]]  # (argument, result)
-    equivalent: frozenset[tuple[int, int]]
-    views: frozenset[int]  # the results that hold nothing but the arguments' contents
+    equivalent: frozenset[tuple[int, int]] = frozenset()
+    views: frozenset[int] = frozenset()  # results that hold nothing but the arguments' contents
+    read_only: frozenset[int] = frozenset()  # results that may be a constant
+    shared: frozenset[tuple[int, int]] = frozenset()  # (result, later result) that may overlap
 
 
 class Context:
@@ -44,6 +46,10 @@ class Context:
         if not isinstance(function, FunctionLike):
             raise call.error(f"calls @{call.callee.name}, which is no function of its module")
         return function
+
+    def skips_analysis(self, scope: Operation) -> bool:
+        named = scope.attributes.get("sym_name") in self.options.no_analysis_func_filter
+        return named or self.options.copy_before_write
 
     def _callees_first(self, scopes: list[Operation]) -> list[Operation]:
         sorter = TopologicalSorter[Operation](dict.fromkeys(scopes, ()))

@@ -1,6 +1,7 @@
 """Turns the decisions into copies on tensors, after which every operand is in place."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.facts import Facts
@@ -12,43 +13,43 @@ SHAPE_ONLY = "tensmith.shape_only"
 """Marks an `alloc_tensor` that takes sizes and memory space from its `copy`, but no contents."""
 
 
+class _Copy(NamedTuple):
+    use: Use
+    reason: str | None  # None where nobody would read the contents
+    view: Value | None = None  # a result to copy instead of the operand
+
+
 def insert_needed_copies(analysis: Analysis) -> None:
     facts = analysis.facts
-    forced = [copy for model in facts.models.values() for copy in model.forced_copies(analysis)]
-    reasons = {use: hazard.explain(facts) for use, hazard in analysis.hazards.items()}
-    _separate(facts, reasons)
-    for use, reason in forced:
-        if use not in reasons:
-            use.set(_copy(Builder.before(use.op), use.value, reason))
+    copies = {
+        use: _separate(facts, use, hazard.explain(facts))
+        for use, hazard in analysis.hazards.items()
+        if facts.is_known(use.op)
+    }
+    for model in facts.models.values():
+        for use, reason in model.forced_copies(analysis):
+            targets = facts.models[use.op].targets(use)
+            is_read = not targets or any(map(facts.is_read, targets))
+            copies[use] = _Copy(use, reason if is_read and facts.definitions(use.value) else None)
+    _insert(facts, [copies[use] for use in facts.uses if use in copies])
 
 
 def copy_before_each_write(facts: Facts) -> None:
-    writes = (use for use in facts.uses if not facts.models[use.op].must_be_in_place(use))
-    reason = "{} writes to this buffer, and the analysis is off"
-    _separate(
-        facts, {use: reason.format(layer_of(use.op)) for use in writes if use in facts.writes}
-    )
-
-
-def _separate(facts: Facts, reasons: dict[Use, str]) -> None:
-    """Gives each of these operands a buffer of its own."""
-    uses = [use for use in facts.uses if use in reasons and facts.is_known(use.op)]
-    # Asked up front, since the facts know nothing of the copies that are about to appear.
-    plans = [
-        (use, *facts.models[use.op].uses_to_redirect(use), _keeps_contents(facts, use))
-        for use in uses
+    copies = [
+        _separate(facts, use, f"the analysis is off, so {layer_of(use.op)} works on a copy")
+        for use in facts.uses
+        if facts.is_known(use.op) and facts.models[use.op].is_copied_without_analysis(use)
     ]
-    for use, anchor, redirected, keeps_contents in plans:
-        reason = reasons[use] if keeps_contents else None
-        if view := _only_view(facts, use):  # often much smaller than the operand
-            _redirect(list(view.uses), _copy(Builder.after(use.op), view, reason))
-        elif redirected:
-            _redirect(redirected, _copy(Builder.before(anchor), redirected[0].value, reason))
+    _insert(facts, copies)
 
 
-def _keeps_contents(facts: Facts, use: Use) -> bool:
-    _, redirected = facts.models[use.op].uses_to_redirect(use)
-    return bool(facts.definitions(use.value)) and any(map(facts.needs_contents, redirected))
+def _separate(facts: Facts, use: Use, reason: str) -> _Copy:
+    """How to keep the op, and all that comes of it, off the operand's buffer."""
+    if view := _only_view(facts, use):  # often much smaller than the operand
+        return _Copy(use, reason if facts.definitions(view) and facts.is_read(view) else None, view)
+    return _Copy(
+        use, reason if facts.definitions(use.value) and facts.needs_contents(use) else None
+    )
 
 
 def _only_view(facts: Facts, use: Use) -> Value | None:
@@ -59,13 +60,13 @@ def _only_view(facts: Facts, use: Use) -> Value | None:
     return view if view.op is use.op and len(facts.sources(view)) == 1 else None
 
 
-def _redirect(uses: Iterable[Use], value: Value) -> None:
-    for use in uses:
-        use.set(value)
-
-
-def _copy(builder: Builder, tensor: Value, reason: str | None) -> Value:
-    """A new buffer like that of `tensor`, with its contents if there is a reason to copy them."""
-    op = AllocTensorOp(tensor.type, copy=tensor)
-    op.attributes |= {COPY_REASON: reason} if reason else {SHAPE_ONLY: UNIT}
-    return builder.emit(op)
+def _insert(facts: Facts, copies: Iterable[_Copy]) -> None:
+    for use, reason, view in copies:
+        if view:
+            builder, tensor, users = Builder.after(use.op), view, list(view.uses)
+        else:
+            builder, tensor, users = facts.models[use.op].builder_in_front(), use.value, [use]
+        copy = builder.insert(AllocTensorOp(tensor.type, copy=tensor))
+        copy.attributes |= {COPY_REASON: reason} if reason else {SHAPE_ONLY: UNIT}
+        for user in users:
+            user.set(copy.result)

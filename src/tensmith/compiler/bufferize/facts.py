@@ -115,7 +115,7 @@ class Facts:
         earliest: Value,
         follows: Callable[[Use, Alias], bool] = lambda use, alias: True,
     ) -> bool:
-        """Whether every path back through aliases meets an origin, none of which precedes `earliest`."""
+        """Whether every path back through aliases meets an origin. None precedes `earliest`."""
         limit = self.order.defined_at(earliest)
         seen, pending = {value}, [value]
         while pending:

@@ -69,6 +69,10 @@ class Model(Generic[OpT]):
     def is_writable(self, value: Value) -> bool:
         return True
 
+    def companions(self, result: Value) -> Sequence[Value]:
+        """Earlier results of the op that may share a buffer with this one, whatever is decided."""
+        return ()
+
     def defines(self, result: Value) -> bool:
         """Whether the op gives `result` its contents, rather than passing on others' or none."""
         sources = self.facts.sources(result)
@@ -119,9 +123,12 @@ class Model(Generic[OpT]):
         """Operands to copy, and why, so that the aliases that the op declares are all there are."""
         return ()
 
-    def uses_to_redirect(self, use: Use) -> tuple[Operation, list[Use]]:
-        """For an operand that is out of place: where to copy it, and which uses get the copy."""
-        return self.op, [use]
+    def is_copied_without_analysis(self, use: Use) -> bool:
+        return self.writes(use) and not self.must_be_in_place(use)
+
+    def builder_in_front(self) -> Builder:
+        """Where to put what has to run just before the op."""
+        return Builder.before(self.op)
 
     # Rewriting
 
@@ -162,6 +169,10 @@ class Insertion(Model[OpT]):
         """Whether `value` is exactly the part of `dest` that the op overwrites."""
         raise NotImplementedError
 
+    def lies_in_target(self, value: Value) -> bool:
+        """Whether `value`, if it is in the buffer of `dest` at all, can only be in that part."""
+        return self.facts.always_derives(value, self.is_target, self.dest.value)
+
     def can_extract_target(self) -> bool:
         return True
 
@@ -171,7 +182,7 @@ class Insertion(Model[OpT]):
 
 
 class Unknown(Model[Operation]):
-    """An op that stays on tensors. It might do anything, but is never given a buffer to do it to."""
+    """An op that stays on tensors, of which the worst is assumed."""
 
     multi_block = True
 

@@ -1,6 +1,9 @@
 """The pass: decide for every function, then copy, and only then rewrite."""
 
+import gc
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensmith.compiler.bufferize import annotate, copies
@@ -24,12 +27,13 @@ class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
 
     def run(self, module: Operation) -> Statistics:
         statistics = Counter(dict.fromkeys((ALLOCATIONS, IN_PLACE, OUT_OF_PLACE), 0))
-        for each in module.find(ModuleOp):
-            self._bufferize(Context(each, self), statistics)
+        with _collector_paused():
+            for each in module.find(ModuleOp):
+                self._bufferize(Context(each, self), statistics)
         return statistics
 
     def _bufferize(self, context: Context, statistics: Statistics) -> None:
-        analysed = [scope for scope in context.scopes if not self._skips_analysis(scope)]
+        analysed = [scope for scope in context.scopes if not context.skips_analysis(scope)]
         analyses = {scope: Analysis(Facts(scope, context)) for scope in analysed}
         for analysis in analyses.values():
             statistics[IN_PLACE] += len(analysis.in_place)
@@ -47,10 +51,6 @@ class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
             rewriter.run()
             statistics[ALLOCATIONS] += len(rewriter.allocations)
 
-    def _skips_analysis(self, scope: Operation) -> bool:
-        named = scope.attributes.get("sym_name") in self.no_analysis_func_filter
-        return self.copy_before_write or named
-
     def _annotate(self, module: Operation, analyses: list[Analysis]) -> None:
         counts: Counter[str] = Counter()
         printer = Printer(generic=False, locations=False, elide_above=0)
@@ -62,3 +62,15 @@ class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
                 annotate.annotate_conflicts(analysis, counts)
             if self.dump_alias_sets:
                 annotate.annotate_alias_sets(analysis, printer.value)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The analysis keeps what it allocates, so Python's collections would only rescan the IR."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -88,7 +88,7 @@ class Rewriter:
 
     def move_to(self, op: Operation) -> None:
         """Builds in front of `op`, and on its account, from now on."""
-        self._op, self.builder = op, Builder.before(op)
+        self._op, self.builder = op, self.facts.models[op].builder_in_front()
 
     def size(self, buffer: Value, axis: int) -> Mixed:
         if buffer.shaped.shape[axis] != DYNAMIC:
@@ -136,7 +136,7 @@ class Rewriter:
         return cast
 
     def convert(self, buffer: Value, type: MemRefType) -> Value:
-        """Casts where the buffer is sure to have the layout of `type`, and copies where it is not."""
+        """Casts a buffer that is sure to have the layout of `type`, and copies any other."""
         if layouts.can_cast(type_of(buffer), type):
             return self.cast(buffer, type)
         reason = f"{layer_of(self._op)} needs its operand in another layout"

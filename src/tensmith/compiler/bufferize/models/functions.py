@@ -1,15 +1,17 @@
 """Functions, calls and returns.
 
-A caller knows a callee by its `Summary`. Beyond what that says, a result is the caller's own: it
-can be written, and shares no buffer with another result. The callee copies to make that so.
+A caller knows a callee by its `Summary`. A recursive callee has none yet, so its callers assume that
+it writes every argument and may return any of them. It must then see to it that its results can be
+written, and share no buffer with each other.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
+from itertools import combinations, product
 
 from tensmith.compiler.bufferize import layouts
+from tensmith.compiler.bufferize.alias_set import AliasSet
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.buffer_types import BufferTypes
 from tensmith.compiler.bufferize.context import Summary, has_tensor_signature
@@ -70,17 +72,10 @@ class Function(MultiBlock[FunctionLike]):
     def _summarize_body(self, analysis: Analysis, arguments: Sequence[Value]) -> Summary:
         facts, sets = self.facts, analysis.alias_set
         returned = [use for end in self.op.returns for use in tensor_uses(end)]
-        copied = {use for use, _ in self.forced_copies(analysis)}
-        pairs = [(a, use) for a in arguments for use in returned]
-        aliasing = {
-            (a.index, use.index)
-            for a, use in pairs
-            if use not in copied and sets(a) is sets(use.value)
-        }
+        pairs = [(argument, use) for argument in arguments for use in returned]
+        aliasing = {(a.index, use.index) for a, use in pairs if sets(a) is sets(use.value)}
         differing = {
-            (a.index, use.index)
-            for a, use in pairs
-            if use in copied or not analysis.are_equivalent(a, use.value)
+            (a.index, use.index) for a, use in pairs if not analysis.are_equivalent(a, use.value)
         }
         made_here = {
             use.index for use in returned if set(facts.definitions(use.value)) - set(arguments)
@@ -90,11 +85,19 @@ class Function(MultiBlock[FunctionLike]):
             written=frozenset(a.index for a in arguments if sets(a).writes),
             aliasing=frozenset(aliasing),
             equivalent=frozenset(aliasing - differing),
-            views=frozenset({n for _, n in aliasing} - made_here - {use.index for use in copied}),
+            views=frozenset({n for _, n in aliasing} - made_here),
+            read_only=frozenset(use.index for use in returned if self._is_fixed(sets(use.value))),
+            shared=frozenset(
+                (first.index, second.index)
+                for end in self.op.returns
+                for first, second in combinations(tensor_uses(end), 2)
+                if sets(first.value) is sets(second.value)
+            ),
         )
 
     def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
-        if self.op not in self.facts.context.called:
+        context = self.facts.context
+        if self.op not in context.recursive or self.op not in context.called:
             return
         for end in self.op.returns:
             taken = set()
@@ -102,14 +105,15 @@ class Function(MultiBlock[FunctionLike]):
                 shared = analysis.alias_set(use.value)
                 if shared in taken:
                     yield use, f"@{self.op.sym_name} would return two results in one buffer"
-                elif shared.read_only and any(map(self._is_fixed, shared.values)):
+                elif self._is_fixed(shared):
                     yield use, f"@{self.op.sym_name} would hand its callers a read-only buffer"
                 else:
                     taken.add(shared)
 
-    def _is_fixed(self, value: Value) -> bool:
-        """Whether `value` is read-only for callers too."""
-        return value.owner is not self.op.body and not self.facts.model_of(value).is_writable(value)
+    def _is_fixed(self, shared: AliasSet) -> bool:
+        """Whether the buffer may be one that is read-only for callers too."""
+        inner = (value for value in shared.values if value.owner is not self.op.body)
+        return not all(self.facts.model_of(value).is_writable(value) for value in inner)
 
     def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
         if value.block is not self.op.body:
@@ -159,8 +163,21 @@ class Call(Model[CallLike]):
     @cached_property
     def summary(self) -> Summary:
         op, context = self.op, self.facts.context
-        types = (tuple(value.type for value in values) for values in (op.operands, op.results))
-        return context.summaries.get(context.callee(op)) or _anything(FunctionType(*types))
+        callee = context.callee(op)
+        if callee in context.summaries:
+            return context.summaries[callee]
+        inputs, results = (tuple(v.type for v in values) for values in (op.operands, op.results))
+        unknown = _anything(FunctionType(inputs, results))
+        if context.skips_analysis(callee):  # and so makes no promise about its results
+            return replace(unknown, read_only=frozenset(range(len(results))))
+        return unknown
+
+    def is_writable(self, value: Value) -> bool:
+        return value.index not in self.summary.read_only
+
+    def companions(self, result: Value) -> Sequence[Value]:
+        shared = self.summary.shared
+        return [other for other in self.op.results if (other.index, result.index) in shared]
 
     def reads(self, use: Use) -> bool:
         return use.index in self.summary.read
@@ -200,7 +217,7 @@ def _anything(signature: FunctionType) -> Summary:
     """The summary of a function of which nothing is known."""
     inputs = frozenset(_tensor_positions(signature.inputs))
     aliasing = frozenset(product(inputs, _tensor_positions(signature.results)))
-    return Summary(inputs, inputs, aliasing, equivalent=frozenset(), views=frozenset())
+    return Summary(inputs, inputs, aliasing)
 
 
 def _tensor_positions(types: Sequence[Type]) -> list[int]:

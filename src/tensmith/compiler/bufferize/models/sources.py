@@ -1,4 +1,4 @@
-"""Ops whose result is a buffer of its own: allocations, constants, globals and assembled tensors."""
+"""Ops whose result has a buffer of its own: allocations, constants, globals, pads and the like."""
 
 from collections.abc import Sequence
 

@@ -7,7 +7,7 @@ from tensmith.compiler.bufferize.interface import Alias, Model, OpT, is_tensor, 
 from tensmith.compiler.bufferize.models.views import known
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects import check, linalg, memref, tensor, tsm, vector
-from tensmith.compiler.ir import MemRefType, Operation, Region, Use, Value
+from tensmith.compiler.ir import Builder, MemRefType, Operation, Region, Use, Value
 
 
 @models(vector.TransferReadOp, check.ExpectOp)
@@ -112,9 +112,9 @@ class TransferWrite(DestinationPassing[vector.TransferWriteOp]):
         lanes = dict(zip(op.permutation_map.positions, op.value.shaped.shape, strict=False))
         return any(lanes.get(axis, 1) < size for axis, size in enumerate(type.shape))
 
-    def uses_to_redirect(self, use: Use) -> tuple[Operation, list[Use]]:
+    def builder_in_front(self) -> Builder:
         parent = self.op.parent_op
-        return parent if isinstance(parent, vector.MaskOp) else self.op, [use]
+        return Builder.before(parent if isinstance(parent, vector.MaskOp) else self.op)
 
 
 @models(vector.MaskOp)

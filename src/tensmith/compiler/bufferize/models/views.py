@@ -1,8 +1,9 @@
-"""Ops that look at a buffer, or at a part of it, in another way; and the ops that put parts back."""
+"""Ops that view a buffer, or a part of it, in another way; and the ops that put parts back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tensmith.compiler.bufferize import layouts
+from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.buffer_types import BufferTypes
 from tensmith.compiler.bufferize.interface import Alias, Insertion, Model, OpT, layer_of, models
 from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
@@ -135,9 +136,6 @@ class ExtractSlice(View[tensor.ExtractSliceOp]):
 
 
 class SliceInsertion(Insertion[SliceOp]):
-    def writes(self, use: Use) -> bool:
-        return use is self.dest
-
     def is_target(self, value: Value) -> bool:
         op = value.op
         return (
@@ -168,6 +166,9 @@ class SliceInsertion(Insertion[SliceOp]):
 
 @models(tensor.InsertSliceOp)
 class InsertSlice(SliceInsertion):
+    def writes(self, use: Use) -> bool:
+        return use is self.dest
+
     def reads(self, use: Use) -> bool:
         shape = self.dest.value.shaped.shape
         whole = [*[0] * len(shape), *shape, *[1] * len(shape)]
@@ -186,24 +187,33 @@ class InsertSlice(SliceInsertion):
 
 @models(tensor.ParallelInsertSliceOp)
 class ParallelInsertSlice(SliceInsertion):
+    """The loop has claimed the shared outputs, and they change only as an iteration ends.
+
+    So the analysis sees no write here, and all that could be lost is the source of an insertion.
+    """
+
     def reads(self, use: Use) -> bool:
         return use is self.source
 
-    def uses_to_redirect(self, use: Use) -> tuple[Operation, list[Use]]:
-        """The write has to reach the shared output, so it is the other users that get the copy."""
-        shared = use.value
-        assert shared.block.first is not None
-        insertions = (self.facts.models[other.op] for other in shared.uses)
-        writes = {model.dest for model in insertions if isinstance(model, ParallelInsertSlice)}
-        return shared.block.first, [other for other in shared.uses if other not in writes]
+    def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
+        source, dest = self.source.value, self.dest.value
+        is_there = analysis.are_equivalent(source, dest) or self.lies_in_target(source)
+        so_far = [op for op in self.op.block if not self.op.is_before(op)]
+        written = {op.dest for op in so_far if isinstance(op, tensor.ParallelInsertSliceOp)}
+        if analysis.alias_set(source) in map(
+            analysis.alias_set, written - {dest} if is_there else written
+        ):
+            yield self.source, f"{layer_of(self.op)} inserts what an insertion may overwrite"
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def is_copied_without_analysis(self, use: Use) -> bool:
+        return use is self.source
+
+    def builder_in_front(self) -> Builder:
         terminator = self.op.parent_op
         assert terminator is not None
-        for seam in self.op.block.ops:
-            if not isinstance(seam, tensor.ParallelInsertSliceOp):
-                terminator.block.insert(seam, terminator)
-        rewriter.builder = Builder(terminator.block, terminator, self.op.location)
+        return Builder(terminator.block, terminator, self.op.location)
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         self.store(rewriter)
         return []
 
