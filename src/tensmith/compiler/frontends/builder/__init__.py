@@ -39,14 +39,19 @@ from tensmith.compiler.frontends.builder.nests import (
     filled, literal, scalar,
 )
 from tensmith.compiler.frontends.builder.nn import (
-    attention, elu, gelu, gelu_tanh, hard_sigmoid, leaky_relu, log_softmax, logsumexp, per_channel,
-    relu, repeat_heads, rms_normalize, sigmoid, silu, softmax, softplus, standardize,
+    attention, elu, gelu, gelu_tanh, hard_sigmoid, leaky_relu, log_softmax, logsumexp, merge_heads,
+    per_channel, relu, repeat_heads, rms_normalize, rotate, sigmoid, silu, softmax, softplus,
+    split_heads, standardize,
 )
 from tensmith.compiler.frontends.builder.ordering import (
     argsort, cumsum, cumulative, ranking, top_k,
 )
+from tensmith.compiler.frontends.builder.recurrent import recur, row
 from tensmith.compiler.frontends.builder.reductions import (
     argmax, argmin, max, mean, min, prod, reduce, sum,
+)
+from tensmith.compiler.frontends.builder.sampling import (
+    LINEAR, Filter, cubic, from_resampled, grid_sample, resample, resample_nearest, upsample,
 )
 from tensmith.compiler.frontends.builder.shaping import (
     arange, concatenate, expand_dims, flatten, full, iota, moveaxis, regroup, repeat, reshape,
@@ -64,25 +69,27 @@ from tensmith.compiler.frontends.builder.windows import (
 )
 
 __all__ = [
-    "Input", "Operand", "Position", "Shape", "ShapeOverrides", "Slide", "Tensor", "Window",
-    "absolute", "accumulate", "accumulate_many", "acos", "acosh", "add", "arange", "argmax",
-    "argmin", "argsort", "asin", "asinh", "astype", "atan", "atan2", "atanh", "attention",
-    "average_pool", "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_shapes",
-    "broadcast_to", "cbrt", "ceil", "ceiled", "clip", "compute", "compute_many", "concatenate",
-    "cond", "constant", "contract", "conv", "conv_transpose", "convert", "copysign", "cos", "cosh",
-    "cumsum", "cumulative", "dilate", "divide", "einsum", "element_at", "elementwise", "elu",
-    "empty", "entry_point", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1",
-    "extract_slice", "filled", "flatnonzero", "flatten", "flip", "floor", "floor_divide", "fmod",
-    "from_known", "full", "gather_nd", "gelu", "gelu_tanh", "greater", "greater_equal",
-    "hard_sigmoid", "insert_slice", "invert", "iota", "isnan", "layer", "leaky_relu", "less",
-    "less_equal", "linear", "literal", "log", "log10", "log1p", "log2", "log_softmax", "logsumexp",
-    "loop", "matmul", "max", "max_pool", "max_pool_positions", "maximum", "mean", "min", "minimum",
+    "Filter", "Input", "LINEAR", "Operand", "Position", "Shape", "ShapeOverrides", "Slide",
+    "Tensor", "Window", "absolute", "accumulate", "accumulate_many", "acos", "acosh", "add",
+    "arange", "argmax", "argmin", "argsort", "asin", "asinh", "astype", "atan", "atan2", "atanh",
+    "attention", "average_pool", "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "broadcast_shapes", "broadcast_to", "cbrt", "ceil", "ceiled", "clip", "compute",
+    "compute_many", "concatenate", "cond", "constant", "contract", "conv", "conv_transpose",
+    "convert", "copysign", "cos", "cosh", "cubic", "cumsum", "cumulative", "dilate", "divide",
+    "einsum", "element_at", "elementwise", "elu", "empty", "entry_point", "equal", "erf", "erfc",
+    "exp", "exp2", "expand_dims", "expm1", "extract_slice", "filled", "flatnonzero", "flatten",
+    "flip", "floor", "floor_divide", "fmod", "from_known", "from_resampled", "full", "gather_nd",
+    "gelu", "gelu_tanh", "greater", "greater_equal", "grid_sample", "hard_sigmoid", "insert_slice",
+    "invert", "iota", "isnan", "layer", "leaky_relu", "less", "less_equal", "linear", "literal",
+    "log", "log10", "log1p", "log2", "log_softmax", "logsumexp", "loop", "matmul", "max",
+    "max_pool", "max_pool_positions", "maximum", "mean", "merge_heads", "min", "minimum",
     "moveaxis", "multiply", "narrow", "negative", "nonzero", "not_equal", "one_hot", "pad",
-    "pad_with_own", "patches", "per_channel", "power", "prod", "ranking", "reduce",
+    "pad_with_own", "patches", "per_channel", "power", "prod", "ranking", "recur", "reduce",
     "reduce_window", "regroup", "relu", "remainder", "repeat", "repeat_heads", "replaced",
-    "reshape", "rms_normalize", "round_even", "rsqrt", "scalar", "scatter", "scatter_along_axis",
-    "scatter_nd", "shift_left", "shift_right", "sigmoid", "sign", "silu", "sin", "sinh", "softmax",
-    "softplus", "split", "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum",
-    "sum_pool", "take", "take_along_axis", "tan", "tanh", "tile", "top_k", "transpose", "triangle",
-    "trunc", "unflatten", "where", "with_shapes",
+    "resample", "resample_nearest", "reshape", "rms_normalize", "rotate", "round_even", "row",
+    "rsqrt", "scalar", "scatter", "scatter_along_axis", "scatter_nd", "shift_left", "shift_right",
+    "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "split", "split_heads",
+    "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum", "sum_pool", "take",
+    "take_along_axis", "tan", "tanh", "tile", "top_k", "transpose", "triangle", "trunc",
+    "unflatten", "upsample", "where", "with_shapes",
 ]

@@ -99,13 +99,15 @@ def loop(
     count: Index | None = None,
     condition: Callable[[list[Tensor]], Index] | None = None,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Repeats `carried, outputs = step(n, carried)`, up to `count` times and while `condition` holds.
+    """Repeats `carried, outputs = step(n, carried)`, up to `count` times and while `condition`.
 
     Returns what is carried at the end, and each output stacked along a new first axis.
     """
     graph = current()
     count = None if count is None else expr.maximum(count, 0)
     body = _Iteration.settled([_Slot.of(x) for x in initial], step, count)
+    if count is not None and condition and _always(condition, initial, body):
+        condition = None
     stacks = [body.stack(output, count if condition is None else None) for output in body.outputs]
     slots = [*body.slots, *(slot for slot, _ in stacks)]
     starts = _enter(slots, [x.value for x in (*initial, *(start for _, start in stacks))])
@@ -132,8 +134,25 @@ def loop(
     return final[: len(initial)], final[len(initial) :]
 
 
+def _always(
+    condition: Callable[[list[Tensor]], Index], initial: Sequence[Tensor], body: _Iteration
+) -> bool:
+    """Whether a loop's condition is known to hold, at the start and after every iteration."""
+    scratch = Block()
+    with current().inside(scratch, body.facts.new_child()):
+        holds = condition(list(initial)) == 1 and condition(list(body.carried)) == 1
+    _discard(scratch)
+    return holds
+
+
+def _discard(block: Block) -> None:
+    for op in block:
+        for nested in list(op.walk()):
+            nested.set_operands(())
+
+
 class _Iteration:
-    """A loop's body. It is built before the loop, since its outputs decide what the loop carries."""
+    """A loop's body. It is built first, since its outputs decide what the loop carries."""
 
     def __init__(self, slots: list[_Slot], step: Step, count: Index | None) -> None:
         graph = current()
@@ -154,9 +173,7 @@ class _Iteration:
             wider = _admitting(slots, body.carried)
             if wider == slots:
                 return body
-            for op in body.block:
-                for nested in list(op.walk()):
-                    nested.set_operands(())
+            _discard(body.block)
             slots = wider
 
     def stack(self, output: Tensor, count: Index | None) -> tuple[_Slot, Tensor]:

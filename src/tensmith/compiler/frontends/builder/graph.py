@@ -42,7 +42,7 @@ class Graph:
     def inside(
         self, block: Block, facts: ChainMap[Hashable, Any] | None = None
     ) -> Iterator[list[Value]]:
-        """Appends to a nested block. What is learnt there ends with it, unless `facts` resumes it."""
+        """Appends to a nested block. What is learnt there stays there; `facts` resumes it."""
         outer, self.facts = self.facts, self.facts.new_child() if facts is None else facts
         try:
             with self.builder.inside(block) as arguments:

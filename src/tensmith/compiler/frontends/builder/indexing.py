@@ -154,7 +154,7 @@ def _require_shape(updates: Tensor, shape: Sequence[Index]) -> None:
 
 
 def flatnonzero(x: Tensor) -> Tensor:
-    """The row-major positions of the elements that are not zero. The host reads back their count."""
+    """The row-major positions of the elements that are not zero. Reads back their count."""
     mask = flatten(not_equal(x, 0))
     count = sizes.as_size(reductions.sum(mask.astype(dtypes.int64)).integer(), "a count")
 

@@ -26,7 +26,15 @@ from tensmith.compiler.frontends.builder.broadcasting import (
 from tensmith.compiler.frontends.builder.graph import emit
 from tensmith.compiler.frontends.builder.nests import empty
 from tensmith.compiler.frontends.builder.reductions import Axes, mean
-from tensmith.compiler.frontends.builder.shaping import regroup, repeat
+from tensmith.compiler.frontends.builder.shaping import (
+    concatenate,
+    flatten,
+    regroup,
+    repeat,
+    stack,
+    transpose,
+    unflatten,
+)
 from tensmith.compiler.frontends.builder.tensor import Operand, Tensor, common_dtype
 from tensmith.errors import CompileError
 
@@ -117,6 +125,28 @@ def rms_normalize(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
 def per_channel(vector: Tensor, x: Tensor, axis: int = 1) -> Tensor:
     """Shapes a vector so that it broadcasts along one axis of `x`."""
     return vector.reshape((vector.size, *[1] * (x.rank - x.axis(axis) - 1)))
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """From `[batch, length, heads * depth]` to `[batch, heads, length, depth]`."""
+    return transpose(unflatten(x, 2, (heads, -1)), (0, 2, 1, 3))
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return flatten(transpose(x, (0, 2, 1, 3)), 2)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    """Rotary embedding: turns as many pairs of the last axis as there are angles."""
+    half = cos.shape[-1]
+    turned, rest = x[..., : 2 * half], x[..., 2 * half :]
+    a, b = (
+        (turned[..., ::2], turned[..., 1::2])
+        if interleaved
+        else (turned[..., :half], turned[..., half:])
+    )
+    pair = [a * cos - b * sin, a * sin + b * cos]
+    return concatenate([*([flatten(stack(pair, -1), -2)] if interleaved else pair), rest], -1)
 
 
 def repeat_heads(x: Tensor, query: Tensor) -> Tensor:

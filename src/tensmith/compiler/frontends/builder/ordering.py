@@ -52,7 +52,7 @@ def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False)
 def ranking(
     shape: Sequence[Index], axis: int, count: Index, precedes: Callable[[Point, Point], Scalar]
 ) -> Tensor:
-    """The positions along `axis` of the first `count` elements in some order. Ties keep their order.
+    """The positions along `axis` of the first `count` elements in some order, stably.
 
     `precedes` compares the elements at two places of `shape`. A heap holds the best so far with
     the worst of them at its root, which takes `n log count` steps and no other memory.

@@ -28,7 +28,7 @@ from tensmith.errors import CompileError
 
 Padding = Sequence[tuple[Index, Index]]
 """How many elements go before and after, on each of the last axes."""
-PadMode = Literal["edge", "reflect", "wrap"]
+PadMode = Literal["edge", "reflect", "symmetric", "wrap"]
 
 _ENDLESS = 2**31 - 1  # exporters write "to the end" as this or anything larger
 
@@ -190,11 +190,11 @@ def fold_into(position: Scalar, size: Index, mode: PadMode) -> Scalar:
     """In a body: brings any position into `[0, size)`."""
     if mode == "edge":
         return position.minimum(scalar(size - 1)).maximum(0)
-    period = scalar(expr.maximum(size if mode == "wrap" else 2 * size - 2, 1))
+    periods = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}
+    period = scalar(expr.maximum(periods[mode], 1))
     rest = position.remainder(period)
-    if mode == "wrap":
-        return (rest < 0).select(rest + period, rest)
-    return abs(rest).minimum(period - abs(rest))
+    rest = (rest < 0).select(rest + period, rest)
+    return rest if mode == "wrap" else rest.minimum(period - rest - int(mode == "symmetric"))
 
 
 def dilate(x: Tensor, factors: Sequence[Index], fill: Operand = 0) -> Tensor:

@@ -13,7 +13,7 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 
 
 def in_execution_order(graph: GraphProto | FunctionProto) -> list[NodeProto]:
-    """The nodes that the outputs need: in the file's order, unless a tool has left that unsorted."""
+    """The nodes that the outputs need: in the file's order, unless that is unsorted."""
     nodes = list(graph.node)
     producers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     needs: dict[int, set[int]] = {}

@@ -1,5 +1,16 @@
 """The rules, by kind of op. Importing a module registers its rules."""
 
-from tensmith.compiler.frontends.onnx.rules import elementwise, indexing, layers, reductions, shapes
-
-__all__ = ["elementwise", "indexing", "layers", "reductions", "shapes"]
+from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
+    attention,
+    control,
+    detection,
+    elementwise,
+    indexing,
+    layers,
+    numerics,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+)

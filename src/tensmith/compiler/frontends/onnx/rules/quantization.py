@@ -1,0 +1,175 @@
+"""Quantised tensors. Products take the 8-bit operands as they are, and correct for zero points."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Tensor, clip, dtypes, per_channel, round_even
+from tensmith.compiler.frontends.builder.dtypes import DType, float32, int32
+from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
+from tensmith.compiler.frontends.onnx.rules.layers import conv_window, with_bias
+from tensmith.errors import CompileError
+
+
+def _offset(zero: Tensor | None) -> Tensor | None:
+    """A zero point, unless it is known to change nothing."""
+    return None if zero is None or (zero.constant is not None and not zero.constant.any()) else zero
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """Shapes a scale or a zero point so that it broadcasts to `x`."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    if not block_size:
+        return per_channel(parameter, x, axis)
+    axis = x.axis(axis)
+    return tb.compute(x.shape, lambda i: parameter.at(*tb.replaced(i, axis, i[axis] // block_size)))
+
+
+def requantize(scaled: Tensor, zero: Tensor | None, dtype: DType | None = None) -> Tensor:
+    """Rounds, shifts and saturates a float tensor that is already divided by its scale."""
+    dtype = dtypes.uint8 if dtype is None and zero is None else dtype or zero.dtype  # type: ignore[union-attr]
+    if dtype.kind not in "iu":
+        raise CompileError(f"quantising to {dtype} is not supported")
+    rounded = round_even(scaled.widened())
+    if (zero := _offset(zero)) is not None:
+        rounded += zero.astype(rounded.dtype)
+    return clip(rounded, *dtypes.limits(dtype)).astype(dtype)
+
+
+@rule("QuantizeLinear")
+def quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    real = numpy_dtype(precision) if precision else scale.dtype if scale.is_float else float32
+    scaled = x.astype(real) / _spread(scale.astype(real), x, axis, block_size)
+    dtype = numpy_dtype(output_dtype) if output_dtype else None if zero is None else zero.dtype
+    zero = _offset(zero)
+    return requantize(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype)
+
+
+@rule("DequantizeLinear")
+def dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    real = _computable(x).astype(float32)
+    if (zero := _offset(zero)) is not None:
+        real -= _spread(zero.astype(float32), x, axis, block_size)
+    real *= _spread(scale.astype(float32), x, axis, block_size)
+    return real.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
+
+
+def _computable(x: Tensor) -> Tensor:
+    """Weights of under 8 bits are widened to 8, and 8-bit floats to f32."""
+    if dtypes.is_supported(x.dtype):
+        return x
+    return x.astype(dtypes.int8 if "int" in x.dtype.name else float32)
+
+
+@rule("DynamicQuantizeLinear")
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = tb.minimum(tb.min(x), 0), tb.maximum(tb.max(x), 0)
+    scale = tb.where(tb.equal(low, high), 1, (high - low) / 255)
+    zero = requantize(0 - low / scale, None)
+    return requantize(x / scale, zero), scale, zero
+
+
+def per_row(parameter: Tensor) -> Tensor:
+    return (
+        parameter[:, None] if parameter.rank == 1 and parameter.size != 1 else per_column(parameter)
+    )
+
+
+def per_column(parameter: Tensor) -> Tensor:
+    return parameter.reshape(()) if parameter.size == 1 else parameter
+
+
+@rule("MatMulInteger")
+def matmul_integer(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    """`(a - p) @ (b - q) = a @ b - p * sum(b) - (sum(a) - depth * p) * q`"""
+    y, matrices = tb.matmul(a, b, int32), min(a.rank, b.rank) > 1
+    rows = tb.sum(a.astype(int32), -1, keepdims=matrices)
+    if (a_zero := _offset(a_zero)) is not None:
+        p = per_row(a_zero).astype(int32)
+        y -= p * tb.sum(b.astype(int32), max(b.rank - 2, 0), keepdims=matrices)
+        rows -= p * a.shape[-1]
+    if (b_zero := _offset(b_zero)) is not None:
+        y -= rows * per_column(b_zero).astype(int32)
+    return y
+
+
+@rule("QLinearMatMul")
+def qlinear_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    scale = per_row(a_scale).widened() * per_column(b_scale).widened() / per_row(y_scale).widened()
+    return requantize(matmul_integer(a, b, a_zero, b_zero).astype(float32) * scale, per_row(y_zero))
+
+
+@rule("ConvInteger")
+def conv_integer(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    group: int = 1,
+    **rest: Any,
+) -> Tensor:
+    """The input is padded with its zero point, so the corrections are those of a matrix product."""
+    x_zero, w_zero, window = _offset(x_zero), _offset(w_zero), conv_window(x, w, **rest)
+
+    def product(weight: Tensor) -> Tensor:
+        y = tb.conv(x, weight, window, group, fill=0 if x_zero is None else x_zero, dtype=int32)
+        if x_zero is None:
+            return y
+        sums = tb.sum(weight.astype(int32), range(1, w.rank))
+        return y - per_channel(sums * x_zero.reshape(()).astype(int32), y)
+
+    y = product(w)
+    if w_zero is not None:
+        windows = product(tb.full((group, *w.shape[1:]), 1, w.dtype))
+        spread = windows if group == 1 else tb.repeat(windows, w.shape[0] // group, 1)
+        y -= spread * _spread(w_zero.astype(int32), y, 1)
+    return y
+
+
+@rule("QLinearConv")
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    **rest: Any,
+) -> Tensor:
+    y = with_bias(conv_integer(x, w, x_zero, w_zero, **rest), bias).astype(float32)
+    return requantize(y * _spread(x_scale * w_scale / y_scale, y, 1), y_zero.reshape(()))

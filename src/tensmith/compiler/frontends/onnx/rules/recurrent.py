@@ -1,0 +1,167 @@
+"""RNN, GRU and LSTM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Tensor, linear
+from tensmith.compiler.frontends.onnx.registry import RULES, option, rule
+from tensmith.errors import CompileError
+
+Activation = Callable[[Tensor], Tensor]
+Cell = Callable[..., Sequence[Tensor]]
+
+# How many of alpha and beta each activation takes.
+_PARAMETERS = {
+    "Relu": 0, "Tanh": 0, "Sigmoid": 0, "Softsign": 0, "Softplus": 0, "LeakyRelu": 1,
+    "ThresholdedRelu": 1, "Elu": 1, "HardSigmoid": 2, "Affine": 2, "ScaledTanh": 2,
+}  # fmt: skip
+_NO_OPS: dict[str, Callable[..., Tensor]] = {
+    "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "ScaledTanh": lambda x, alpha=1.0, beta=1.0: alpha * tb.tanh(beta * x),
+}
+
+
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
+) -> Iterator[Activation]:
+    supplies = [("alpha", list(alphas)), ("beta", list(betas))]
+    for spelled in names:
+        name = option("an activation", spelled.lower(), {n.lower(): n for n in _PARAMETERS})
+        given = {key: values.pop(0) for key, values in supplies[: _PARAMETERS[name]] if values}
+        yield partial(_NO_OPS.get(name) or RULES["", name], **given)
+
+
+def _layer(
+    make_cell: Callable[..., tuple[Tensor | None, Cell]],
+    defaults: Sequence[str],
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    lengths: Tensor | None,
+    states: Sequence[Tensor | None],
+    *,
+    direction: str = "forward",
+    layout: int = 0,
+    hidden_size: int = 0,
+    clip: float | None = None,
+    activations: Sequence[str] = (),
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+) -> list[Tensor]:
+    """`make_cell(direction, r, wb, rb, limit, *activations)` gives the input's bias, and the cell."""
+    directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+    reverses = option("direction", direction, directions)
+    functions = _activations(activations or [*defaults] * 2, activation_alpha, activation_beta)
+    x = tb.moveaxis(x, layout, 0)
+    b = tb.full((len(reverses), 2 * w.shape[1]), 0, x.dtype) if b is None else b
+    zeros = tb.full((x.shape[1], r.shape[2]), 0, x.dtype)
+
+    def limit(gate: Tensor) -> Tensor:
+        return gate if clip is None else tb.clip(gate, -clip, clip)
+
+    results = []
+    for n, reverse in enumerate(reverses):
+        own = [function for _, function in zip(defaults, functions, strict=False)]
+        if len(own) < len(defaults):
+            raise CompileError(f"expected {len(defaults)} activations for each direction")
+        bias, cell = make_cell(n, r[n], *_parts(b[n], 2), limit, *own)
+        initial = [zeros if state is None else tb.row(state, n, layout) for state in states]
+        outputs, last = tb.recur(cell, linear(x, w[n], bias), initial, lengths, reverse)
+        results.append([outputs, *last])
+    ys, *finals = zip(*results, strict=True)
+    y = tb.moveaxis(tb.stack(ys, 1), 2, 0) if layout else tb.stack(ys, 1)
+    return [y, *(tb.stack(final, layout) for final in finals)]
+
+
+def _parts(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
+    return tb.split(x, [x.shape[axis] // count] * count, axis)
+
+
+@rule("RNN")
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    h: Tensor | None = None,
+    **rest: Any,
+) -> list[Tensor]:
+    def make_cell(
+        _: int, r: Tensor, wb: Tensor, rb: Tensor, limit: Activation, f: Activation
+    ) -> tuple[Tensor, Cell]:
+        return wb + rb, lambda x, h: [f(limit(x + linear(h, r)))]
+
+    return _layer(make_cell, ["Tanh"], x, w, r, b, lengths, [h], **rest)
+
+
+@rule("GRU")
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    h: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **rest: Any,
+) -> list[Tensor]:
+    def make_cell(
+        _: int, r: Tensor, wb: Tensor, rb: Tensor, limit: Activation, f: Activation, g: Activation
+    ) -> tuple[Tensor, Cell]:
+        halves = [2 * r.shape[1], r.shape[1]]
+        (r_gates, r_new), (b_gates, b_new) = tb.split(r, halves, 0), tb.split(rb, halves, 0)
+
+        def cell(x: Tensor, h: Tensor) -> list[Tensor]:
+            x_gates, x_new = tb.split(x, halves, 1)
+            update, reset = _parts(f(limit(x_gates + linear(h, r_gates, b_gates))), 2)
+            if linear_before_reset:
+                recalled = reset * linear(h, r_new, b_new)
+            else:
+                recalled = linear(reset * h, r_new, b_new)
+            return [(1 - update) * g(limit(x_new + recalled)) + update * h]
+
+        return wb, cell
+
+    return _layer(make_cell, ["Sigmoid", "Tanh"], x, w, r, b, lengths, [h], **rest)
+
+
+@rule("LSTM")
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    h: Tensor | None = None,
+    c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **rest: Any,
+) -> list[Tensor]:
+    def make_cell(
+        n: int, r: Tensor, wb: Tensor, rb: Tensor, limit: Activation, *functions: Activation
+    ) -> tuple[Tensor, Cell]:
+        f, g, squash = functions
+        peeps = None if peepholes is None else _parts(peepholes[n], 3)
+
+        def cell(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+            sums = _parts(x + linear(h, r), 4)
+
+            def gate(k: int, c: Tensor) -> Tensor:
+                return f(limit(sums[k] if peeps is None else sums[k] + peeps[k] * c))
+
+            enter = gate(0, c)
+            c = (1 - enter if input_forget else gate(2, c)) * c + enter * g(limit(sums[3]))
+            return [gate(1, c) * squash(c), c]
+
+        return wb + rb, cell
+
+    return _layer(make_cell, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], **rest)
