@@ -51,8 +51,11 @@ def _binding_error(cause: str, specs: Sequence[TensorSpec]) -> InputError:
 def convert(spec: TensorSpec, value: object) -> NDArray[Any]:
     """A contiguous, aligned array of the spec's type. It is `value` itself where that will do."""
     array = _as_array(spec, value)
+    typed = not isinstance(value, _PYTHON_VALUES)
+    if not typed and array.dtype.kind == "f" and spec.dtype.kind in "iu":
+        array = _exact_integers(value, spec.dtype, array)
     if array.dtype != spec.dtype:
-        array = _cast(spec, array, typed=not isinstance(value, _PYTHON_VALUES))
+        array = _cast(spec, array, typed)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
 
@@ -71,6 +74,15 @@ def _as_array(spec: TensorSpec, value: Any) -> NDArray[Any]:
     return array
 
 
+def _exact_integers(value: object, dtype: np.dtype[Any], rounded: NDArray[Any]) -> NDArray[Any]:
+    """NumPy takes `[2**63 + 1, 1]` and `[2**53 + 1, 1.0]` for floats, and rounds them."""
+    numbers = np.array(value, object)
+    with suppress(OverflowError, ValueError):
+        if ((exact := numbers.astype(dtype)) == numbers).all():
+            return exact
+    return rounded
+
+
 def _cast(spec: TensorSpec, array: NDArray[Any], typed: bool) -> NDArray[Any]:
     """An array's type must fit, whatever it holds. Python's numbers have only their values."""
     possible = np.can_cast(array.dtype, spec.dtype, "safe" if typed else "unsafe")
@@ -80,14 +92,19 @@ def _cast(spec: TensorSpec, array: NDArray[Any], typed: bool) -> NDArray[Any]:
             if not typed and is_inexact(spec.dtype):
                 kept = np.isfinite(cast) == np.isfinite(array)
             else:
-                kept = (cast.astype(array.dtype) == array) & (cast == array) | (array != array)
-                kept &= (cast != cast) == (array != array)
+                kept = _same_values(cast, array)
         if kept.all():
             return cast
         raise _mismatch(spec, f"the value {array[~kept].flat[0]}, which {spec.dtype} cannot hold")
     got = describe_tensor(array.dtype, array.shape)
     fix = f'.astype("{spec.dtype.name}")'
     raise _mismatch(spec, f"{got}; the conversion can lose values, so make it yourself with {fix}")
+
+
+def _same_values(cast: NDArray[Any], array: NDArray[Any]) -> NDArray[np.bool_]:
+    """Comparing alone misses rounding, and casting back alone misses wrapping."""
+    equal = (cast == array) & (cast.real.astype(array.real.dtype) == array.real)
+    return np.asarray(equal | (np.isnan(cast) & np.isnan(array)))
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
