@@ -1,0 +1,1 @@
+"""From bufferized IR to the host program."""

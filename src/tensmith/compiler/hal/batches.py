@@ -1,0 +1,90 @@
+"""Gathers launches into batches, and gives each batch's own buffers a place in its arena."""
+
+from dataclasses import dataclass
+
+from tensmith.compiler.bufferize.arena import Lifetime, plan_arena
+from tensmith.compiler.dialects import cf, hal, hal_commands, memref, tsm, util
+from tensmith.compiler.hal import flow
+from tensmith.compiler.hal.hazards import Accesses, accesses_of
+from tensmith.compiler.hal.views import Views, base_of, byte_width
+from tensmith.compiler.ir import Block, Builder, Index, Operation, Pass, Statistics, Value, expr
+from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
+
+
+@dataclass(frozen=True)
+class FormBatches(Pass, name="hal-form-batches"):
+    """Delays each launch until the host needs its work, or leaves the block."""
+
+    def run(self, module: Operation) -> None:
+        for function in flow.host_functions(module):
+            launches = function.find(tsm.LaunchOp)
+            for use in [use for launch in launches for use in launch.uses]:
+                use.set(base_of(use.value))
+            erase_dead_ops(function)
+            for block in dict.fromkeys(launch.block for launch in launches):
+                _form_batches(block)
+
+
+def _form_batches(block: Block) -> None:
+    launches: list[tsm.LaunchOp] = []
+    pending = Accesses()
+    for op in block:
+        if isinstance(op, tsm.LaunchOp):
+            launches.append(op)
+            pending.add(op)
+        elif launches and _waits_for(op, pending):
+            batch = Builder(block, op, launches[0].location).insert(hal_commands.BatchOp())
+            for member in [*launches, hal.ReturnOp()]:
+                batch.body.insert(member)
+            launches, pending = [], Accesses()
+
+
+def _waits_for(op: Operation, pending: Accesses) -> bool:
+    match op:
+        case memref.LoadOp() | memref.StoreOp():
+            return pending.conflict_with(op.memref, writes=isinstance(op, memref.StoreOp))
+        case memref.AllocLike() | cf.AssertOp() | util.OptimizationBarrierOp():
+            return False
+    return op.terminator or not has_no_effect(op)
+
+
+@dataclass(frozen=True)
+class PlanMemory(Pass, name="hal-plan-memory"):
+    """Buffers that outlive a batch stay allocations, which last while something refers to them."""
+
+    def run(self, module: Operation) -> Statistics:
+        views = Views(module)
+        statistics = Statistics()
+        for batch in module.find(hal_commands.BatchOp):
+            statistics["num-arena-buffers"] += _plan(batch, views)
+        return statistics
+
+
+def size_in_bytes(buffer: Value, views: Views) -> Index:
+    return expr.product(views.shapes.of(buffer)) * byte_width(buffer.shaped.element)
+
+
+def _plan(batch: hal_commands.BatchOp, views: Views) -> int:
+    steps: dict[Value, list[int]] = {}
+    for step, launch in enumerate(batch.find(tsm.LaunchOp)):
+        for base, _ in accesses_of(launch):
+            steps.setdefault(base, []).append(step)
+    own = [base for base in steps if _belongs_to(batch, base)]
+    if not own:
+        return 0
+    lifetimes = [Lifetime(size_in_bytes(b, views), steps[b][0], steps[b][-1]) for b in own]
+    plan = plan_arena(lifetimes)
+    outside, inside = Builder.before(batch), Builder.at_start(batch.body, batch.location)
+    for buffer, lifetime, (offset, reuses) in zip(own, lifetimes, plan.placements, strict=True):
+        place = views.emit(outside, offset), views.emit(outside, lifetime.size)
+        part = inside.emit(hal_commands.ArenaSliceOp(*place, reuses, buffer.type))
+        assert buffer.op is not None
+        buffer.op.replace_with([part])
+    batch.set_operands([views.emit(outside, plan.size)])
+    return len(own)
+
+
+def _belongs_to(batch: hal_commands.BatchOp, base: Value) -> bool:
+    # An allocation outside the batch's block may hold data from one loop iteration to the next.
+    is_local = isinstance(base.op, memref.AllocLike) and base.block is batch.block
+    return is_local and all(use.op.parent is batch.body for use in base.uses)
