@@ -11,7 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 DRIVER = "tensmith/hal/drivers/dylib"
 
 
-class CoreHook(BuildHookInterface):
+class CoreHook(BuildHookInterface):  # type: ignore[type-arg]  # They vary with the version.
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         core = runpy.run_path(str(Path(self.root, "src", DRIVER, "build.py")))
         self._folder = tempfile.TemporaryDirectory()
