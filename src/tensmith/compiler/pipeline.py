@@ -22,6 +22,7 @@ from tensmith.compiler.optimize.decompose import DecomposeSoftmax
 from tensmith.compiler.optimize.fold import FoldConstants
 from tensmith.compiler.optimize.fusion import FormDispatches
 from tensmith.compiler.optimize.layouts import ChooseLayouts
+from tensmith.compiler.optimize.normalize import Normalize
 from tensmith.compiler.optimize.raising import RaiseAttention
 from tensmith.compiler.optimize.winograd import UseWinograd
 from tensmith.errors import CompileError
@@ -31,6 +32,7 @@ from tensmith.formats.program import Program
 def passes(targets: str | Sequence[str] = "cpu") -> list[Pass]:
     ranked = _best_first(targets)
     return [
+        Normalize(),
         Canonicalize(),
         FoldConstants(),
         Canonicalize(),

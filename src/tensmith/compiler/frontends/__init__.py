@@ -38,6 +38,10 @@ def import_source(
         from tensmith.compiler.frontends.onnx import import_model
 
         return import_model(source, shapes)  # type: ignore[arg-type]
+    if kind == "mlir":
+        from tensmith.compiler.frontends.mlir import import_file
+
+        return import_file(source, shapes)  # type: ignore[arg-type]
     raise CompileError(f"{source}: {kind} files are not supported")
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensmith.compiler.dialects import memref
+from tensmith.compiler.dialects import bufferization, memref
 from tensmith.compiler.dialects.slicing import merge
 from tensmith.compiler.interpreter.machine import (
     Array,
@@ -106,36 +106,29 @@ def _reinterpret(op: memref.ReinterpretCastOp, machine: Machine) -> Buffer:
     return Buffer(memory, offset, sizes, strides)
 
 
-@MEANINGS.of("memref.extract_strided_metadata")
-def _metadata(op: Operation, machine: Machine) -> list[Any]:
-    source: Buffer = machine[op.operands[0]]
-    numbers = (source.offset, *source.sizes, *source.strides)
-    return [Buffer(source.memory, 0, (), ()), *map(np.int64, numbers)]
-
-
-@MEANINGS.of("bufferization.to_tensor")
+@MEANINGS.of(bufferization.ToTensorOp)
 def _to_tensor(op: Operation, machine: Machine) -> Array:
     return machine.array(op.operands[0]).copy()
 
 
-@MEANINGS.of("bufferization.to_buffer", "bufferization.clone")
+@MEANINGS.of(bufferization.ToBufferOp)
 def _to_buffer(op: Operation, machine: Machine) -> Buffer:
     array = machine.array(op.operands[0]).copy()
     array.flags.writeable = "read_only" not in op.attributes
     return Buffer.around(array)
 
 
-@MEANINGS.of("bufferization.alloc_tensor")
-def _alloc_tensor(op: Operation, machine: Machine) -> Array:
+@MEANINGS.of(bufferization.AllocTensorOp)
+def _alloc_tensor(op: bufferization.AllocTensorOp, machine: Machine) -> Array:
+    if op.copy is not None:
+        return machine.array(op.copy)
     type = op.result.shaped
-    if op.operands and op.operands[0].type == type:
-        return machine.array(op.operands[0])
-    return undefined(machine.integers(merge(type.shape, op.operands)), type.element)
+    return undefined(machine.integers(merge(type.shape, op.dynamic_sizes)), type.element)
 
 
-@MEANINGS.of("bufferization.materialize_in_destination")
-def _materialize(op: Operation, machine: Machine) -> Array | None:
-    source, destination = machine.all(op.operands)
-    if isinstance(destination, Buffer):
-        return write(destination, source)
-    return np.asarray(source)
+@MEANINGS.of(bufferization.MaterializeInDestinationOp)
+def _materialize(op: bufferization.MaterializeInDestinationOp, machine: Machine) -> Array | None:
+    if op.results:
+        return machine.array(op.source)
+    write(machine[op.dest], machine.array(op.source))
+    return None

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tensmith.compiler.dialects import cf, func, scf, tensor, tsm, util
+from tensmith.compiler.dialects.composite import CompositeOp
 from tensmith.compiler.interpreter.buffers import write
 from tensmith.compiler.interpreter.elements import array_of
 from tensmith.compiler.interpreter.machine import Array, Buffer, Machine, Meanings, Trap, undefined
 from tensmith.compiler.interpreter.tensors import with_slice
-from tensmith.compiler.ir import Operation, Region, types
+from tensmith.compiler.ir import Block, Builder, Operation, Region, types
 from tensmith.errors import InputError
 
 MEANINGS = Meanings()
@@ -40,9 +41,29 @@ def _run_region(machine: Machine, region: Region, arguments: Sequence[Any]) -> l
         branch = block.terminator
         if not isinstance(branch, cf.BranchLike):
             return passed
-        taken = 1 if isinstance(branch, cf.CondBranchOp) and not passed[0] else 0
+        taken = _successor(branch, passed)
         block = branch.successors[taken]
         arguments = [passed[use.index] for use in branch.successor_uses(taken)]
+
+
+def _successor(branch: cf.BranchLike, operands: Sequence[Any]) -> int:
+    if isinstance(branch, cf.SwitchOp):
+        return _case_number(int(operands[0]), branch.cases)
+    return int(isinstance(branch, cf.CondBranchOp) and not operands[0])
+
+
+def _case_number(selector: int, cases: Sequence[int]) -> int:
+    """Counts from 1, since the default comes first."""
+    return 1 + cases.index(selector) if selector in cases else 0
+
+
+@MEANINGS.of(CompositeOp)
+def _composite(op: CompositeOp, machine: Machine) -> list[Any]:
+    scalars = Block(types.element_of(operand.type) for operand in op.operands)
+    elements = [types.element_of(result.type) for result in op.results]
+    expansion = op.create(scalars.arguments, elements, op.attributes).expand(Builder(scalars))
+    scalars.insert(scf.YieldOp(expansion))
+    return machine.run(scalars, machine.all(op.operands))
 
 
 @MEANINGS.of(func.CallLike)
@@ -79,8 +100,7 @@ def _forall(op: scf.ForallOp, machine: Machine) -> list[Array]:
 
 @MEANINGS.of(scf.IndexSwitchOp)
 def _switch(op: scf.IndexSwitchOp, machine: Machine) -> list[Any]:
-    selector = int(machine[op.selector])
-    taken = 1 + op.cases.index(selector) if selector in op.cases else 0
+    taken = _case_number(int(machine[op.selector]), op.cases)
     return _run_region(machine, op.regions[taken], ())
 
 

@@ -28,9 +28,9 @@ class Trap(Exception):
 
 
 class Meanings(dict[object, Meaning]):
-    """A table of meanings, keyed by an op's name, its class or one of its base classes."""
+    """A table of meanings, keyed by an op's class or one of its base classes."""
 
-    def of(self, *kinds: type[Operation] | str) -> Callable[[MeaningT], MeaningT]:
+    def of(self, *kinds: type[Operation]) -> Callable[[MeaningT], MeaningT]:
         def register(meaning: MeaningT) -> MeaningT:
             self.update(dict.fromkeys(kinds, meaning))
             return meaning
@@ -101,7 +101,7 @@ class Machine:
         return tuple(int(self[entry]) if isinstance(entry, Value) else entry for entry in entries)
 
     def execute(self, op: Operation) -> None:
-        kinds = (op.name, *type(op).__mro__)
+        kinds = type(op).__mro__
         meaning = next((self.meanings[kind] for kind in kinds if kind in self.meanings), None)
         if meaning is None:
             raise CompileError(f"the interpreter does not know {op.name}, at {op.location}")

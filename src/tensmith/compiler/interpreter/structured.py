@@ -164,14 +164,17 @@ def _combiner(op: linalg.StructuredOp) -> tuple[Operation, Value] | None:
         return None
     if len(accumulator.uses) != 1 or accumulator not in last.operands or len(last.result.uses) != 1:
         return None
-    if accumulator.type == types.i1:
-        return None
+    if accumulator.type == types.i1 or _is_narrow(types.dtype_of(accumulator.type)):
+        return None  # a narrow sum rounds so much at each step that the order shows
     return last, next(value for value in last.operands if value is not accumulator)
 
 
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in "biu" and dtype.itemsize < 4
+
+
 def _widened(array: Array) -> Array:
-    is_narrow_float = array.dtype.kind not in "biu" and array.itemsize < 4
-    return array.astype(np.float32) if is_narrow_float else array
+    return array.astype(np.float32) if _is_narrow(array.dtype) else array
 
 
 def _reduce(
@@ -191,11 +194,11 @@ def _reduce(
         if nested is not last and not (contracts and nested is term.op):
             machine.execute(nested)
     if contracts and term.op:
-        total = _contract([_widened(machine.array(v)) for v in term.op.operands], extents, kept)
+        total = _contract(machine.all(term.op.operands), extents, kept)
     else:
-        terms = np.broadcast_to(_widened(machine.array(term)), extents)
+        terms = np.broadcast_to(machine.array(term), extents)
         total = _COMBINERS[type(last)].reduce(terms, tuple(n for n in loops if n not in kept))
-    combined = _COMBINERS[type(last)](_widened(target), np.reshape(total, target.shape))
+    combined = _COMBINERS[type(last)](target, np.reshape(total, target.shape))
     target[...] = stored(combined, term.type)
 
 

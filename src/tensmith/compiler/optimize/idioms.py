@@ -65,6 +65,19 @@ def empty(builder: Builder, sizes: Sequence[Mixed], element: Type) -> Value:
     return builder.emit(tensor.EmptyOp(sizes, element))
 
 
+def empty_like(builder: Builder, value: Value, type: Type) -> Value:
+    """An empty tensor of `type`, as large as `value`."""
+    assert isinstance(type, ShapedType)
+    sizes = zip(type.shape, sizes_of(builder, value), strict=True)
+    mixed = [as_value(builder, size) if static == DYNAMIC else static for static, size in sizes]
+    return empty(builder, mixed, type.element)
+
+
+def loop_position(builder: Builder, loops: int) -> list[Scalar]:
+    """In the body of a generic: the current point."""
+    return [Scalar(builder, builder.emit(linalg.IndexOp(loop))) for loop in range(loops)]
+
+
 def filled(builder: Builder, scalar: Value, sizes: Sequence[Mixed]) -> Value:
     return builder.emit(linalg.FillOp(scalar, empty(builder, sizes, scalar.type)))
 

@@ -75,7 +75,7 @@ def _match(op: linalg.GenericOp, weights_at: int, shapes: Shapes) -> _Attention 
     factors, reader = matching.factors_of(op, point), Reader(shapes)
     weight, value = factors[weights_at], _origin(reader, factors[1 - weights_at], scales=False)[0]
     unguarded = matching.without_nan_guard(reader, weight)
-    score = matching.softmax_input(reader, unguarded or weight, *keys)
+    score = matching.softmax_input(reader, unguarded or weight, keys[0])
     scores = score and matching.match_scores(reader, score)
     if not scores or _is_used_elsewhere(reader, op):
         return None

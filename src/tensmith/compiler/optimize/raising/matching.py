@@ -10,7 +10,7 @@ from tensmith.compiler.ir import Index, Operation, expr
 from tensmith.compiler.optimize.access import counters, loops_at
 from tensmith.compiler.optimize.idioms import as_contraction
 from tensmith.compiler.optimize.raising.masks import Add, Replace, Scale, Step
-from tensmith.compiler.optimize.raising.terms import Reader, Term
+from tensmith.compiler.optimize.raising.terms import Reader, Term, reads_whole
 
 _MAX_STEPS = 8  # between the first matmul and the softmax
 
@@ -34,11 +34,7 @@ def as_matmul(op: Operation | None) -> linalg.GenericOp | None:
     found = as_contraction(op)
     if found is None or len(found.reduction_dims) != 1:
         return None
-    pairs = zip(found.operands, found.maps, strict=True)
-    axes = (
-        axis for v, access in pairs for axis in zip(v.shaped.shape, access.positions, strict=True)
-    )
-    is_plain = all(size == 1 or loop is not None for size, loop in axes)
+    is_plain = all(map(reads_whole, found.body.arguments))
     return found if is_plain and found.maps[-1].is_projected_permutation else None
 
 
@@ -53,27 +49,26 @@ def without_nan_guard(reader: Reader, weight: Term) -> Term | None:
     return kept if all(reader.resolve(x) == reader.resolve(kept) for x in test.operands) else None
 
 
-def softmax_input(reader: Reader, weight: Term, key: Index, keys: Index) -> Term | None:
-    """The score that `weight` is the softmax of, along `key` and over all `keys`."""
+def softmax_input(reader: Reader, weight: Term, key: Index) -> Term | None:
+    """The score that `weight` is the softmax of, along `key`."""
     found = reader.resolve(weight)
     if not isinstance(found.op, linalg.SoftmaxOp):
-        return _spelled_out_softmax(reader, found, key, keys)
+        return _spelled_out_softmax(reader, found, key)
     axis = found.op.dimension
-    along_key = found.at[axis] == key and reader.shapes.of(found.value)[axis] == keys
     others = found.at[:axis] + found.at[axis + 1 :]
-    if not along_key or any(expr.depends_on(index, key) for index in others):
+    if found.at[axis] != key or any(expr.depends_on(index, key) for index in others):
         return None
     return Term(found.op.input, found.at)
 
 
-def _spelled_out_softmax(reader: Reader, weight: Term, key: Index, keys: Index) -> Term | None:
+def _spelled_out_softmax(reader: Reader, weight: Term, key: Index) -> Term | None:
     """`e / sum(e)` for `e = exp(x - max(x))`"""
 
     def reduces(total: Term, combiner: type[Operation], start: float, part: Term) -> bool:
         found = reader.reduction(total, combiner, start, key)
         if found is None or any(expr.depends_on(i, key) for i in reader.resolve(total).at):
             return False
-        return found[1] == keys and reader.resolve(found[0]) == reader.resolve(part)
+        return reader.resolve(found) == reader.resolve(part)
 
     quotient = _as_quotient(reader, weight)
     if quotient is None or not reduces(quotient[1], arith.AddFOp, 0, quotient[0]):

@@ -1,4 +1,8 @@
-"""The formula behind one element of a tensor, read across generics, transposes and reshapes."""
+"""The formula behind one element of a tensor, read across generics, transposes and reshapes.
+
+Only tensors that are read whole are followed. So where a position holds a plain counter, the axis
+is exactly as long as that counter's loop.
+"""
 
 from __future__ import annotations
 
@@ -78,17 +82,15 @@ class Reader:
 
     def reduction(
         self, term: Term, combiner: type[Operation], start: float, step: Index
-    ) -> tuple[Term, Index] | None:
-        """If `term` combines something along one loop, that thing at `step`, and the extent."""
+    ) -> Term | None:
+        """If `term` combines something along one loop, that thing at `step`."""
         found = self.resolve(term)
         op, part = found.op, folded_term(found.op, combiner)
         if part is None or not isinstance(op, linalg.GenericOp) or len(op.reduction_dims) != 1:
             return None
         if splat_number(op.outputs[0]) != start or not op.maps[-1].is_projected_permutation:
             return None
-        return Term(part, loops_at(found.element, [step])), self.shapes.loops(op)[
-            op.reduction_dims[0]
-        ]
+        return Term(part, loops_at(found.element, [step]))
 
     def fork(self) -> Reader:
         """A reader for an attempt that may fail, or for what may have other users."""
@@ -98,7 +100,7 @@ class Reader:
         op = term.op
         if not term.is_tensor:
             read = term.read()
-            return read if read and _reads_whole(term.value) else None
+            return read if read and reads_whole(term.value) else None
         if isinstance(op, tsm.ReshapeOp | tensor.CastOp):
             source = source_of(term.element, self.shapes)
             return Term(source.tensor, source.position)
@@ -107,7 +109,7 @@ class Reader:
         return None
 
 
-def _reads_whole(argument: Value) -> bool:
+def reads_whole(argument: Value) -> bool:
     """Whether the generic reads every element of this input, and finds each by loops alone."""
     op = argument.block.parent_op
     assert isinstance(op, linalg.GenericOp)

@@ -1,0 +1,24 @@
+"""IREE's end-to-end linalg tests, compiled and run as `tensmith check` does."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from conformance import Suite, corpus
+from tensmith.compiler.checking import run_file
+
+_NARROW_TYPE = re.compile(r"the type (f[468]E\w+|i[2-7])\b")
+
+
+def run(corpora: Path | None) -> Iterator[Suite]:
+    suite = Suite("linalg", note="test functions")
+    for path in sorted(corpus(corpora, "linalg").glob("*.mlir")):
+        for outcome in run_file(path):
+            case, report = f"{path.name}: {outcome.name}", "\n".join(outcome.failures)
+            if narrow := _NARROW_TYPE.search(report):
+                suite.known[case] = f"{narrow[1]} is not supported"
+            elif outcome.failures or not outcome.dispatches:
+                suite.failed[case] = report or "no kernel ran"
+            else:
+                suite.passed += 1
+    yield suite

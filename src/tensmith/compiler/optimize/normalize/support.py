@@ -1,0 +1,67 @@
+"""The core ops and types, and the error for a program that needs others."""
+
+from collections.abc import Iterator
+
+from tensmith.compiler.dialects import arith, cf, func, linalg, memref, scf, tensor, tsm, util
+from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.ir import Location, Operation, TensorType, Type, types
+from tensmith.compiler.optimize.idioms import runs_on_host
+from tensmith.errors import CompileError
+
+_ANYWHERE = (
+    *(arith.ConstantOp, arith.ElementwiseOp, cf.AssertOp, tensor.ExtractOp, tensor.DimOp),
+    *(scf.ForOp, scf.IfOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp),
+    *(linalg.IndexOp, linalg.YieldOp, tensor.YieldOp),
+)
+_ON_HOST = (
+    *(linalg.GenericOp, linalg.FillOp, linalg.SoftmaxOp),
+    *(tsm.AttentionOp, tsm.ReshapeOp, tsm.ProcedureOp),
+    *(tensor.EmptyOp, tensor.CastOp, tensor.InsertOp, tensor.FromElementsOp, tensor.PadOp),
+    *(tensor.ExtractSliceOp, tensor.InsertSliceOp, tensor.ConcatOp),
+    *(cf.BranchLike, func.FunctionLike, func.ReturnLike, func.CallLike),
+    *(util.OptimizationBarrierOp, util.InitializerOp),
+    *(util.GlobalOp, util.GlobalLoadOp, util.GlobalStoreOp),
+)
+_IN_PROCEDURES = (memref.LoadOp, memref.StoreOp, memref.DimOp, memref.AllocaOp, tsm.YieldOp)
+_ELEMENTS = {
+    *(types.index, types.i1, types.i8, types.i16, types.i32, types.i64),
+    *(types.f16, types.bf16, types.f32, types.f64),
+}
+_MAX_PLACES = 3
+
+
+def refuse_unsupported(module: Operation) -> None:
+    """Names everything that cannot be compiled, in one error."""
+    places: dict[str, dict[Location, None]] = {}
+    for op in module.walk():
+        for fault in _faults(op) if op is not module else ():
+            places.setdefault(fault, {})[op.location] = None
+    lines = [f"  {fault}: {_listed(list(where))}" for fault, where in places.items()]
+    if lines:
+        raise CompileError("\n".join(["the program uses what cannot be compiled:", *lines]))
+
+
+def _listed(places: list[Location]) -> str:
+    more = f" and {len(places) - _MAX_PLACES} more" if len(places) > _MAX_PLACES else ""
+    return ", ".join(map(str, places[:_MAX_PLACES])) + more
+
+
+def _faults(op: Operation) -> Iterator[str]:
+    in_procedure = any(isinstance(outer, tsm.ProcedureOp) for outer in op.ancestors())
+    if isinstance(op, ModuleOp):
+        yield "a nested module"
+    elif isinstance(op, _ON_HOST):
+        if not runs_on_host(op):
+            yield f"{op.name} inside a kernel's body"
+    elif not isinstance(op, _ANYWHERE) and not (in_procedure and isinstance(op, _IN_PROCEDURES)):
+        yield op.name
+    if not in_procedure:
+        blocks = [block for region in op.regions for block in region.blocks]
+        values = [*op.results, *(argument for block in blocks for argument in block.arguments)]
+        yield from filter(None, (_type_fault(value.type) for value in values))
+
+
+def _type_fault(type: Type) -> str | None:
+    if isinstance(type, TensorType):
+        return f"the type {type}" if type.encoding else _type_fault(type.element)
+    return None if type in _ELEMENTS else f"the type {type}"
