@@ -13,17 +13,21 @@ from typing import Any
 
 import click
 
+from tensmith import __version__
 from tensmith.errors import Error, InternalError, explain_missing_package
 
 _FOLDER = Path(__file__).parent
 
 
 class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({path.stem for path in _FOLDER.glob("*.py")} - {"__init__", "main"})
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # Click lists and suggests commands by these stand-ins.
+        for name in {path.stem for path in _FOLDER.glob("[!_.]*.py")} - {"main"}:
+            self.add_command(click.Command(name))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in self.commands:
             return None
         command: click.Command = import_module(f"tensmith.cli.{cmd_name}").command
         return command
@@ -56,6 +60,6 @@ def _summary(name: str) -> str:
 
 
 @click.group("tensmith", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="tensmith", message="tensmith %(version)s")
+@click.version_option(__version__, message="tensmith %(version)s")
 def main() -> None:
     """Compile machine-learning models ahead of time, and run them."""
