@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from tensmith.compiler.ir import (
     Attribute,
     DenseElements,
@@ -54,6 +56,9 @@ class _Tolerance(Property[FloatAttr]):
     def admits(self, attribute: Attribute) -> bool:
         return isinstance(attribute, FloatAttr)
 
+    def adopt(self, attribute: Attribute) -> Attribute:
+        return None if attribute == self.default else attribute
+
     def parse(self, parser: Parser) -> Attribute:
         return parser.attribute(types.f32)
 
@@ -64,7 +69,7 @@ class _Tolerance(Property[FloatAttr]):
 class ExpectCloseOp(ExpectOp):
     """Holds where `|actual - expected| <= atol + rtol * |expected|`."""
 
-    atol = _Tolerance(default=FloatAttr(1e-4, types.f32))
+    atol = _Tolerance(default=FloatAttr(float(np.float32(1e-4)), types.f32))
     rtol = _Tolerance(default=FloatAttr(0.0, types.f32))
 
 

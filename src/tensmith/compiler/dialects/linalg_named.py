@@ -13,11 +13,13 @@ from tensmith.compiler.dialects.linalg import (
 from tensmith.compiler.dialects.rules import require_axes
 from tensmith.compiler.ir import (
     AffineMap,
+    Attribute,
     Block,
     Builder,
     DialectAttr,
     Integers,
     Operation,
+    Property,
     Region,
     Value,
     require,
@@ -27,8 +29,17 @@ from tensmith.compiler.ir.kinds import ARRAY
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
+class _Cached(Property[None]):
+    """Upstream's note to itself, which is dropped."""
+
+    def adopt(self, attribute: Attribute) -> None:
+        return None
+
+
 class NamedOp(StructuredOp):
     """The loops that do not index the first output are reductions."""
+
+    memoized_maps = _Cached("linalg.memoized_indexing_maps", default=None)
 
     @property
     def iterators(self) -> tuple[DialectAttr, ...]:

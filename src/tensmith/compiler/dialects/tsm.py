@@ -230,7 +230,7 @@ class YieldOp(Operation, name="tsm.yield"):
     values = Operands()
     syntax = "attr-dict {$values : type($values)}"
 
-    def __init__(self, values: Sequence[Value]) -> None:
+    def __init__(self, values: Sequence[Value] = ()) -> None:
         super().__init__([values])
 
 

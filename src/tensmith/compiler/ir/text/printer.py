@@ -19,6 +19,8 @@ from tensmith.compiler.ir.text.attribute_printer import AttributePrinter, quote,
 from tensmith.compiler.ir.text.syntax import compile_syntax
 from tensmith.compiler.ir.types import FunctionType
 
+_DEFAULT_DIALECTS = {"builtin.module": "builtin.", "func.func": "func."}
+
 
 def to_text(
     op: Operation,
@@ -121,10 +123,10 @@ class Printer(AttributePrinter):
 
     def _custom_op(self, op: Operation) -> str:
         parent = op.parent_op
-        name = op.name.removeprefix("builtin.")
-        if parent and parent.name == "func.func":
-            name = name.removeprefix("func.")
-        return name + compile_syntax(type(op)).print(self, op)
+        home = parent.name if parent else "builtin.module"
+        return op.name.removeprefix(_DEFAULT_DIALECTS.get(home, "")) + compile_syntax(
+            type(op)
+        ).print(self, op)
 
     def region(self, region: Region, arguments: bool = False) -> str:
         """A region of a custom form. The first block's arguments are shown only on request."""
