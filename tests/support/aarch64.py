@@ -24,8 +24,8 @@ _BASE, _CAPACITY, _PAGE = 1 << 32, 1 << 28, 4096
 _HEADER = struct.Struct("<6Q3I")  # the runner's `header`
 
 
-def build_emulator(folder):
-    """Returns the command that runs one dispatch."""
+def build_emulator(folder, cpu="cortex-a53"):
+    """Returns the command that runs one dispatch. The default CPU has only the baseline."""
     qemu, zig = require("qemu-aarch64"), [sys.executable, "-m", "ziglang"]
     source, code, runner = (
         Path(__file__).with_name("aarch64_runner.c"),
@@ -43,7 +43,7 @@ def build_emulator(folder):
         [*zig, "cc", "-target", "aarch64-freestanding", *flags, "-c", source, "-o", code]
     )
     subprocess.check_call([*zig, "ld.lld", code, "-o", runner])
-    return [qemu, "-cpu", "cortex-a53", runner]  # It has nothing beyond the baseline.
+    return [qemu, "-cpu", cpu, runner]
 
 
 class EmulatedDevice(DylibDevice):

@@ -9,8 +9,10 @@ from tensmith.compiler.codegen.targets import CpuTarget
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.ir import DenseElements, Operation, Type, VectorType, types
 
-_INDEXING = {arith.AddIOp: "add", arith.SubIOp: "sub", arith.MulIOp: "mul"}
-_BINARY = {
+_Names = dict[type[Operation], str]
+
+_INDEXING: _Names = {arith.AddIOp: "add", arith.SubIOp: "sub", arith.MulIOp: "mul"}
+_BINARY: _Names = {
     **_INDEXING,
     arith.AndIOp: "and",
     arith.OrIOp: "or",
@@ -39,13 +41,13 @@ _CASTS = {
     arith.FPToUIOp: "fptoui",
     arith.BitcastOp: "bitcast",
 }
-_ROUNDINGS = {
+_ROUNDINGS: _Names = {
     math.CeilOp: "ceil",
     math.FloorOp: "floor",
     math.TruncOp: "trunc",
     math.RoundEvenOp: "roundeven",
 }
-_INTRINSICS = {
+_INTRINSICS: _Names = {
     **_ROUNDINGS,
     arith.MinSIOp: "smin",
     arith.MaxSIOp: "smax",
@@ -59,7 +61,7 @@ _INTRINSICS = {
     math.CtPopOp: "ctpop",
 }
 # These take a flag that would make the lowest integer, or zero, give poison.
-_FLAGGED_INTRINSICS = {math.AbsIOp: "abs", math.CtlzOp: "ctlz", math.CttzOp: "cttz"}
+_FLAGGED_INTRINSICS: _Names = {math.AbsIOp: "abs", math.CtlzOp: "ctlz", math.CttzOp: "cttz"}
 _SCALES: dict[Type, tuple[str, str]] = {
     VectorType((16,), types.f32): ("ps", "i16"),
     VectorType((8,), types.f64): ("pd", "i8"),
@@ -92,7 +94,7 @@ def _constant(f: Function, op: arith.ConstantOp) -> Term:
 @prints(*_BINARY)
 def _binary(f: Function, op: arith.BinaryOp, a: Term, b: Term) -> Term:
     flag = " nsw" if type(op) in _INDEXING and op.result.type == types.index else ""
-    return f.pure(a.type, f"{_BINARY[type(op)]}{flag} {{0}}, {{1.name}}", a, b)
+    return f.binary(_BINARY[type(op)] + flag, a, b)
 
 
 @prints(*_DIVISIONS)
@@ -123,8 +125,7 @@ def _fma(f: Function, op: Operation, *operands: Term) -> Term:
 
 @prints(ProductErrorOp)
 def _product_error(f: Function, op: Operation, a: Term, b: Term) -> Term:
-    product = f.pure(a.type, "fmul {0}, {1.name}", a, b)
-    return f.intrinsic(a.type, "fma", a, b, _negate(f, op, product))
+    return f.intrinsic(a.type, "fma", a, b, _negate(f, op, f.binary("fmul", a, b)))
 
 
 @prints(arith.MinimumFOp, arith.MaximumFOp)

@@ -71,6 +71,9 @@ class Code:
         arguments = ", ".join(f"{{{n}}}" for n in range(len(operands)))
         return self.pure(type, f"call {type} @llvm.{name}({arguments})", *operands)
 
+    def binary(self, opcode: str, a: Term, b: Term) -> Term:
+        return self.pure(a.type, f"{opcode} {{0}}, {{1.name}}", a, b)
+
     def cast(self, opcode: str, source: Term, type: str) -> Term:
         if source.type == type:
             return source

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 # Importing a module registers the printers of its ops.
-from tensmith.compiler.codegen.llvm import abi, arithmetic, control, memory, vectors  # noqa: F401
+from tensmith.compiler.codegen.llvm import abi, arithmetic, control, dot, memory, vectors  # noqa: F401
 from tensmith.compiler.codegen.llvm.function import Function
 from tensmith.compiler.codegen.llvm.terms import quote
 from tensmith.compiler.codegen.math import expand_math

@@ -22,8 +22,13 @@ def _broadcast(f: Function, op: vector.BroadcastOp, x: Term) -> Term:
         return splat(x.number, type)
     if op.source.type == type:
         return x
-    if not isinstance(op.source.type, VectorType):
-        x = f.pure(spell(type), f"insertelement {spell(type)} poison, {{0}}, i64 0", x)
+    if isinstance(op.source.type, VectorType):
+        x = f.pure(spell(type.element), "extractelement {0}, i64 0", x)
+    return repeat(f, x, type)
+
+
+def repeat(f: Function, scalar: Term, type: Type) -> Term:
+    x = f.pure(spell(type), f"insertelement {spell(type)} poison, {{0}}, i64 0", scalar)
     zeros = Term(shaped_like(type, "i32"), "zeroinitializer")
     return f.pure(spell(type), "shufflevector {0}, {0.type} poison, {1}", x, zeros)
 

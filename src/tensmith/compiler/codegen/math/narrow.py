@@ -63,7 +63,7 @@ def _f16_bits(a: Scalar) -> Scalar:
 
 def _round_off(bits: Scalar, count: int) -> Scalar:
     """Drops the low bits, rounding to nearest and ties to even."""
-    return (bits + (2 ** (count - 1) - 1) + ((bits >> count) & 1)) >> count
+    return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
 
 
 def _round_to_odd(x: Scalar) -> Scalar:

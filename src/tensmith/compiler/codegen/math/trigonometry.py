@@ -1,5 +1,6 @@
 """Circular functions and their inverses."""
 
+from functools import reduce
 from math import factorial, inf, sqrt
 
 from tensmith.compiler.codegen.math.constants import PI
@@ -68,7 +69,7 @@ def _reduce_huge(a: Scalar) -> tuple[Scalar, Scalar, Scalar]:
         limb.to(limb.element).to(a.element) * 2.0 ** -(point + n * size)
         for n, limb in enumerate(reversed(limbs))
     ]
-    r = sum(parts[1:], Wide.of(parts[0])) * Wide.constant(PI / 2, a)
+    r = reduce(Wide.__add__, parts[1:], Wide.of(parts[0])) * Wide.constant(PI / 2, a)
     return turns, r.high, r.low
 
 
