@@ -3,10 +3,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-install lint format conformance sanitize bench clean
+.PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
 
 demo: $(VENV)/has-demo ## Compile a sentence encoder, and rank sentences with it
 	@$(BIN)/python examples/demo.py $(ARGS)
@@ -35,6 +35,9 @@ sanitize: $(VENV)/has-test ## Run the CPU driver's core under ThreadSanitizer an
 
 bench: $(VENV)/has-bench ## Time Tensmith beside ONNX Runtime, OpenVINO and IREE
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-overheads: $(VENV)/has-bench ## Time a call of a tiny model, a load and an import
+	$(BIN)/python -m benchmarks.overheads $(ARGS)
 
 clean: ## Remove .venv, and the models and results under build/
 	rm -rf .venv build dist

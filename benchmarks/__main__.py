@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import re
-import subprocess
 import sys
 import tempfile
 from importlib import metadata
@@ -58,7 +57,7 @@ def main(
     }
     output.mkdir(parents=True, exist_ok=True)
     for name in sorted(set(names), key=workloads.ALL.index):
-        _measure_workload(_exported(models_dir / name), results, rounds, seconds, output)
+        _measure_workload(workloads.exported(models_dir / name), results, rounds, seconds, output)
         (output / "results.json").write_text(json.dumps(results, indent=1))
     text = report.markdown(results)
     (output / "results.md").write_text(text, encoding="utf-8")
@@ -86,15 +85,6 @@ def _measure_workload(
             for name, case in workloads.cases(workload).items():
                 click.echo(f"Timing {name}, threads: {threads}", err=True)
                 rows[name] = measure.time_case(models, case, int(threads), rounds, seconds) | failed
-
-
-def _exported(workload: Path) -> Path:
-    if not workload.exists():
-        click.echo(f"Exporting {workload}", err=True)
-        workload.parent.mkdir(parents=True, exist_ok=True)
-        if subprocess.run([sys.executable, "-m", "benchmarks.export", workload]).returncode:
-            raise click.ClickException(f"cannot export {workload.name}")
-    return workload
 
 
 def _version(engine: str) -> str:

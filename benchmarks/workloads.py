@@ -4,6 +4,8 @@ A workload is a folder with a `model.onnx`, and either one case or a subfolder f
 A case has `inputs.npz` and `expected.npz`. A stream has numbered pairs of them instead.
 """
 
+import subprocess
+import sys
 from pathlib import Path
 
 MAIN = ("minilm", "bert-base", "vit-base", "gpt2", "resnet50", "mobilenetv2")
@@ -13,6 +15,16 @@ ALL = (*MAIN, "xenova", "xenova-int8", "mlp")
 MODEL = "model.onnx"
 TOLERANCE = 1e-4
 """The relative L2 error allowed, unless the expected values come with their own `tolerance`."""
+
+
+def exported(workload: Path) -> Path:
+    """Exports the workload if it is missing, in another process so that this one stays small."""
+    if not workload.exists():
+        print(f"Exporting {workload}", file=sys.stderr)
+        workload.parent.mkdir(parents=True, exist_ok=True)
+        if subprocess.run([sys.executable, "-m", "benchmarks.export", workload]).returncode:
+            sys.exit(f"Error: cannot export {workload.name}")
+    return workload
 
 
 def cases(workload: Path) -> dict[str, Path]:
