@@ -31,7 +31,8 @@ class _Slot:
     def admitting(self, x: Tensor) -> _Slot:
         if (x.rank, x.dtype) != (self.like.rank, self.like.dtype):
             raise CompileError(
-                f"control flow must keep a value's type and rank, but joins {self.like} and {x}"
+                f"control flow must keep a value's type and rank, but joins {self.like} and {x}; "
+                "where a size decides the path, pin that size with shapes="
             )
         pairs = zip(self.shape, x.shape, strict=True)
         shape = (a if a is not None and sizes.known_equal(a, b) else None for a, b in pairs)

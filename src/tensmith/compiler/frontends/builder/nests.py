@@ -22,7 +22,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type
 from tensmith.compiler.frontends.builder.graph import current, emit, mixed
-from tensmith.compiler.frontends.builder.sizes import known_equal
+from tensmith.compiler.frontends.builder.sizes import is_less, known_equal, require
 from tensmith.compiler.frontends.builder.tensor import Shape, Tensor
 from tensmith.compiler.ir import AffineMap, Block, Builder, Expr, Index, Value, expr, types
 from tensmith.compiler.ir.attributes import dim, dim_position
@@ -95,6 +95,8 @@ class _Nest(Body):
         sizes = [n if k is None else self.extents[k] for n, k in zip(x.shape, loops, strict=True)]
         if all(map(known_equal, sizes, x.shape)):
             return x.value
+        for wanted, size in zip(sizes, x.shape, strict=True):
+            require(is_less(wanted, size + 1), f"{x} is too small for the other operands")
         return emit(tensor.ExtractSliceOp(x.value, [0] * x.rank, mixed(sizes), [1] * x.rank))
 
     def finish(self, outputs: Sequence[Tensor], results: Sequence[Scalar]) -> list[Tensor]:

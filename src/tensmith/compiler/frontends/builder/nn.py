@@ -96,8 +96,12 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The largest element's 1 is kept out of the sum, where it would swallow all small terms."""
     shifted = _real(x) - reductions.max(x, axis, keepdims=True).widened()
-    return (shifted - log(reductions.sum(exp(shifted), axis, keepdims=True))).astype(x.dtype)
+    below = shifted < 0
+    smaller = reductions.sum(where(below, exp(shifted), 0), axis, keepdims=True)
+    ties = reductions.sum((~below).astype(shifted.dtype), axis, keepdims=True) - 1
+    return (shifted - log1p(smaller + ties)).astype(x.dtype)
 
 
 def logsumexp(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:

@@ -46,18 +46,17 @@ class Importer:
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
 
     def run(self, inputs: Mapping[str, tb.Tensor]) -> list[Any]:
-        return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
+        try:
+            return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
+        except _LayerError as error:
+            raise CompileError(*error.args) from error.__cause__
 
     def check_support(self) -> None:
         """Lists every op that has no meaning here, in one error."""
-        opset, newest = self.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
-        if not OLDEST_OPSET <= opset <= newest:
-            raise CompileError(
-                f"the model has opset {opset}, but only {OLDEST_OPSET} to {newest} are supported; "
-                "convert it with onnx.version_converter, or export it again"
-            )
+        nodes = list(self._reachable_nodes())
+        _check_opset(self.opsets.get("", OLDEST_OPSET), nodes)
         layers: dict[str, list[str]] = {}
-        for node in self._reachable_nodes():
+        for node in nodes:
             domain = _domain(node.domain)
             defined = _key(node) in self.functions or (domain, node.op_type) in RULES
             if not defined and _function_schema(node, self.opsets) is None:
@@ -157,6 +156,24 @@ class Importer:
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in proto.strings]
         return helper.get_attribute_value(proto)
+
+
+def _check_opset(opset: int, nodes: Iterable[NodeProto]) -> None:
+    """An older opset will do if the model's ops have not changed since."""
+
+    def has_changed(op: str) -> bool:
+        return (
+            not defs.has(op, OLDEST_OPSET)
+            or defs.get_schema(op, OLDEST_OPSET).since_version > opset
+        )
+
+    newest = defs.onnx_opset_version()
+    standard = (node.op_type for node in nodes if not _domain(node.domain))
+    if opset > newest or (opset < OLDEST_OPSET and any(map(has_changed, standard))):
+        raise CompileError(
+            f"the model has opset {opset}, but only {OLDEST_OPSET} to {newest} are supported; "
+            "convert it with onnx.version_converter, or export it again"
+        )
 
 
 def _apply(rule: Rule, inputs: list[Any], keywords: dict[str, Any]) -> Sequence[Any]:

@@ -1,5 +1,7 @@
 """Gathers, scatters, and ops whose results have a size that the data decide."""
 
+from collections.abc import Callable
+
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
@@ -32,18 +34,38 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return tb.gather_nd(x, indices, batch_dims)
 
 
+def _scattered(
+    scatter: Callable[[Tensor, Tensor, Combine | None], Tensor],
+    x: Tensor,
+    updates: Tensor,
+    reduction: str,
+) -> Tensor:
+    if reduction != "mean":
+        return scatter(x, updates, option("reduction", reduction, _COMBINES))
+    wide = (
+        dtypes.widened(x.dtype)
+        if x.is_float
+        else dtypes.uint64
+        if x.dtype.kind == "u"
+        else dtypes.int64
+    )
+    total = scatter(x.astype(wide), updates.astype(wide), Scalar.__add__)
+    count = scatter(tb.full(x.shape, 1, wide), tb.full(updates.shape, 1, wide), Scalar.__add__)
+    return (total / count if x.is_float else total // count).astype(x.dtype)
+
+
 @rule("Scatter", "ScatterElements")
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    return tb.scatter_along_axis(
-        x, indices, updates, axis, option("reduction", reduction, _COMBINES)
+    return _scattered(
+        lambda a, b, how: tb.scatter_along_axis(a, indices, b, axis, how), x, updates, reduction
     )
 
 
 @rule("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return tb.scatter_nd(x, indices, updates, option("reduction", reduction, _COMBINES))
+    return _scattered(lambda a, b, how: tb.scatter_nd(a, indices, b, how), x, updates, reduction)
 
 
 @rule("TensorScatter")

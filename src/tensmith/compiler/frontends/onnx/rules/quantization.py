@@ -5,11 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, clip, dtypes, per_channel, round_even
+from tensmith.compiler.frontends.builder import Tensor, clip, dtypes, per_channel, round_even, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType, float32, int32
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
-from tensmith.compiler.frontends.onnx.rules.layers import conv_window, with_bias
+from tensmith.compiler.frontends.onnx.rules.windows import conv_window, with_bias
+from tensmith.compiler.ir import expr
 from tensmith.errors import CompileError
+
+
+class Dequantized(Tensor):
+    """The reals that 8-bit codes stand for. A product may take the codes instead."""
+
+    __slots__ = ("axis_of_scales", "codes", "scale", "zero")
+
+    def __init__(
+        self, real: Tensor, codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int
+    ) -> None:
+        super().__init__(real.value if real.known is None else real.known, real.shape, real.dtype)
+        self.codes, self.scale, self.zero = codes, scale, zero
+        self.axis_of_scales = None if scale.size == 1 else codes.axis(axis)
 
 
 def _offset(zero: Tensor | None) -> Tensor | None:
@@ -24,6 +38,8 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     if not block_size:
         return per_channel(parameter, x, axis)
     axis = x.axis(axis)
+    blocks = expr.ceildiv(x.shape[axis], block_size)
+    sizes.same_size(parameter.shape[axis], blocks, "the numbers of blocks and of their scales")
     return tb.compute(x.shape, lambda i: parameter.at(*tb.replaced(i, axis, i[axis] // block_size)))
 
 
@@ -67,14 +83,16 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    real = _computable(x).astype(float32)
+    real = computable(x).astype(float32)
     if (zero := _offset(zero)) is not None:
         real -= _spread(zero.astype(float32), x, axis, block_size)
     real *= _spread(scale.astype(float32), x, axis, block_size)
-    return real.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
+    real = real.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
+    is_plain = x.dtype in (dtypes.int8, dtypes.uint8) and not block_size
+    return Dequantized(real, x, scale, zero, axis) if is_plain else real
 
 
-def _computable(x: Tensor) -> Tensor:
+def computable(x: Tensor) -> Tensor:
     """Weights of under 8 bits are widened to 8, and 8-bit floats to f32."""
     if dtypes.is_supported(x.dtype):
         return x
@@ -99,11 +117,34 @@ def per_column(parameter: Tensor) -> Tensor:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
+def transposed(matrix: Tensor) -> Tensor:
+    """A constant stays one, as a view."""
+    return (
+        tb.transpose(matrix, (1, 0)) if matrix.constant is None else tb.constant(matrix.constant.T)
+    )
+
+
+def _recoded(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:
+    """The same numbers as signed or unsigned codes. CPUs multiply unsigned by signed fastest."""
+    if x.dtype == dtype or x.dtype.itemsize != 1:
+        return x, zero
+
+    def flipped(codes: Tensor) -> Tensor:
+        return (codes ^ tb.constant(128, dtypes.uint8).astype(codes.dtype)).astype(dtype)
+
+    return flipped(x), flipped(tb.constant(0, x.dtype) if zero is None else zero)
+
+
 @rule("MatMulInteger")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     """`(a - p) @ (b - q) = a @ b - p * sum(b) - (sum(a) - depth * p) * q`"""
+    if b.constant is not None:
+        (a, a_zero), (b, b_zero) = (
+            _recoded(a, a_zero, dtypes.uint8),
+            _recoded(b, b_zero, dtypes.int8),
+        )
     y, matrices = tb.matmul(a, b, int32), min(a.rank, b.rank) > 1
     rows = tb.sum(a.astype(int32), -1, keepdims=matrices)
     if (a_zero := _offset(a_zero)) is not None:
@@ -141,6 +182,11 @@ def conv_integer(
     **rest: Any,
 ) -> Tensor:
     """The input is padded with its zero point, so the corrections are those of a matrix product."""
+    if w.constant is not None:
+        (x, x_zero), (w, w_zero) = (
+            _recoded(x, x_zero, dtypes.uint8),
+            _recoded(w, w_zero, dtypes.int8),
+        )
     x_zero, w_zero, window = _offset(x_zero), _offset(w_zero), conv_window(x, w, **rest)
 
     def product(weight: Tensor) -> Tensor:

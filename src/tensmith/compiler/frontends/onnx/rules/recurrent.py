@@ -53,7 +53,7 @@ def _layer(
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
 ) -> list[Tensor]:
-    """`make_cell(direction, r, wb, rb, limit, *activations)` gives the input's bias, and the cell."""
+    """`make_cell(direction, r, wb, rb, limit, *activations)` gives the input's bias and a cell."""
     directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     reverses = option("direction", direction, directions)
     functions = _activations(activations or [*defaults] * 2, activation_alpha, activation_beta)

@@ -1,4 +1,4 @@
-"""Resizing and sampling. Positions are worked out in f64, so that ties fall as the standard's do."""
+"""Resizing and sampling. Positions are in f64, so that ties fall as the standard's do."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from tensmith.compiler.frontends.builder import Tensor, ceil, dtypes, floor, siz
 from tensmith.compiler.frontends.builder.dtypes import float64
 from tensmith.compiler.frontends.builder.sampling import Border, weighted_neighbours
 from tensmith.compiler.frontends.onnx.registry import Node, option, rule
-from tensmith.compiler.frontends.onnx.rules.layers import conv_window, with_bias
 from tensmith.compiler.frontends.onnx.rules.shapes import shape_from
+from tensmith.compiler.frontends.onnx.rules.windows import conv_window, with_bias
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 

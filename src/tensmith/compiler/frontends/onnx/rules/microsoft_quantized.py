@@ -1,0 +1,191 @@
+"""The ops that ONNX Runtime's quantisers write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.dtypes import float32
+from tensmith.compiler.frontends.onnx.registry import MICROSOFT, option, rule
+from tensmith.compiler.frontends.onnx.rules import windows
+from tensmith.compiler.frontends.onnx.rules.quantization import (
+    computable,
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    per_column,
+    quantize,
+    requantize,
+    transposed,
+)
+from tensmith.compiler.ir import Index
+from tensmith.errors import CompileError
+
+rule("QuantizeLinear", domain=MICROSOFT)(quantize)
+rule("DequantizeLinear", domain=MICROSOFT)(dequantize)
+
+
+@rule("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    scale = per_column(a_scale).widened() * per_column(b_scale).widened()
+    y = (matmul_integer(a, b, a_zero, b_zero).astype(float32) * scale).astype(a_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@rule("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    codes, scale, zero = dynamic_quantize(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
+
+
+@rule("QGemm", domain=MICROSOFT)
+def quantized_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a, b = (transposed(x) if flip else x for x, flip in ((a, transA), (b, transB)))
+    total = matmul_integer(a, b, a_zero, b_zero)
+    real = (total if c is None else total + c).astype(float32)
+    scale = alpha * per_column(a_scale) * per_column(b_scale)
+    return real * scale if y_scale is None else requantize(real * (scale / y_scale), y_zero)
+
+
+def _on_quantized(function: Callable[..., Tensor], arity: int = 1) -> Callable[..., Tensor]:
+    """The rule for an op whose operands, and then its result, each have a scale and a zero point."""
+
+    def apply(*given: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
+        reals = [dequantize(*given[3 * n : 3 * n + 3]) for n in range(arity)]
+        if channels_last:
+            y = tb.moveaxis(function(tb.moveaxis(reals[0], -1, 1), **attributes), 1, -1)
+        else:
+            y = function(*reals, **attributes)
+        scale, zero, *_ = *given[3 * arity :], None
+        return requantize(
+            y / per_column(scale), None if zero is None else per_column(zero), given[0].dtype
+        )
+
+    return apply
+
+
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+    rows = x if opset >= 13 else tb.flatten(x, x.axis(axis))
+    return tb.regroup(tb.softmax(rows, axis if opset >= 13 else -1), x.shape)
+
+
+for _op, _rule in {
+    "QLinearAdd": _on_quantized(tb.add, 2),
+    "QLinearMul": _on_quantized(tb.multiply, 2),
+    "QLinearSigmoid": _on_quantized(tb.sigmoid),
+    "QLinearLeakyRelu": _on_quantized(lambda x, alpha=0.01: tb.leaky_relu(x, alpha)),
+    "QLinearSoftmax": _on_quantized(_softmax),
+    "QLinearAveragePool": _on_quantized(windows.average_pool),
+    "QLinearGlobalAveragePool": _on_quantized(windows.global_average_pool),
+}.items():
+    rule(_op, domain=MICROSOFT)(_rule)
+
+
+@rule("QLinearConcat", domain=MICROSOFT)
+def quantized_concat(scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
+    reals = (dequantize(*parts[n : n + 3]) for n in range(0, len(parts), 3))
+    return tb.concatenate([quantize(real, scale, zero) for real in reals], axis)
+
+
+def _unpacked(packed: Tensor, bits: int, count: Index) -> Tensor:
+    """The first `count` fields of each row of bytes, low bits first."""
+    per_byte = option("bits", bits, {2: 4, 4: 2, 8: 1})
+
+    def field(i: tb.Position) -> Scalar:
+        shift = tb.scalar(i[-1], dtypes.uint8) * bits & 7
+        return packed.at(*i[:-1], i[-1] // per_byte) >> shift & tb.literal(
+            (1 << bits) - 1, dtypes.uint8
+        )
+
+    sizes.require(sizes.is_less(count, packed.shape[-1] * per_byte + 1), f"{packed} is too short")
+    return (
+        tb.narrow(packed, -1, 0, count)
+        if bits == 8
+        else tb.compute((*packed.shape[:-1], count), field)
+    )
+
+
+@rule("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Tensor:
+    """`accuracy_level` only permits a less exact product."""
+    blocks = -(-K // block_size)
+    codes, scales = _unpacked(b.reshape((N, -1)), bits, K), scales.reshape((N, blocks))
+    if zeros is None:
+        zeros = tb.full((N, blocks), 1 << (bits - 1), dtypes.uint8)
+    elif not zeros.is_float:
+        zeros = _unpacked(zeros.reshape((N, -1)), bits, blocks)
+    zeros = zeros.reshape((N, blocks))
+    if groups is not None:
+        scales, zeros, block_size = tb.take(scales, groups, 1), tb.take(zeros, groups, 1), 1
+    return tb.linear(a, dequantize(codes, scales, zeros, block_size=block_size), bias)
+
+
+@rule("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    gathered, blocked, is_packed = (
+        data.axis(gather_axis),
+        data.axis(quantize_axis),
+        data.dtype == dtypes.uint8,
+    )
+    if gathered >= blocked:
+        raise CompileError("gather_axis must come before quantize_axis")
+
+    def rows(x: Tensor) -> Tensor:
+        return tb.take(computable(x), indices, gathered)
+
+    codes, scales, zeros = rows(data), rows(scales), None if zeros is None else rows(zeros)
+    if is_packed:
+        codes = _unpacked(codes, bits, codes.shape[-1] * 8 // bits)
+        middle = tb.constant(1 << (bits - 1), dtypes.uint8)
+        zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])
+    return dequantize(codes, scales, zeros, axis=blocked - data.rank, block_size=block_size)
