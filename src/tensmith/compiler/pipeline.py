@@ -17,6 +17,7 @@ from tensmith.compiler.hal.serialize import serialize
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, run_passes
 from tensmith.compiler.optimize.canonicalize import Canonicalize
+from tensmith.compiler.optimize.compression import CompressWeights
 from tensmith.compiler.optimize.cse import CommonSubexpressions
 from tensmith.compiler.optimize.decompose import DecomposeSoftmax
 from tensmith.compiler.optimize.fold import FoldConstants
@@ -24,12 +25,14 @@ from tensmith.compiler.optimize.fusion import FormDispatches
 from tensmith.compiler.optimize.layouts import ChooseLayouts
 from tensmith.compiler.optimize.normalize import Normalize
 from tensmith.compiler.optimize.raising import RaiseAttention
+from tensmith.compiler.optimize.split_reductions import SplitReductions
+from tensmith.compiler.optimize.tying import TieWeights
 from tensmith.compiler.optimize.winograd import UseWinograd
 from tensmith.errors import CompileError
 from tensmith.formats.program import Program
 
 
-def passes(targets: str | Sequence[str] = "cpu") -> list[Pass]:
+def passes(targets: str | Sequence[str] = "cpu", weights: str | None = None) -> list[Pass]:
     ranked = _best_first(targets)
     return [
         Normalize(),
@@ -43,7 +46,9 @@ def passes(targets: str | Sequence[str] = "cpu") -> list[Pass]:
         DecomposeUnscheduled(),
         Canonicalize(),
         CommonSubexpressions(),  # so that all layers share one attention mask
-        UseWinograd(),
+        SplitReductions(),
+        TieWeights(),  # after the last folding, which would undo it
+        CompressWeights(weights) if weights else UseWinograd(),  # which makes weights larger
         ChooseLayouts(),
         PackWeights(ranked[0]),  # after layouts, which fix the order of each sum
         FormDispatches(),
@@ -67,11 +72,13 @@ def compile_model(
     *,
     targets: str | Sequence[str] = "cpu",
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    weights: str | None = None,
     observers: Iterable[Observer] = (),
 ) -> Program:
-    ranked = _best_first(targets)
+    steps = passes(targets, weights)  # first, so that a wrong option is refused at once
     module = import_source(source, example_inputs, shapes)
-    return compile_module(module, targets=ranked, observers=observers)
+    run_passes(module, steps, observers)
+    return serialize(module)
 
 
 def compile_module(

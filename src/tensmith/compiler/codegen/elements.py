@@ -6,7 +6,7 @@ in what order, and the ops between them and memory dissolve.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.bodies import Body, in_range
@@ -15,7 +15,7 @@ from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.codegen.reductions import reduce
 from tensmith.compiler.dialects import arith, linalg, tensor
-from tensmith.compiler.ir import Index, Value, types
+from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element, Position
 
@@ -42,7 +42,7 @@ class Elements:
         self.kernel.emitter.known["given", tensor] = value
 
     def fetch(self, element: Element, lanes: Lanes, guard: Value | None) -> Value:
-        """Reads a tensor that is in memory or is the same everywhere, or a view of one."""
+        """Reads a tensor that is in memory or made of constants, or a view of one."""
         element = access.locate(element, self.kernel.shapes)
         op, e = element.tensor.op, self.kernel.emitter
         if op is None:
@@ -50,16 +50,20 @@ class Elements:
             return self.kernel.memory.load(array, element.position, lanes, guard)
         if isinstance(op, linalg.FillOp):
             return self.body(lanes).value(op.inputs[0])
+        if isinstance(op, linalg.GenericOp):
+            return self.at(element.tensor, self._nearest(element, lambda _: True).position, lanes)
         splat = arith.constant_elements(element.tensor)
         number = splat.array.flat[0] if splat else 0  # else it is a tensor.empty
         kind = float if isinstance(element.tensor.shaped.element, types.FloatType) else int
         return e.constant(kind(number), element.tensor.shaped.element)
 
-    def place(self, tensor: Value, position: Sequence[Index]) -> tuple[Array, Index] | None:
-        """The array and address of an element, if it is in memory."""
-        element = access.locate(Element(tensor, tuple(position)), self.kernel.shapes)
-        array = self.kernel.arrays.get(element.tensor)
-        return None if array is None else (array, array.address(element.position))
+    def places(self, tensor: Value, position: Sequence[Index]) -> list[tuple[Array, Index]]:
+        """The arrays and addresses that are read for an element, the largest array first."""
+        shapes, arrays = self.kernel.shapes, self.kernel.arrays
+        traced = access.trace(Element(tensor, tuple(position)), shapes)
+        read = [element for element, _ in traced if element.tensor in arrays]
+        read.sort(key=lambda element: -expr.estimate(expr.product(shapes.of(element.tensor))))
+        return [(arrays[r.tensor], arrays[r.tensor].address(r.position)) for r in read]
 
     def body(self, lanes: Lanes, loops: Position = ()) -> Body:
         return Body(self.kernel, self.fetch, lanes, loops)
@@ -94,6 +98,11 @@ class Elements:
             self.kernel.emitter.known[Element(result, indexing(loops)), lanes] = value
         return values[element.tensor.index]
 
+    def _nearest(self, element: Element, clamps: Callable[[Index], bool]) -> Element:
+        axes = zip(element.position, self.kernel.shapes.of(element.tensor), strict=True)
+        position = (expr.maximum(0, expr.minimum(i, n - 1)) if clamps(i) else i for i, n in axes)
+        return Element(element.tensor, tuple(position))
+
     def _padded(self, op: tensor.PadOp, element: Element, lanes: Lanes) -> Value:
         e = self.kernel.emitter
         source = access.source_of(element, self.kernel.shapes)
@@ -101,5 +110,7 @@ class Elements:
         if inside is None:
             return self.at(source.tensor, source.position, lanes)
         [fill] = self.body(lanes).run(op.body, element.position)
-        choices = e.alike([inside, self.fetch(source, lanes, inside), fill], lanes)
+        # A masked-off load from an unmapped page is harmless, but takes hundreds of cycles.
+        value = self.fetch(self._nearest(source, lambda i: not e.varies(i)), lanes, inside)
+        choices = e.alike([inside, value, fill], lanes)
         return e.emit(arith.SelectOp(*choices))

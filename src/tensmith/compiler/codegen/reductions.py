@@ -2,78 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes
 from tensmith.compiler.codegen.vectorizing import Flattening, cheapest_flattening
 from tensmith.compiler.dialects import arith, linalg, vector
-from tensmith.compiler.ir import FloatType, Index, Operation, Type, Value, expr
+from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element
+from tensmith.compiler.optimize.combiners import Combiner, combiner_of
 
 if TYPE_CHECKING:
     from tensmith.compiler.codegen.elements import Elements
 
 _MAX_UNROLLED_STEPS = 25  # a 5x5 window
 _PARTIAL_SUMS = 4  # enough to hide the latency of an addition
-
-# MLIR's name for each way to combine that allows any order, and the value that changes nothing.
-_COMBINERS: dict[type[Operation], tuple[str, float]] = {
-    arith.AddFOp: ("add", -0.0),
-    arith.AddIOp: ("add", 0),
-    arith.MulFOp: ("mul", 1),
-    arith.MulIOp: ("mul", 1),
-    arith.MaximumFOp: ("maximumf", -math.inf),
-    arith.MinimumFOp: ("minimumf", math.inf),
-    arith.MaxNumFOp: ("maxnumf", math.nan),
-    arith.MinNumFOp: ("minnumf", math.nan),
-    arith.MaxSIOp: ("maxsi", -math.inf),
-    arith.MinSIOp: ("minsi", math.inf),
-    arith.MaxUIOp: ("maxui", 0),
-    arith.MinUIOp: ("minui", -1),
-    arith.AndIOp: ("and", -1),
-    arith.OrIOp: ("or", 0),
-    arith.XOrIOp: ("xor", 0),
-}
-
-
-@dataclass(frozen=True)
-class Combiner:
-    """How a reduction that may run in any order takes in each term."""
-
-    op: type[Operation]
-    element: Type
-
-    @property
-    def kind(self) -> str:
-        return _COMBINERS[self.op][0]
-
-    def neutral(self, e: Emitter, lanes: Lanes) -> Value:
-        number = _COMBINERS[self.op][1]
-        if math.isinf(number) and not isinstance(self.element, FloatType):
-            limit = 1 << (getattr(self.element, "width", 64) - 1)
-            number = limit - 1 if number > 0 else -limit
-        return e.constant(number, self.element, lanes)
-
-    def combine(self, e: Emitter, a: Value, b: Value) -> Value:
-        return e.emit(self.op.create([a, b], [a.type]))
-
-
-def combiner_of(op: linalg.GenericOp) -> Combiner | None:
-    total, yielded = op.body.arguments[-1], op.body.terminator.operands[-1]
-    last = yielded.op
-    if len(op.results) != 1 or last is None or type(last) not in _COMBINERS or has_loops(op):
-        return None
-    is_plain = len(total.uses) == 1 and total.users == [last] and len(yielded.uses) == 1
-    return Combiner(type(last), total.type) if is_plain else None
-
-
-def has_loops(op: Operation) -> bool:
-    """Whether a body has control flow of its own, which lanes cannot share."""
-    return any(nested.name.startswith("scf.") for nested in op.walk())
 
 
 def reduce(elements: Elements, op: linalg.GenericOp, element: Element, lanes: Lanes) -> list[Value]:
@@ -127,7 +71,7 @@ def _across_lanes(
     assert isinstance(op, linalg.GenericOp)
     whole = Lanes(width, width)
     ways = min(_PARTIAL_SUMS, max(1, expr.estimate(steps.inner_size) // width))
-    partial = [combiner.neutral(e, whole)] * ways
+    partial = [e.constant(combiner.neutral, combiner.element, whole)] * ways
 
     def take(way: int, outer: Sequence[Index], start: Index, count: Index) -> None:
         lanes = Lanes(width, count)

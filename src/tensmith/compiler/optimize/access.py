@@ -15,6 +15,9 @@ from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 Position = tuple[Index, ...]
 
+_MAX_DECODING_OPS = 10
+_ARITHMETIC = (arith.ElementwiseOp, arith.ConstantOp, linalg.IndexOp)
+
 STORED = "tensmith.stored"
 """Marks a copy that is made for the sake of its layout, and so is no view."""
 
@@ -62,10 +65,22 @@ def is_reduction(op: Operation | None) -> bool:
     return isinstance(op, linalg.GenericOp) and bool(op.reduction_dims)
 
 
-def is_constant(value: Value) -> bool:
-    while value.op is not None and is_view(value.op):
-        value = value.op.operands[0]
-    return isinstance(value.op, arith.ConstantOp)
+def is_constant(value: Value, depth: int = _MAX_DECODING_OPS) -> bool:
+    """Whether this is a constant, or what a few elementwise ops and views decode from some."""
+    op = value.op
+    if op is None or depth == 0 or isinstance(op, arith.ConstantOp):
+        return isinstance(op, arith.ConstantOp)
+    if is_view(op):
+        return is_constant(op.operands[0], depth - 1)
+    if not isinstance(op, linalg.GenericOp) or op.reduction_dims or STORED in op.attributes:
+        return False
+    read = [use.value for use in tensors_read(op)]
+    return (
+        len(op.results) == 1
+        and bool(read)
+        and all(is_constant(operand, depth - 1) for operand in read)
+        and all(isinstance(nested, _ARITHMETIC) for nested in op.body.ops[:-1])
+    )
 
 
 def loops_at(element: Element, reduced: Sequence[Index] = ()) -> Position:

@@ -6,6 +6,7 @@ from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Operation, Value
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Position
+from tensmith.compiler.optimize.combiners import has_control_flow
 from tensmith.compiler.optimize.shapes import Shapes
 
 _MAX_OPS = 48
@@ -57,8 +58,7 @@ def _position_in(
 ) -> Position | None:
     uses = [use for use in op.uses if use.value in positions]
     landings = {access.landing(use, positions[use.value], shapes) for use in uses}
-    has_loops = any(nested.regions for nested in op.walk() if nested is not op)
-    return landings.pop() if len(landings) == 1 and not has_loops else None
+    return landings.pop() if len(landings) == 1 and not has_control_flow(op) else None
 
 
 def _is_worth_ending_at(op: Operation) -> bool:

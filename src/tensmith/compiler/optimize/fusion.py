@@ -163,7 +163,9 @@ class _Fusion:
         """Whether each reader can have a copy of this op at next to no cost."""
         if isinstance(op, tensor.PadOp):
             return all(read.position is not None for read in self._reads[op.result])
-        return isinstance(op, linalg.FillOp) or access.is_view(op)
+        return (
+            isinstance(op, linalg.FillOp) or access.is_view(op) or access.is_constant(op.results[0])
+        )
 
     def _ends_epilogue(self, op: Operation) -> bool:
         anchor = self._anchors.get(op)

@@ -21,6 +21,7 @@ from tensmith.compiler.dialects import arith, tsm
 from tensmith.compiler.dialects import math as math_ops
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import FloatType, Index, Value, expr, types
+from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Position
 
 _QUERIES = 32  # of one workgroup
@@ -152,8 +153,9 @@ class AttentionSchedule:
 
     def _is_same_for_all_queries(self, mask: Value) -> bool:
         query, key = expr.counter("query", self.queries), expr.counter("key", self.keys)
-        place = self.elements.place(mask, (*self.head, query, key))
-        return place is None or not expr.depends_on(place[1], query)
+        traced = access.trace(access.Element(mask, (*self.head, query, key)), self.kernel.shapes)
+        sources = (element for element, _ in traced if not access.is_view(element.tensor.op))
+        return not any(expr.as_var(query) in source.variables for source in sources)
 
     def _weigh(self, count: Index) -> None:
         """Turns scores into weights, and notes by how much what was summed before must shrink."""
@@ -181,7 +183,7 @@ class AttentionSchedule:
 
     def _add_values(self, first: Index, count: Index) -> None:
         e, width = self.e, self.whole.width
-        tile = choose_tile(self.target, width, _QUERIES, self.features)
+        tile = choose_tile(self.target.vector_registers, width, _QUERIES, self.features)
         for start, length in e.tiles(self.features, tile.columns):
             vectors = vectors_of(e, length, tile)
             columns = [start + n * width for n in range(len(vectors))]

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from tensmith.compiler.codegen.cpu.machine import lanes_of
 from tensmith.compiler.codegen.cpu.tiles import Tile, choose_tile
 from tensmith.compiler.codegen.targets import CpuTarget
-from tensmith.compiler.ir import FloatType, Index, Type, expr, types
+from tensmith.compiler.ir import Index, Type, expr, types
 from tensmith.compiler.optimize.contraction import Contraction
+from tensmith.compiler.optimize.idioms import widened
 
 _MIN_WORKGROUP_PRODUCTS = 1 << 18  # about two microseconds
 _WANTED_WORKGROUPS = 48
-_MAX_BAND_ROWS = 512
+_MIN_BAND_ROWS, _MAX_BAND_ROWS = 128, 512
+_ROWS_THAT_HIDE_A_STREAM = 48  # with fewer, a core would wait for its weights
+_STEPS_IN_A_ROUND_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -27,59 +30,64 @@ class Blocking:
     tile: Tile
     rows: int
     columns: int
-    workgroups_per_band: int
-    depth_loop: int
-    depth: int | None
-    streams: bool
+    workgroups_per_band: int = 1
+    depth_loop: int = 0
+    depth: int | None = None
+    streams: bool = False
     """Whether the right operand is too large to stay in the cache, and so is worth prefetching."""
 
 
 def sum_type(contraction: Contraction) -> Type:
-    element = contraction.op.result.shaped.element
-    return types.f32 if isinstance(element, FloatType) and element.width < 32 else element
+    return widened(contraction.op.result.shaped.element)
+
+
+def steps_per_instruction(contraction: Contraction) -> int:
+    """Products of bytes are summed four at a time, from weights that are packed for it."""
+    elements = [operand.shaped.element for operand in contraction.op.operands]
+    are_bytes = elements == [types.i8, types.i8, types.i32]
+    return 4 if are_bytes and contraction.extents[contraction.depth[-1]] % 4 == 0 else 1
 
 
 def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None = None) -> Tile:
     rows = expr.product(contraction.sizes(contraction.rows))
     columns = contraction.extents[contraction.column] if columns is None else columns
-    return choose_tile(target, lanes_of(target, sum_type(contraction)), rows, columns)
+    # Without an instruction for it, a sum of byte products needs both halves of each operand.
+    halves = steps_per_instruction(contraction) > 1 and not any(
+        "vnni" in f for f in target.features
+    )
+    registers = target.vector_registers * 2 // 3 if halves else target.vector_registers
+    width = lanes_of(target, sum_type(contraction))
+    return choose_tile(registers - (not target.has_fma), width, rows, columns)
 
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
-    tile = tile_for(contraction, target)
-    all_rows = expr.product(contraction.sizes(contraction.rows))
+    tile, group = tile_for(contraction, target), steps_per_instruction(contraction)
     batch, rows, columns, depth = (
         max(1, expr.estimate(expr.product(contraction.sizes(loops))))
         for loops in (contraction.batch, contraction.rows, (contraction.column,), contraction.depth)
     )
-    cache = target.l2_bytes // types.dtype_of(sum_type(contraction)).itemsize
-    depth_loop, depth_block = _depth_block(contraction, cache // 5 // tile.columns)
+    cache = target.l2_bytes * group // types.dtype_of(sum_type(contraction)).itemsize
     row_tiles, panels = -(-rows // tile.rows), -(-columns // tile.columns)
-    tile_products = tile.rows * tile.columns * depth
-    least = -(-_MIN_WORKGROUP_PRODUCTS // tile_products)
-    tiles = max(least, batch * row_tiles * panels // _WANTED_WORKGROUPS)
+    least = -(-_MIN_WORKGROUP_PRODUCTS * group // (min(rows, tile.rows) * tile.columns * depth))
+    share = max(least, batch * row_tiles * panels // _WANTED_WORKGROUPS)  # tiles in a workgroup
 
     streams = batch * columns * depth > cache // 4
-    if not streams and rows > columns:  # a workgroup takes all columns of a few rows
-        height = max(1, min(tiles // panels, cache // 8 // (depth * tile.rows)))
-        height = _even_share(row_tiles, height)
-        return Blocking(tile, height * tile.rows, panels * tile.columns, 1, 0, None, False)
+    if not streams and rows > columns:  # a workgroup takes all the columns of a few rows
+        most = max(1, min(share // panels, cache // 8 // (depth * tile.rows)))
+        return Blocking(tile, _even_share(row_tiles, most) * tile.rows, panels * tile.columns)
 
-    band = max(128, min(_MAX_BAND_ROWS, cache // 2 // depth)) // tile.rows + 1
-    if isinstance(all_rows, int):
-        band = row_tiles if row_tiles <= band * 3 // 2 else _even_share(row_tiles, band)
-    cuts = 1 if depth_block else max(1, min(band, row_tiles) // tiles)
+    band = max(_MIN_BAND_ROWS, min(_MAX_BAND_ROWS, cache // 2 // depth)) // tile.rows + 1
+    if all(isinstance(size, int) for size in contraction.sizes(contraction.rows)):
+        # Cores that keep to their own rows, layer after layer, exchange next to no data.
+        if not streams or (batch == 1 and rows >= 2 * _ROWS_THAT_HIDE_A_STREAM):
+            band = min(band, -(-row_tiles // 2))
+        band = _even_share(row_tiles, band)
+    depth_loop, depth_block = _depth_block(contraction, cache // 5 // tile.columns)
+    cuts = 1 if depth_block else max(1, min(band, row_tiles) // share)
     height = -(-band // cuts)
     width = max(1, least // min(height, row_tiles))
-    return Blocking(
-        tile,
-        height * tile.rows,
-        width * tile.columns,
-        -(-band // height),
-        depth_loop,
-        depth_block,
-        streams,
-    )
+    blocks = -(-band // height), depth_loop, depth_block
+    return Blocking(tile, height * tile.rows, width * tile.columns, *blocks, streams)
 
 
 def _even_share(count: int, most: int) -> int:
@@ -89,13 +97,13 @@ def _even_share(count: int, most: int) -> int:
 
 
 def _depth_block(contraction: Contraction, most: int) -> tuple[int, int | None]:
-    extents = contraction.sizes(contraction.depth)
-    if not all(isinstance(extent, int) for extent in extents):
-        return 0, None
-    sizes = [expr.estimate(extent) for extent in extents]
-    if math.prod(sizes) <= most * 3 // 2:
+    """The loop to cut so that a block has about `most` steps, and the length of its pieces."""
+    sizes = [size for size in contraction.sizes(contraction.depth) if isinstance(size, int)]
+    is_one_row = expr.product(contraction.sizes(contraction.rows)) == 1  # so nothing is used twice
+    if len(sizes) < len(contraction.depth) or math.prod(sizes) <= most * 3 // 2 or is_one_row:
         return 0, None
     loop = next(n for n in range(len(sizes)) if math.prod(sizes[n + 1 :]) <= most)
-    most = max(1, most // math.prod(sizes[loop + 1 :]))
-    dividing = (size for size in range(most, most // 2, -1) if sizes[loop] % size == 0)
+    unit = _STEPS_IN_A_ROUND_BLOCK if loop == len(sizes) - 1 else 1
+    most = max(1, most // math.prod(sizes[loop + 1 :]) // unit) * unit
+    dividing = (size for size in range(most, most // 2, -unit) if sizes[loop] % size == 0)
     return loop, min(sizes[loop], next(dividing, most))

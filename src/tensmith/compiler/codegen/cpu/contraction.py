@@ -7,10 +7,16 @@ prefetched, a little with each step.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.cpu.blocking import choose_blocking, sum_type, tile_for
+from tensmith.compiler.codegen.cpu.blocking import (
+    choose_blocking,
+    steps_per_instruction,
+    sum_type,
+    tile_for,
+)
 from tensmith.compiler.codegen.cpu.epilogue import Epilogue
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.cpu.tiles import add_products, vectors_of
@@ -18,7 +24,7 @@ from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
-from tensmith.compiler.dialects import arith
+from tensmith.compiler.dialects import arith, quantized
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Use, Value, expr, types
 from tensmith.compiler.optimize.access import Position
@@ -27,6 +33,17 @@ from tensmith.compiler.optimize.contraction import Contraction
 _UNROLLED_STEPS = 4
 _CACHE_LINE = 64
 _SECOND_LEVEL = 2
+_SHORT_LEAD = 4096  # bytes
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The rows of one tile. Those from `count` to `height` repeat the last, and are not stored."""
+
+    first: Index
+    count: Index
+    height: int
+    place_in_band: Index
 
 
 @dataclass(frozen=True)
@@ -47,8 +64,16 @@ class _Block:
 
     starts: list[Index]
     lengths: list[Index]
-    is_first: Value | bool = True
+    has_previous: Value | bool = False
     is_last: Value | bool = True
+
+
+@dataclass(frozen=True)
+class _Stream:
+    """Packed weights, of which each step of the sum takes the next `step` elements."""
+
+    array: Array
+    step: int
 
 
 class ContractionSchedule:
@@ -64,7 +89,9 @@ class ContractionSchedule:
         self.sum_type = sum_type(contraction)
         self.rows = expr.product(contraction.sizes(contraction.rows))
         self.columns = contraction.extents[contraction.column]
-        self.batch: Position = ()
+        self.batch: Position = (0,) * len(contraction.batch)
+        self.stream = self._find_stream()
+        self.group = steps_per_instruction(contraction) if self.stream else 1
 
     def emit(self) -> Grid:
         e, blocking = self.e, self.blocking
@@ -82,8 +109,9 @@ class ContractionSchedule:
         sums = self.kernel.memory.scratch(self._scratch_shape(), self.sum_type)
         for panel in self._panels(y):
             for block in self._blocks():
-                for first, rows in self._row_tiles(band_start + x * blocking.rows):
-                    self._emit_tile(panel, block, band_start, first, rows, sums)
+                for first, count, height in self._row_tiles(band_start + x * blocking.rows):
+                    rows = _Rows(first, count, height, first - band_start)
+                    self._emit_tile(rows, panel, block, sums)
         return grid
 
     def _scratch_shape(self) -> tuple[int, int]:
@@ -107,73 +135,77 @@ class ContractionSchedule:
             yield _Block(
                 [*outer, part * size, *[0] * len(inner)],
                 [*[1] * loop, expr.minimum(size, extents[loop] - part * size), *inner],
-                e.is_less(number, 1),
+                e.is_less(0, number),
                 e.is_less(expr.product(counts), number + 2),
             )
 
-    def _row_tiles(self, first: Index) -> Iterator[tuple[Index, Index]]:
-        """The first row of each tile of a workgroup, and how many rows it has."""
+    def _row_tiles(self, first: Index) -> Iterator[tuple[Index, Index, int]]:
+        """Each tile of a workgroup: its first row, its number of rows, and the most it can have."""
         e, size = self.e, self.tile.rows
         if self.blocking.rows % size or not isinstance(self.rows, int):
             length = expr.minimum(self.blocking.rows, self.rows - first)
+            heights = sorted({0, 1, size // 2, size})
             for number in e.loop(expr.ceildiv(length, size)):
-                yield first + number * size, expr.minimum(size, length - number * size)
+                count = expr.minimum(size, length - number * size)
+                for lower, height in itertools.pairwise(heights):
+                    for _ in e.when(e.less(count - lower - 1, height - lower, unsigned=True)):
+                        rows = (
+                            1 if height == 1 else e.variable(e.index(count), lower + 1, height + 1)
+                        )
+                        yield first + number * size, rows, height
             return
         whole, tiles = self.rows // size, self.blocking.rows // size
         for number in e.loop(expr.minimum(tiles, whole - first // size) if whole else 0):
-            yield e.named(first // size + number, whole) * size, size
+            yield e.named(first // size + number, whole) * size, size, size
         if self.rows % size:
             has_last = e.less(whole - first // size, tiles, unsigned=True)
             for _ in e.when(True if self.rows <= self.blocking.rows else has_last):
-                yield whole * size, self.rows % size
+                yield whole * size, self.rows % size, self.rows % size
 
-    def _emit_tile(
-        self, panel: _Panel, block: _Block, band: Index, first: Index, count: Index, saved: Array
-    ) -> None:
+    def _emit_tile(self, rows: _Rows, panel: _Panel, block: _Block, saved: Array) -> None:
         e, memory, whole = self.e, self.kernel.memory, Lanes(self.tile.width, self.tile.width)
-        height = count if isinstance(count, int) else self.tile.rows
-        # Rows past the end repeat the last one, and are not stored.
-        rows = [self._row(first + expr.minimum(n, count - 1)) for n in range(height)]
-        top = e.named(first - band, self.blocking.rows) if self.blocking.depth else 0
-        cells = [(n, v) for n in range(height) for v in range(len(panel.vectors))]
-        slots = [(top + n, v * whole.width + whole.lane) for n, v in cells]
+        top = e.named(rows.place_in_band, self.blocking.rows) if self.blocking.depth else 0
+        cells = list(itertools.product(range(rows.height), range(len(panel.vectors))))
+
+        def slot(row: Index, vector: int) -> Position:
+            return top + row, vector * whole.width + whole.lane
 
         sums = [e.constant(0, self.sum_type, whole)] * len(cells)
-        if block.is_first is not True:
-            assert isinstance(block.is_first, Value)
-            for _ in e.when((~e.scalar(block.is_first)).value, sums):
-                sums[:] = [memory.load(saved, slot, whole) for slot in slots]
-        self._sum(sums, rows, panel, block, (first - band) // self.tile.rows)
+        for _ in e.when(block.has_previous, sums):
+            sums[:] = [memory.load(saved, slot(*cell), whole) for cell in cells]
+        self._sum(sums, rows, panel, block)
 
-        if block.is_last is True and isinstance(count, int) and self.epilogue.is_light:
-            for (n, vector), total in zip(cells, sums, strict=True):
-                self._finish(total, rows[n], panel, vector)
+        if block.is_last is True and rows.count == rows.height and self.epilogue.is_light:
+            for (row, vector), total in zip(cells, sums, strict=True):
+                self._finish(total, rows.first + row, panel, vector)
             return
-        for slot, total in zip(slots, sums, strict=True):
-            memory.store(total, saved, slot, whole)
+        for cell, total in zip(cells, sums, strict=True):
+            memory.store(total, saved, slot(*cell), whole)
         for _ in e.when(block.is_last):
-            for n in e.loop(count):
-                row = self._row(first + n)
+            for n in e.loop(rows.count):
                 for vector in range(len(panel.vectors)):
-                    total = memory.load(saved, (top + n, vector * whole.width + whole.lane), whole)
-                    self._finish(total, row, panel, vector)
+                    total = memory.load(saved, slot(n, vector), whole)
+                    self._finish(total, rows.first + n, panel, vector)
 
-    def _sum(
-        self, sums: list[Value], rows: Sequence[Position], panel: _Panel, block: _Block, tile: Index
-    ) -> None:
-        e, (*outer_lengths, length) = self.e, block.lengths
-        is_short = isinstance(length, int) and length < 2 * _UNROLLED_STEPS
-        unrolled = max(1, expr.estimate(length)) if is_short else _UNROLLED_STEPS
+    def _sum(self, sums: list[Value], rows: _Rows, panel: _Panel, block: _Block) -> None:
+        e, group, (*outer_lengths, length) = self.e, self.group, block.lengths
+        positions = [
+            self._row(rows.first + expr.minimum(n, rows.count - 1)) for n in range(rows.height)
+        ]
+        instructions, tile = length // group, rows.place_in_band // self.tile.rows
+        is_short = isinstance(instructions, int) and instructions < 2 * _UNROLLED_STEPS
+        unrolled = max(1, expr.estimate(instructions)) if is_short else _UNROLLED_STEPS
+        add = self._add_products if group == 1 else self._add_byte_products
         for outer in e.loops(outer_lengths, sums):
-            for start, count in e.tiles(length, unrolled, sums):
-                done = expr.linearize([tile, *outer, start], [0, *block.lengths])
-                if count == unrolled:
-                    self._prefetch(panel, block, done, unrolled)
+            for start, count in e.tiles(instructions, unrolled, sums):
+                if count == unrolled and self.stream and self.blocking.streams:
+                    done = expr.linearize([tile, *outer, start * group], [0, *block.lengths])
+                    self._prefetch(self.stream, rows, panel, block, done, unrolled * group)
                 for n in range(count) if isinstance(count, int) else e.loop(count, sums):
-                    offsets = zip(block.starts, [*outer, start + n], strict=True)
-                    self._step(sums, rows, panel, tuple(a + b for a, b in offsets))
+                    offsets = zip(block.starts, [*outer, (start + n) * group], strict=True)
+                    add(sums, positions, panel, tuple(a + b for a, b in offsets))
 
-    def _step(
+    def _add_products(
         self, sums: list[Value], rows: Sequence[Position], panel: _Panel, step: Position
     ) -> None:
         left, right = self.contraction.left, self.contraction.right
@@ -183,33 +215,69 @@ class ContractionSchedule:
         ]
         add_products(self.e, sums, lambda n: self._factor(left, rows[n], 0, step, ONE), vectors)
 
-    def _prefetch(self, panel: _Panel, block: _Block, done: Index, steps: int) -> None:
+    def _add_byte_products(
+        self, sums: list[Value], rows: Sequence[Position], panel: _Panel, step: Position
+    ) -> None:
+        c, group, (*outer, last) = self.contraction, self.group, step
+
+        def read(use: Use, row: Position, first_column: Index, lanes: Lanes) -> Value:
+            column, term = first_column + lanes.lane // group, last + lanes.lane % group
+            position = c.op.maps[use.index](self._loops(row, column, (*outer, term)))
+            return self.e.spread(self.elements.at(use.value, position, lanes), lanes)
+
+        vectors = [
+            read(
+                c.right, rows[0], panel.start + n * v.width, Lanes(v.width * group, v.count * group)
+            )
+            for n, v in enumerate(panel.vectors)
+        ]
+        signs = c.is_unsigned(c.left), c.is_unsigned(c.right)
+        for n, (row, vector) in enumerate(itertools.product(rows, vectors)):
+            left = read(c.left, row, 0, Lanes(group, group))
+            sums[n] = self.e.emit(quantized.DotOp(sums[n], left, vector, *signs))
+
+    def _prefetch(
+        self, stream: _Stream, rows: _Rows, panel: _Panel, block: _Block, done: Index, steps: int
+    ) -> None:
         """Fetches the share of the next block that goes with `steps` steps, after `done` others."""
-        stream = self._stream(panel, block)
-        if stream is None or not self.blocking.streams:
-            return
-        array, address = stream
-        width = self.blocking.tile.columns
         band = self.blocking.rows * self.blocking.workgroups_per_band
         tiles = expr.maximum(1, expr.minimum(band, self.rows) // self.tile.rows)
-        pace = expr.ceildiv(width, tiles)
-        line = _CACHE_LINE // types.dtype_of(array.buffer.shaped.element).itemsize
-        ahead = address + expr.product(block.lengths) * width + done * pace
-        fastest = pace if isinstance(pace, int) else width // 2
-        for offset in range(0, fastest * steps, line):
-            self.kernel.memory.prefetch(array, ahead + offset, _SECOND_LEVEL)
-
-    def _stream(self, panel: _Panel, block: _Block) -> tuple[Array, Index] | None:
-        """Where the block starts, if it is packed so that the next one follows it."""
-        right, step = self.contraction.right, expr.counter("step", block.lengths[-1])
-        loops = self._loops(
-            self._row(0), panel.start, (*block.starts[:-1], block.starts[-1] + step)
+        pace = expr.ceildiv(stream.step, tiles)
+        size = types.dtype_of(stream.array.buffer.shaped.element).itemsize
+        # A lone tile has no use for a head start of a whole block.
+        whole_block = expr.product(block.lengths) * stream.step
+        lead = expr.minimum(whole_block, _SHORT_LEAD // size + (tiles - 1) * whole_block)
+        _, start = self._right_at(panel.start, tuple(block.starts))
+        fastest = (
+            pace
+            if isinstance(pace, int)
+            else stream.step // (2 if rows.height == self.tile.rows else 1)
         )
-        place = self.elements.place(right.value, self.contraction.op.maps[right.index](loops))
-        stride = place and expr.stride_of(place[1], step)
-        if place is None or (step != 0 and stride != self.blocking.tile.columns):
+        for offset in range(0, fastest * steps, _CACHE_LINE // size):
+            self.kernel.memory.prefetch(
+                stream.array, start + lead + done * pace + offset, _SECOND_LEVEL
+            )
+
+    def _find_stream(self) -> _Stream | None:
+        depth, width = self.contraction.sizes(self.contraction.depth), self.blocking.tile.columns
+        first = (0,) * len(depth)
+        if not self.elements.places(self.contraction.right.value, self._right_position(0, first)):
             return None
-        return place[0], expr.substitute(place[1], {"step": 0})
+        array, start = self._right_at(0, first)
+        _, later = self._right_at(0, (*first[1:], 4))
+        _, next_panel = self._right_at(width, first)
+        step = (later - start) // 4
+        if isinstance(step, int) and next_panel - start == expr.product(depth) * step:
+            return _Stream(array, step)
+        return None
+
+    def _right_position(self, column: Index, step: Position) -> Position:
+        indexing = self.contraction.op.maps[self.contraction.right.index]
+        return indexing(self._loops(self._row(0), column, step))
+
+    def _right_at(self, column: Index, step: Position) -> tuple[Array, Index]:
+        position = self._right_position(column, step)
+        return self.elements.places(self.contraction.right.value, position)[0]
 
     def _factor(
         self, use: Use, row: Position, column: Index, step: Position, lanes: Lanes
@@ -218,10 +286,10 @@ class ContractionSchedule:
         value = self.elements.at(use.value, position, lanes)
         return Scalar(self.e, value, self.contraction.is_unsigned(use)).to(self.sum_type).value
 
-    def _finish(self, total: Value, row: Position, panel: _Panel, vector: int) -> None:
+    def _finish(self, total: Value, row: Index, panel: _Panel, vector: int) -> None:
         op, lanes = self.contraction.op, panel.vectors[vector]
         steps = (0,) * len(self.contraction.depth)
-        position = op.maps[-1](self._loops(row, panel.column(vector), steps))
+        position = op.maps[-1](self._loops(self._row(row), panel.column(vector), steps))
         initial, result = self.elements.at(op.outputs[0], position, lanes), self.e.scalar(total)
         if arith.constant_number(initial) != 0:
             result += self.e.scalar(self.e.spread(initial, lanes)).to(self.sum_type)

@@ -14,12 +14,12 @@ from tensmith.compiler.codegen.cpu.machine import Machine, lanes_of
 from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import Emitter, Lanes
 from tensmith.compiler.codegen.kernel import Grid, Kernel
-from tensmith.compiler.codegen.reductions import has_loops
 from tensmith.compiler.codegen.vectorizing import Flattening, cheapest_flattening
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr, types
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element, Position
+from tensmith.compiler.optimize.combiners import has_control_flow
 
 _WORKGROUP_COST = 16384  # instructions: some microseconds, against tens of nanoseconds to start one
 _CHUNK = 4096  # elements of a long row that are one piece of work
@@ -89,7 +89,7 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
 
     fixed = max([*rows, *(axis + 1 for axis in unrolled)], default=0)
     nest = cheapest_flattening(
-        kernel, shape, reads, 1 if has_loops(kernel.dispatch) else width, fixed
+        kernel, shape, reads, 1 if has_control_flow(kernel.dispatch) else width, fixed
     )
     if rows:
         return LoopSchedule(nest, max(rows), (1,) * max(rows), None)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.emitter import Emitter, Lanes
-from tensmith.compiler.codegen.targets import CpuTarget
 from tensmith.compiler.dialects import math
 from tensmith.compiler.ir import Index, Value, expr
 
@@ -28,13 +27,13 @@ class Tile:
         return self.vectors * self.width
 
 
-def choose_tile(target: CpuTarget, width: int, rows: Index, columns: Index) -> Tile:
+def choose_tile(registers: int, width: int, rows: Index, columns: Index) -> Tile:
     """The tile that covers a `rows` by `columns` result in the fewest cycles."""
     candidates = [
         Tile(tile_rows, vectors, width)
         for vectors in range(1, _MAX_VECTORS + 1)
         for tile_rows in range(1, _MAX_ROWS + 1)
-        if (tile_rows + 1) * vectors + 1 + (not target.has_fma) <= target.vector_registers
+        if (tile_rows + 1) * vectors + 1 <= registers
     ]
     return min(candidates, key=lambda tile: (_cycles(tile, rows, columns), -tile.rows))
 
