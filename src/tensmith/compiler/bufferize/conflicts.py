@@ -11,6 +11,7 @@ from functools import cached_property
 from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import Alias, Insertion
 from tensmith.compiler.bufferize.order import block_in
+from tensmith.compiler.bufferize.windows import are_disjoint
 from tensmith.compiler.ir import Operation, Use, Value
 
 
@@ -183,6 +184,30 @@ def insertion_changes_nothing(s: Suspect) -> bool:
     return insertion.lies_in_target(s.read.value)
 
 
+def parts_are_disjoint(s: Suspect) -> bool:
+    """The two touch parts of one tensor that do not overlap.
+
+    %1 = extract_slice %0[0][4][1]
+    %2 = insert_slice %x into %0[4][4][1]       // write
+    print %1                                    // read
+    """
+    written = s.facts.models[s.write.op].window(s.write)
+    if written is None:
+        return False
+
+    def stays_clear(use: Use) -> bool:
+        if use.value is not s.write.value or use in s.facts.writes:
+            return False
+        window = s.facts.models[use.op].window(use)
+        return window is not None and are_disjoint(window, written)
+
+    def is_other_part(value: Value) -> bool:
+        sources = s.facts.sources(value)
+        return len(sources) == 1 and stays_clear(sources[0][0])
+
+    return stays_clear(s.read) or s.facts.always_derives(s.read.value, is_other_part, s.write.value)
+
+
 EXEMPTIONS: tuple[Callable[[Suspect], bool], ...] = (
     write_is_the_definition,
     read_is_the_write,
@@ -194,4 +219,5 @@ EXEMPTIONS: tuple[Callable[[Suspect], bool], ...] = (
     access_is_elementwise,
     insertion_skips_the_written_part,
     insertion_changes_nothing,
+    parts_are_disjoint,
 )

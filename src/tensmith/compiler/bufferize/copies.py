@@ -6,7 +6,11 @@ from typing import NamedTuple
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import layer_of
-from tensmith.compiler.dialects.bufferization import COPY_REASON, AllocTensorOp
+from tensmith.compiler.dialects.bufferization import (
+    COPY_REASON,
+    AllocTensorOp,
+    MaterializeInDestinationOp,
+)
 from tensmith.compiler.ir import UNIT, Builder, Use, Value
 
 SHAPE_ONLY = "tensmith.shape_only"
@@ -17,6 +21,7 @@ class _Copy(NamedTuple):
     use: Use
     reason: str | None  # None where nobody would read the contents
     view: Value | None = None  # a result to copy instead of the operand
+    into: Value | None = None  # a free buffer to use instead of a new one
 
 
 def insert_needed_copies(analysis: Analysis) -> None:
@@ -27,10 +32,11 @@ def insert_needed_copies(analysis: Analysis) -> None:
         if facts.is_known(use.op)
     }
     for model in facts.models.values():
-        for use, reason in model.forced_copies(analysis):
+        for use, reason, into in model.forced_copies(analysis):
             targets = facts.models[use.op].targets(use)
             is_read = not targets or any(map(facts.is_read, targets))
-            copies[use] = _Copy(use, reason if is_read and facts.definitions(use.value) else None)
+            matters = is_read and facts.definitions(use.value)
+            copies[use] = _Copy(use, reason if matters else None, into=into)
     _insert(facts, [copies[use] for use in facts.uses if use in copies])
 
 
@@ -61,12 +67,24 @@ def _only_view(facts: Facts, use: Use) -> Value | None:
 
 
 def _insert(facts: Facts, copies: Iterable[_Copy]) -> None:
-    for use, reason, view in copies:
+    for use, reason, view, into in copies:
         if view:
-            builder, tensor, users = Builder.after(use.op), view, list(view.uses)
+            users = list(view.uses)
+            copy = _make(Builder.after(use.op), view, reason, into)
         else:
-            builder, tensor, users = facts.models[use.op].builder_in_front(), use.value, [use]
-        copy = builder.insert(AllocTensorOp(tensor.type, copy=tensor))
-        copy.attributes |= {COPY_REASON: reason} if reason else {SHAPE_ONLY: UNIT}
+            users = [use]
+            copy = _make(facts.models[use.op].builder_in_front(), use.value, reason, into)
         for user in users:
-            user.set(copy.result)
+            user.set(copy)
+
+
+def _make(builder: Builder, tensor: Value, reason: str | None, into: Value | None) -> Value:
+    if into is None:
+        allocation = builder.insert(AllocTensorOp(tensor.type, copy=tensor))
+        allocation.attributes |= {COPY_REASON: reason} if reason else {SHAPE_ONLY: UNIT}
+        return allocation.result
+    if reason is None:
+        return into
+    return builder.emit(
+        MaterializeInDestinationOp([tensor, into], [into.type], {COPY_REASON: reason})
+    )

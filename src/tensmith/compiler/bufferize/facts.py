@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from tensmith.compiler.bufferize.context import Context
@@ -17,6 +18,7 @@ from tensmith.compiler.bufferize.interface import (
 )
 from tensmith.compiler.bufferize.order import Order
 from tensmith.compiler.ir import Block, Operation, Region, Use, Value
+from tensmith.compiler.optimize.shapes import Shapes
 
 Source = tuple[Use, Alias]
 """An operand whose buffer a value may use, and how."""
@@ -61,6 +63,10 @@ class Facts:
         if at_boundary and not self.options.bufferize_function_boundaries:
             return True
         return not self.options.allows(op)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return Shapes(self.scope)
 
     def model_of(self, value: Value) -> Model[Any]:
         return self.models[owner_of(value)]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tensmith.compiler.bufferize.context import Summary
     from tensmith.compiler.bufferize.facts import Facts
     from tensmith.compiler.bufferize.rewriter import Rewriter
+    from tensmith.compiler.bufferize.windows import Window
 
 OpT = TypeVar("OpT", bound=Operation)
 ModelT = TypeVar("ModelT", bound="type[Model[Any]]")
@@ -26,6 +27,13 @@ class Alias(NamedTuple):
     value: Value
     equivalent: bool = True
     """Where it comes from this operand, it is the whole buffer and not a part."""
+
+
+class ForcedCopy(NamedTuple):
+    use: Use
+    reason: str
+    into: Value | None = None
+    """A tensor whose buffer is free to take the copy, which then needs no allocation."""
 
 
 class Model(Generic[OpT]):
@@ -59,6 +67,10 @@ class Model(Generic[OpT]):
     def is_elementwise(self, read: Use, write: Use) -> bool:
         """Whether each element of `write` is stored only after its place in `read` is done with."""
         return False
+
+    def window(self, use: Use) -> Window | None:
+        """The only part of the operand that the op writes, or else the only one it looks at."""
+        return None
 
     def keeps_indices(self, use: Use, alias: Value) -> bool:
         """Whether an element has the same indices in the operand and in its equivalent alias."""
@@ -119,8 +131,8 @@ class Model(Generic[OpT]):
     def check_decisions(self, analysis: Analysis) -> None:
         """Refuses decisions that break a rule of the op."""
 
-    def forced_copies(self, analysis: Analysis) -> Iterable[tuple[Use, str]]:
-        """Operands to copy, and why, so that the aliases that the op declares are all there are."""
+    def forced_copies(self, analysis: Analysis) -> Iterable[ForcedCopy]:
+        """Copies that see to it that the aliases that the op declares are all there are."""
         return ()
 
     def is_copied_without_analysis(self, use: Use) -> bool:

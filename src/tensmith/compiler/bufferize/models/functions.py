@@ -1,8 +1,8 @@
 """Functions, calls and returns.
 
-A caller knows a callee by its `Summary`. A recursive callee has none yet, so its callers assume that
-it writes every argument and may return any of them. It must then see to it that its results can be
-written, and share no buffer with each other.
+A caller knows a callee by its `Summary`. A recursive callee has none yet, so its callers assume
+that it writes every argument and may return any of them. It must then see to it that its results
+can be written, and share no buffer with each other.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from tensmith.compiler.bufferize.alias_set import AliasSet
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.buffer_types import BufferTypes
 from tensmith.compiler.bufferize.context import Summary, has_tensor_signature
-from tensmith.compiler.bufferize.interface import Alias, Model, models, tensor_uses
+from tensmith.compiler.bufferize.interface import Alias, ForcedCopy, Model, models, tensor_uses
 from tensmith.compiler.bufferize.models.branches import MultiBlock
 from tensmith.compiler.bufferize.options import IDENTITY_LAYOUT, INFER_LAYOUT, Options
 from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
@@ -95,8 +95,8 @@ class Function(MultiBlock[FunctionLike]):
             ),
         )
 
-    def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
-        context = self.facts.context
+    def forced_copies(self, analysis: Analysis) -> Iterator[ForcedCopy]:
+        context, name = self.facts.context, f"@{self.op.sym_name}"
         if self.op not in context.recursive or self.op not in context.called:
             return
         for end in self.op.returns:
@@ -104,9 +104,9 @@ class Function(MultiBlock[FunctionLike]):
             for use in tensor_uses(end):
                 shared = analysis.alias_set(use.value)
                 if shared in taken:
-                    yield use, f"@{self.op.sym_name} would return two results in one buffer"
+                    yield ForcedCopy(use, f"{name} would return two results in one buffer")
                 elif self._is_fixed(shared):
-                    yield use, f"@{self.op.sym_name} would hand its callers a read-only buffer"
+                    yield ForcedCopy(use, f"{name} would hand its callers a read-only buffer")
                 else:
                     taken.add(shared)
 

@@ -6,20 +6,20 @@ own. In return the body must pass on that same buffer, or one that nobody else c
 
 from collections.abc import Iterator, Sequence
 
+from tensmith.compiler.bufferize.alias_set import AliasSet
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.interface import (
     Alias,
+    ForcedCopy,
     Model,
     OpT,
     is_tensor,
     layer_of,
     models,
 )
-from tensmith.compiler.bufferize.models.views import known
 from tensmith.compiler.bufferize.rewriter import Rewriter
-from tensmith.compiler.dialects import scf
-from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.ir import Block, Region, Use, Value
+from tensmith.compiler.dialects import arith, scf
+from tensmith.compiler.ir import Block, Region, Use, Value, expr
 
 
 class Loop(Model[OpT]):
@@ -60,23 +60,27 @@ class Loop(Model[OpT]):
                         "'allow-return-allocs-from-loops' allows that",
                     )
 
-    def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
+    def forced_copies(self, analysis: Analysis) -> Iterator[ForcedCopy]:
+        reason = f"{layer_of(self.op)} would carry a buffer that is in use elsewhere"
+        copied: list[Use] = []
         for arguments, passed in self.handovers():
-            taken = set()
-            for n, use in enumerate(passed):
-                if not is_tensor(use.value):
-                    continue
-                shared = analysis.alias_set(use.value)
+            new = {self.receivers(use)[0] for use in copied}  # by the region before this one
+            tensors = {n: use for n, use in enumerate(passed) if is_tensor(use.value)}
+            sets = {n: analysis.alias_set(use.value) for n, use in tensors.items()}
+            taken: set[AliasSet] = set()
+            for n, use in tensors.items():
                 own = arguments[n] if _is_same_slot(arguments, passed, n) else None
-                others = (value for value in shared.values if value is not own)
-                if (
-                    shared in taken
-                    or shared.read_only
-                    or not all(self._is_local(value, use.op.block) for value in others)
-                ):
-                    yield use, f"{layer_of(self.op)} would carry a buffer that is in use elsewhere"
+                others = (
+                    value for value in sets[n].values if value is not own and value not in new
+                )
+                is_private = all(self._is_local(value, use.op.block) for value in others)
+                if is_private and not sets[n].read_only and sets[n] not in taken:
+                    taken.add(sets[n])
+                elif own and own.shaped.is_static and analysis.alias_set(own) not in sets.values():
+                    yield ForcedCopy(use, reason, into=own)
                 else:
-                    taken.add(shared)
+                    copied.append(use)
+                    yield ForcedCopy(use, reason)
 
     def _is_local(self, value: Value, block: Block) -> bool:
         """Whether an op of `block`, or a nested one, makes `value`."""
@@ -103,8 +107,8 @@ class For(Loop[scf.ForOp]):
         return self.receivers(self.op.body.terminator.uses[self._slot(use)])
 
     def reads(self, use: Use) -> bool:
-        lower, upper = known(self.op.lower), known(self.op.upper)
-        runs = isinstance(lower, int) and isinstance(upper, int) and 0 <= lower < upper
+        lower, upper = map(arith.constant_int, (self.op.lower, self.op.upper))
+        runs = lower is not None and upper is not None and 0 <= lower < upper
         return not runs or self.facts.is_read(self.targets(use)[0])
 
     def aliases(self, use: Use) -> Sequence[Alias]:
@@ -155,8 +159,9 @@ class Forall(Model[scf.ForallOp]):
         return [Alias(self.targets(use)[1])]
 
     def repeats(self, region: Region) -> bool:
-        op = self.op
-        return not all(map(_runs_at_most_once, op.lower, op.upper, op.steps))
+        op, index = self.op, self.facts.shapes.index
+        axes = zip(op.lower, op.upper, op.steps, strict=True)
+        return not all(expr.at_most(index(end), index(at) + index(step)) for at, end, step in axes)
 
     def is_parallel(self, region: Region) -> bool:
         return self.repeats(region)
@@ -173,10 +178,3 @@ class Forall(Model[scf.ForallOp]):
             loop.body.insert(nested)
         rewriter.builder.insert(loop)
         return op.outputs
-
-
-def _runs_at_most_once(lower: Mixed, upper: Mixed, step: Mixed) -> bool:
-    lower, upper, step = known(lower), known(upper), known(step)
-    if isinstance(lower, int) and isinstance(upper, int) and isinstance(step, int):
-        return lower + step >= upper
-    return False

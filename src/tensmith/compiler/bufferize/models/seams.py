@@ -13,6 +13,7 @@ from tensmith.compiler.bufferize.interface import (
 )
 from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
 from tensmith.compiler.dialects.bufferization import (
+    COPY_REASON,
     MaterializeInDestinationOp,
     ToBufferOp,
     ToTensorOp,
@@ -88,5 +89,6 @@ class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         op = self.op
         if rewriter.origin(op.source) is not rewriter.origin(op.dest):
-            rewriter.copy(op.source, op.dest, f"{layer_of(op)} asks for a tensor in this buffer")
+            reason = op.attributes.get(COPY_REASON, f"{layer_of(op)} asks for a copy")
+            rewriter.copy(op.source, op.dest, reason)
         return [op.dest] * len(op.results)

@@ -57,8 +57,8 @@ class AllocTensor(Allocating[bufferization.AllocTensorOp]):
             return [self.allocate(rewriter, op.dynamic_sizes)]
         buffer = rewriter.allocate(rewriter.types.of(op.result), rewriter.sizes(source))
         if SHAPE_ONLY not in op.attributes and op.result.uses:
-            reason = op.attributes.get(bufferization.COPY_REASON)
-            rewriter.copy(source, buffer, reason or f"{layer_of(op)} asks for a copy")
+            reason = op.attributes.get(bufferization.COPY_REASON, f"{layer_of(op)} asks for a copy")
+            rewriter.copy(source, buffer, reason)
         return [buffer]
 
 

@@ -3,16 +3,41 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import Alias, Model, OpT, is_tensor, models
-from tensmith.compiler.bufferize.models.views import known
 from tensmith.compiler.bufferize.rewriter import Rewriter
+from tensmith.compiler.bufferize.windows import Extent, Window
 from tensmith.compiler.dialects import check, linalg, memref, tensor, tsm, vector
-from tensmith.compiler.ir import Builder, MemRefType, Operation, Region, Use, Value
+from tensmith.compiler.ir import (
+    Builder,
+    MemRefType,
+    Operation,
+    Region,
+    Use,
+    Value,
+    VectorType,
+    expr,
+)
 
 
-@models(vector.TransferReadOp, check.ExpectOp)
+@models(check.ExpectOp)
 class Reader(Model[Operation]):
     """Takes a memref just as it takes a tensor."""
+
+
+@models(vector.TransferReadOp)
+class TransferRead(Model[vector.TransferReadOp]):
+    def window(self, use: Use) -> Window | None:
+        return _transferred(self.op, self.op.indices, self.op.result, self.facts)
+
+
+def _transferred(
+    op: vector.TransferOp, indices: Sequence[Value], lanes: Value, facts: Facts
+) -> Window | None:
+    if not isinstance(lanes.type, VectorType) or lanes.type.rank != len(op.permutation_map.results):
+        return None
+    sizes = dict(zip(op.permutation_map.positions, lanes.type.shape, strict=True))
+    return tuple(Extent(facts.shapes.index(at), sizes.get(n, 1)) for n, at in enumerate(indices))
 
 
 @models(tensor.ExtractOp)
@@ -104,13 +129,19 @@ class TransferWrite(DestinationPassing[vector.TransferWriteOp]):
 
     def reads(self, use: Use) -> bool:
         """Only a write that is sure to cover the tensor does without its old contents."""
-        op, type = self.op, use.value.shaped
-        if op.mask or isinstance(op.parent_op, vector.MaskOp) or not type.is_static:
+        op, type, window = self.op, use.value.shaped, self.window(use)
+        if (
+            op.mask
+            or isinstance(op.parent_op, vector.MaskOp)
+            or not type.is_static
+            or window is None
+        ):
             return True
-        if any(known(index) != 0 for index in op.indices):
-            return True
-        lanes = dict(zip(op.permutation_map.positions, op.value.shaped.shape, strict=False))
-        return any(lanes.get(axis, 1) < size for axis, size in enumerate(type.shape))
+        axes = zip(window, type.shape, strict=True)
+        return not all(part.offset == 0 and expr.at_most(size, part.size) for part, size in axes)
+
+    def window(self, use: Use) -> Window | None:
+        return _transferred(self.op, self.op.indices, self.op.value, self.facts)
 
     def builder_in_front(self) -> Builder:
         parent = self.op.parent_op

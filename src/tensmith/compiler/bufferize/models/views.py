@@ -1,15 +1,29 @@
 """Ops that view a buffer, or a part of it, in another way; and the ops that put parts back."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
 
 from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.buffer_types import BufferTypes
-from tensmith.compiler.bufferize.interface import Alias, Insertion, Model, OpT, layer_of, models
+from tensmith.compiler.bufferize.facts import Facts
+from tensmith.compiler.bufferize.interface import (
+    Alias,
+    ForcedCopy,
+    Insertion,
+    Model,
+    OpT,
+    layer_of,
+    models,
+)
 from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
-from tensmith.compiler.dialects import arith, memref, tensor, tsm
+from tensmith.compiler.bufferize.windows import Extent, Window
+from tensmith.compiler.dialects import memref, tensor, tsm
 from tensmith.compiler.dialects.slicing import Mixed, SliceOp
 from tensmith.compiler.ir import Builder, MemRefType, Operation, Use, Value
+
+SliceT = TypeVar("SliceT", bound=SliceOp)
 
 
 @models(tensor.DimOp)
@@ -94,11 +108,6 @@ class ReshapeByTensor(Reshaping[tensor.ReshapeOp]):
     def view(self, source: Value, type: MemRefType) -> Operation:
         return memref.ReshapeOp(source, self.op.shape, type)
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
-        shape = self.op.shape
-        self.op.shape = rewriter.convert(shape, layouts.with_identity_layout(type_of(shape)))
-        return super().rewrite(rewriter)
-
 
 @models(tensor.CollapseShapeOp)
 class CollapseShape(Reshaping[tensor.CollapseShapeOp]):
@@ -121,8 +130,17 @@ class ExpandShape(Reshaping[tensor.ExpandShapeOp]):
         return memref.ExpandShapeOp(source, self.op.reassociation, self.op.sizes, type)
 
 
+class Slicing(Model[SliceT]):
+    @cached_property
+    def selected(self) -> Window:
+        return _window(self.op, self.facts)
+
+
 @models(tensor.ExtractSliceOp)
-class ExtractSlice(View[tensor.ExtractSliceOp]):
+class ExtractSlice(View[tensor.ExtractSliceOp], Slicing[tensor.ExtractSliceOp]):
+    def window(self, use: Use) -> Window:
+        return self.selected
+
     def aliases(self, use: Use) -> Sequence[Alias]:
         return [Alias(self.op.result, equivalent=False)]
 
@@ -135,13 +153,13 @@ class ExtractSlice(View[tensor.ExtractSliceOp]):
         return [subview(rewriter, op.source, op.offsets, op.sizes, op.strides, shape)]
 
 
-class SliceInsertion(Insertion[SliceOp]):
+class SliceInsertion(Insertion[SliceOp], Slicing[SliceOp]):
     def is_target(self, value: Value) -> bool:
-        op = value.op
+        model = self.facts.model_of(value)
         return (
-            isinstance(op, tensor.ExtractSliceOp)
-            and op.source is self.dest.value
-            and _selection(op) == _selection(self.op)
+            isinstance(model, ExtractSlice)
+            and model.op.source is self.dest.value
+            and model.selected == self.selected
         )
 
     def extract_target(self, builder: Builder) -> Value:
@@ -157,7 +175,7 @@ class SliceInsertion(Insertion[SliceOp]):
         if (
             isinstance(view, memref.SubViewOp)
             and rewriter.origin(view.source) is rewriter.origin(dest)
-            and _selection(view) == _selection(op)
+            and _window(view, self.facts) == _window(op, self.facts)
         ):
             return
         target = subview(rewriter, dest, op.offsets, op.sizes, op.strides, source.shaped.shape)
@@ -170,9 +188,11 @@ class InsertSlice(SliceInsertion):
         return use is self.dest
 
     def reads(self, use: Use) -> bool:
-        shape = self.dest.value.shaped.shape
-        whole = [*[0] * len(shape), *shape, *[1] * len(shape)]
-        return use is self.source or _selection(self.op) != whole
+        whole = tuple(Extent(0, size) for size in use.value.shaped.shape)
+        return use is self.source or self.selected != whole
+
+    def window(self, use: Use) -> Window | None:
+        return self.selected if use is self.dest else None
 
     def aliases(self, use: Use) -> Sequence[Alias]:
         return [Alias(self.op.result)] if use is self.dest else []
@@ -195,7 +215,7 @@ class ParallelInsertSlice(SliceInsertion):
     def reads(self, use: Use) -> bool:
         return use is self.source
 
-    def forced_copies(self, analysis: Analysis) -> Iterator[tuple[Use, str]]:
+    def forced_copies(self, analysis: Analysis) -> Iterator[ForcedCopy]:
         source, dest = self.source.value, self.dest.value
         is_there = analysis.are_equivalent(source, dest) or self.lies_in_target(source)
         so_far = [op for op in self.op.block if not self.op.is_before(op)]
@@ -203,7 +223,8 @@ class ParallelInsertSlice(SliceInsertion):
         if analysis.alias_set(source) in map(
             analysis.alias_set, written - {dest} if is_there else written
         ):
-            yield self.source, f"{layer_of(self.op)} inserts what an insertion may overwrite"
+            reason = f"{layer_of(self.op)} inserts what an insertion may overwrite"
+            yield ForcedCopy(self.source, reason)
 
     def is_copied_without_analysis(self, use: Use) -> bool:
         return use is self.source
@@ -231,12 +252,6 @@ def subview(
     return rewriter.builder.emit(view)
 
 
-def _selection(op: SliceOp) -> list[Mixed]:
-    """The offsets, sizes and strides, with constants as numbers."""
-    return [known(entry) for entry in (*op.offsets, *op.sizes, *op.strides)]
-
-
-def known(entry: Mixed) -> Mixed:
-    """The number that `entry` is, if it is a constant."""
-    number = arith.constant_int(entry) if isinstance(entry, Value) else None
-    return entry if number is None else number
+def _window(op: SliceOp, facts: Facts) -> Window:
+    axes = zip(op.offsets, op.sizes, op.strides, strict=True)
+    return tuple(Extent(*map(facts.shapes.index, axis)) for axis in axes)

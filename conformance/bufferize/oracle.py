@@ -1,0 +1,56 @@
+"""MLIR's own bufferization, by way of `iree-opt`."""
+
+import re
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+
+from conformance import Absent
+from tensmith.compiler.mlir import SPLIT_MARKER
+
+_DECISIONS = re.compile(r"__inplace_operands_attr__ = \[([^\]]*)\]")
+
+
+def find() -> str | None:
+    return shutil.which("iree-opt", path=sysconfig.get_path("scripts")) or shutil.which("iree-opt")
+
+
+def run(cases: Sequence[str], *flags: str) -> list[str | None]:
+    """What one process makes of each case, in generic form; None for a case that it refuses."""
+    tool = find()
+    if tool is None:
+        raise Absent("iree-opt is not installed")
+    common = ["--split-input-file", "--allow-unregistered-dialect", "--mlir-print-op-generic"]
+    done = subprocess.run(
+        [tool, *common, "--mlir-disable-threading", *flags],
+        input=f"\n{SPLIT_MARKER}\n".join(cases),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    outputs = done.stdout.split(SPLIT_MARKER)
+    if len(outputs) == len(cases) and done.returncode in (0, 1):
+        return [output if output.strip() else None for output in outputs]
+    if len(cases) == 1:
+        return [None]
+    half = len(cases) // 2  # it crashed on one of them
+    return run(cases[:half], *flags) + run(cases[half:], *flags)
+
+
+def bufferize_flag(**options: object) -> str:
+    """The flag that means what these keywords mean to `OneShotBufferize`."""
+    spelled = (
+        f"{name.replace('_', '-')}={str(value).lower() if isinstance(value, bool) else value}"
+        for name, value in options.items()
+    )
+    return f"--one-shot-bufferize={' '.join(spelled)}"
+
+
+def decisions(text: str) -> list[str]:
+    return [found.replace('"', "") for found in _DECISIONS.findall(text)]
+
+
+def costs(text: str) -> tuple[int, int]:
+    """The numbers of allocations and of copies in a program in generic form."""
+    return text.count('"memref.alloc"'), text.count('"memref.copy"')
