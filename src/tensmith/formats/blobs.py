@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import mmap
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from tensmith.formats.pages import ALIGNMENT, allocate
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Blob: TypeAlias = "NDArray[np.uint8]"
-
-ALIGNMENT = 64
 
 
 class Blobs(dict[str, Blob]):
@@ -40,16 +38,3 @@ class Blobs(dict[str, Blob]):
             copy.flags.writeable = False
             result[key] = copy
         return result
-
-
-def allocate(sizes: list[int]) -> list[Blob]:
-    """Aligned, writable arrays that share one allocation, on huge pages if the system has them."""
-    starts = [0]
-    for size in sizes:
-        starts.append(starts[-1] + size + -size % ALIGNMENT)
-    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-    pages = mmap.mmap(-1, starts[-1] + 1, **private)
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    memory = np.frombuffer(pages, np.uint8)
-    return [memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]

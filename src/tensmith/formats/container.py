@@ -9,23 +9,23 @@ import os
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from io import BufferedReader
-from mmap import ACCESS_READ
-from mmap import mmap as memory_map
 from typing import Any, BinaryIO
 
-import numpy as np
 from xxhash import xxh3_128
 
 import tensmith
 from tensmith.errors import LoadError
-from tensmith.formats.blobs import ALIGNMENT, Blob, Blobs, allocate
+from tensmith.formats import pages
+from tensmith.formats.blobs import Blob, Blobs
 from tensmith.formats.manifest import Manifest
+from tensmith.formats.pages import ALIGNMENT
 
 FORMAT_VERSION = 1
 _MANIFEST = "tensmith.json"
 _MAX_MANIFEST_BYTES = 1 << 28
-_CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that the read left it in.
+_CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that a read left it in.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, length of the name, length of the extra field
 _LOCAL_MAGIC = b"PK\x03\x04"
 _START_BYTES = _LOCAL_HEADER.size + len(_MANIFEST)
@@ -46,7 +46,7 @@ def write(file: BinaryIO, manifest: Manifest, blobs: Blobs) -> None:
         **manifest.to_json(),
         "blobs": {key: blob.size for key, blob in blobs.items()},
     }
-    with zipfile.ZipFile(file, "w") as archive:
+    with pages.PageWriter(file) as writer, zipfile.ZipFile(writer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(header, separators=(",", ":")))
         for key, blob in blobs.items():
             entry = zipfile.ZipInfo(_blob_name(key))
@@ -139,30 +139,28 @@ def _read_blobs(
         if entry.file_size != sizes[key]:
             raise ValueError(f"{entry.filename} has the wrong size")
     # A file that was unpacked and zipped again may be compressed.
-    stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries.values())
-    if mmap and stored:
+    if mmap and all(entry.compress_type == zipfile.ZIP_STORED for entry in entries.values()):
         return _map_blobs(file, entries)
-    blobs = Blobs(zip(sizes, allocate(list(sizes.values())), strict=True))
+    blobs = Blobs(zip(sizes, pages.allocate(list(sizes.values())), strict=True))
     for key, blob in blobs.items():
-        if stored:
+        source: Any = file
+        if entries[key].compress_type == zipfile.ZIP_STORED:
             _seek_contents(file, entries[key])
-            _check(key, file, blob.size, blob)
         else:
-            with archive.open(entries[key]) as contents:
-                _check(key, contents, blob.size, blob)
+            source = archive.open(entries[key])
+        _check(key, (chunk[: source.readinto(chunk)] for chunk in _chunks(blob)))
         blob.flags.writeable = False
     return blobs
 
 
 def _map_blobs(file: BufferedReader, entries: dict[str, zipfile.ZipInfo]) -> Blobs:
-    """Hashes through reads, so that weights that are never used never become resident."""
-    memory = np.frombuffer(memory_map(file.fileno(), 0, access=ACCESS_READ), np.uint8)
-    chunk = np.empty(_CHUNK_BYTES, np.uint8)
+    mapping = pages.MappedFile(file)
     blobs = Blobs()
     for key, entry in entries.items():
         start = _seek_contents(file, entry)
-        _check(key, file, entry.file_size, chunk)
-        blobs[key] = memory[start : start + entry.file_size]
+        blobs[key] = mapping.memory[start : start + entry.file_size]
+        _check(key, mapping.pass_over(_chunks(blobs[key])))
+    mapping.forget()
     return blobs
 
 
@@ -172,11 +170,14 @@ def _seek_contents(file: BufferedReader, entry: zipfile.ZipInfo) -> int:
     return file.seek(name_bytes + extra_bytes, os.SEEK_CUR)
 
 
-def _check(key: str, source: Any, size: int, target: Blob) -> None:
-    """Hashes `size` bytes while reading them into `target`, which may be one reused chunk."""
+def _chunks(blob: Blob) -> Iterator[memoryview]:
+    data = blob.data
+    return (data[start : start + _CHUNK_BYTES] for start in range(0, blob.size, _CHUNK_BYTES))
+
+
+def _check(key: str, chunks: Iterable[memoryview]) -> None:
     digest = xxh3_128()
-    for done in range(0, size, _CHUNK_BYTES):
-        part = target.data[done % target.size :][: min(_CHUNK_BYTES, size - done)]
-        digest.update(part[: source.readinto(part)])
+    for chunk in chunks:
+        digest.update(chunk)
     if digest.hexdigest() != key:
         raise ValueError(f"the checksum of {_blob_name(key)} is wrong")
