@@ -1,8 +1,11 @@
 """The HAL's devices and executables, and the ops that make a device's resources once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from tensmith.compiler.dialects.builtin import resolve
+from tensmith.compiler.dialects.func import FunctionLike
+from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
     Block,
     Integers,
@@ -15,7 +18,11 @@ from tensmith.compiler.ir import (
     SymbolRef,
     Type,
     Value,
+    require,
+    require_equal,
+    types,
 )
+from tensmith.compiler.ir.kinds import INDEX, Kind
 
 DEVICE = OpaqueType("!hal.device")
 BUFFER = OpaqueType("!hal.buffer")
@@ -28,8 +35,30 @@ MEMO = OpaqueType("!hal.memo")
 
 ANY_QUEUE = -1
 
+ACCESSES = ("read", "write", "read_write")
 SetLayout: TypeAlias = tuple[str, ...]
-"""The access to each binding: "read", "write" or "read_write"."""
+"""One of `ACCESSES` for each binding."""
+
+ON_DEVICE = "device($device : type($device))"
+_RESULT = "attr-dict : type(results)"
+
+
+def only(type: Type) -> Kind:
+    return Kind(str(type), lambda other: other == type)
+
+
+def _require_accesses(*layouts: SetLayout) -> None:
+    for access in (access for layout in layouts for access in layout):
+        require(access in ACCESSES, f"expects one of {', '.join(ACCESSES)}, but found '{access}'")
+
+
+class DevicesGetOp(Operation, name="hal.devices.get"):
+    """One of the devices that the program is loaded on."""
+
+    pure = True
+    ordinal = Operand(INDEX)
+    result_kinds = (only(DEVICE),)
+    syntax = f"$ordinal {_RESULT}"
 
 
 class ExecutableExportOp(Operation, name="hal.executable.export"):
@@ -40,6 +69,8 @@ class ExecutableExportOp(Operation, name="hal.executable.export"):
     bindings = Property[int]()
     constants = Property[int](default=0)
     read_only = Integers(default=())  # binding numbers
+    result_kinds = ()
+    syntax = "symbol($sym_name) ordinal($ordinal) attr-dict"
 
     def __init__(self, kernel_name: str, ordinal: int, bindings: int, constants: int) -> None:
         layout = {"bindings": bindings, "constants": constants}
@@ -56,6 +87,8 @@ class ExecutableBinaryOp(Operation, name="hal.executable.binary"):
     sym_name = Property[str]()
     format = Property[str]()
     data = Property[bytes]()
+    result_kinds = ()
+    syntax = "symbol($sym_name) format($format) attr-dict"
 
     def __init__(self, name: str, format: str, data: bytes) -> None:
         super().__init__(attributes={"sym_name": name, "format": format, "data": data})
@@ -65,7 +98,11 @@ class ExecutableOp(Operation, name="hal.executable"):
     """Holds exports, and kernels until these are compiled to binaries, the best one first."""
 
     isolated = True
+    holds_symbols = True
     sym_name = Property[str]()
+    result_kinds = ()
+    region_count = 1
+    syntax = "symbol($sym_name) attr-dict-with-keyword body"
 
     def __init__(self, name: str) -> None:
         super().__init__(attributes={"sym_name": name}, regions=[Region(Block())])
@@ -84,19 +121,26 @@ class LookupOp(Operation):
     """Stands for a resource of `device` that is made once, at load."""
 
     pure = True
-    device = Operand()
+    device = Operand(only(DEVICE))
 
 
 class SetLayoutLookupOp(LookupOp, name="hal.descriptor_set_layout.lookup"):
     bindings = Property[SetLayout]()
+    result_kinds = (only(SET_LAYOUT),)
+    syntax = f"{ON_DEVICE} bindings($bindings) {_RESULT}"
 
     def __init__(self, device: Value, bindings: SetLayout) -> None:
         super().__init__([device], [SET_LAYOUT], {"bindings": bindings})
+
+    def verify(self) -> None:
+        _require_accesses(self.bindings)
 
 
 class ExecutableLayoutLookupOp(LookupOp, name="hal.executable_layout.lookup"):
     sets = Property[tuple[SetLayout, ...]]()
     push_constants = Property[int](default=0)
+    result_kinds = (only(EXECUTABLE_LAYOUT),)
+    syntax = f"{ON_DEVICE} sets($sets) {{push_constants($push_constants)}} {_RESULT}"
 
     def __init__(
         self, device: Value, sets: tuple[SetLayout, ...], push_constants: int | None = None
@@ -104,9 +148,15 @@ class ExecutableLayoutLookupOp(LookupOp, name="hal.executable_layout.lookup"):
         attributes = {"sets": sets, "push_constants": push_constants}
         super().__init__([device], [EXECUTABLE_LAYOUT], attributes)
 
+    def verify(self) -> None:
+        _require_accesses(*self.sets)
+        require(self.push_constants >= 0, "has a negative number of push constants")
+
 
 class ExecutableLookupOp(LookupOp, name="hal.executable.lookup"):
     executable = Property[SymbolRef]()
+    result_kinds = (only(EXECUTABLE),)
+    syntax = f"{ON_DEVICE} executable($executable) {_RESULT}"
 
     def __init__(self, device: Value, executable: str) -> None:
         super().__init__([device], [EXECUTABLE], {"executable": SymbolRef(executable)})
@@ -115,17 +165,24 @@ class ExecutableLookupOp(LookupOp, name="hal.executable.lookup"):
 class SetLayoutCreateOp(Operation, name="hal.descriptor_set_layout.create"):
     """A push-only layout: its bindings are given with each dispatch."""
 
-    device = Operand()
+    device = Operand(only(DEVICE))
     bindings = Property[SetLayout]()
+    result_kinds = (only(SET_LAYOUT),)
+    syntax = f"{ON_DEVICE} usage(push_only) bindings($bindings) {_RESULT}"
 
     def __init__(self, device: Value, bindings: SetLayout) -> None:
         super().__init__([device], [SET_LAYOUT], {"bindings": bindings})
 
+    def verify(self) -> None:
+        _require_accesses(self.bindings)
+
 
 class ExecutableLayoutCreateOp(Operation, name="hal.executable_layout.create"):
-    device = Operand()
-    set_layouts = Operands()
-    push_constants = Property[int](default=0)
+    device = Operand(only(DEVICE))
+    set_layouts = Operands(only(SET_LAYOUT))
+    push_constants = Property[int]()
+    result_kinds = (only(EXECUTABLE_LAYOUT),)
+    syntax = f"{ON_DEVICE} push_constants($push_constants) layouts([$set_layouts]) {_RESULT}"
 
     def __init__(self, device: Value, set_layouts: Sequence[Value], push_constants: int) -> None:
         attributes = {"push_constants": push_constants}
@@ -133,7 +190,9 @@ class ExecutableLayoutCreateOp(Operation, name="hal.executable_layout.create"):
 
 
 class ExecutableCacheCreateOp(Operation, name="hal.executable_cache.create"):
-    device = Operand()
+    device = Operand(only(DEVICE))
+    result_kinds = (only(EXECUTABLE_CACHE),)
+    syntax = f"{ON_DEVICE} {_RESULT}"
 
     def __init__(self, device: Value) -> None:
         super().__init__([device], [EXECUTABLE_CACHE])
@@ -143,10 +202,15 @@ class PrepareOp(Operation, name="hal.executable_cache.prepare"):
     """Prepares the first binary that the device takes, with a layout for each export."""
 
     MODES = ("AliasProvidedData", "AllowPersistentCaching", "AllowOptimization")
-    cache = Operand()
-    layouts = Operands()
+    cache = Operand(only(EXECUTABLE_CACHE))
+    layouts = Operands(only(EXECUTABLE_LAYOUT))
     executable = Property[SymbolRef]()
     caching_mode = Property[str]()  # some of MODES, joined by "|"
+    result_kinds = (only(EXECUTABLE),)
+    syntax = (
+        "cache($cache : type($cache)) executable($executable) layouts([$layouts])"
+        f" caching_mode($caching_mode) {_RESULT}"
+    )
 
     def __init__(
         self, cache: Value, executable: str, layouts: Sequence[Value], modes: Sequence[str]
@@ -154,22 +218,42 @@ class PrepareOp(Operation, name="hal.executable_cache.prepare"):
         attributes = {"executable": SymbolRef(executable), "caching_mode": "|".join(modes)}
         super().__init__([cache, layouts], [EXECUTABLE], attributes)
 
+    def verify(self) -> None:
+        for mode in self.caching_mode.split("|"):
+            require(mode in self.MODES, f"has the unknown caching mode '{mode}'")
+
+    def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
+        exports = resolve(symbols, self.executable, ExecutableOp).exports
+        require_equal("the number of layouts", len(self.layouts), len(exports))
+
 
 class MemoizeOp(Operation, name="hal.device.memoize"):
     """Work whose results depend only on the device, the queue affinity and what it captures."""
 
-    device = Operand()
-    affinity = Operand()
+    device = Operand(only(DEVICE))
+    affinity = Operand(only(types.i64))
+    region_count = 1
+    multi_block = True
+    ends_with = ("hal.return",)
+    syntax = (
+        "<$device : type($device)> affinity($affinity) {-> type(results)}"
+        " attr-dict-with-keyword body"
+    )
 
-    def __init__(
-        self, device: Value, affinity: Value, results: Sequence[Type], region: Region | None = None
-    ) -> None:
-        super().__init__([device, affinity], results, regions=[region or Region(Block())])
+    def __init__(self, device: Value, affinity: Value, results: Sequence[Type]) -> None:
+        super().__init__([device, affinity], results, regions=[Region(Block())])
+
+    def verify(self) -> None:
+        require(not self.body.arguments, "takes no arguments")
+        for end in (block.terminator for block in self.regions[0].blocks):
+            if isinstance(end, ReturnOp):
+                require_equal("the returned values", types_of(end.values), types_of(self.results))
 
 
 class ReturnOp(Operation, name="hal.return"):
     terminator = True
     values = Operands()
+    syntax = "attr-dict {$values : type($values)}"
 
     def __init__(self, values: Sequence[Value] = ()) -> None:
         super().__init__([values])
@@ -179,6 +263,8 @@ class MemoCreateOp(Operation, name="hal.memo.create"):
     """A thread-safe table of the `capacity` most recently used results of a function."""
 
     capacity = Property[int]()
+    result_kinds = (only(MEMO),)
+    syntax = f"capacity($capacity) {_RESULT}"
 
     def __init__(self, capacity: int) -> None:
         super().__init__((), [MEMO], {"capacity": capacity})
@@ -187,11 +273,17 @@ class MemoCreateOp(Operation, name="hal.memo.create"):
 class MemoCallOp(Operation, name="hal.memo.call"):
     """Calls `callee`, unless `memo` has its results for these arguments."""
 
-    memo = Operand()
+    memo = Operand(only(MEMO))
     arguments = Operands()
     callee = Property[SymbolRef]()
+    syntax = "$memo, $callee($arguments) attr-dict : signature"
 
     def __init__(
         self, memo: Value, callee: str, arguments: Sequence[Value], results: Sequence[Type]
     ) -> None:
         super().__init__([memo, arguments], results, {"callee": SymbolRef(callee)})
+
+    def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
+        signature = resolve(symbols, self.callee, FunctionLike).function_type
+        require_equal("its arguments", types_of(self.arguments), list(signature.inputs))
+        require_equal("its results", types_of(self.results), list(signature.results))

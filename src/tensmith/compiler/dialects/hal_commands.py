@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensmith.compiler.dialects.hal import BUFFER, COMMAND_BUFFER
+from tensmith.compiler.dialects.hal import (
+    BUFFER,
+    COMMAND_BUFFER,
+    DEVICE,
+    EXECUTABLE,
+    ON_DEVICE,
+    only,
+)
 from tensmith.compiler.ir import (
     Block,
     DenseElements,
@@ -15,16 +22,37 @@ from tensmith.compiler.ir import (
     Region,
     Type,
     Value,
+    require,
+    require_equal,
+    types,
 )
+from tensmith.compiler.ir.kinds import ANY, INDEX, INTEGER, MEMREF
+from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 WHOLE = -1
 """As the length of a binding: up to the buffer's end."""
+
+_ON_COMMANDS = "<$commands : type($commands)>"
+
+
+class _Flags(Property[str]):
+    """Names joined by `|`, in quotes if there are several."""
+
+    def parse(self, parser: Parser) -> str:
+        return parser.name()
+
+    def print(self, printer: Printer, attribute: str) -> str:
+        return attribute if attribute.isidentifier() else printer.attribute(attribute)
 
 
 class BatchOp(Operation, name="hal.batch"):
     """Launches that become one command buffer, with the buffers that only they use."""
 
-    arena_size = OptionalOperand()
+    arena_size = OptionalOperand(INDEX)
+    result_kinds = ()
+    region_count = 1
+    ends_with = ("hal.return",)
+    syntax = "{arena($arena_size)} attr-dict-with-keyword body"
 
     def __init__(self) -> None:
         super().__init__([None], regions=[Region(Block())])
@@ -36,9 +64,11 @@ class ArenaSliceOp(Operation, name="hal.arena.slice"):
     `reuses` is the number of the batch's last launch that used this memory for something else.
     """
 
-    offset = Operand()
-    size = Operand()
+    offset = Operand(INDEX)
+    size = Operand(INDEX)
     reuses = Property[int | None](default=None)
+    result_kinds = (MEMREF,)
+    syntax = "[$offset, $size] {reuses($reuses)} attr-dict : type(results)"
 
     def __init__(self, offset: Value, size: Value, reuses: int | None, type: Type) -> None:
         super().__init__([offset, size], [type], {"reuses": reuses})
@@ -47,16 +77,20 @@ class ArenaSliceOp(Operation, name="hal.arena.slice"):
 class ConstantOp(Operation, name="hal.buffer.constant"):
     """A read-only buffer over weights in the program's file."""
 
-    device = Operand()
+    device = Operand(only(DEVICE))
     value = Property[DenseElements]()
+    result_kinds = (only(BUFFER),)
+    syntax = f"{ON_DEVICE} value($value) attr-dict : type(results)"
 
     def __init__(self, device: Value, value: DenseElements) -> None:
         super().__init__([device], [BUFFER], {"value": value})
 
 
 class AllocateLike(Operation):
-    device = Operand()
-    size = Operand()
+    device = Operand(only(DEVICE))
+    size = Operand(INDEX)
+    result_kinds = (only(BUFFER),)
+    syntax = f"{ON_DEVICE} size($size) attr-dict : type(results)"
 
     def __init__(self, device: Value, size: Value) -> None:
         super().__init__([device, size], [BUFFER])
@@ -75,15 +109,19 @@ class AcquireOp(AllocateLike, name="hal.buffer.acquire"):
 
 
 class ReleaseOp(Operation, name="hal.buffer.release"):
-    buffer = Operand()
+    buffer = Operand(only(BUFFER))
+    result_kinds = ()
+    syntax = "<$buffer : type($buffer)> attr-dict"
 
     def __init__(self, buffer: Value) -> None:
         super().__init__([buffer])
 
 
 class LoadOp(Operation, name="hal.buffer.load"):
-    buffer = Operand()
-    offset = Operand()
+    buffer = Operand(only(BUFFER))
+    offset = Operand(INDEX)
+    result_kinds = (ANY,)
+    syntax = "<$buffer : type($buffer)>[$offset] attr-dict : type(results)"
 
     def __init__(self, buffer: Value, offset: Value, type: Type) -> None:
         super().__init__([buffer, offset], [type])
@@ -91,22 +129,30 @@ class LoadOp(Operation, name="hal.buffer.load"):
 
 class StoreOp(Operation, name="hal.buffer.store"):
     value = Operand()
-    buffer = Operand()
-    offset = Operand()
+    buffer = Operand(only(BUFFER))
+    offset = Operand(INDEX)
+    result_kinds = ()
+    syntax = "<$buffer : type($buffer)>[$offset] value($value : type($value)) attr-dict"
 
     def __init__(self, value: Value, buffer: Value, offset: Value) -> None:
         super().__init__([value, buffer, offset])
 
 
 class CreateOp(Operation, name="hal.command_buffer.create"):
-    device = Operand()
-    affinity = Operand()
-    binding_capacity = OptionalOperand()
-    modes = Property[str](default="None")
-    categories = Property[str](default="Transfer|Dispatch")
+    device = Operand(only(DEVICE))
+    affinity = Operand(only(types.i64))
+    binding_capacity = OptionalOperand(INDEX)
+    modes = _Flags()
+    categories = _Flags()
+    result_kinds = (only(COMMAND_BUFFER),)
+    syntax = (
+        f"{ON_DEVICE} mode($modes) categories($categories) affinity($affinity)"
+        " {bindings($binding_capacity)} : type(results) attr-dict-with-keyword"
+    )
 
     def __init__(self, device: Value, affinity: Value) -> None:
-        super().__init__([device, affinity, None], [COMMAND_BUFFER])
+        attributes = {"modes": "None", "categories": "Transfer|Dispatch"}
+        super().__init__([device, affinity, None], [COMMAND_BUFFER], attributes)
 
 
 class Binding(NamedTuple):
@@ -117,13 +163,16 @@ class Binding(NamedTuple):
 
 
 class DispatchLike(Operation):
-    commands = Operand()
-    executable = Operand()
-    ordinal = Operand()
-    workgroups = Operands()
+    commands = Operand(only(COMMAND_BUFFER))
+    executable = Operand(only(EXECUTABLE))
+    ordinal = Operand(INDEX | INTEGER)
+    workgroups = Operands(INDEX | only(BUFFER))
     constants = Operands()
-    ranges = Operands()  # the fields of one binding after another
-    flags = Property[str](default="None")
+    ranges = Operands(INDEX | only(BUFFER))  # the fields of one binding after another
+    flags = _Flags()
+    result_kinds = ()
+    TARGET = f"{_ON_COMMANDS} target($executable : type($executable))[$ordinal]"
+    ARGUMENTS = "{constants([$constants])} custom(bindings) flags($flags) attr-dict-with-keyword"
 
     def __init__(
         self,
@@ -135,34 +184,99 @@ class DispatchLike(Operation):
         bindings: Sequence[Binding],
     ) -> None:
         ranges = [value for binding in bindings for value in binding]
-        super().__init__([commands, executable, ordinal, workgroups, constants, ranges])
+        operands = [commands, executable, ordinal, workgroups, constants, ranges]
+        super().__init__(operands, (), {"flags": "None"})
 
     @property
     def bindings(self) -> list[Binding]:
         ranges = self.ranges
         return [Binding(*ranges[n : n + 3]) for n in range(0, len(ranges), 3)]
 
+    def verify(self) -> None:
+        require(len(self.ranges) % 3 == 0, "needs a target, an offset and a length for a binding")
+
+    @classmethod
+    def parse_bindings(cls, parser: Parser, parts: Parts) -> None:
+        def binding() -> Binding:
+            target = _parse_target(parser)
+            extent = parser.enclosed("[", parser.value, "]")
+            if len(extent) != 2:
+                raise parser.error("expected an offset and a length before this")
+            return Binding(target, *extent)
+
+        parser.expect("bindings")
+        parser.expect("(")
+        parts.groups["ranges"] = [v for each in parser.enclosed("[", binding, "]") for v in each]
+        parser.expect(")")
+
+    def print_bindings(self, printer: Printer) -> str:
+        lines = [
+            f"\n{printer.indent}  {_print_target(printer, target)}[{printer.values(extent)}]"
+            for target, *extent in self.bindings
+        ]
+        return f"bindings([{','.join(lines)}\n{printer.indent}])"
+
+
+def _parse_target(parser: Parser) -> Value:
+    parser.expect("(")
+    target = parser.value()
+    parser.expect(":")
+    parser.types_of([target])
+    parser.expect(")")
+    return target
+
+
+def _print_target(printer: Printer, target: Value) -> str:
+    return f"({printer.value(target)} : {target.type})"
+
 
 class DispatchOp(DispatchLike, name="hal.command_buffer.dispatch"):
     """`workgroups` are the counts along x, y and z."""
+
+    syntax = f"{DispatchLike.TARGET} workgroups([$workgroups]) {DispatchLike.ARGUMENTS}"
+
+    def verify(self) -> None:
+        require_equal("the grid", [count.type for count in self.workgroups], [types.index] * 3)
+        super().verify()
 
 
 class DispatchIndirectOp(DispatchLike, name="hal.command_buffer.dispatch.indirect"):
     """`workgroups` are a buffer or slot, and the offset of the three counts in it."""
 
+    syntax = f"{DispatchLike.TARGET} custom(grid) {DispatchLike.ARGUMENTS}"
+
+    def verify(self) -> None:
+        require_equal("the number of operands for the grid", len(self.workgroups), 2)
+        super().verify()
+
+    @classmethod
+    def parse_grid(cls, parser: Parser, parts: Parts) -> None:
+        parser.expect("workgroups")
+        target = _parse_target(parser)
+        parts.groups["workgroups"] = [target, *parser.enclosed("[", parser.value, "]")]
+
+    def print_grid(self, printer: Printer) -> str:
+        target, offset = self.workgroups
+        return f"workgroups{_print_target(printer, target)}[{printer.value(offset)}]"
+
 
 class BarrierOp(Operation, name="hal.command_buffer.execution_barrier"):
-    commands = Operand()
-    source = Property[str](default="Dispatch")
-    target = Property[str](default="Dispatch")
-    flags = Property[str](default="None")
+    commands = Operand(only(COMMAND_BUFFER))
+    source = _Flags()
+    target = _Flags()
+    flags = _Flags()
+    result_kinds = ()
+    syntax = f"{_ON_COMMANDS} source($source) target($target) flags($flags) attr-dict-with-keyword"
 
     def __init__(self, commands: Value) -> None:
-        super().__init__([commands])
+        stages = {"source": "Dispatch", "target": "Dispatch"}
+        super().__init__([commands], (), {**stages, "flags": "None"})
 
 
 class FinalizeOp(Operation, name="hal.command_buffer.finalize"):
-    commands = Operand()
+    commands = Operand(only(COMMAND_BUFFER))
+    result_kinds = ()
+    syntax = f"{_ON_COMMANDS} attr-dict-with-keyword"
 
     def __init__(self, commands: Value) -> None:
         super().__init__([commands])
@@ -171,9 +285,11 @@ class FinalizeOp(Operation, name="hal.command_buffer.finalize"):
 class ExecuteOp(Operation, name="hal.device.execute"):
     """Runs a command buffer with `table` in its slots, and waits for it."""
 
-    device = Operand()
-    commands = Operand()
-    table = Operands()
+    device = Operand(only(DEVICE))
+    commands = Operand(only(COMMAND_BUFFER))
+    table = Operands(only(BUFFER))
+    result_kinds = ()
+    syntax = "<$device : type($device)> commands($commands) table([$table]) attr-dict"
 
     def __init__(self, device: Value, commands: Value, table: Sequence[Value]) -> None:
         super().__init__([device, commands, table])

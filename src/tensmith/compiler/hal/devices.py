@@ -18,7 +18,8 @@ def default_device(module: Operation, symbols: Symbols) -> util.GlobalOp:
     """The first device. A module without one gets the device that it is loaded on."""
     if devices := device_globals(module):
         return devices[0]
-    device = util.GlobalOp("__device_0", hal.DEVICE, DialectAttr("hal.device.target", '"local"'))
+    target = DialectAttr("hal.device.target", '"local"', hal.DEVICE)
+    device = util.GlobalOp("__device_0", hal.DEVICE, target)
     return symbols.define(Builder.at_start(module.body), device)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import arith, func, linalg, memref, tsm, util
+from tensmith.compiler.dialects.bufferization import COPY_REASON
 from tensmith.compiler.dialects.slicing import dynamic_part
 from tensmith.compiler.hal import carried, flow
 from tensmith.compiler.hal.bounds import BoundsChecks
@@ -20,7 +21,11 @@ from tensmith.compiler.ir import (
     Value,
     expr,
 )
+from tensmith.compiler.ir.dominance import reverse_postorder
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.errors import CompileError
+
+COPIES = "tensmith.copies"  # on the module: the reason for each copy that is left
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class FlattenBuffers(Pass, name="hal-flatten-buffers"):
     def run(self, module: Operation) -> None:
         _wrap_called_entry_points(module)
         for function in flow.host_functions(module):
+            _order_blocks(function)
             carried.forward_unchanged_buffers(function)
         views = Views(module)
         senders: dict[Operation, list[flow.Sender]] = defaultdict(list)
@@ -47,6 +53,8 @@ class FlattenBuffers(Pass, name="hal-flatten-buffers"):
                     carried.send_layouts(sender, views)
                 _flatten(op, views)
             _finish(function)
+        copies = (op for op in module.find(tsm.DispatchOp) if COPY_REASON in op.attributes)
+        module.attributes[COPIES] = tuple(op.attributes[COPY_REASON] for op in copies)
 
 
 def _wrap_called_entry_points(module: Operation) -> None:
@@ -65,6 +73,17 @@ def _wrap_called_entry_points(module: Operation) -> None:
             builder.insert(func.ReturnOp(inner.results))
             for call in calls:
                 call.callee = SymbolRef(twin.sym_name)
+
+
+def _order_blocks(function: Operation) -> None:
+    """Puts each block after those that dominate it, and drops those that nothing reaches."""
+    for region in [region for op in function.walk() for region in op.regions]:
+        if len(region.blocks) > 1:
+            order = reverse_postorder(region)
+            for block in set(region.blocks).difference(order):
+                for op in [nested for top in block for nested in top.walk()]:
+                    op.set_operands(())
+            region.blocks = order
 
 
 def _host_ops(scope: Operation) -> list[Operation]:
@@ -89,7 +108,7 @@ def _flatten(op: Operation, views: Views) -> None:
                 if isinstance(use.value.type, MemRefType):
                     use.set(_operand(builder, views, views.of(use.value), use.value.type))
         case memref.CopyOp():
-            _copy(builder, views, op.source, op.target)
+            _copy(builder, views, op.source, op.target, op.attributes.get(COPY_REASON))
             op.erase()
         case memref.LoadOp() | memref.StoreOp():
             place = views.of(op.memref).element_at([views.shapes.index(i) for i in op.indices])
@@ -97,11 +116,19 @@ def _flatten(op: Operation, views: Views) -> None:
             op.set_operands([op.value, element] if isinstance(op, memref.StoreOp) else [element])
         case memref.DimOp():
             op.replace_with([_dim(builder, views, op)])
+        case util.GlobalLoadOp() if _is_dynamic_buffer(op.result):
+            raise CompileError(f"the global @{op.symbol.name} needs a static shape")
+        case util.GlobalStoreOp():
+            op.value = views.flattened(builder, op.value)
         case memref.DeallocOp():
             op.erase()
         case func.ReturnLike() if flow.is_entry_point(op.parent_op):
             taken: set[Value] = set()
             op.set_operands([_result(builder, views, value, taken) for value in op.values])
+
+
+def _is_dynamic_buffer(value: Value) -> bool:
+    return isinstance(value.type, MemRefType) and not value.type.is_static
 
 
 def _operand(builder: Builder, views: Views, view: View, like: MemRefType) -> Value:
@@ -119,13 +146,14 @@ def _dim(builder: Builder, views: Views, op: memref.DimOp) -> Value:
     return chosen
 
 
-def _copy(builder: Builder, views: Views, source: Value, target: Value) -> None:
+def _copy(builder: Builder, views: Views, source: Value, target: Value, reason: str | None) -> None:
     ends = views.of(source), views.of(target)
     if ends[0] == ends[1] or 0 in ends[1].sizes:
         return
     like = MemRefType((), target.shaped.element).with_shape(ends[1].sizes)
     operands = [_operand(builder, views, view, like) for view in ends]
     dispatch = builder.insert(tsm.DispatchOp(operands[:1], operands[1:]))
+    dispatch.attributes[COPY_REASON] = reason or f"{builder.location} copies a buffer"
     with builder.inside(dispatch.body) as (old, new):
         maps = [AffineMap.identity(like.rank)] * 2
         copied = linalg.generic(builder, [old], [new], maps, lambda element, _: element)
@@ -143,7 +171,7 @@ def _result(builder: Builder, views: Views, value: Value, taken: set[Value]) -> 
         axes = zip(type.shape, view.sizes, strict=True)
         sizes = [views.emit(builder, size) if said == DYNAMIC else said for said, size in axes]
         fresh = builder.emit(memref.AllocOp(type, dynamic_part(sizes)))
-        _copy(builder, views, value, fresh)
+        _copy(builder, views, value, fresh, "each output needs a whole buffer of its own")
         view = views.of(fresh)
     taken.add(view.base)
     return views.cast(builder, view, type)

@@ -39,7 +39,7 @@ class LowerToHal(Pass, name="hal-lower"):
             for batch in function.find(hal_commands.BatchOp):
                 Recorder(batch, loaded, kernels).replace_batch()
             _lower_buffers(function, loaded, views)
-        _lower_constants(module, device)
+        _lower_globals(module, device)
         module.attributes[FAILURES] = tuple(kernels.failures)
 
 
@@ -132,22 +132,30 @@ def _lower_arguments(entry: func.FunctionLike) -> None:
     entry.attributes.pop("res_attrs", None)
 
 
-def _lower_constants(module: Operation, device: util.GlobalOp) -> None:
+def _lower_globals(module: Operation, device: util.GlobalOp) -> None:
+    """One initializer, right after the device's, gives every buffer its first contents."""
     used = {load.symbol.name for load in module.find(util.GlobalLoadOp)}
-    initializer = util.InitializerOp()
     outside = Builder.after(devices.completions(module)[device.sym_name])
-    outside.insert(initializer)
+    initializer = outside.insert(util.InitializerOp())
     inside = Builder(initializer.body)
     loaded = devices.load(inside, device)
     for op in module.body:
-        if isinstance(op, memref.GlobalOp):
-            if op.sym_name in used:
-                if not op.constant or not isinstance(op.initial_value, DenseElements):
-                    raise CompileError(f"the global buffer @{op.sym_name} is not constant")
-                Builder.before(initializer).insert(util.GlobalOp(op.sym_name, hal.BUFFER))
+        if not isinstance(op, memref.GlobalOp | util.GlobalOp) or not isinstance(
+            op.type, MemRefType
+        ):
+            continue
+        is_variable = isinstance(op, util.GlobalOp)
+        if is_variable or op.sym_name in used:
+            if isinstance(op, memref.GlobalOp) and not (op.constant and op.initial_value):
+                raise CompileError(f"the global buffer @{op.sym_name} must be a constant")
+            mutable = "is_mutable" in op.attributes
+            Builder.before(initializer).insert(
+                util.GlobalOp(op.sym_name, hal.BUFFER, None, mutable)
+            )
+            if isinstance(op.initial_value, DenseElements):
                 buffer = inside.emit(hal_commands.ConstantOp(loaded, op.initial_value))
                 inside.insert(util.GlobalStoreOp(buffer, op.sym_name))
-            op.erase()
+        op.erase()
     inside.insert(util.ReturnOp())
     if not loaded.uses:
         initializer.erase()

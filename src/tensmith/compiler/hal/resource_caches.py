@@ -10,7 +10,6 @@ from tensmith.compiler.dialects import arith, hal, util
 from tensmith.compiler.hal import devices
 from tensmith.compiler.hal.symbols import Symbols
 from tensmith.compiler.ir import Builder, Operation, Pass, Type, Value
-from tensmith.errors import CompileError
 
 _ExecutableLayout: TypeAlias = tuple[tuple[hal.SetLayout, ...], int]
 
@@ -84,7 +83,7 @@ class _Resources:
             return self._globals[_key(lookup)]
         name = lookup.attributes["executable"].name
         if name not in self._globals:
-            raise CompileError(f"{lookup.location}: there is no executable @{name}")
+            raise lookup.error(f"refers to @{name}, which is no executable of this module")
         return self._globals[name]
 
     def _is_prepared(self, executable: hal.ExecutableOp) -> bool:

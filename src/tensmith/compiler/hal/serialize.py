@@ -6,6 +6,7 @@ from tensmith.compiler.dialects import arith, cf, func, hal, hal_commands, tsm, 
 from tensmith.compiler.hal import flow
 from tensmith.compiler.hal.assembler import Assembler
 from tensmith.compiler.hal.control_code import ControlFlow
+from tensmith.compiler.hal.flatten import COPIES
 from tensmith.compiler.hal.lower import FAILURES
 from tensmith.compiler.hal.recording import KERNEL
 from tensmith.compiler.hal.scalar_code import emit_scalar, register_value
@@ -17,8 +18,6 @@ from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Global, Module, Opcode
 from tensmith.formats.manifest import Family, Manifest, Site, Variant
 from tensmith.formats.program import Program
-
-_ACCESSES = {"read": 1, "write": 2, "read_write": 3}
 
 _SAME_OPERANDS: dict[type[Operation], Opcode] = {
     util.CmpEqOp: Opcode.EQUAL,
@@ -44,7 +43,8 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     }
     failures, sites = module.attributes.get(FAILURES, ()), tuple(writer.sites)
     entries = (op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public)
-    code = Family(family, host_program, executables, failures, sites)
+    notes = {"copies": list(module.attributes.get(COPIES, ()))}
+    code = Family(family, host_program, executables, failures, sites, notes)
     return Program(Manifest(tuple(map(signature_of, entries)), (code,)), writer.blobs)
 
 
@@ -78,8 +78,6 @@ class _Writer:
         for number, op in enumerate(self._globals):
             if op.initial_value is None:
                 continue
-            if isinstance(op.type, ShapedType):
-                raise CompileError(f"the global @{op.sym_name} is a tensor that is not constant")
             if op.type == hal.DEVICE:
                 value = code.compute(Opcode.DEVICE)
             else:
@@ -135,7 +133,7 @@ class _Writer:
                 callee = constant(self._number(op, op.callee.name))
                 return Opcode.CALL_CACHED, [operands[0], callee, *operands[1:]]
             case hal.SetLayoutCreateOp():
-                accesses = (constant(_ACCESSES[access]) for access in op.bindings)
+                accesses = (constant(1 + hal.ACCESSES.index(access)) for access in op.bindings)
                 return Opcode.CREATE_SET_LAYOUT, [*operands, *accesses]
             case hal.ExecutableLayoutCreateOp():
                 return Opcode.CREATE_LAYOUT, [
