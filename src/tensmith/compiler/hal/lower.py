@@ -35,6 +35,7 @@ class LowerToHal(Pass, name="hal-lower"):
         kernels, views = Kernels.of(module), Views(module)
         _note_read_only_bindings(module, kernels)
         for function in flow.host_functions(module):
+            _erase_unused_buffers(function)
             loaded = devices.load(Builder.at_start(function.body, function.location), device)
             for batch in function.find(hal_commands.BatchOp):
                 Recorder(batch, loaded, kernels).replace_batch()
@@ -51,11 +52,14 @@ def _note_read_only_bindings(module: Operation, kernels: Kernels) -> None:
         export.read_only = tuple(n for n in range(export.bindings) if n not in numbers)
 
 
-def _lower_buffers(function: Operation, device: Value, views: Views) -> None:
+def _erase_unused_buffers(function: Operation) -> None:
     erase_dead_ops(function)
     for allocation in function.find(memref.AllocLike):
         if not allocation.result.uses:
             allocation.erase()
+
+
+def _lower_buffers(function: Operation, device: Value, views: Views) -> None:
     entry = function if isinstance(function, func.FunctionLike) and function.is_public else None
     results = _lower_results(entry) if entry else set()
     replacements = [(op, _lower(op, device, views, results)) for op in list(function.walk())]
