@@ -98,13 +98,13 @@ def _narrowed(array: NDArray[Any], format: str, builder: Builder) -> NDArray[Any
         narrow = array.astype(types.dtype_of(types.f16 if format == "f16" else types.bf16))
     if not np.isfinite(narrow).all():
         raise CompileError(
-            f"{builder.location}: its weights are not finite, or too large to be stored in fewer bits"
+            f"{builder.location}: its weights are not finite, or too large for fewer bits"
         )
     return narrow
 
 
 def _quantized(array: NDArray[Any], axis: int, bits: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Signed codes, and a scale for each group. Codes of 4 bits go two to a byte, low half first."""
+    """Signed codes, and each group's scale. Codes of 4 bits go two to a byte, low half first."""
     *others, depth = (terms := np.moveaxis(array, axis, -1)).shape
     groups = np.zeros((*others, -(-depth // _GROUP) * _GROUP), np.float32)
     groups[..., :depth] = terms

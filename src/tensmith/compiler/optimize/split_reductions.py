@@ -1,4 +1,4 @@
-"""Splits a long reduction that has few results in two, so that all cores can share the first part."""
+"""Splits a long reduction with few results in two, so that all cores can share the first part."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Finds constants that are transposes of one another, such as tied embeddings, to store them once."""
+"""Finds constants that are transposes of each other, as tied embeddings are, to store them once."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Computes 3x3 convolutions with fewer multiplications, by Winograd's minimal filtering.
 
-Patches of the image and the filter are both transformed so that convolving becomes multiplying, place
-by place. The sum over channels is then a batch of matmuls, whose result is transformed back.
+Patches of the image and the filter are both transformed so that convolving becomes multiplying,
+place by place. The sum over channels is then a batch of matmuls, whose result is transformed back.
 """
 
 from __future__ import annotations

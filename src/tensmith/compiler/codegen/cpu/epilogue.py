@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.elements import Elements
-from tensmith.compiler.codegen.emitter import Lanes
-from tensmith.compiler.dialects import arith
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.dialects import arith, vector
 from tensmith.compiler.ir import Index, Value
 from tensmith.compiler.optimize.epilogues import follow_epilogue
 
@@ -30,6 +30,8 @@ class Epilogue:
         kernel, [result] = self.elements.kernel, self.elements.kernel.results
         ops = kernel.dispatch.body.ops[:-1]
         landed = follow_epilogue(self.root, tuple(position), ops, kernel.shapes)[result]
+        if lanes.count == 1:  # then no position mentions the lane, and all else is scalar
+            value, lanes = kernel.emitter.emit(vector.ExtractOp(value, 0)), ONE
         self.elements.give(self.root, value)
         final = self.elements.at(result, landed, lanes)
         kernel.memory.store(final, kernel.outputs[0], landed, lanes)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from support.models import check_model, dispatches, normal
+
+from tensmith.compiler.dialects import tsm
+from tensmith.compiler.frontends import builder as tb
+
+
+def attend(query, key, value, mask=None, zero_masked_rows=False):
+    return tb.attention(query, key, value, mask, 0.3, zero_masked_rows)
+
+
+def operands(queries, keys, depth=20, features=24):
+    return [normal(2, queries, depth), normal(2, keys, depth) + 1, normal(2, keys, features)]
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(5, 1), (37, 300), (64, 64)])
+def test_sizes_around_the_blocks(queries, keys, target):
+    check_model(attend, *operands(queries, keys), target=target)
+
+
+@pytest.mark.parametrize("mask_rows", [1, 37])
+@pytest.mark.parametrize("zero_masked_rows", [False, True])
+def test_masks_that_hide_a_whole_block_or_a_whole_row(mask_rows, zero_masked_rows):
+    mask = normal(2, mask_rows, 300)
+    mask[0, :, :280] = mask[1, -1] = -np.inf
+    check_model(lambda *xs: attend(*xs, zero_masked_rows), *operands(37, 300), mask)
+
+
+def test_a_nan_spoils_only_its_own_query():
+    query, key, value = operands(6, 9)
+    query[0, 2, 3] = np.nan
+    check_model(attend, query, key, value)
+
+
+def test_dynamic_lengths():
+    others = [[*operands(q, k), normal(q, k)] for q, k in [(1, 1), (1, 70), (40, 270), (0, 3)]]
+    check_model(attend, *operands(5, 7), normal(5, 7), dims={5: "q", 7: "k"}, also=others)
+
+
+def test_splitting_and_joining_heads_moves_nothing():
+    def model(x):
+        heads = tb.split_heads(x, 4)
+        return tb.merge_heads(attend(heads, heads, heads))
+
+    [dispatch] = dispatches(model, normal(2, 9, 32))
+    assert dispatch.find(tsm.AttentionOp)
+    check_model(model, normal(2, 9, 32))
