@@ -56,7 +56,7 @@ def differences(cases: Sequence[str], heuristic: str) -> Iterator[str | None]:
 
 
 def variants(seed: int) -> Iterator[list[Pass]]:
-    """Every heuristic, three fuzzer seeds, and no analysis. The layouts take turns."""
+    """Each heuristic, three fuzzer seeds, no analysis, and the compiler's own choice."""
     layout = (INFER_LAYOUT, IDENTITY_LAYOUT, DYNAMIC_LAYOUT)[seed % 3]
     common = PERMISSIVE | {"allow_unknown_ops": False, "function_boundary_type_conversion": layout}
     for heuristic in FIXED_HEURISTICS:
@@ -67,7 +67,7 @@ def variants(seed: int) -> Iterator[list[Pass]]:
         )
         yield [fuzzer]
     yield [OneShotBufferize(**common, copy_before_write=True)]
-    yield [EliminateEmptyTensors(), OneShotBufferize(**common)]
+    yield [EliminateEmptyTensors(), OneShotBufferize(**common, trace_slices=True)]
 
 
 def check_values(seed: int) -> None:

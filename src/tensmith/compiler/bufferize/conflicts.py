@@ -208,6 +208,22 @@ def parts_are_disjoint(s: Suspect) -> bool:
     return stays_clear(s.read) or s.facts.always_derives(s.read.value, is_other_part, s.write.value)
 
 
+def traced_parts_are_disjoint(s: Suspect) -> bool:
+    """The same, through any number of slices and updates. Concatenations need this.
+
+    %1 = fill outs(extract_slice %0[0][4][1])
+    %2 = insert_slice %1 into %0[0][4][1]
+    %3 = exp ins(%1) outs(extract_slice %2[4][4][1])        // read, write
+    """
+    facts = s.facts
+    if not facts.options.trace_slices:
+        return False
+    read, written = (facts.places[use.value] for use in (s.read, s.write))
+    if s.read not in facts.writes:
+        read = read.narrowed(facts.models[s.read.op].window(s.read))
+    return read.avoids(written.narrowed(facts.models[s.write.op].window(s.write)))
+
+
 EXEMPTIONS: tuple[Callable[[Suspect], bool], ...] = (
     write_is_the_definition,
     read_is_the_write,
@@ -220,4 +236,5 @@ EXEMPTIONS: tuple[Callable[[Suspect], bool], ...] = (
     insertion_skips_the_written_part,
     insertion_changes_nothing,
     parts_are_disjoint,
+    traced_parts_are_disjoint,
 )

@@ -17,6 +17,7 @@ from tensmith.compiler.bufferize.interface import (
     tensor_uses,
 )
 from tensmith.compiler.bufferize.order import Order
+from tensmith.compiler.bufferize.windows import Place
 from tensmith.compiler.ir import Block, Operation, Region, Use, Value
 from tensmith.compiler.optimize.shapes import Shapes
 
@@ -137,6 +138,22 @@ class Facts:
             seen |= earlier
             pending += earlier
         return True
+
+    @cached_property
+    def places(self) -> dict[Value, Place]:
+        """Each tensor as a part of the earliest one that it comes from by slices and updates."""
+        places: dict[Value, Place] = {}
+        for value in self.order.tensors:
+            places[value] = Place(value)
+            if value.op is None or len(self.sources(value)) != 1:
+                continue
+            [(use, alias)] = self.sources(value)
+            model, outer = self.models[use.op], places.get(use.value, Place(use.value))
+            if alias.equivalent and model.keeps_indices(use, value):
+                places[value] = outer
+            elif use not in self.writes and (window := model.window(use)):
+                places[value] = outer.narrowed(window)
+        return places
 
     def parallel_region(self, block: Block) -> Region | None:
         """The innermost region around `block` whose runs may overlap."""

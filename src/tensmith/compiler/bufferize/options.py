@@ -43,6 +43,7 @@ class Options:
     check_parallel_regions: bool = field(
         default=True, metadata={"aliases": ("may-have-parallel-regions",)}
     )
+    trace_slices: bool = False  # off unless asked for, since MLIR decides without it
     buffer_alignment: int = 64
     test_analysis_only: bool = False
     print_conflicts: bool = False
