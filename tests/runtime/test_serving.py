@@ -25,6 +25,13 @@ from tensmith.formats.bytecode import Global
 from tensmith.formats.manifest import Signature
 
 
+def run_forked(function):
+    child = multiprocessing.get_context("fork").Process(target=function, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
 def test_eight_threads_with_mixed_shapes():
     model = tensmith.load(embedder(), threads=2)
     inputs = [embedder_inputs(1 + n % 3, 1 + n % 47, seed=n) for n in range(100)]
@@ -79,10 +86,7 @@ def test_a_forked_child_can_call_while_the_parent_is_busy():
         busy = pool.submit(keep_calling)
         try:
             for _ in range(3):
-                child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
-                child.start()
-                child.join(60)
-                assert child.exitcode == 0
+                run_forked(in_child)
         finally:
             stop.set()
         busy.result()
@@ -123,7 +127,7 @@ def test_closing_under_calls_gives_right_answers_or_run_errors():
             server.result()
 
 
-def test_calls_of_a_stateful_model_take_turns():
+def slow_counter():
     main = assemble(
         "main",
         "delay",
@@ -133,6 +137,23 @@ def test_calls_of_a_stateful_model_take_turns():
     )
     start = assemble("start", "", "STORE_GLOBAL 0 0 \n RETURN")
     signature = Signature("main", (scalar("delay"),), (scalar("n"),))
-    model = tensmith.load(program_of([signature], [main, start], [Global("n", True)], [1]))
+    return tensmith.load(program_of([signature], [main, start], [Global("n", True)], [1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_child_forked_in_the_middle_of_a_stateful_call_refuses_rather_than_hangs():
+    model = slow_counter()
+
+    def in_child():
+        with pytest.raises(tensmith.RunError, match="forked"):
+            model(1)
+
+    with model.functions["main"].machine.turn():
+        run_forked(in_child)
+    assert model(1) == 1
+
+
+def test_calls_of_a_stateful_model_take_turns():
+    model = slow_counter()
     with ThreadPoolExecutor(4) as pool:
         assert sorted(map(int, pool.map(model, [10_000] * 8))) == list(range(1, 9))

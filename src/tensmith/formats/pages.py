@@ -59,7 +59,7 @@ class MappedFile:
 
 
 class PageWriter(io.RawIOBase):
-    """Writes a file in whole huge pages, because Linux caches it in the pieces it was written in."""
+    """Writes whole huge pages, because Linux caches a file in the pieces it was written in."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

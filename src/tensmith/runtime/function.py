@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,20 +23,18 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_REPLAYS = 32
+_MAX_ELEMENTS = 2**58  # NumPy refuses more, even beside an axis of length 0.
 
 
 class Function:
     """Call it with its inputs, by position or by name, to get an array or a tuple of arrays."""
 
-    def __init__(
-        self, signature: Signature, machine: Machine, turn: AbstractContextManager[object]
-    ) -> None:
+    def __init__(self, signature: Signature, machine: Machine) -> None:
         self.name = signature.name
         self.inputs = signature.inputs
         self.outputs = signature.outputs
         self._machine: Machine | None = machine
         self._number = machine.find(signature.name)
-        self._turn = turn
         self._dtypes = [spec.dtype for spec in self.inputs]
         scalars = any(spec.scalar for spec in (*self.inputs, *self.outputs))
         self._traceable = not scalars and not machine.stateful
@@ -84,7 +82,7 @@ class Function:
         check_shapes(self.inputs, arrays)
         pairs = zip(self.inputs, arrays, strict=True)
         arguments = [value for spec, array in pairs for value in _flatten(spec, array)]
-        with self._turn:
+        with self.machine.turn():
             values = iter(self.machine.call(self._number, arguments, context))
             results = [_unflatten(spec, values) for spec in self.outputs]
         return [memory for memory, _ in results], [array for _, array in results]
@@ -120,7 +118,7 @@ def _unflatten(spec: TensorSpec, values: Iterator[Any]) -> tuple[Memory, NDArray
     """The next output among what the host program returned."""
     memory = next(values)
     shape = [size if isinstance(size, int) else next(values) for size in spec.shape]
-    if any(size < 0 for size in shape):
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
         raise RunError(f"output {spec.name!r} has the impossible shape {tuple(shape)}")
     size = math.prod(shape) * spec.dtype.itemsize
     if spec.scalar:

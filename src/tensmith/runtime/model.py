@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
@@ -37,14 +36,9 @@ class Model:
             on_failure.enter_context(self._device)
             machine = Machine(family, program.blobs, self._device)
             on_failure.pop_all()
-        turn = threading.Lock() if machine.stateful else nullcontext()
-        functions = {
-            each.name: Function(each, machine, turn) for each in program.manifest.functions
-        }
-        self.functions = MappingProxyType(functions)
-        self._main = (
-            next(iter(functions.values())) if len(functions) == 1 else functions.get("main")
-        )
+        entries = [Function(signature, machine) for signature in program.manifest.functions]
+        self.functions = MappingProxyType({entry.name: entry for entry in entries})
+        self._main = entries[0] if len(entries) == 1 else self.functions.get("main")
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:

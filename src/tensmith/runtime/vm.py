@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import proxy
@@ -13,6 +15,7 @@ from tensmith.errors import Error, InputError, RunError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
 from tensmith.formats.manifest import Family
+from tensmith.hal.fork import call_after_fork
 from tensmith.runtime.arithmetic import ARITHMETIC
 from tensmith.runtime.operations import OPERATIONS, Context, Resources
 
@@ -38,9 +41,21 @@ class Machine:
         self.module = Module.from_bytes(blobs[family.host_program].tobytes())
         self.resources = Resources(device, family, blobs.aligned(), deque())
         self.stateful = any(each.mutable for each in self.module.globals)
+        self._turn = threading.Lock() if self.stateful else nullcontext()
+        self._state_is_torn = False
         self._globals: list[Any] = [None] * len(self.module.globals)
         for initializer in self.module.initializers:
             self.call(initializer, (), Context(self.resources))
+        call_after_fork(self)
+
+    def turn(self) -> AbstractContextManager[object]:
+        """To be held for the length of a call."""
+        if self._state_is_torn:
+            raise RunError("this process was forked while a call changed the state; load it again")
+        return self._turn
+
+    def after_fork(self) -> None:
+        self._state_is_torn = not isinstance(self._turn, nullcontext) and self._turn.locked()
 
     def find(self, name: str) -> int:
         """The number of the function of that name."""
