@@ -176,9 +176,12 @@ def attention(
     length = sizes.same_size(key.shape[-2], value.shape[-2], "the numbers of keys and values")
     lead = broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
     q, k, v = (broadcast_to(_real(x), (*lead, *x.shape[-2:])) for x in (query, key, value))
-    if mask is not None:
-        mask = broadcast_to(mask.astype(q.dtype), (*q.shape[:-1], length))
+    bias = (
+        None if mask is None else broadcast_to(mask.astype(q.dtype), (*q.shape[:-1], length)).value
+    )
     output = empty((*q.shape[:-1], v.shape[-1]), q.dtype)
-    bias = None if mask is None else mask.value
-    op = tsm.AttentionOp(q.value, k.value, v.value, output.value, bias, scale, zero_masked_rows)
-    return Tensor(emit(op), output.shape, q.dtype).astype(dtype)
+    op = tsm.AttentionOp(q.value, k.value, v.value, output.value, bias, scale, False)
+    y = Tensor(emit(op), output.shape, q.dtype)
+    if zero_masked_rows and mask is not None:  # told by the mask, so that a NaN in the input stays
+        y = where(reductions.max(mask, -1, keepdims=True) <= -math.inf, 0, y)
+    return y.astype(dtype)

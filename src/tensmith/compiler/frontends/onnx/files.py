@@ -93,7 +93,7 @@ class Weights:
                 f"the tensor {tensor!r} is stored in {location!r}, which a model in memory "
                 "cannot find; pass the model's path instead"
             )
-        folders = list(dict.fromkeys((self._model.parent, self._model.resolve().parent)))
+        folders = list(_folders(self._model))
         relative = Path(os.path.normpath(location.replace("\\", "/")))
         paths = [folder / relative for folder in folders]
         path = next((path for path in paths if path.exists()), paths[0])
@@ -110,6 +110,14 @@ class Weights:
                 "copy or download it next to the model"
             )
         return path
+
+
+def _folders(model: Path) -> Iterator[Path]:
+    """Where a model's data may lie: beside it, or beside a file that it is a link to."""
+    yield model.parent
+    while model.is_symlink():
+        model = model.parent / model.readlink()
+        yield model.parent
 
 
 def _allowed_folders(folder: Path) -> Iterator[Path]:

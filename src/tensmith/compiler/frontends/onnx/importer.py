@@ -15,7 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, hel
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
-from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule
+from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule, TensorList
 from tensmith.errors import CompileError
 
 OLDEST_OPSET = 7
@@ -239,6 +239,8 @@ def _standard_function(
 
 
 def _type_proto(x: object) -> onnx.TypeProto:
+    if isinstance(x, TensorList):
+        return helper.make_sequence_type_proto(_type_proto(x.items[0] if x.items else None))
     if not isinstance(x, tb.Tensor):
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else None for size in x.shape]

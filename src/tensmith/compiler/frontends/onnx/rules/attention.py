@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable
 from functools import reduce
 
+from onnx import TensorProto
+
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes, tanh, where
 from tensmith.compiler.frontends.builder.dtypes import DType
@@ -89,6 +91,7 @@ def attention(
             tb.concatenate([past_value, v], 2),
             past_key.shape[2],
         )
+    may_mask_all = mask is not None or key_lengths is not None or left_window_size >= 0
     queries, keys, allowed = q.shape[2], k.shape[2], []
     if key_lengths is not None:
         past = per_sequence(key_lengths) - queries
@@ -110,12 +113,12 @@ def attention(
     all_keys, all_values = tb.repeat_heads(k, q), tb.repeat_heads(v, q)
     precision = numpy_dtype(softmax_precision) if softmax_precision else None
     extra = []
-    if softcap > 0 or node.wants(3) or precision == dtypes.float64:
+    if softcap > 0 or node.wants(3) or softmax_precision == TensorProto.DOUBLE:
         steps = attention_steps(q, all_keys, bias, factor, softcap, precision)
         y = (steps[-1] @ all_values.astype(steps[-1].dtype)).astype(q.dtype)
         extra.append(steps[qk_matmul_output_mode].astype(q.dtype))
     else:
-        y = tb.attention(q, all_keys, all_values.astype(q.dtype), bias, factor, bias is not None)
+        y = tb.attention(q, all_keys, all_values.astype(q.dtype), bias, factor, may_mask_all)
     return tb.merge_heads(y) if merged else y, k, v, *extra
 
 

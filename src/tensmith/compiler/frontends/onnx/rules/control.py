@@ -6,21 +6,15 @@ A sequence has a length that is known at compile time, and an optional is its el
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
-from tensmith.compiler.frontends.onnx.registry import Node, Subgraph, fixed, rule
+from tensmith.compiler.frontends.onnx.registry import Node, Subgraph, TensorList, fixed, rule
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 _MOST_UNROLLED = 1024
-
-
-@dataclass(frozen=True)
-class TensorList:
-    items: tuple[Tensor, ...]
 
 
 def _tensors(values: Sequence[Any]) -> Sequence[Tensor]:

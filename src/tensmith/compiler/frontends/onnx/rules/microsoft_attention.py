@@ -201,7 +201,7 @@ def group_query_attention(
         weights = attention_steps(q, all_keys, bias, factor, softcap)[-1]
         y = (weights @ all_values.widened()).astype(q.dtype)
     else:
-        y = tb.attention(q, all_keys, all_values, bias, factor, zero_masked_rows=True)
+        y = tb.attention(q, all_keys, all_values, bias, factor, local_window_size >= 0)
     return tb.merge_heads(y), k, v
 
 

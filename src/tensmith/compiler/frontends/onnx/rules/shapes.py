@@ -177,10 +177,15 @@ def slice_(
     count = len(integers(starts))
     listed = checked_axes(range(count) if axes is None else axes, x.rank)
     marked(listed, x.rank)
-    parts = map(
-        slice, integers(starts), integers(ends), integers([1] * count if steps is None else steps)
-    )
-    ranges = [slice_range(p, sizes.pick(n, x.shape)) for p, n in zip(parts, listed, strict=True)]
+    strides = integers([1] * count if steps is None else steps)
+    ranges = []
+    for axis, start, end, step in zip(
+        listed, integers(starts), integers(ends), strides, strict=True
+    ):
+        size = sizes.pick(axis, x.shape)
+        # Backwards from before the first element, ONNX takes that element and Python takes none.
+        start = sizes.choose(sizes.is_less(step, 0), expr.maximum(start, -size), start)
+        ranges.append(slice_range(slice(start, end, step), size))
     whole = [0] * x.rank, x.shape, [1] * x.rank
     first, shape, stride = (spread(listed, [r[n] for r in ranges], whole[n]) for n in range(3))
     return tb.extract_slice(x, first, [sizes.as_size(n, "a size") for n in shape], stride)

@@ -1,0 +1,106 @@
+"""ONNX Runtime's own ops, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from support.onnx_models import Fixed, assert_like_onnxruntime, codes, normal, one_node
+
+X, SKIP = normal(2, 5, 32), normal(2, 5, 32, seed=1)
+GAMMA, BETA = Fixed(normal(32)), Fixed(normal(32, seed=1))
+MASK = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
+QKV = Fixed(normal(32, 96) / 6), Fixed(normal(96))
+COS, SIN = Fixed(np.cos(normal(12, 8))), Fixed(np.sin(normal(12, 8)))
+HEADS = {"num_heads": 2}
+U8, SCALE, ZERO = codes(np.uint8, 2, 4, 6, 6), Fixed(0.031, np.float32), Fixed(120, np.uint8)
+WEIGHT = (
+    Fixed(codes(np.int8, 32, 6) // 2),
+    Fixed(abs(normal(6)) / 99),
+    Fixed(codes(np.int8, 6) // 9),
+)
+
+
+def check(op, *operands, tolerance=2e-5, **attributes):
+    model = one_node(f"com.microsoft.{op}", *operands, **attributes)
+    assert_like_onnxruntime(*model, tolerance=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("Gelu", [X], {}),
+        ("BiasGelu", [X, BETA], {}),
+        ("FastGelu", [X, BETA], {}),
+        ("QuickGelu", [X], {}),
+        ("SkipLayerNormalization", [X, SKIP, GAMMA, BETA, GAMMA], {"outputs": ["y", "", "", "sum"]}),
+        ("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA], {"outputs": ["y", "", "", "sum"]}),
+        ("FusedMatMul", [X, SKIP], {"transB": 1, "alpha": 0.5}),
+        ("FusedMatMul", [normal(4, 2, 3), normal(2, 4, 5)], {"transA": 1, "transBatchA": 1}),
+        ("FusedGemm", [X[0], SKIP[0]], {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.2}),
+        ("FusedConv", [normal(1, 2, 5, 5), normal(3, 2, 2, 2)], {"activation": "Clip", "activation_params": [0.0, 1.0]}),
+        ("Attention", [X, *QKV, MASK], HEADS),
+        ("Attention", [X, *QKV, np.int32([5, 3])], HEADS),
+        ("Attention", [X, *QKV, None, None, normal(1, 2, 5, 5)], HEADS | {"qkv_hidden_sizes": [24, 24, 48]}),
+        ("Attention", [X, *QKV, None, normal(2, 2, 2, 3, 16)], HEADS | {"unidirectional": 1, "outputs": 2}),
+        ("MultiHeadAttention", [X, SKIP, X, QKV[1], MASK], HEADS | {"unidirectional": 1}),
+        ("MultiHeadAttention", [X, SKIP, X, *[None] * 3, *normal(2, 2, 2, 3, 16)], HEADS | {"outputs": 3}),
+        ("RotaryEmbedding", [X, np.int64([3]), COS, SIN], {}),
+        ("RotaryEmbedding", [normal(2, 3, 5, 16), np.int64(MASK * 7), COS, SIN], {"interleaved": 1}),
+        ("DynamicQuantizeMatMul", [X, *WEIGHT, normal(6)], {}),
+        ("MatMulIntegerToFloat", [codes(np.uint8, 5, 32), WEIGHT[0], SCALE, WEIGHT[1], ZERO, WEIGHT[2]], {}),
+        ("QGemm", [codes(np.uint8, 5, 32), SCALE, ZERO, *WEIGHT, np.arange(6, dtype=np.int32)], {}),
+        ("QAttention", [codes(np.uint8, 2, 5, 32), Fixed(codes(np.int8, 32, 96) // 2), QKV[1], SCALE, Fixed(0.002, np.float32), MASK, ZERO], HEADS),
+    ],
+)  # fmt: skip
+def test_matches(op, operands, attributes):
+    check(op, *operands, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("QLinearAdd", [U8, SCALE, ZERO, U8[::-1], SCALE, ZERO, Fixed(0.07, np.float32), ZERO], {}),
+        ("QLinearMul", [U8, SCALE, ZERO, U8[::-1], SCALE, ZERO, Fixed(0.07, np.float32), ZERO], {}),
+        ("QLinearSigmoid", [U8, SCALE, ZERO, Fixed(0.004, np.float32), Fixed(0, np.uint8)], {}),
+        ("QLinearLeakyRelu", [U8, SCALE, ZERO, SCALE, ZERO], {"alpha": 0.13}),
+        ("QLinearGlobalAveragePool", [U8, SCALE, ZERO, SCALE, ZERO], {"channels_last": 1}),
+        ("QLinearAveragePool", [U8, SCALE, ZERO, SCALE, ZERO], {"kernel_shape": [3, 3]}),
+        ("QLinearConcat", [SCALE, ZERO, U8, SCALE, ZERO, U8, Fixed(0.02, np.float32), ZERO], {"axis": 1}),
+    ],
+)  # fmt: skip
+def test_quantised_results_match(op, operands, attributes):
+    check(op, *operands, **attributes)
+
+
+def test_embedding_layer():
+    ids, segments = np.int32(MASK * [3, 1, 4, 1, 5]), 1 - MASK
+    tables = (Fixed(normal(rows, 32)) for rows in (9, 7, 2))
+    check("EmbedLayerNormalization", ids, segments, *tables, GAMMA, BETA, MASK, outputs=2)
+
+
+@pytest.mark.parametrize(("queries", "past"), [(4, 0), (1, 6), (3, 4)])
+@pytest.mark.parametrize(
+    "attributes", [{}, {"do_rotary": 1, "local_window_size": 3}, {"softcap": 2.0}]
+)
+def test_group_query_attention(queries, past, attributes):
+    q, (k, v), total = normal(1, queries, 64), normal(2, 1, queries, 32), queries + past
+    operands = q, k, v, *normal(2, 1, 2, past, 16), np.int32([total - 1]), np.array(total, np.int32)
+    angles = (COS, SIN) if "do_rotary" in attributes else ()
+    check(
+        "GroupQueryAttention",
+        *operands,
+        *angles,
+        num_heads=4,
+        kv_num_heads=2,
+        outputs=3,
+        **attributes,
+    )
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_packed_weights(bits, has_zeros):
+    packed, scales = codes(np.uint8, 6, 3, 2 * bits), abs(normal(6, 3)) / 2**bits
+    zeros = Fixed(codes(np.uint8, 6, -(-3 * bits // 8))) if has_zeros else None
+    layout = {"bits": bits, "block_size": 16}
+    check("MatMulNBits", normal(2, 5, 40), Fixed(packed), Fixed(scales), zeros, K=40, N=6, **layout)
+    table = Fixed(packed.reshape(6, -1))
+    check("GatherBlockQuantized", table, np.int64([[5, 0]]), Fixed(scales), zeros, **layout)
