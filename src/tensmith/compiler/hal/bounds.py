@@ -1,37 +1,49 @@
-"""Run-time checks that keep views and host accesses inside their buffers.
+"""Run-time checks that keep views and host accesses inside their tensors.
 
 What the shapes prove is not checked. Most of the rest ends up in a memoized region, where it is
 checked once for each shape.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
-from tensmith.compiler.dialects import cf, memref, tsm
+from tensmith.compiler.dialects import cf, memref, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.dialects.slicing import Mixed
+from tensmith.compiler.dialects.slicing import SliceOp
+from tensmith.compiler.hal import flow
 from tensmith.compiler.hal.views import Views
-from tensmith.compiler.ir import Builder, Index, MemRefType, Operation, Value, expr
+from tensmith.compiler.ir import Builder, Index, Operation, Pass, TensorType, Value, expr
+
+
+@dataclass(frozen=True)
+class GuardViews(Pass, name="guard-views"):
+    """Checks slices, reshapes and casts of tensors, before fusion makes them a kernel's indices."""
+
+    def run(self, module: Operation) -> None:
+        checks = BoundsChecks(Views(module))
+        for function in flow.host_functions(module):
+            for op in flow.host_ops(function):
+                checks.guard(op)
 
 
 class BoundsChecks:
-    """Guards one op, in front of it."""
+    """Takes ops from the top down, and checks each claim only once in a block."""
 
-    def __init__(self, op: Operation, views: Views) -> None:
-        self._op, self._views, self._builder = op, views, Builder.before(op)
+    def __init__(self, views: Views) -> None:
+        self._views = views
+        self._checked: set[Hashable] = set()
 
-    def insert(self) -> None:
-        match op := self._op:
+    def guard(self, op: Operation) -> None:
+        self._builder = Builder.before(op)
+        match op:
             case memref.AllocLike():
                 self._not_negative(self._sizes(op.result))
             case memref.LoadOp() | memref.StoreOp():
                 for index, size in zip(op.indices, self._sizes(op.memref), strict=True):
-                    if not expr.within(position := self._views.shapes.index(index), size):
-                        self._require(self._within(position, size), "an index is out of range")
-            case memref.SubViewOp():
-                extents = self._sizes(op.source)
-                for *entries, extent in zip(op.offsets, op.sizes, op.strides, extents, strict=True):
-                    self._slice(entries, extent)
-            case memref.CastOp() if isinstance(op.result.type, MemRefType):
+                    self._slice(self._views.shapes.index(index), 1, 1, size, "an index")
+            case memref.SubViewOp() | tensor.ExtractSliceOp():
+                self._slices(op, self._sizes(op.source))
+            case memref.CastOp() | tensor.CastOp():
                 self._equal(self._sizes(op.source), self._sizes(op.result))
             case memref.CopyOp():
                 self._equal(self._sizes(op.source), self._sizes(op.target))
@@ -40,38 +52,49 @@ class BoundsChecks:
                 self._not_negative(after)
                 self._equal([expr.product(before)], [expr.product(after)])
 
-    def _slice(self, entries: Sequence[Mixed], extent: Index) -> None:
-        first, count, step = map(self._views.shapes.index, entries)
+    def _slices(self, op: SliceOp, extents: Sequence[Index]) -> None:
+        for *entries, extent in zip(op.offsets, op.sizes, op.strides, extents, strict=True):
+            first, count, step = map(self._views.shapes.index, entries)
+            self._not_negative([count])
+            self._slice(first, count, step, extent, "a slice")
+
+    def _slice(self, first: Index, count: Index, step: Index, extent: Index, what: str) -> None:
         last = first + (count - 1) * step
-        self._not_negative([count])
-        low, high = (first, last) if expr.at_most(0, step) else (last, first)
-        known_direction = expr.at_most(0, step) or expr.at_most(step, 0)
-        if count == 0 or (
-            known_direction and expr.at_most(0, low) and expr.at_most(high + 1, extent)
-        ):
-            return
-        inside = self._within(first, extent) & self._within(last, extent)
-        self._require(self._scalar(count).equals(0) | inside, "a slice is out of range")
+        is_inside = any(
+            expr.at_most(0, rise) and expr.at_most(0, low) and expr.at_most(high + 1, extent)
+            for rise, low, high in ((step, first, last), (-step, last, first))
+        )
+        if count != 0 and not is_inside and self._is_new("within", first, count, step, extent):
+            holds = self._within(first, extent)
+            if last != first:
+                holds = self._scalar(count).equals(0) | (holds & self._within(last, extent))
+            self._require(holds, f"{what} is out of range")
 
     def _not_negative(self, sizes: Sequence[Index]) -> None:
         for size in sizes:
-            if not expr.at_most(0, size):
+            if not expr.at_most(0, size) and self._is_new("not negative", size):
                 self._require(self._scalar(size) >= 0, "a size is negative")
 
     def _equal(self, actual: Sequence[Index], expected: Sequence[Index]) -> None:
         for a, b in zip(actual, expected, strict=True):
-            if a != b:
+            if a != b and self._is_new("equal", a, b):
                 self._require(self._scalar(a).equals(self._scalar(b)), "the sizes do not match")
+
+    def _is_new(self, *claim: Hashable) -> bool:
+        count = len(self._checked)
+        self._checked.add((self._builder.block, *claim))
+        return len(self._checked) > count
 
     def _within(self, index: Index, end: Index) -> Scalar:
         position = self._scalar(index)
         return (position >= 0) & (position < self._scalar(end))
 
     def _require(self, condition: Scalar, problem: str) -> None:
-        self._builder.insert(cf.AssertOp(condition.value, f"{problem} in {self._op.location}"))
+        self._builder.insert(cf.AssertOp(condition.value, f"{problem} in {self._builder.location}"))
 
     def _scalar(self, index: Index) -> Scalar:
         return Scalar(self._builder, self._views.emit(self._builder, index))
 
-    def _sizes(self, buffer: Value) -> Sequence[Index]:
-        return self._views.of(buffer).sizes
+    def _sizes(self, value: Value) -> Sequence[Index]:
+        is_tensor = isinstance(value.type, TensorType)
+        return self._views.shapes.of(value) if is_tensor else self._views.of(value).sizes

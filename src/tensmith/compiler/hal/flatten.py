@@ -42,15 +42,17 @@ class FlattenBuffers(Pass, name="hal-flatten-buffers"):
             _order_blocks(function)
             carried.forward_unchanged_buffers(function)
         views = Views(module)
+        checks = BoundsChecks(views)
         senders: dict[Operation, list[flow.Sender]] = defaultdict(list)
         for channel in list(flow.channels(module)):
             carried.receive_layouts(channel, views)
             for sender in channel.senders:
                 senders[sender.op].append(sender)
         for function in flow.host_functions(module):
-            for op in _host_ops(function):
+            for op in flow.host_ops(function):
                 for sender in senders.get(op, ()):
                     carried.send_layouts(sender, views)
+                checks.guard(op)
                 _flatten(op, views)
             _finish(function)
         copies = (op for op in module.find(tsm.DispatchOp) if COPY_REASON in op.attributes)
@@ -86,18 +88,7 @@ def _order_blocks(function: Operation) -> None:
             region.blocks = order
 
 
-def _host_ops(scope: Operation) -> list[Operation]:
-    """The ops in `scope` from the top down, without what is inside dispatches."""
-    ops = []
-    for region in scope.regions:
-        for block in region.blocks:
-            for op in block:
-                ops += [op] if op.isolated else [op, *_host_ops(op)]
-    return ops
-
-
 def _flatten(op: Operation, views: Views) -> None:
-    BoundsChecks(op, views).insert()
     for result in op.results:
         if isinstance(result.type, MemRefType):
             views.of(result)

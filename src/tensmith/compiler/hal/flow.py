@@ -74,6 +74,15 @@ def host_functions(module: Operation) -> list[Operation]:
     return [op for op in module.body if isinstance(op, kinds) and op.regions[0].blocks]
 
 
+def host_ops(scope: Operation) -> list[Operation]:
+    """The ops in `scope` from the top down, without the bodies that become kernels."""
+    ops = []
+    for block in (block for region in scope.regions for block in region.blocks):
+        for op in block:
+            ops += [op, *host_ops(op)] if structured_channels(op) else [op]
+    return ops
+
+
 def is_entry_point(op: Operation | None) -> bool:
     return isinstance(op, func.FunctionLike) and op.is_public
 

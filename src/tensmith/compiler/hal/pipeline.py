@@ -19,4 +19,5 @@ HOST_PASSES: tuple[Pass, ...] = (
     MaterializeResourceCaches(),
     OutlineMemoizeRegions(cache_dynamic=256),
     InlineLookups(),
+    CommonSubexpressions(),  # drops the constants that only the regions used
 )
