@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ def _failure(log: IO[str], status: int) -> Figures:
     log.seek(0)
     lines = [line.strip() for line in log if line.strip()]
     cause = next((line for line in lines if "error:" in line.lower()), f"exit status {status}")
-    return {"failure": cause[:300]}
+    return {"failure": re.sub(r"/\S+/", "", cause)[:300]}  # without this machine's folders
 
 
 def time_compile(commands: list[Command]) -> Figures:
