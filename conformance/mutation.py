@@ -129,7 +129,7 @@ def mutants(case: str, count: int) -> Iterator[str]:
 
 
 def exercise(text: str, passes: Sequence[Pass] = PASSES) -> bool:
-    """Whether the text was accepted. If so, it prints and reads back, before and after the passes."""
+    """Whether the text was accepted. If so, it reads back, before and after the passes."""
     try:
         module = mlir.parse(text, allow_unregistered=True)
     except Diagnostic as refusal:

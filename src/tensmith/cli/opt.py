@@ -6,9 +6,9 @@ import dataclasses
 import importlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -19,6 +19,8 @@ from tensmith.compiler.ir.pass_options import make_pass, parse_pipeline, spell_o
 from tensmith.compiler.ir.passes import PassReport, run_passes
 from tensmith.errors import CompileError
 from tensmith.formats.atomic import atomic_write
+
+_Function = TypeVar("_Function", bound=Callable[..., None])
 
 _RULE = f"==={'-' * 73}==="
 
@@ -40,7 +42,7 @@ class _OptCommand(click.Command):
             formatter.write_dl(rows)
 
 
-def _flag(name: str, parameter: str, help: str) -> Any:
+def _flag(name: str, parameter: str, help: str) -> Callable[[_Function], _Function]:
     return click.option(name, parameter, is_flag=True, help=help)
 
 

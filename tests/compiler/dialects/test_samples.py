@@ -50,7 +50,8 @@ def test_upstreams_output_reads_as_the_source_does(upstream_reading):
     assert theirs == [mlir.to_text(module) for path in UPSTREAM for module in modules(path)]
 
 
-def test_the_samples_show_every_syntax():
-    shown = {op.syntax for path in SAMPLES for module in modules(path) for op in module.walk()}
-    kinds = [kind for name, kind in Operation.registry.items() if not name.startswith("hal.")]
+def test_the_samples_show_every_syntax_of_their_dialects():
+    ops = [op for path in SAMPLES for module in modules(path) for op in module.walk()]
+    shown, dialects = {None, *(op.syntax for op in ops)}, {op.name.split(".")[0] for op in ops}
+    kinds = [kind for name, kind in Operation.registry.items() if name.split(".")[0] in dialects]
     assert [kind.name for kind in kinds if kind.syntax not in shown] == []

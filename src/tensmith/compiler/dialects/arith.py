@@ -56,6 +56,14 @@ class ConstantOp(Operation, name="arith.constant"):
     def infer_results(self) -> list[Type]:
         return [self.value.type]
 
+    def name_hint(self) -> str:
+        match self.attributes.get("value"):
+            case IntegerAttr(number, types.i1):
+                return "true" if number else "false"
+            case IntegerAttr(number, type):
+                return f"c{number}" if type == types.index else f"c{number}_{type}"
+        return "cst"
+
     def verify(self) -> None:
         require(not isinstance(self.value, DialectAttr), "expects a number or a dense constant")
 

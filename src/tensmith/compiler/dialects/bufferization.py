@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from tensmith.compiler.dialects.rules import require_alike, require_dynamic
 from tensmith.compiler.ir import (
     UNIT,
+    AffineMap,
     Attribute,
     Operand,
     Operands,
     Operation,
     OptionalOperand,
     Property,
+    StridedLayout,
     TensorType,
     Type,
     UnitAttr,
@@ -19,6 +21,7 @@ from tensmith.compiler.ir import (
     require_equal,
 )
 from tensmith.compiler.ir.kinds import ARRAY, INDEX, MEMREF, TENSOR
+from tensmith.compiler.ir.text.attribute_printer import as_tag
 
 # Attributes of a function's arguments.
 WRITABLE = "bufferization.writable"  # false: the function must leave this buffer as it is
@@ -29,13 +32,21 @@ BUFFER_LAYOUT = "bufferization.buffer_layout"
 COPY_REASON = "tensmith.copy_reason"
 
 
+class _MemorySpace(Property[Attribute]):
+    def adopt(self, attribute: Attribute) -> Attribute:
+        return attribute if isinstance(attribute, AffineMap | StridedLayout) else as_tag(attribute)
+
+    def admits(self, attribute: Attribute) -> bool:
+        return not isinstance(attribute, AffineMap | StridedLayout)
+
+
 class AllocTensorOp(Operation, name="bufferization.alloc_tensor"):
     """A tensor that gets a buffer of its own. It holds `copy`, or else undefined contents."""
 
     dynamic_sizes = Operands(INDEX)
     copy = OptionalOperand(TENSOR)
     size_hint = OptionalOperand(INDEX)
-    memory_space = Property[Attribute](default=None)
+    memory_space = _MemorySpace(default=None)
     result_kinds = (TENSOR,)
     syntax = (
         "($dynamic_sizes) {copy($copy)} {size_hint = $size_hint}"

@@ -10,6 +10,7 @@ from tensmith.compiler.ir import (
     Builder,
     DenseArray,
     DenseElements,
+    ElidedElements,
     Operand,
     Operands,
     Operation,
@@ -66,7 +67,7 @@ class CondBranchOp(BranchLike, name="cf.cond_br"):
         if_false: Block,
         false_arguments: Sequence[Value],
     ) -> None:
-        operands = [condition, true_arguments, false_arguments]
+        operands = condition, true_arguments, false_arguments
         super().__init__(operands, successors=[if_true, if_false])
 
 
@@ -117,6 +118,7 @@ class SwitchOp(BranchLike, name="cf.switch"):
         if count or self.case_values is not None:
             found = self.case_values and self.case_values.type
             require_equal("the cases' type", found, VectorType((count,), self.selector.type))
+        require(not isinstance(self.case_values, ElidedElements), "needs its cases, not elided")
         valid = segments.element == types.i32 and len(segments.values) == count
         valid &= min(segments.values, default=0) >= 0
         require(valid and sum(segments.values) == len(self.case_arguments), "has wrong segments")

@@ -14,21 +14,26 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import INTEGER, TENSOR, Kind
+from tensmith.compiler.ir.kinds import ARRAY, INTEGER, Kind, require_shape
 from tensmith.compiler.ir.text import Parser, Printer
 from tensmith.compiler.ir.text.elements import spell_number
 
 
 class ExpectOp(Operation):
-    takes: ClassVar[Kind] = TENSOR
+    takes: ClassVar[Kind] = ARRAY
     actual = Operand()
     result_kinds = ()
     syntax = "($actual) attr-dict : type($actual)"
 
     def verify(self) -> None:
         self.takes.require("its operand", self.actual.type)
-        expected = self.attributes["value"] if "value" in self.properties else self.operands[-1]
-        require_equal("the type of the expected value", expected.type, self.actual.type)
+        expected: Attribute = (
+            self.attributes["value"] if "value" in self.properties else self.operands[-1]
+        )
+        if self.takes is ARRAY:
+            ARRAY.require("the expected value", expected.type)
+            require_equal("the element type", expected.type.element, self.actual.shaped.element)
+            require_shape("the expected value", expected.type.shape, self.actual.shaped.shape)
 
 
 class ExpectTrueOp(ExpectOp, name="check.expect_true"):

@@ -65,7 +65,8 @@ class IsFiniteOp(ClassifyOp, name="math.isfinite"):
 class IsNormalOp(ClassifyOp, name="math.isnormal"):
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
         size = abs(operands[0])
-        least = float(ml_dtypes.finfo(types.dtype_of(size.element)).smallest_normal)
+        limits = ml_dtypes.finfo(types.dtype_of(size.element))  # type: ignore[no-untyped-call]
+        least = float(limits.smallest_normal)
         return [(size >= least) & (size < math.inf)]
 
 

@@ -100,11 +100,8 @@ class IndexedOp(FormulaOp):
         steps = self.attributes.get(key)
         if steps is None or not count:
             return [1] * count
-        valid = (
-            steps.type.shape == (count,)
-            and steps.type.element == types.i64
-            and steps.array.min() > 0
-        )
+        valid = isinstance(steps, DenseElements) and steps.type.element == types.i64
+        valid = valid and steps.type.shape == (count,) and steps.array.min() > 0
         require(valid, f"expects '{key}' to be {count} positive i64")
         return [int(step) for step in steps.array]
 
@@ -268,12 +265,17 @@ _CONVOLUTIONS = {
     "depthwise_conv_3d_ncdhw_cdhw": "ncDHW,cdhw->ncDHW",
     "depthwise_conv_3d_ndhwc_dhwcm": "nDHWc,dhwcm->nDHWcm",
 }
+_QUANTIZED = (
+    *("conv_2d_nhwc_hwcf", "conv_2d_nhwc_fhwc", "conv_2d_nchw_fchw", "conv_2d_ngchw_gfchw"),
+    *("conv_2d_nhwgc_gfhwc", "conv_3d_ndhwc_dhwcf"),
+    *("depthwise_conv_2d_nhwc_hwc", "depthwise_conv_2d_nhwc_hwcm"),
+)
 _POOLING_LAYOUTS = {
-    "nwc": "nWc,w->nWc",
-    "ncw": "ncW,w->ncW",
-    "nhwc": "nHWc,hw->nHWc",
-    "nchw": "ncHW,hw->ncHW",
-    "ndhwc": "nDHWc,dhw->nDHWc",
+    "nwc": ("nWc,w->nWc", "sum max min max_unsigned min_unsigned"),
+    "ncw": ("ncW,w->ncW", "sum max"),
+    "nhwc": ("nHWc,hw->nHWc", "sum max min max_unsigned min_unsigned"),
+    "nchw": ("ncHW,hw->ncHW", "sum max"),
+    "ndhwc": ("nDHWc,dhw->nDHWc", "sum max min"),
 }
 _POOLINGS: dict[str, Formula] = {
     "sum": lambda x, _, total: _add(total, x),
@@ -301,15 +303,14 @@ def _define_all() -> None:
         _define(name, IndexedOp, _multiply_add, subscripts=subscripts)
     for name, subscripts in _CONVOLUTIONS.items():
         _define(name, WindowedOp, _multiply_add, subscripts=subscripts)
-        _define(f"{name}_q", WindowedOp, _quantized, subscripts=with_zero_points(subscripts))
-    for layout, subscripts in _POOLING_LAYOUTS.items():
-        for kind, formula in _POOLINGS.items():
-            name = f"pooling_{layout}_{kind}"
-            _define(name, WindowedOp, formula, subscripts=subscripts)
-            if kind != "sum":
-                _define(
-                    f"{name}_unsigned", WindowedOp, formula, subscripts=subscripts, unsigned=True
-                )
+    for name in _QUANTIZED:
+        _define(
+            f"{name}_q", WindowedOp, _quantized, subscripts=with_zero_points(_CONVOLUTIONS[name])
+        )
+    for layout, (subscripts, kinds) in _POOLING_LAYOUTS.items():
+        for kind in kinds.split():
+            members = {"subscripts": subscripts, "unsigned": kind.endswith("unsigned")}
+            _define(f"pooling_{layout}_{kind}", WindowedOp, _POOLINGS[kind[:3]], **members)
     # Upstream had one op for each of these before `linalg.elementwise`.
     for name, formula in _POINTWISE.items():
         _define(name.removesuffix("_signed"), PointwiseOp, formula)

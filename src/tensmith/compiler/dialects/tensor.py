@@ -275,7 +275,7 @@ class PadOp(Operation, name="tensor.pad"):
         body = Block([types.index] * len(low))
         body.insert(YieldOp(fill))
         attributes = {"static_low": static_part(low), "static_high": static_part(high)}
-        operands = [source, dynamic_part(low), dynamic_part(high)]
+        operands = source, dynamic_part(low), dynamic_part(high)
         super().__init__(operands, [type], attributes, [Region(body)])
 
     @property

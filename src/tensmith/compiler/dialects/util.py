@@ -15,6 +15,7 @@ from tensmith.compiler.ir import (
     FloatAttr,
     FunctionType,
     IntegerAttr,
+    MemRefType,
     Operand,
     Operands,
     Operation,
@@ -130,7 +131,7 @@ class GlobalLoadOp(Operation, name="util.global.load"):
 
     def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
         variable = resolve(symbols, self.symbol, GlobalOp)
-        _require_holds(variable.type, self.result.type)
+        require_equal("its type", self.result.type, variable.type)
         require(
             not (self.is_immutable and variable.is_mutable), "says 'immutable' of a mutable global"
         )
@@ -147,7 +148,7 @@ class GlobalStoreOp(Operation, name="util.global.store"):
 
     def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
         variable = resolve(symbols, self.symbol, GlobalOp)
-        _require_holds(variable.type, self.value.type)
+        require_equal("the value's type", self.value.type, variable.type)
         in_public = any(isinstance(op, FunctionLike) and op.is_public for op in self.ancestors())
         require(
             variable.is_mutable or not in_public,
@@ -219,7 +220,7 @@ class NullOp(Operation, name="util.null"):
 
 
 def _require_holds(declared: Type, given: Type) -> None:
-    if isinstance(given, TensorType) and isinstance(declared, TensorType):
+    if isinstance(given, TensorType) and isinstance(declared, TensorType | MemRefType):
         require_shape("the value", given.shape, declared.shape)
         given, declared = given.element, declared.element
     require_equal("the value's type", given, declared)

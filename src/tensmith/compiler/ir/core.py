@@ -102,7 +102,7 @@ class Operation:
     result_kinds: ClassVar[tuple[Kind, ...] | None] = None
     """None where the results vary, or `infer_results` gives them."""
     successor_count: ClassVar[int | None] = 0
-    region_count: ClassVar[int | None] = None
+    region_count: ClassVar[int | None] = 0
     optional_regions: ClassVar[tuple[int, ...]] = ()
     """The regions that may have no block."""
     multi_block: ClassVar[bool] = False
@@ -167,7 +167,7 @@ class Operation:
     @classmethod
     def has_segment_sizes(cls) -> bool:
         """Whether an attribute has to say where each group of operands ends."""
-        return sum(cls.variadic_groups) > 1
+        return cls.variadic_groups.count(True) > 1
 
     def group_sizes(self) -> Sequence[int]:
         """How many operands each declared group has."""
@@ -193,6 +193,10 @@ class Operation:
 
     def complete(self) -> None:
         """Adds whatever else the custom form leaves out, once that has been read."""
+
+    def name_hint(self) -> str | None:
+        """What printed text calls the results, if not by a number."""
+        return None
 
     def absorbs(self, nested: Operation) -> bool:
         """Whether the effect of an op inside this one matters only through this one's results."""

@@ -8,7 +8,13 @@ from types import UnionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args, get_origin
 
 from tensmith.compiler.ir import types
-from tensmith.compiler.ir.attributes import Attribute, DenseArray, DialectAttr
+from tensmith.compiler.ir.attributes import (
+    Attribute,
+    DenseArray,
+    DenseElements,
+    DialectAttr,
+    ElidedElements,
+)
 from tensmith.compiler.ir.core import Operation, Use, Value
 from tensmith.compiler.ir.kinds import ANY, Kind
 
@@ -40,6 +46,7 @@ class OperandGroup:
 
     def __set_name__(self, owner: type[Operation], name: str) -> None:
         self.group = len(owner.variadic_groups)
+        self.leads = not any(owner.variadic_groups)  # so it starts at operand number `group`
         owner.variadic_groups = (*owner.variadic_groups, self.least != self.most)
         owner.operand_fields = {**owner.operand_fields, name: self}
 
@@ -48,7 +55,7 @@ class Operand(OperandGroup):
     least = most = 1
 
     def __get__(self, op: Operation, owner: object = None) -> Value:
-        return (group_uses(op, self.group) if self.group else op.uses)[0].value
+        return (op.uses[self.group] if self.leads else group_uses(op, self.group)[0]).value
 
     def __set__(self, op: Operation, value: Value) -> None:
         group_uses(op, self.group)[0].set(value)
@@ -170,6 +177,8 @@ def _conforms(value: object, annotation: Any) -> bool:
         return True
     if annotation is int:
         return isinstance(value, int) and not isinstance(value, bool)
+    if annotation is DenseElements:
+        return isinstance(value, DenseElements | ElidedElements)
     if origin is tuple and arguments[-1] is ...:
         return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
     if origin is UnionType:

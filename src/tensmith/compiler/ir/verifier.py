@@ -24,10 +24,11 @@ def check_operands(op: Operation) -> None:
     if op.has_segment_sizes():
         segments = op.attributes.get(SEGMENT_SIZES)
         valid = isinstance(segments, DenseArray) and isinstance(segments.element, IntegerType)
-        require(valid, f"needs the attribute '{SEGMENT_SIZES}', an array<i32>")
+        if not valid or len(op.group_sizes()) != len(op.operand_fields):
+            groups = len(op.operand_fields)
+            raise InvalidOp(f"expects '{SEGMENT_SIZES}' to give the sizes of {groups} groups")
     sizes = op.group_sizes()
-    require_equal("the number of operand groups", len(sizes), len(op.operand_fields))
-    require_equal("the number of operands", len(op.uses), sum(max(size, 0) for size in sizes))
+    require_equal("the number of operands", len(op.uses), sum(sizes))
     start = 0
     for (name, field), size in zip(op.operand_fields.items(), sizes, strict=True):
         if size < field.least or (field.most is not None and size > field.most):

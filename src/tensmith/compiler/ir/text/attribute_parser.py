@@ -26,7 +26,7 @@ from tensmith.compiler.ir.attributes import (
 )
 from tensmith.compiler.ir.text import elements
 from tensmith.compiler.ir.text.affine_maps import parse_affine_map
-from tensmith.compiler.ir.text.attribute_printer import BYTES, ELIDED, AttributePrinter
+from tensmith.compiler.ir.text.attribute_printer import BYTES, ELIDED, AttributePrinter, as_tag
 from tensmith.compiler.ir.text.scanner import IDENTIFIER, STRING, Scanner
 from tensmith.compiler.ir.types import DYNAMIC, ShapedType, StridedLayout, Type
 
@@ -187,7 +187,7 @@ class AttributeParser(Scanner):
         if keyword == "vector":
             type = types.VectorType(shape, element, scalable)
         elif keyword == "tensor":
-            type = types.TensorType(shape, element, self._tag(self._extra()))
+            type = types.TensorType(shape, element, as_tag(self._extra()))
         else:
             type = self._memref_type(shape, element)
         self.expect(">")
@@ -196,18 +196,13 @@ class AttributeParser(Scanner):
     def _extra(self) -> Attribute:
         return self.attribute() if self.accept(",") else None
 
-    def _tag(self, attribute: Attribute) -> object:
-        """An encoding or memory space, in a form that `str` spells and that can be hashed."""
-        plain = attribute is None or type(attribute) in (int, IntegerAttr, DialectAttr)
-        return attribute if plain else Verbatim(AttributePrinter().attribute(attribute))
-
     def _memref_type(self, shape: tuple[int, ...], element: Type) -> types.MemRefType:
         start, layout, space = self.position, None, self._extra()
         if isinstance(space, StridedLayout | AffineMap):
             with self.reporting(start):
                 layout = _layout(space, len(shape))
             space = self._extra()
-        return types.MemRefType(shape, element, layout, self._tag(space or None))
+        return types.MemRefType(shape, element, layout, as_tag(space or None))
 
     def attribute(self, type: Type | None = None) -> Attribute:
         """With `type`, a number or constant is of that type, and the text does not repeat it."""

@@ -109,3 +109,9 @@ class AttributePrinter:
             return spell_name(key) + ("" if value == UNIT else f" = {self.attribute(value)}")
 
         return f"{{{', '.join(map(entry, sorted(entries)))}}}"
+
+
+def as_tag(attribute: Attribute) -> Attribute:
+    """An encoding or memory space as a type holds it: hashable, and spelled by `str`."""
+    plain = attribute is None or type(attribute) in (int, IntegerAttr, DialectAttr)
+    return attribute if plain else Verbatim(AttributePrinter().attribute(attribute))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tensmith.compiler.ir.attributes import Attribute, Location
@@ -287,7 +287,7 @@ class Parser(AttributeParser):
             op.name, op.own_properties = name, tuple(properties)
             op.location = self.location(start)
             return op
-        return self._settle(op, start, lambda: check_result_kinds(op))
+        return self._settle(op, start, has_results=True)
 
     def _custom_op(self) -> Operation:
         token = self.take(IDENTIFIER, "an op")
@@ -300,7 +300,7 @@ class Parser(AttributeParser):
         parts = Parts(kind)
         compile_syntax(kind).parse(self, parts)
         op = parts.build()
-        self._settle(op, token.start(), lambda: parts.results is None or check_result_kinds(op))
+        self._settle(op, token.start(), has_results=parts.results is not None)
         try:
             if parts.results is None:
                 op.results = [Value(type, op, n) for n, type in enumerate(op.infer_results() or ())]
@@ -309,7 +309,7 @@ class Parser(AttributeParser):
             raise op.error(str(broken)) from None
         return op
 
-    def _settle(self, op: Operation, start: int, check_results: Callable[[], object]) -> Operation:
+    def _settle(self, op: Operation, start: int, has_results: bool) -> Operation:
         """Gives the attributes their usual form, and checks what the op's own code will rely on."""
         op.location = self.location(start)
         if not op.has_segment_sizes():
@@ -321,7 +321,8 @@ class Parser(AttributeParser):
                     del op.attributes[declared.key]
         try:
             check_operands(op)
-            check_results()
+            if has_results:
+                check_result_kinds(op)
             op.attributes = op.implied_attributes() | op.attributes
             check_properties(op)
         except InvalidOp as broken:

@@ -61,8 +61,14 @@ class Printer(AttributePrinter):
 
     def _name(self, named: Value | Operation | Block, prefix: str) -> str:
         if named not in self._names:
-            self._names[named] = f"{prefix}{self._counts[prefix]}"
-            self._counts[prefix] += 1
+            hint = named.name_hint() if isinstance(named, Operation) else None
+            stem = prefix + (hint or "")
+            count = self._counts[stem]
+            self._counts[stem] += 1
+            if hint:
+                self._names[named] = f"{stem}_{count - 1}" if count else stem
+            else:
+                self._names[named] = f"{stem}{count}"
         return self._names[named]
 
     def value(self, value: Value) -> str:

@@ -87,7 +87,7 @@ class Scanner:
     def integer(self) -> int:
         token = self.take(_INTEGER, "an integer")
         value = to_int(token[0])
-        if not -(2**63) < value < 2**63:
+        if not -(2**63) <= value < 2**63:
             raise self.error("the integer does not fit in 64 bits", token.start())
         return value
 

@@ -32,7 +32,6 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tensmith.compiler.ir.attributes import UNIT, Attribute, DenseArray
@@ -339,11 +338,15 @@ class _Optional(Syntax):
         return super().print(printer, op) if present else ""
 
 
-@cache
+_compiled: dict[type[Operation], Syntax] = {}
+
+
 def compile_syntax(kind: type[Operation]) -> Syntax:
+    if kind in _compiled:
+        return _compiled[kind]
     text = kind.syntax or ""
-    tokens = _TOKEN.finditer(text if text.startswith("(") else f" {text}")
-    return Syntax(_Compiler(kind).sequence(tokens))
+    tokens = _TOKEN.finditer(text if text.startswith(("(", "<")) else f" {text}")
+    return _compiled.setdefault(kind, Syntax(_Compiler(kind).sequence(tokens)))
 
 
 class _Compiler:
