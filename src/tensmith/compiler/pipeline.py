@@ -11,6 +11,7 @@ from tensmith.compiler.codegen.cpu.schedules import DecomposeUnscheduled
 from tensmith.compiler.codegen.kernels import GenerateKernels
 from tensmith.compiler.codegen.targets import parse_target
 from tensmith.compiler.frontends import import_source
+from tensmith.compiler.hal.bounds import GuardViews
 from tensmith.compiler.hal.flatten import FlattenBuffers
 from tensmith.compiler.hal.pipeline import HOST_PASSES
 from tensmith.compiler.hal.serialize import serialize
@@ -51,6 +52,7 @@ def passes(targets: str | Sequence[str] = "cpu", weights: str | None = None) -> 
         CompressWeights(weights) if weights else UseWinograd(),  # which makes weights larger
         ChooseLayouts(),
         PackWeights(ranked[0]),  # after layouts, which fix the order of each sum
+        GuardViews(),  # before fusion turns slices into unchecked indices
         FormDispatches(),
         # From tensors to buffers.
         ProtectInputs(),

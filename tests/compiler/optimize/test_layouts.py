@@ -15,7 +15,7 @@ def test_convolutions_go_channels_last_and_pooling_follows():
         return tb.conv(y, weights(5, 16, 1, 1), POINT)
 
     found = dispatches(model, normal(2, 3, 8, 6))
-    assert shapes_of(found) == [(2, 8, 6, 16), (2, 4, 3, 16), (2, 5, 4, 3)]
+    assert shapes_of(found) == [(2, 8, 6, 16), (2, 4, 3, 16), (2, 4, 3, 5), (2, 5, 4, 3)]
 
 
 def test_a_concatenation_keeps_the_layout_of_its_parts():

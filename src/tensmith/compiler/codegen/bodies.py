@@ -24,7 +24,7 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.optimize.access import Element, Position, is_reduction
-from tensmith.compiler.optimize.shapes import INDEX_ARITHMETIC
+from tensmith.compiler.optimize.shapes import INDEX_ARITHMETIC, fold_indices
 from tensmith.errors import CompileError
 
 Datum: TypeAlias = "Value | Index"
@@ -110,7 +110,7 @@ class Body:
         if op.operands[0].type != types.index:
             return None
         if type(op) in INDEX_ARITHMETIC:
-            return INDEX_ARITHMETIC[type(op)](*map(self._index, op.operands))
+            return fold_indices(op, *map(self._index, op.operands))
         if isinstance(op, arith.CmpIOp) and op.predicate == "eq":
             difference = self._index(op.lhs) - self._index(op.rhs)
             if isinstance(difference, int):

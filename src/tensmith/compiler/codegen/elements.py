@@ -37,6 +37,13 @@ class Elements:
             e.known[element, lanes] = self._compute(element, lanes)
         return e.known[element, lanes]  # type: ignore[no-any-return]
 
+    def reduce_together(self, wanted: Sequence[Element], lanes: Lanes) -> None:
+        """Computes several elements of one reduction, ahead of their being asked for."""
+        op = wanted[0].tensor.op
+        assert isinstance(op, linalg.GenericOp)
+        for element, values in zip(wanted, reduce(self, op, wanted, lanes), strict=True):
+            self._remember(op, element, lanes, values)
+
     def give(self, tensor: Value, value: Value) -> None:
         """Says that the element of `tensor` that is asked for next is `value`."""
         self.kernel.emitter.known["given", tensor] = value
@@ -88,15 +95,18 @@ class Elements:
         if not isinstance(op, linalg.GenericOp):
             return self.fetch(element, lanes, None)
         if op.reduction_dims:
-            values = reduce(self, op, element, lanes)
+            self.reduce_together([element], lanes)
         else:
-            values = self.step(op, access.loops_at(element), lanes)
+            self._remember(op, element, lanes, self.step(op, access.loops_at(element), lanes))
+        return self.kernel.emitter.known[element, lanes]  # type: ignore[no-any-return]
+
+    def _remember(
+        self, op: linalg.GenericOp, element: Element, lanes: Lanes, values: Sequence[Value]
+    ) -> None:
         loops = access.loops_at(element, [0] * len(op.reduction_dims))
-        for result, indexing, value in zip(
-            op.results, op.maps[len(op.inputs) :], values, strict=True
-        ):
-            self.kernel.emitter.known[Element(result, indexing(loops)), lanes] = value
-        return values[element.tensor.index]
+        for result, value in zip(op.results, values, strict=True):
+            position = op.maps[len(op.inputs) + result.index](loops)
+            self.kernel.emitter.known[Element(result, position), lanes] = value
 
     def _nearest(self, element: Element, clamps: Callable[[Index], bool]) -> Element:
         axes = zip(element.position, self.kernel.shapes.of(element.tensor), strict=True)

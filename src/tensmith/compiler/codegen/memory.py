@@ -18,6 +18,11 @@ class Array:
     offset: Index
     strides: tuple[Index, ...]
 
+    @property
+    def flat(self) -> Array:
+        """The whole buffer, indexed by address."""
+        return Array(self.buffer, 0, (1,))
+
     def address(self, position: Sequence[Index]) -> Index:
         steps = zip(position, self.strides, strict=True)
         return self.offset + expr.total(index * stride for index, stride in steps)

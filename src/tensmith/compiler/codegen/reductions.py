@@ -16,30 +16,35 @@ from tensmith.compiler.optimize.combiners import Combiner, combiner_of
 if TYPE_CHECKING:
     from tensmith.compiler.codegen.elements import Elements
 
-_MAX_UNROLLED_STEPS = 25  # a 5x5 window
+_MAX_UNROLLED_STEPS = 9  # a 3x3 window, or one row of a larger one
 _PARTIAL_SUMS = 4  # enough to hide the latency of an addition
 
 
-def reduce(elements: Elements, op: linalg.GenericOp, element: Element, lanes: Lanes) -> list[Value]:
-    e, shapes = elements.kernel.emitter, elements.kernel.shapes
+def reduce(
+    elements: Elements, op: linalg.GenericOp, wanted: Sequence[Element], lanes: Lanes
+) -> list[list[Value]]:
+    """The results at each wanted place. One loop serves them all, so they can share their loads."""
+    e, shapes, count = elements.kernel.emitter, elements.kernel.shapes, len(op.results)
     extents = [shapes.loops(op)[loop] for loop in op.reduction_dims]
-    first = access.loops_at(element, [0] * len(extents))
+    firsts = [access.loops_at(element, [0] * len(extents)) for element in wanted]
     totals = [
         e.spread(elements.at(use.value, op.maps[use.index](first), lanes), lanes)
+        for first in firsts
         for use in op.output_uses
     ]
-    if 0 in extents:
-        return totals
-    combiner = combiner_of(op)
-    if lanes == ONE and combiner and (steps := lanes_for_steps(elements, element)).width > 1:
-        return [combiner.combine(e, totals[0], _across_lanes(elements, element, steps, combiner))]
+    parts = [slice(n * count, (n + 1) * count) for n in range(len(wanted))]
+    combiner = combiner_of(op) if lanes == ONE and 0 not in extents else None
+    if combiner and (steps := _lanes_for_steps(elements, wanted[0])).width > 1:
+        terms = [_across_lanes(elements, element, steps, combiner) for element in wanted]
+        return [[combiner.combine(e, *pair)] for pair in zip(totals, terms, strict=True)]
     for step in _steps(e, extents, totals):
-        values = elements.step(op, access.loops_at(element, step), lanes, totals)
-        totals[:] = [e.spread(value, lanes) for value in values]
-    return totals
+        for element, part in zip(wanted, parts, strict=True):
+            values = elements.step(op, access.loops_at(element, step), lanes, totals[part])
+            totals[part] = [e.spread(value, lanes) for value in values]
+    return [totals[part] for part in parts]
 
 
-def lanes_for_steps(elements: Elements, element: Element) -> Flattening:
+def _lanes_for_steps(elements: Elements, element: Element) -> Flattening:
     """Which of a reduction's last loops its lanes should run along, when it gives one element."""
     op, shapes = element.tensor.op, elements.kernel.shapes
     assert isinstance(op, linalg.GenericOp)
@@ -58,7 +63,7 @@ def _steps(e: Emitter, extents: Sequence[Index], totals: list[Value]) -> Iterato
         yield []
         return
     count = expr.product(extents)
-    is_short = isinstance(count, int) and count <= _MAX_UNROLLED_STEPS
+    is_short = isinstance(count, int) and 0 < count <= _MAX_UNROLLED_STEPS
     for outer in range(expr.estimate(extents[0])) if is_short else e.loop(extents[0], totals):
         for inner in _steps(e, extents[1:], totals):
             yield [outer, *inner]

@@ -212,7 +212,7 @@ def variables(index: Index) -> Iterator[Var]:
 
 
 def depends_on(index: Index, variable: Index) -> bool:
-    return isinstance(variable, Expr) and as_var(variable) in variables(index)
+    return isinstance(variable, Expr) and any(v == as_var(variable) for v in variables(index))
 
 
 def substitute(index: Index, values: Mapping[str, Index]) -> Index:
@@ -227,6 +227,12 @@ def substitute(index: Index, values: Mapping[str, Index]) -> Index:
         return _FUNCTIONS[atom.function](left, right)
 
     return total(product(map(replace, monomial)) * c for monomial, c in index.terms.items())
+
+
+def is_small(index: Index) -> bool:
+    """Whether it is worth going on with symbolically: repeated squaring, say, soon is not."""
+    terms = terms_of(index)
+    return len(terms) <= 32 and _depth(index) <= 8 and max(map(len, terms), default=0) <= 8
 
 
 def estimate(index: Index, unknown: int = 128) -> int:

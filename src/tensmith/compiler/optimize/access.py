@@ -65,6 +65,12 @@ def is_reduction(op: Operation | None) -> bool:
     return isinstance(op, linalg.GenericOp) and bool(op.reduction_dims)
 
 
+def is_windowed(op: linalg.GenericOp) -> bool:
+    """Whether an input is read at sums or multiples of loops, as by a convolution or a pool."""
+    reads = (read for indexing in op.maps for read in indexing.results)
+    return any(not isinstance(read, int) and expr.as_var(read) is None for read in reads)
+
+
 def is_constant(value: Value, depth: int = _MAX_DECODING_OPS) -> bool:
     """Whether this is a constant, or what a few elementwise ops and views decode from some."""
     op = value.op

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.ir import Operation, TensorType, Use, Value, types
+from tensmith.compiler.ir import Operation, TensorType, Type, Use, Value, types
 from tensmith.compiler.optimize.access import is_constant
 from tensmith.compiler.optimize.shapes import Shape, Shapes
 
@@ -31,6 +31,10 @@ class Contraction:
     @property
     def depth(self) -> tuple[int, ...]:
         return self.op.reduction_dims
+
+    @property
+    def sum_type(self) -> Type:
+        return self.op.result.shaped.element
 
     def sizes(self, loops: tuple[int, ...]) -> Shape:
         return tuple(self.extents[loop] for loop in loops)

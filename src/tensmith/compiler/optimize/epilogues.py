@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 
 from tensmith.compiler.dialects import linalg
-from tensmith.compiler.ir import Operation, Value
+from tensmith.compiler.ir import Operation, Value, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Position
 from tensmith.compiler.optimize.combiners import has_control_flow
@@ -14,7 +14,9 @@ _MAX_OPS = 48
 
 def find_epilogue(root: Operation, taken: Container[Operation], shapes: Shapes) -> list[Operation]:
     """The longest run of users of which only the last result is needed by anything else."""
-    positions = {root.result: access.counters("axis", shapes.of(root.result))}
+    start = access.counters("axis", shapes.of(root.result))
+    lane = next((index for index in reversed(start) if index != 0), 0)
+    positions = {root.result: start}
     waiting = set(root.result.users)
     run: list[Operation] = []
     length = 0
@@ -29,7 +31,9 @@ def find_epilogue(root: Operation, taken: Container[Operation], shapes: Shapes) 
         run.append(op)
         positions[op.result] = position
         waiting.remove(op)
-        if not waiting and _is_worth_ending_at(op):
+        # A transposition that would scatter the lanes is faster in a kernel of its own.
+        stride = expr.stride_of(expr.linearize(position, shapes.of(op.result)), lane)
+        if not waiting and stride in (0, 1) and _is_worth_ending_at(op):
             length = len(run)
         waiting.update(op.result.users)
     return run[:length]

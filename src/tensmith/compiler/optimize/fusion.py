@@ -41,6 +41,8 @@ class FormDispatches(Pass, name="form-dispatches"):
         shapes = Shapes(module)
         for op in module.find(linalg.StructuredOp):
             _drop_unread_operands(op, shapes)
+        for block in _host_blocks(module):
+            _copy_views_into(block)
         erase_dead_ops(module)
         for block in _host_blocks(module):
             fusion = _Fusion(block, shapes)
@@ -62,6 +64,24 @@ def _host_blocks(op: Operation) -> list[Block]:
         return []
     blocks = [block for region in op.regions for block in region.blocks]
     return [inner for block in blocks for child in block for inner in _host_blocks(child)] + blocks
+
+
+def _copy_views_into(block: Block) -> None:
+    """A loop's body, say, gets its own copies of the views that it reads, to fuse with."""
+    pending = [op for op in block if isinstance(op, _COMPUTE) or access.is_view(op)]
+    while pending:
+        op = pending.pop()
+        for use in [use for nested in op.walk() for use in nested.uses]:
+            view = use.value.op
+            if view is not None and view.block is not block and _is_shareable(view):
+                pending.append(Builder.before(op).insert(view.clone()))
+                use.set(pending[-1].result)
+
+
+def _is_shareable(op: Operation) -> bool:
+    """Whether each reader can have a copy of this op at next to no cost."""
+    decodes = isinstance(op, linalg.GenericOp) and access.is_constant(op.results[0])
+    return isinstance(op, linalg.FillOp) or access.is_view(op) or decodes
 
 
 def _drop_unread_operands(op: linalg.StructuredOp, shapes: Shapes) -> None:
@@ -160,12 +180,9 @@ class _Fusion:
         return value in self._needed_by_host or any(op.block is not self.block for op in owners)
 
     def _is_free(self, op: Operation) -> bool:
-        """Whether each reader can have a copy of this op at next to no cost."""
         if isinstance(op, tensor.PadOp):
             return all(read.position is not None for read in self._reads[op.result])
-        return (
-            isinstance(op, linalg.FillOp) or access.is_view(op) or access.is_constant(op.results[0])
-        )
+        return _is_shareable(op)
 
     def _ends_epilogue(self, op: Operation) -> bool:
         anchor = self._anchors.get(op)
@@ -184,11 +201,20 @@ class _Fusion:
             return False
         if len(group.ops) >= _MAX_GROUP_OPS or access.STORED in op.attributes:
             return False
+        if access.UNROLLED in op.attributes:
+            return self._can_unroll(positions, group)
         if not op.reduction_dims and not any(read.repeats for read in reads):
             return len(positions) <= _MAX_RECOMPUTATIONS
         position = reads[0].position
         assert position is not None
         return len(positions) == 1 and self._fits_rows(Element(op.result, position), group)
+
+    def _can_unroll(self, positions: set[Position | None], group: _Group) -> bool:
+        """Whether the group's loops are the op's own, and free to be unrolled for it."""
+        if group.is_anchored or positions != {group.position}:
+            return False
+        group.is_anchored = not any(map(access.is_reduction, group.ops))
+        return group.is_anchored
 
     def _fits_rows(self, element: Element, group: _Group) -> bool:
         """Whether `element` can be computed once for each row, or each element, of the group."""
@@ -213,8 +239,8 @@ class _Fusion:
 
     def _start_group(self, op: Operation) -> None:
         shape = self.shapes.of(op.results[0])
-        is_anchored = op in self._anchors or isinstance(op, tsm.ProcedureOp)
-        group = _Group([], counters("axis", shape), is_anchored)
+        is_special = isinstance(op, tsm.ProcedureOp) or access.UNROLLED in op.attributes
+        group = _Group([], counters("axis", shape), is_special or op in self._anchors)
         self.groups.append(group)
         self._add(op, _Read(group, group.position))
 

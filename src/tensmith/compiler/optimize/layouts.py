@@ -28,6 +28,8 @@ class ChooseLayouts(Pass, name="choose-layouts"):
                 _lay_out_generic(op, shapes)
             elif isinstance(op, tsm.AttentionOp):
                 _lay_out_attention(op, shapes)
+            elif isinstance(op, tsm.ReshapeOp):
+                _order_for_reshape(op, shapes)
             elif isinstance(op, tensor.ConcatOp):
                 _concatenate_in_place(op, shapes)
         erase_dead_ops(module)
@@ -37,6 +39,7 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
     for use in access.tensors_read(op):
         _absorb_copy(op, use, shapes)
     if access.UNROLLED in op.attributes:
+        _order_under_pad(op, shapes)
         return
     if access.is_copy(op) or len(op.results) != 1:
         if access.is_view(op) and op.maps[0] == op.maps[1] and op.inputs[0].type == op.result.type:
@@ -47,6 +50,16 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
     elif leader := _leading_input(op, shapes):
         strides = _loop_strides(leader, shapes)
         _reorder(op, shapes, _by_stride([strides[loop] for loop in op.maps[-1].used_dims]))
+    elif tables := _tables_like_result(op):
+        _reorder(op, shapes, _memory_order(tables[0], shapes))
+
+
+def _tables_like_result(op: linalg.GenericOp) -> list[Value]:
+    """What a gather reads from, if it has the result's axes, as the image that is resized has."""
+    tables = [extract.tensor for extract in op.find(tensor.ExtractOp)]
+    return [
+        t for t in tables if t.shaped.rank == op.result.shaped.rank and not access.is_constant(t)
+    ]
 
 
 def _absorb_copy(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
@@ -120,6 +133,23 @@ def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
             use.set(result)
 
 
+def _order_for_reshape(op: tsm.ReshapeOp, shapes: Shapes) -> None:
+    """Axes that are joined against their order in memory would have to be gathered by each reader."""
+    position = counters("axis", shapes.of(op.result))
+    is_reordered = _memory_order(op.source, shapes) != list(range(op.source.shaped.rank))
+    if is_reordered and not access.is_constant(op.source):
+        address = _address(Element(op.result, position), shapes)
+        if position and expr.stride_of(address, position[-1]) is None:
+            _store(op.uses[0], shapes, None)
+
+
+def _order_under_pad(op: linalg.GenericOp, shapes: Shapes) -> None:
+    """An unrolled op reads each element several times, so its lanes must lie side by side."""
+    pad, loops, lanes = op.inputs[0].op, op.maps[0].positions, op.maps[-1].used_dims[-1]
+    if isinstance(pad, tensor.PadOp) and lanes in loops:
+        _make_contiguous(pad.uses[0], loops.index(lanes), shapes)
+
+
 def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
     """Inserts the parts into an empty tensor, so their producers can write straight into it."""
     builder = Builder.before(op)
@@ -178,18 +208,23 @@ def _address(element: Element, shapes: Shapes) -> Index:
     return expr.linearize(kept.position, shapes.of(kept.tensor))
 
 
-def _strides(value: Value, indexing: AffineMap, extents: Shape, shapes: Shapes) -> list[int]:
-    """About how far in memory the first step of each loop goes."""
+def _strides(value: Value, indexing: AffineMap, extents: Shape, shapes: Shapes) -> list[float]:
+    """About how far in memory a step of each loop goes, on average."""
     point = counters("loop", extents)
     address = _address(Element(value, indexing(point)), shapes)
     origin = {f"loop{loop}": 0 for loop in range(len(point))}
-    start = expr.estimate(expr.substitute(address, origin))
+
+    def stride(name: str, steps: int) -> float:
+        ends = (expr.substitute(address, origin | {name: count}) for count in (0, steps))
+        first, last = map(expr.estimate, ends)
+        return abs(last - first) / steps
+
     return [
-        abs(expr.estimate(expr.substitute(address, origin | {name: 1})) - start) for name in origin
+        stride(name, max(1, expr.estimate(n) - 1)) for name, n in zip(origin, extents, strict=True)
     ]
 
 
-def _loop_strides(use: Use, shapes: Shapes) -> list[int]:
+def _loop_strides(use: Use, shapes: Shapes) -> list[float]:
     assert isinstance(use.op, linalg.GenericOp)
     return _strides(use.value, use.op.maps[use.index], shapes.loops(use.op), shapes)
 
@@ -202,7 +237,7 @@ def _memory_order(value: Value, shapes: Shapes) -> list[int]:
     return _keeping_unit_axes(_by_stride(strides), shape)
 
 
-def _by_stride(strides: Sequence[int]) -> list[int]:
+def _by_stride(strides: Sequence[float]) -> list[int]:
     return sorted(range(len(strides)), key=lambda axis: -strides[axis])
 
 

@@ -171,7 +171,13 @@ def _source(shapes: Shapes, op: Operation, result: Value) -> Shape | None:
 def _arithmetic(shapes: Shapes, op: arith.BinaryOp, result: Value) -> Index | None:
     if result.type != types.index:
         return None
-    return INDEX_ARITHMETIC[type(op)](shapes.index(op.lhs), shapes.index(op.rhs))
+    return fold_indices(op, shapes.index(op.lhs), shapes.index(op.rhs))
+
+
+def fold_indices(op: Operation, a: Index, b: Index) -> Index | None:
+    """The symbolic result of an op in `INDEX_ARITHMETIC`, unless signs are unknown or it is vast."""
+    result = INDEX_ARITHMETIC[type(op)](a, b)
+    return result if result is not None and expr.is_small(result) else None
 
 
 def _floor_quotient(a: Index, b: Index) -> Index | None:
@@ -199,7 +205,6 @@ INDEX_ARITHMETIC: dict[type[Operation], Callable[[Index, Index], Index | None]] 
     arith.RemSIOp: _remainder,
     arith.RemUIOp: _remainder,
 }
-"""The symbolic result of an op on indices; None where the operands' signs are not known."""
 
 _RULES: dict[type[Operation], Rule] = {
     **dict.fromkeys(INDEX_ARITHMETIC, _arithmetic),

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from tensmith.compiler.codegen.cpu.machine import lanes_of
 from tensmith.compiler.codegen.cpu.tiles import Tile, choose_tile
 from tensmith.compiler.codegen.targets import CpuTarget
-from tensmith.compiler.ir import Index, Type, expr, types
+from tensmith.compiler.ir import Index, expr, types
+from tensmith.compiler.optimize.access import is_windowed
 from tensmith.compiler.optimize.contraction import Contraction
-from tensmith.compiler.optimize.idioms import widened
 
 _MIN_WORKGROUP_PRODUCTS = 1 << 18  # about two microseconds
 _WANTED_WORKGROUPS = 48
@@ -37,10 +37,6 @@ class Blocking:
     """Whether the right operand is too large to stay in the cache, and so is worth prefetching."""
 
 
-def sum_type(contraction: Contraction) -> Type:
-    return widened(contraction.op.result.shaped.element)
-
-
 def steps_per_instruction(contraction: Contraction) -> int:
     """Products of bytes are summed four at a time, from weights that are packed for it."""
     elements = [operand.shaped.element for operand in contraction.op.operands]
@@ -56,8 +52,10 @@ def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None 
         "vnni" in f for f in target.features
     )
     registers = target.vector_registers * 2 // 3 if halves else target.vector_registers
-    width = lanes_of(target, sum_type(contraction))
-    return choose_tile(registers - (not target.has_fma), width, rows, columns)
+    width = lanes_of(target, contraction.sum_type)
+    slides = is_windowed(contraction.op)
+    run = contraction.extents[contraction.rows[-1]] if slides and contraction.rows else 0
+    return choose_tile(registers - (not target.has_fma), width, rows, columns, run)
 
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
@@ -66,7 +64,7 @@ def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
         max(1, expr.estimate(expr.product(contraction.sizes(loops))))
         for loops in (contraction.batch, contraction.rows, (contraction.column,), contraction.depth)
     )
-    cache = target.l2_bytes * group // types.dtype_of(sum_type(contraction)).itemsize
+    cache = target.l2_bytes * group // types.dtype_of(contraction.sum_type).itemsize
     row_tiles, panels = -(-rows // tile.rows), -(-columns // tile.columns)
     least = -(-_MIN_WORKGROUP_PRODUCTS * group // (min(rows, tile.rows) * tile.columns * depth))
     share = max(least, batch * row_tiles * panels // _WANTED_WORKGROUPS)  # tiles in a workgroup

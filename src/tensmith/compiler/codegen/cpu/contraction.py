@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from tensmith.compiler.codegen.cpu.blocking import (
     choose_blocking,
     steps_per_instruction,
-    sum_type,
     tile_for,
 )
 from tensmith.compiler.codegen.cpu.epilogue import Epilogue
@@ -86,7 +85,7 @@ class ContractionSchedule:
             self.tile = tile_for(contraction, machine.target, blocking.tile.columns)
         self.elements = Elements(kernel, machine.lanes())
         self.epilogue = Epilogue(self.elements, contraction.op.result)
-        self.sum_type = sum_type(contraction)
+        self.sum_type = contraction.sum_type
         self.rows = expr.product(contraction.sizes(contraction.rows))
         self.columns = contraction.extents[contraction.column]
         self.batch: Position = (0,) * len(contraction.batch)
@@ -292,8 +291,8 @@ class ContractionSchedule:
         position = op.maps[-1](self._loops(self._row(row), panel.column(vector), steps))
         initial, result = self.elements.at(op.outputs[0], position, lanes), self.e.scalar(total)
         if arith.constant_number(initial) != 0:
-            result += self.e.scalar(self.e.spread(initial, lanes)).to(self.sum_type)
-        self.epilogue.store(result.to(op.result.shaped.element).value, position, lanes)
+            result += self.e.scalar(self.e.spread(initial, lanes))
+        self.epilogue.store(result.value, position, lanes)
 
     def _row(self, number: Index) -> Position:
         return expr.delinearize(number, self.contraction.sizes(self.contraction.rows))

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.cpu.machine import Machine, lanes_of
+from tensmith.compiler.codegen.cpu.turning import address_of, crosswise_reads, load_turned
 from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import Emitter, Lanes
 from tensmith.compiler.codegen.kernel import Grid, Kernel
@@ -23,7 +24,14 @@ from tensmith.compiler.optimize.combiners import has_control_flow
 
 _WORKGROUP_COST = 16384  # instructions: some microseconds, against tens of nanoseconds to start one
 _CHUNK = 4096  # elements of a long row that are one piece of work
-_WINDOWS_AT_ONCE = (4, 7, 5, 6, 3)  # neighbours share their loads; the first that divides is taken
+_WINDOWS_AT_ONCE = (
+    7,
+    8,
+    6,
+    5,
+    4,
+    3,
+)  # neighbours share their loads; the first that divides is taken
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
     shape = kernel.shapes.of(kernel.results[0])
     position = access.counters("axis", shape)
     traced = [element for element, _ in access.trace(_results(kernel, position)[0], kernel.shapes)]
-    reductions = [element for element in traced if access.is_reduction(element.tensor.op)]
+    reductions = _reductions(kernel, position)
     depths = [_depth(element, position) for element in reductions]
     rows = [depth for depth in depths if expr.product(shape[depth:]) != 1]
     unrolled = _unrolling_asked_for(traced, position)
@@ -94,8 +102,10 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
     if rows:
         return LoopSchedule(nest, max(rows), (1,) * max(rows), None)
     sizes = [unrolled.get(axis, 1) for axis in range(len(nest.outer))]
-    if reductions and nest.width > 1 and not unrolled:
-        _unroll_windows(kernel, reductions[0], nest, sizes)
+    if len(reductions) == 1 and nest.width > 1 and not unrolled:
+        _unroll_windows(reductions[0], nest, sizes)
+    elif not unrolled and (axis := _crosswise_axis(kernel, nest)) is not None:
+        sizes[axis] = nest.width
     is_long = not isinstance(nest.inner_size, int) or nest.inner_size > _CHUNK
     chunk = _CHUNK if is_long else None
     if reductions and nest.width > 1 and expr.estimate(expr.product(nest.outer)) < 8:
@@ -103,16 +113,26 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
     return LoopSchedule(nest, len(nest.outer), tuple(sizes), chunk)
 
 
-def _unroll_windows(kernel: Kernel, reduction: Element, nest: Flattening, sizes: list[int]) -> None:
+def _crosswise_axis(kernel: Kernel, nest: Flattening) -> int | None:
+    """The axis along which an operand is contiguous, if it is not so along the lanes."""
+    outer, lane = access.counters("axis", nest.outer), expr.counter("lane", nest.inner_size)
+    result = _results(kernel, nest.position(outer, lane))[0]
+    for element in crosswise_reads(kernel, result, lane):
+        strides = [expr.stride_of(address_of(kernel, element), index) for index in outer]
+        if 1 in strides:
+            return strides.index(1)
+    return None
+
+
+def _unroll_windows(reduction: Element, nest: Flattening, sizes: list[int]) -> None:
     op = reduction.tensor.op
     assert isinstance(op, linalg.GenericOp)
-    steps = expr.product(kernel.shapes.loops(op)[loop] for loop in op.reduction_dims)
-    slides = any(None in indexing.positions for indexing in op.maps)
+    slides = access.is_windowed(op)
     axes = [axis for axis, extent in enumerate(nest.outer) if extent != 1]
-    if slides and axes and isinstance(steps, int) and steps <= 25:
+    if slides and axes:
         extent = nest.outer[axes[-1]]
         dividing = (size for size in _WINDOWS_AT_ONCE if extent % size == 0)
-        sizes[axes[-1]] = next(dividing, _WINDOWS_AT_ONCE[0])
+        sizes[axes[-1]] = next(dividing, 4)
 
 
 def _unrolling_asked_for(traced: Sequence[Element], position: Position) -> dict[int, int]:
@@ -129,6 +149,14 @@ def _depth(element: Element, position: Position) -> int:
     """How many leading axes it takes to fix `element`."""
     used = (axis for axis, index in enumerate(position) if expr.as_var(index) in element.variables)
     return max(used, default=-1) + 1
+
+
+def _reductions(kernel: Kernel, position: Position) -> list[Element]:
+    """The elements of reductions that go into the result at `position`, the innermost first."""
+    if not any(map(access.is_reduction, kernel.dispatch.body)):
+        return []
+    traced = access.trace(_results(kernel, position)[0], kernel.shapes)
+    return [element for element, _ in traced if access.is_reduction(element.tensor.op)][::-1]
 
 
 def _results(kernel: Kernel, position: Position) -> list[Element]:
@@ -180,8 +208,23 @@ def _compute_row_values(elements: Elements, row: Position) -> None:
             elements.at(element.tensor, element.position)
 
 
+def _share_work(elements: Elements, points: Sequence[Position], lanes: Lanes) -> None:
+    kernel = elements.kernel
+    if any(access.UNROLLED in op.attributes for op in kernel.dispatch.body):
+        return
+    reads = (crosswise_reads(kernel, _results(kernel, point)[0], lanes.lane) for point in points)
+    for neighbours in zip(*reads, strict=False):
+        for start in range(0, len(neighbours), lanes.width):
+            load_turned(kernel, neighbours[start : start + lanes.width], lanes)
+    for neighbours in zip(*(_reductions(kernel, point) for point in points), strict=True):
+        if any(map(kernel.emitter.varies, neighbours[0].position)):
+            elements.reduce_together(neighbours, lanes)
+
+
 def _store_results(elements: Elements, points: Sequence[Position], lanes: Lanes) -> None:
     kernel = elements.kernel
+    if len(points) > 1:
+        _share_work(elements, points, lanes)
     stores = [
         (elements.at(result.tensor, result.position, lanes), array, result.position)
         for point in points

@@ -115,7 +115,7 @@ def _follow_result(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
     if weights is None or not varying or varying[-1] not in loops:
         return
     axis = loops.index(varying[-1])
-    slides = any(None in indexing.positions for indexing in op.maps)
+    slides = access.is_windowed(op)
     if np.prod(weights.type.shape[axis + 1 :]) == 1 or (op.reduction_dims and not slides):
         return
     order = [*(other for other in range(len(loops)) if other != axis), axis]

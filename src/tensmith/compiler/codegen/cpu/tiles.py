@@ -9,7 +9,8 @@ from tensmith.compiler.codegen.emitter import Emitter, Lanes
 from tensmith.compiler.dialects import math
 from tensmith.compiler.ir import Index, Value, expr
 
-_MAX_ROWS = 12  # each row may need an address register
+_MAX_ROWS = 14
+_MAX_SCATTERED_ROWS = 8  # each of which needs an address register
 _MAX_VECTORS = 8
 _FMA_LATENCY = 4  # cycles
 _FMAS_PER_CYCLE = _LOADS_PER_CYCLE = 2
@@ -27,12 +28,16 @@ class Tile:
         return self.vectors * self.width
 
 
-def choose_tile(registers: int, width: int, rows: Index, columns: Index) -> Tile:
-    """The tile that covers a `rows` by `columns` result in the fewest cycles."""
+def choose_tile(registers: int, width: int, rows: Index, columns: Index, run: Index = 0) -> Tile:
+    """The tile that covers a `rows` by `columns` result in the fewest cycles.
+
+    The left operand's rows are evenly spaced within each `run` of them, or throughout if that is 0.
+    """
     candidates = [
         Tile(tile_rows, vectors, width)
         for vectors in range(1, _MAX_VECTORS + 1)
         for tile_rows in range(1, _MAX_ROWS + 1)
+        if tile_rows <= _MAX_SCATTERED_ROWS or run % tile_rows == 0
         if (tile_rows + 1) * vectors + 1 <= registers
     ]
     return min(candidates, key=lambda tile: (_cycles(tile, rows, columns), -tile.rows))
