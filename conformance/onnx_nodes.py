@@ -31,8 +31,8 @@ _MARKER = "<!-- Generated from here on, by python -m conformance.onnx_nodes --do
 
 _ORDINARY = {
     getattr(TensorProto, name)
-    for name in ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")
-    + tuple(f"{sign}INT{width}" for sign in ("", "U") for width in (8, 16, 32, 64))
+    for name in TensorProto.DataType.keys()  # noqa: SIM118
+    if re.fullmatch(r"BOOL|B?FLOAT16|FLOAT|DOUBLE|U?INT(8|16|32|64)", name)
 }
 
 # Why a case does not pass, by the pattern of its name. A listed case that passes is a failure.
@@ -82,7 +82,7 @@ def _array(value: object) -> np.ndarray:
 
 
 def _verdict(number: int) -> tuple[str, str]:
-    """ "passed", "known" or "failed", and why."""
+    """Whether the case passed, failed or is known to fail, and why."""
     case = cases()[number]
     refused, different = (
         next((why for p, why in table.items() if re.fullmatch(f"test_({p})", case.name)), None)

@@ -30,26 +30,70 @@ def check(op, *operands, tolerance=2e-5, **attributes):
         ("BiasGelu", [X, BETA], {}),
         ("FastGelu", [X, BETA], {}),
         ("QuickGelu", [X], {}),
-        ("SkipLayerNormalization", [X, SKIP, GAMMA, BETA, GAMMA], {"outputs": ["y", "", "", "sum"]}),
+        (
+            "SkipLayerNormalization",
+            [X, SKIP, GAMMA, BETA, GAMMA],
+            {"outputs": ["y", "", "", "sum"]},
+        ),
         ("SkipSimplifiedLayerNormalization", [X, SKIP, GAMMA], {"outputs": ["y", "", "", "sum"]}),
         ("FusedMatMul", [X, SKIP], {"transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [normal(4, 2, 3), normal(2, 4, 5)], {"transA": 1, "transBatchA": 1}),
-        ("FusedGemm", [X[0], SKIP[0]], {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.2}),
-        ("FusedConv", [normal(1, 2, 5, 5), normal(3, 2, 2, 2)], {"activation": "Clip", "activation_params": [0.0, 1.0]}),
+        (
+            "FusedGemm",
+            [X[0], SKIP[0]],
+            {"transB": 1, "activation": "LeakyRelu", "activation_alpha": 0.2},
+        ),
+        (
+            "FusedConv",
+            [normal(1, 2, 5, 5), normal(3, 2, 2, 2)],
+            {"activation": "Clip", "activation_params": [0.0, 1.0]},
+        ),
         ("Attention", [X, *QKV, MASK], HEADS),
         ("Attention", [X, *QKV, np.int32([5, 3])], HEADS),
-        ("Attention", [X, *QKV, None, None, normal(1, 2, 5, 5)], HEADS | {"qkv_hidden_sizes": [24, 24, 48]}),
-        ("Attention", [X, *QKV, None, normal(2, 2, 2, 3, 16)], HEADS | {"unidirectional": 1, "outputs": 2}),
+        (
+            "Attention",
+            [X, *QKV, None, None, normal(1, 2, 5, 5)],
+            HEADS | {"qkv_hidden_sizes": [24, 24, 48]},
+        ),
+        (
+            "Attention",
+            [X, *QKV, None, normal(2, 2, 2, 3, 16)],
+            HEADS | {"unidirectional": 1, "outputs": 2},
+        ),
         ("MultiHeadAttention", [X, SKIP, X, QKV[1], MASK], HEADS | {"unidirectional": 1}),
-        ("MultiHeadAttention", [X, SKIP, X, *[None] * 3, *normal(2, 2, 2, 3, 16)], HEADS | {"outputs": 3}),
+        (
+            "MultiHeadAttention",
+            [X, SKIP, X, *[None] * 3, *normal(2, 2, 2, 3, 16)],
+            HEADS | {"outputs": 3},
+        ),
         ("RotaryEmbedding", [X, np.int64([3]), COS, SIN], {}),
-        ("RotaryEmbedding", [normal(2, 3, 5, 16), np.int64(MASK * 7), COS, SIN], {"interleaved": 1}),
+        (
+            "RotaryEmbedding",
+            [normal(2, 3, 5, 16), np.int64(MASK * 7), COS, SIN],
+            {"interleaved": 1},
+        ),
         ("DynamicQuantizeMatMul", [X, *WEIGHT, normal(6)], {}),
-        ("MatMulIntegerToFloat", [codes(np.uint8, 5, 32), WEIGHT[0], SCALE, WEIGHT[1], ZERO, WEIGHT[2]], {}),
+        (
+            "MatMulIntegerToFloat",
+            [codes(np.uint8, 5, 32), WEIGHT[0], SCALE, WEIGHT[1], ZERO, WEIGHT[2]],
+            {},
+        ),
         ("QGemm", [codes(np.uint8, 5, 32), SCALE, ZERO, *WEIGHT, np.arange(6, dtype=np.int32)], {}),
-        ("QAttention", [codes(np.uint8, 2, 5, 32), Fixed(codes(np.int8, 32, 96) // 2), QKV[1], SCALE, Fixed(0.002, np.float32), MASK, ZERO], HEADS),
+        (
+            "QAttention",
+            [
+                codes(np.uint8, 2, 5, 32),
+                Fixed(codes(np.int8, 32, 96) // 2),
+                QKV[1],
+                SCALE,
+                Fixed(0.002, np.float32),
+                MASK,
+                ZERO,
+            ],
+            HEADS,
+        ),
     ],
-)  # fmt: skip
+)
 def test_matches(op, operands, attributes):
     check(op, *operands, **attributes)
 
@@ -63,9 +107,13 @@ def test_matches(op, operands, attributes):
         ("QLinearLeakyRelu", [U8, SCALE, ZERO, SCALE, ZERO], {"alpha": 0.13}),
         ("QLinearGlobalAveragePool", [U8, SCALE, ZERO, SCALE, ZERO], {"channels_last": 1}),
         ("QLinearAveragePool", [U8, SCALE, ZERO, SCALE, ZERO], {"kernel_shape": [3, 3]}),
-        ("QLinearConcat", [SCALE, ZERO, U8, SCALE, ZERO, U8, Fixed(0.02, np.float32), ZERO], {"axis": 1}),
+        (
+            "QLinearConcat",
+            [SCALE, ZERO, U8, SCALE, ZERO, U8, Fixed(0.02, np.float32), ZERO],
+            {"axis": 1},
+        ),
     ],
-)  # fmt: skip
+)
 def test_quantised_results_match(op, operands, attributes):
     check(op, *operands, **attributes)
 

@@ -75,6 +75,13 @@ def test_pooling(ceil_mode, pad, stride, sizes):
 
 
 @SIZES
+def test_a_window_far_larger_than_its_input(sizes):
+    window = {"kernel_shape": [10**6] * 2, "strides": [10**6] * 2, "ceil_mode": 1}
+    [y] = interpreted(*one_node("AveragePool", IMAGE, count_include_pad=1, **window, **sizes))
+    np.testing.assert_allclose(y, IMAGE.mean((2, 3), keepdims=True), atol=1e-6, strict=True)
+
+
+@SIZES
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "align_corners"])
 @pytest.mark.parametrize("scales", [(2, 3), (0.6, 1.7)])

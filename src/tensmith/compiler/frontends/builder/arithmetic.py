@@ -66,9 +66,9 @@ def _fold(
         return on_arrays and constant(on_arrays(*known), dtype)
 
 
-def _same(function: Callable[..., Any], kinds: str = "fiu") -> Elementwise:
+def _same(function: Callable[..., Any]) -> Elementwise:
     """An operator that Python spells alike for all three."""
-    return Elementwise(function, function, function, kinds)
+    return Elementwise(function, function, function, "fiu")
 
 
 def _real(op: Callable[..., Operation], on_arrays: Callable[..., Any] | None = None) -> Elementwise:
@@ -85,9 +85,8 @@ def _comparison(
     return Elementwise(on_scalars, on_arrays, on_indices, result=dtypes.bool_)
 
 
-add, subtract, multiply, negative = map(
-    _same, (operator.add, operator.sub, operator.mul, operator.neg)
-)
+add, subtract = _same(operator.add), _same(operator.sub)
+multiply, negative = _same(operator.mul), _same(operator.neg)
 absolute = Elementwise(abs, np.abs, lambda n: expr.maximum(n, -n), "fiu")
 maximum = Elementwise(Scalar.maximum, np.maximum, expr.maximum)
 minimum = Elementwise(Scalar.minimum, np.minimum, expr.minimum)
@@ -246,7 +245,7 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
     """The same bits, as another type of the same width."""
     if x.dtype.itemsize != dtype.itemsize:
         raise CompileError(f"cannot reinterpret {x.dtype} as {dtype}, which has another width")
-    if dtypes.bool_ in (x.dtype, dtype) or dtypes.is_float(dtype) == x.is_float == False:  # noqa: E712
+    if dtypes.bool_ in (x.dtype, dtype) or not (x.is_float or dtypes.is_float(dtype)):
         return x.astype(dtype)
     return elementwise(lambda e: e.bitcast(dtypes.element_type(dtype), dtype.kind == "u"), x)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import not_equal, where
@@ -46,7 +48,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     if known_elements(indices) and not indices.is_float:
         positions = indices.integers()
         if known := known_elements(x) if indices.constant is not None else None:
-            checked = [checked_position(n, length) for n in positions]
+            checked = np.array([checked_position(n, length) for n in positions], np.int64)
             return regroup(from_known(known[0].take(checked, axis), x.dtype), shape)
         if len(positions) == 1:
             return regroup(narrow(x, axis, checked_position(positions[0], length), 1), shape)

@@ -41,8 +41,8 @@ def extract_slice(
     if tuple(shape) == x.shape and all(n == 0 for n in starts) and all(n == 1 for n in steps):
         return x
     known = known_elements(x)
-    if known and all(isinstance(n, int) for n in (*starts, *shape, *steps)):
-        ranges = (a + step * np.arange(n) for a, n, step in zip(starts, shape, steps, strict=True))
+    if known and (bounds := from_known([starts, shape, steps]).constant) is not None:
+        ranges = (start + step * np.arange(count) for start, count, step in bounds.T)
         return from_known(known[0][np.ix_(*ranges)], x.dtype)
     if 0 in shape:
         return nests.empty(shape, x.dtype)

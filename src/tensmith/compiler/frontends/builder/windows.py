@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, sizes
@@ -23,6 +24,10 @@ from tensmith.compiler.frontends.builder.slicing import dilate, flip, pad
 from tensmith.compiler.frontends.builder.tensor import Operand, Shape, Tensor, common_dtype
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
+
+T = TypeVar("T")
+
+_HUGE_WINDOW = 64
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,11 @@ class Slide:
         """Pads for a last window that overhangs, unless that would start in the padding."""
         last = expr.ceildiv(length + self.low + self.high - self.span, self.stride)
         last = expr.minimum(last, (length + self.low - 1) // self.stride)
-        return replace(self, high=last * self.stride + self.span - length - self.low)
+        # Taps beyond the padding never count. Exports use a huge window for "all of it".
+        useful = expr.minimum(self.size, (length + self.low + self.high - 1) // self.dilation + 1)
+        is_worth_it = isinstance(useful, int) or expr.at_most(_HUGE_WINDOW, self.size)
+        slide = replace(self, size=expr.maximum(useful, 1)) if is_worth_it else self
+        return replace(slide, high=last * self.stride + slide.span - length - self.low)
 
     def same(self, length: Index, extra_first: bool = False) -> Slide:
         """Pads evenly, for `ceil(length / stride)` places."""
@@ -156,8 +165,8 @@ def conv_transpose(x: Tensor, weight: Tensor, window: Window, groups: int = 1) -
     return pad(y, [(-s.low, -s.high - n) for s, n in zip(window, spare, strict=True)])
 
 
-def _interleaved(first: Sequence[Index], second: Sequence[Index]) -> list[int]:
-    return [n for pair in zip(first, second, strict=True) for n in pair]  # type: ignore[misc]
+def _interleaved(first: Sequence[T], second: Sequence[T]) -> list[T]:
+    return [n for pair in zip(first, second, strict=True) for n in pair]
 
 
 def reduce_window(
@@ -223,7 +232,7 @@ def average_pool(x: Tensor, window: Window, ceil_mode: bool, count_padding: bool
             replace(m, low=0, high=m.high - s.high) for m, s in zip(moved, window, strict=True)
         ]
     if all(slide.low == 0 and expr.at_most(slide.high, 0) for slide in moved):
-        return (total / expr.product(slide.size for slide in window)).astype(x.dtype)
+        return (total / expr.product(slide.size for slide in moved)).astype(x.dtype)
     return (total / sum_pool(full(lengths, 1, total.dtype), moved)).astype(x.dtype)
 
 

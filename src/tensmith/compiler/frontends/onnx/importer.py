@@ -194,11 +194,11 @@ def _apply(rule: Rule, inputs: list[Any], keywords: dict[str, Any]) -> Sequence[
 _signature = cache(inspect.signature)
 
 
-def _function_schema(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
-    """The op's schema, if the standard defines it in terms of others."""
+def _function_schema(node: NodeProto, opsets: Mapping[str, int]) -> Any:
+    """The op's schema, if the standard defines it by other ops. Its type stubs are incomplete."""
     domain = _domain(node.domain)
     try:
-        schema = defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
+        schema: Any = defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
     except defs.SchemaError:
         return None
     return schema if schema.has_function or schema.has_context_dependent_function else None
@@ -230,7 +230,7 @@ def _standard_function(
             raise CompileError(f"it cannot be applied to {inputs}: {error}") from None
     else:
         body = schema.get_function_with_opset_version(max(schema.function_opset_versions))
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     for name, attribute in schema.attributes.items():
         if attribute.default_value.type:
             function.attribute_proto.append(attribute.default_value)

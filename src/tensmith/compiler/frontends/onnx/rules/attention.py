@@ -38,8 +38,10 @@ def per_sequence(numbers: Tensor) -> Tensor:
 def scaled(query: Tensor, scale: float | None) -> tuple[Tensor, float]:
     """The query and the scale, whose default is one over the root of the depth."""
     depth = query.shape[-1]
-    if scale or isinstance(depth, int):
-        return query, scale or float(depth) ** -0.5  # type: ignore[arg-type]
+    if scale:
+        return query, scale
+    if isinstance(depth, int):
+        return query, 1 / math.sqrt(depth)
     return query / tb.sqrt(tb.from_known(depth, query.dtype)), 1.0
 
 

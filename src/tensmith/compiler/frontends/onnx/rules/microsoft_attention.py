@@ -76,7 +76,7 @@ def _attend_packed(
     **rest: Any,
 ) -> tuple[Tensor, ...]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    widths = qkv_hidden_sizes or [packed.shape[2] // 3] * 3
+    widths: Sequence[Index] = qkv_hidden_sizes or [packed.shape[2] // 3] * 3
     q, k, v = (tb.split_heads(x, num_heads) for x in tb.split(packed, widths, 2))
     if past is not None:
         k, v = tb.concatenate([past[0], k], 2), tb.concatenate([past[1], v], 2)
@@ -183,8 +183,8 @@ def group_query_attention(
     if do_rotary and cos is not None and sin is not None:
         if positions is None:
             positions = past[:, 0, 0] + tb.arange(queries)
-        turn = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
-        q, k = (rotary_embedding(x, cos, sin, positions, **turn) for x in (q, k))  # type: ignore[arg-type]
+        angles = [tb.take(table, positions, 0)[:, None] for table in (cos, sin)]
+        q, k = (tb.rotate(x, angles[0], angles[1], bool(rotary_interleaved)) for x in (q, k))
     k, v = _appended(past_key, k, past, total), _appended(past_value, v, past, total)
 
     keys = k.shape[2]

@@ -75,7 +75,7 @@ def quantized_gemm(
 
 
 def _on_quantized(function: Callable[..., Tensor], arity: int = 1) -> Callable[..., Tensor]:
-    """The rule for an op whose operands, and then its result, each have a scale and a zero point."""
+    """The rule for an op whose operands and result each have a scale and a zero point."""
 
     def apply(*given: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
         reals = [dequantize(*given[3 * n : 3 * n + 3]) for n in range(arity)]

@@ -19,7 +19,8 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> tuple[Tensor, ...]:
-    wide, running = x.widened(), ()
+    wide = x.widened()
+    running: tuple[Tensor, ...] = ()
     if training_mode:
         others = [axis for axis in range(x.rank) if axis != 1]
         own_mean = tb.mean(wide, others)

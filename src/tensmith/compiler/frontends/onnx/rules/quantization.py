@@ -45,7 +45,7 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 def requantize(scaled: Tensor, zero: Tensor | None, dtype: DType | None = None) -> Tensor:
     """Rounds, shifts and saturates a float tensor that is already divided by its scale."""
-    dtype = dtypes.uint8 if dtype is None and zero is None else dtype or zero.dtype  # type: ignore[union-attr]
+    dtype = dtype or (dtypes.uint8 if zero is None else zero.dtype)
     if dtype.kind not in "iu":
         raise CompileError(f"quantising to {dtype} is not supported")
     rounded = round_even(scaled.widened())
