@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from support import spirv_kernels
 
 from tensmith import hal
 from tensmith.hal.drivers.dylib import INCLUDE_FOLDER, DylibExecutable, build
@@ -47,13 +48,13 @@ def dylib_library():
     return compile_c(Path(__file__).with_suffix(".c").read_text())
 
 
-def _dylib(names):
+def _dylib(device, names):
     scratch = tuple(SCRIBBLE_BYTES if name == "scribble" else 0 for name in names)
     return "DLIB", DylibExecutable(tuple(names), dylib_library(), scratch_bytes=scratch).to_bytes()
 
 
-EXECUTABLES = {"dylib": _dylib}
-"""For each driver, a function from the names of kernels to a format's name and its bytes."""
+EXECUTABLES = {"dylib": _dylib, "vulkan": spirv_kernels.executable}
+"""For each driver, a function from a device and kernels' names to a format's name and bytes."""
 
 
 class Kernels:
@@ -61,7 +62,7 @@ class Kernels:
 
     def __init__(self, device, signatures=PORTABLE):
         self.device = device
-        self.format, self.data = EXECUTABLES[device.info.driver](list(signatures))
+        self.format, self.data = EXECUTABLES[device.info.driver](device, list(signatures))
         self.layouts = [
             device.create_executable_layout([device.create_descriptor_set_layout(accesses)], count)
             for accesses, count in signatures.values()

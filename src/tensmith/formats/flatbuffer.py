@@ -18,7 +18,7 @@ def has_identifier(data: bytes | memoryview, identifier: str) -> bool:
 
 
 def write(identifier: str, vectors: Mapping[int, Vector], version: tuple[int, int]) -> bytes:
-    """`vectors` are by field. `version` is the field and the value of a `uint` that defaults to 1."""
+    """`vectors` are by field. `version` is the field and value of a `uint` that defaults to 1."""
     import flatbuffers  # Only writers pay for this import.
 
     builder = flatbuffers.Builder()

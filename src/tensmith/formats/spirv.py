@@ -15,7 +15,7 @@ numbered: the three below, and then the bindings of its layout. The ABIs differ 
 finds buffer n:
 
   descriptors  the storage buffer at set 0, binding n
-  addresses    at the n-th 64-bit address of the array that the push constant at `TABLE_OFFSET` names
+  addresses    at the n-th 64-bit address in the array whose own is pushed at `TABLE_OFFSET`
 
 Each starts on a multiple of 16 bytes, and may be read up to the next multiple past its end.
 """

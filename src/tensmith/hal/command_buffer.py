@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tensmith.hal.buffer import (
     WHOLE,
@@ -253,6 +253,18 @@ class CommandBuffer(ABC):
         bindings = _merge(name, layout, pushed, sets)
         self._use(bindings, layout.bindings, self._limits.binding_alignment)
         return bindings
+
+
+_Recorded = TypeVar("_Recorded", bound=CommandBuffer)
+
+
+def check_finished(commands: CommandBuffer, kind: type[_Recorded]) -> _Recorded:
+    """`commands`, if a driver that records that kind can submit them."""
+    if not isinstance(commands, kind):
+        raise UsageError(f"expected a command buffer of this driver, got {commands!r}")
+    if not commands.finished:
+        raise UsageError("the command buffer must be finished before it is submitted")
+    return commands
 
 
 def check_ref(ref: Ref, access: Access, limits: Limits, alignment: int) -> None:

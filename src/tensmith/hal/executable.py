@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import enum
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import xxhash
+
+from tensmith.hal.counters import Tally
 from tensmith.hal.errors import NotFoundError, UsageError
+from tensmith.hal.fork import call_after_fork
 from tensmith.hal.layout import ExecutableLayout
 
 
@@ -73,3 +78,32 @@ class ExecutableCache(ABC):
         for damaged data, and `IncompatibleError`, before any code runs, if the device lacks
         something. To choose among variants, try the next one after an `IncompatibleError`.
         """
+
+
+class Prepared:
+    """What one cache has prepared. Thread-safe: it loads one executable at a time."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._executables: dict[tuple[object, ...], Executable] = {}
+        self._lock = threading.Lock()
+        call_after_fork(self)
+
+    def get(
+        self,
+        format: str,
+        data: bytes | memoryview,
+        layouts: ExecutableLayout | Sequence[ExecutableLayout],
+        load: Callable[[], Executable],
+    ) -> Executable:
+        key = format, xxhash.xxh3_128_intdigest(data), tuple(layouts)
+        with self._lock:
+            if key in self._executables:
+                self._tally.add(executable_cache_hits=1)
+            else:
+                self._executables[key] = load()
+                self._tally.add(executables_prepared=1)
+            return self._executables[key]
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()

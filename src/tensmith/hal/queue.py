@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from tensmith.hal.buffer import Buffer, HostMemory
+from tensmith.hal.buffer import Buffer, HostMemory, as_bytes
 from tensmith.hal.command_buffer import CommandBuffer
+from tensmith.hal.errors import UsageError
 from tensmith.hal.semaphore import Timepoint
 
 BindingTable: TypeAlias = "Sequence[Buffer | HostMemory | None]"
@@ -56,12 +57,18 @@ class Queue(ABC):
 
     @abstractmethod
     def execute(
-        self, commands: CommandBuffer, table: BindingTable = (), parameters: Sequence[int] = (), /
+        self,
+        commands: CommandBuffer,
+        table: BindingTable = (),
+        parameters: Sequence[int] = (),
+        undefined: Collection[int] = (),
+        /,
     ) -> None:
         """Runs `commands` now, waits for them, and raises their error: the quickest way to run.
 
         It is not ordered against other submissions. Ctrl-C ends it early with `KeyboardInterrupt`.
         When it returns or raises, the device no longer touches anything in the table.
+        `undefined` numbers the slots whose contents do not matter yet, and so need no upload.
         """
 
     @abstractmethod
@@ -76,3 +83,22 @@ class Queue(ABC):
 
         It raises the first error, if any, that had no semaphore to go to.
         """
+
+
+def explain_slot(table: BindingTable, slot: int, needed: int, foreign: bool) -> UsageError:
+    """Why a driver refused a slot. `foreign` says that it holds another device's buffer."""
+    fault = "holds a buffer of another device" if foreign else _slot_fault(table, slot, needed)
+    return UsageError(f"slot {slot} of the binding table {fault}")
+
+
+def _slot_fault(table: BindingTable, slot: int, needed: int) -> str:
+    held = table[slot] if slot < len(table) else None
+    if held is None:
+        return "is empty, but the commands use it"
+    try:
+        size = held.size if isinstance(held, Buffer) else as_bytes(held).size
+    except UsageError as error:
+        return f"is not usable: {error}"
+    if size < needed:
+        return f"holds {size} bytes, but the commands use {needed}"
+    return "is read-only, but the commands write to it"

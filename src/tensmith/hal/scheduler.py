@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tensmith.hal.command_buffer import CommandBuffer
 from tensmith.hal.errors import ClosedError, HalError
 from tensmith.hal.fork import call_after_fork
+from tensmith.hal.queue import BindingTable, Queue
 from tensmith.hal.semaphore import Timepoint
 from tensmith.hal.timeline import Timeline, reached
 
@@ -126,6 +129,45 @@ class Scheduler:
                 self._unreported = error
             self._running.discard(submission)
             self._timeline.changed.notify_all()
+
+
+class ScheduledQueue(Queue):
+    """Builds `submit` on a driver's `execute`, which must refuse work once `_closed` is set."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._scheduler = Scheduler(timeline)
+        self._closed = False
+
+    def submit(
+        self,
+        waits: Sequence[Timepoint],
+        signals: Sequence[Timepoint],
+        commands: CommandBuffer | None = None,
+        table: BindingTable = (),
+        parameters: Sequence[int] = (),
+        *,
+        inline: bool = False,
+    ) -> None:
+        arguments = tuple(table), tuple(parameters)
+
+        def work() -> None:
+            if commands is not None:
+                self.execute(commands, *arguments)
+
+        if commands is not None:
+            self._checked(commands)
+        self._scheduler.submit(Submission(tuple(waits), tuple(signals), work), inline)
+
+    def wait_idle(self, deadline: float | None = None) -> None:
+        self._scheduler.wait_idle(deadline)
+
+    def close(self) -> None:
+        self._scheduler.close()
+        self._closed = True
+
+    @abstractmethod
+    def _checked(self, commands: CommandBuffer) -> CommandBuffer:
+        """`commands`, if this queue can run them."""
 
 
 def _on_main_thread() -> bool:

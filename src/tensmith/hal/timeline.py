@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from tensmith.hal.device import Device
 from tensmith.hal.errors import DeadlineError, UsageError, is_within
 from tensmith.hal.fork import call_after_fork
 from tensmith.hal.semaphore import Semaphore, Timepoint
@@ -77,6 +78,22 @@ class HostSemaphore(Semaphore):
 
     def wait(self, value: int, deadline: float | None = None) -> None:
         self.timeline.wait_all([(self, value)], deadline)
+
+
+class TimelineDevice(Device):
+    """A device whose semaphores live on the host."""
+
+    def __init__(self) -> None:
+        self._timeline = Timeline()
+
+    def create_semaphore(self, value: int = 0) -> Semaphore:
+        return HostSemaphore(self._timeline, value)
+
+    def wait_all(self, timepoints: Sequence[Timepoint], deadline: float | None = None) -> None:
+        self._timeline.wait_all(timepoints, deadline)
+
+    def wait_any(self, timepoints: Sequence[Timepoint], deadline: float | None = None) -> int:
+        return self._timeline.wait_any(timepoints, deadline)
 
 
 def reached(timepoints: Sequence[Timepoint]) -> list[bool]:

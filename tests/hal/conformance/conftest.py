@@ -1,4 +1,4 @@
-"""The conformance suite: every test in this folder runs on every driver."""
+"""The conformance suite: every test in this folder runs on every driver, and on each of its ABIs."""
 
 import pytest
 from support.hal_kernels import Kernels
@@ -6,12 +6,18 @@ from support.tools import missing
 
 from tensmith import hal
 
+VULKAN_ABIS = {"vulkan-addresses": "descriptors", "vulkan-descriptors": "addresses"}  # What is off.
 
-@pytest.fixture(params=hal.driver_names())
-def driver(request):
-    driver = hal.get_driver(request.param)
+
+@pytest.fixture(params=[*(name for name in hal.driver_names() if name != "vulkan"), *VULKAN_ABIS])
+def driver(request, monkeypatch):
+    name = request.param
+    if name in VULKAN_ABIS:
+        monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", VULKAN_ABIS[name])
+        name = "vulkan"
+    driver = hal.get_driver(name)
     if not driver.list_devices():
-        missing(f"a device for the {request.param} driver")
+        missing(f"a device for the {name} driver")
     return driver
 
 

@@ -73,7 +73,7 @@ def test_descriptor_sets_mix_with_pushed_bindings(device, commands):
     inputs = device.create_descriptor_set_layout([R, R], push_only=False)
     layout = device.create_executable_layout([inputs, device.create_descriptor_set_layout([W])], 1)
     executable = device.create_executable_cache().prepare(
-        *EXECUTABLES[device.info.driver](["add"]), layout
+        *EXECUTABLES[device.info.driver](device, ["add"]), layout
     )
     addends = [hal.BufferRef(upload(device, values)) for values in ([1, 2], [30, 40])]
     shared = device.create_descriptor_set(inputs, addends)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tensmith.hal.command_buffer import Category, CommandBuffer, Limits
 from tensmith.hal.counters import Counters, Tally
 from tensmith.hal.device import Device, DeviceInfo, Driver
@@ -15,13 +13,12 @@ from tensmith.hal.drivers.dylib.executable import DylibExecutableCache
 from tensmith.hal.drivers.dylib.queue import MAX_WORKGROUPS, DylibQueue
 from tensmith.hal.errors import NotFoundError, UsageError, is_within
 from tensmith.hal.executable import ExecutableCache
-from tensmith.hal.semaphore import Semaphore, Timepoint
-from tensmith.hal.timeline import HostSemaphore, Timeline
+from tensmith.hal.timeline import TimelineDevice
 
 _MAX_THREADS = 1024
 
 
-class DylibDevice(Device):
+class DylibDevice(TimelineDevice):
     limits = Limits(
         binding_alignment=1,
         max_binding_bytes=2**62,
@@ -32,8 +29,8 @@ class DylibDevice(Device):
     )
 
     def __init__(self, info: DeviceInfo) -> None:
+        super().__init__()
         self._tally = Tally()
-        self._timeline = Timeline()
         self._queue = DylibQueue(self._timeline, info.threads)
         self.info = info
         self.allocator = DylibAllocator(self._tally, info.memory_bytes)
@@ -52,15 +49,6 @@ class DylibDevice(Device):
 
     def create_executable_cache(self) -> ExecutableCache:
         return DylibExecutableCache(self.info, self._tally)
-
-    def create_semaphore(self, value: int = 0) -> Semaphore:
-        return HostSemaphore(self._timeline, value)
-
-    def wait_all(self, timepoints: Sequence[Timepoint], deadline: float | None = None) -> None:
-        self._timeline.wait_all(timepoints, deadline)
-
-    def wait_any(self, timepoints: Sequence[Timepoint], deadline: float | None = None) -> int:
-        return self._timeline.wait_any(timepoints, deadline)
 
     def close(self) -> None:
         self._queue.close()

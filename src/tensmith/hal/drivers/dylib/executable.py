@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
-
-import xxhash
 
 from tensmith.errors import LoadError
 from tensmith.formats import dlib
@@ -13,8 +10,7 @@ from tensmith.hal.counters import Tally
 from tensmith.hal.device import DeviceInfo
 from tensmith.hal.drivers.dylib.loader import Library
 from tensmith.hal.errors import IncompatibleError, InvalidExecutableError, NotFoundError
-from tensmith.hal.executable import Caching, Executable, ExecutableCache
-from tensmith.hal.fork import call_after_fork
+from tensmith.hal.executable import Caching, Executable, ExecutableCache, Prepared
 from tensmith.hal.layout import ExecutableLayout
 
 _MAX_SCRATCH_BYTES = 1 << 32
@@ -37,10 +33,7 @@ class LoadedExecutable(Executable):
 class DylibExecutableCache(ExecutableCache):
     def __init__(self, info: DeviceInfo, tally: Tally) -> None:
         self._info = info
-        self._tally = tally
-        self._prepared: dict[tuple[int, tuple[object, ...]], LoadedExecutable] = {}
-        self._lock = threading.Lock()
-        call_after_fork(self)
+        self._prepared = Prepared(tally)
 
     def infer_format(self, data: bytes | memoryview) -> tuple[str, int]:
         if not dlib.has_identifier(data):
@@ -64,19 +57,13 @@ class DylibExecutableCache(ExecutableCache):
             raise NotFoundError(
                 f"the dylib driver cannot prepare the format {format!r}, only {dlib.FORMAT!r}"
             )
-        key = xxhash.xxh3_128_intdigest(data), tuple(layouts)
-        with self._lock:
-            if key in self._prepared:
-                self._tally.add(executable_cache_hits=1)
-            else:
-                source = _parse(data)
-                _check_compatible(source, self._info)
-                self._prepared[key] = LoadedExecutable(source, layouts, caching)
-                self._tally.add(executables_prepared=1)
-            return self._prepared[key]
 
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        def load() -> Executable:
+            source = _parse(data)
+            _check_compatible(source, self._info)
+            return LoadedExecutable(source, layouts, caching)
+
+        return self._prepared.get(format, data, layouts, load)
 
 
 def _parse(data: bytes | memoryview) -> dlib.DylibExecutable:

@@ -1,0 +1,83 @@
+"""Buffers in device memory, which the host reaches through staging."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensmith.hal.buffer import (
+    WHOLE,
+    Allocator,
+    Buffer,
+    HostMemory,
+    as_bytes,
+    check_range,
+    check_writable,
+)
+from tensmith.hal.counters import Tally
+from tensmith.hal.drivers.vulkan.frame import Frames
+from tensmith.hal.drivers.vulkan.memory import Allocation, Heap, Span
+from tensmith.hal.errors import UsageError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class VulkanBuffer(Buffer):
+    def __init__(self, frames: Frames, allocation: Allocation, span: Span, writable: bool) -> None:
+        self.device = frames.device
+        self.span = span
+        self.size = span.size
+        self.writable = writable
+        self._frames = frames
+        self._allocation = allocation
+
+    def subspan(self, offset: int, length: int = WHOLE) -> VulkanBuffer:
+        return VulkanBuffer(self._frames, self._allocation, self._at(offset, length), self.writable)
+
+    @contextmanager
+    def map(self, offset: int = 0, length: int = WHOLE) -> Iterator[NDArray[np.uint8]]:
+        memory = self._frames.download(self._at(offset, length))
+        memory.flags.writeable = self.writable
+        try:
+            yield memory
+        finally:
+            if self.writable:
+                self.write(memory, offset)
+
+    def read(self, offset: int = 0, length: int = WHOLE) -> bytes:
+        return self._frames.download(self._at(offset, length)).tobytes()
+
+    def write(self, data: HostMemory, offset: int = 0) -> None:
+        source = as_bytes(data)
+        check_writable(self)
+        self._frames.upload(source, self._at(offset, source.size))
+
+    def _at(self, offset: int, length: int) -> Span:
+        length = check_range(self.size, offset, length)
+        return Span(self.span.block, self.span.offset + offset, length)
+
+
+class VulkanAllocator(Allocator):
+    def __init__(self, frames: Frames, tally: Tally) -> None:
+        self.heap = Heap(frames.device)
+        self._frames = frames
+        self._tally = tally
+
+    def allocate(self, size: int) -> VulkanBuffer:
+        if size < 0:
+            raise UsageError(f"cannot allocate {size} bytes")
+        allocation = self.heap.allocate(int(size))
+        self._tally.add(buffers_allocated=1, bytes_allocated=size)
+        span = allocation.span._replace(size=int(size))
+        return VulkanBuffer(self._frames, allocation, span, writable=True)
+
+    def import_host(self, memory: HostMemory) -> VulkanBuffer:
+        source = as_bytes(memory)
+        buffer = self.allocate(source.size)
+        buffer.write(source)
+        buffer.writable = source.flags.writeable
+        return buffer

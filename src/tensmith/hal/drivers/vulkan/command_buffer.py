@@ -1,0 +1,173 @@
+"""Notes commands. They become Vulkan's at submission, when the slots are known: see recording.py."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from tensmith.formats.spirv import PUSHED_CONSTANTS, Abi
+from tensmith.hal.buffer import Ref
+from tensmith.hal.command_buffer import Category, CommandBuffer, Limits
+from tensmith.hal.counters import Tally
+from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
+from tensmith.hal.drivers.vulkan.encoder import COMPUTE, INDIRECT, TRANSFER
+from tensmith.hal.drivers.vulkan.executable import VulkanExecutable
+from tensmith.hal.drivers.vulkan.logical import LogicalDevice
+from tensmith.hal.drivers.vulkan.pipeline import Pipeline
+from tensmith.hal.errors import UsageError
+from tensmith.hal.executable import Executable
+from tensmith.hal.layout import Access
+
+_serials = itertools.count()
+
+
+class Literal(NamedTuple):
+    """A range of a command buffer's `literals`."""
+
+    offset: int
+    size: int
+
+
+class Fill(NamedTuple):
+    target: Ref
+    pattern: bytes
+    stored: Literal
+
+
+class Copy(NamedTuple):
+    source: Ref
+    target: Ref
+
+
+class Update(NamedTuple):
+    source: Literal
+    target: Ref
+
+
+class Dispatch(NamedTuple):
+    pipeline: Pipeline
+    grid: tuple[int, ...]
+    indirect: Ref | None
+    bindings: tuple[Ref, ...]
+    pushed: bytes
+    spilled: Literal
+
+
+class Barrier(NamedTuple):
+    pass
+
+
+Command: TypeAlias = Fill | Copy | Update | Dispatch | Barrier
+
+
+@dataclass(slots=True)
+class SlotUse:
+    """What the commands do with a slot of the binding table."""
+
+    size: int = 0
+    written: bool = False
+    named: bool = False
+    """Whether native commands name its buffer, and so must be recorded again for another."""
+
+
+class VulkanCommandBuffer(CommandBuffer):
+    def __init__(
+        self,
+        device: LogicalDevice,
+        tally: Tally,
+        limits: Limits,
+        categories: Category,
+        validate: bool,
+    ) -> None:
+        super().__init__(limits, categories, validate)
+        self.device = device
+        self.serial = next(_serials)
+        self.commands: list[Command] = []
+        self.dispatches: list[Dispatch] = []
+        self.slots: dict[int, SlotUse] = {}
+        self.literals = bytearray()  # Data that goes to the device with each submission.
+        self.table_entries = 0  # How many addresses the dispatches look up.
+        self.stage = COMPUTE  # A barrier costs less the fewer stages it names.
+        self._tally = tally
+        self._executables: set[Executable] = set()
+
+    def _fill(self, target: Ref, pattern: bytes) -> None:
+        pattern *= 8 // len(pattern)
+        self._note(target, written=True)
+        self._transfer(Fill(target, pattern, self._store(pattern)))
+
+    def _copy(self, source: Ref, target: Ref) -> None:
+        self._note(source, written=False)
+        self._note(target, written=True)
+        self._transfer(Copy(source, target))
+
+    def _update(self, data: bytes, target: Ref) -> None:
+        self._note(target, written=True)
+        self._transfer(Update(self._store(data), target))
+
+    def _transfer(self, command: Command) -> None:
+        self.stage |= TRANSFER
+        self.commands.append(command)
+
+    def _dispatch(
+        self,
+        executable: Executable,
+        ordinal: int,
+        workgroups: Sequence[int],
+        bindings: Sequence[Ref],
+        constants: Sequence[int],
+        indirect: Ref | None = None,
+    ) -> None:
+        if type(executable) is not VulkanExecutable or executable.device is not self.device:
+            raise UsageError("the executable was prepared by another device")
+        self._check_grid(workgroups)  # Also without validation: this decides how it is split.
+        try:
+            words = struct.pack(f"<{len(constants)}q", *constants)
+        except struct.error:
+            raise UsageError("a push constant is no signed 64-bit integer") from None
+        self._executables.add(executable)
+        pipeline = executable.pipelines[ordinal]
+        for ref, access in zip(bindings, pipeline.accesses, strict=True):
+            self._note(ref, access is not Access.READ, named=pipeline.abi is Abi.DESCRIPTORS)
+        if pipeline.abi is Abi.ADDRESSES:
+            self.table_entries += pipeline.buffer_count
+        pushed, spilled = words[: 8 * PUSHED_CONSTANTS], self._store(words[8 * PUSHED_CONSTANTS :])
+        grid = tuple(map(int, workgroups))
+        self.dispatches.append(Dispatch(pipeline, grid, indirect, tuple(bindings), pushed, spilled))
+        self.commands.append(self.dispatches[-1])
+
+    def _dispatch_indirect(
+        self,
+        executable: Executable,
+        ordinal: int,
+        workgroups: Ref,
+        bindings: Sequence[Ref],
+        constants: Sequence[int],
+    ) -> None:
+        self._note(workgroups, written=False)
+        self.stage |= INDIRECT
+        self._dispatch(executable, ordinal, (0, 0, 0), bindings, constants, workgroups)
+
+    def _barrier(self) -> None:
+        self.commands.append(Barrier())
+
+    def _finish(self) -> None:
+        self._tally.add(command_buffers_recorded=1)
+
+    def _store(self, data: bytes) -> Literal:
+        literal = Literal(len(self.literals), len(data))
+        self.literals += data + bytes(-len(data) % self._limits.binding_alignment)
+        return literal
+
+    def _note(self, ref: Ref, written: bool, named: bool = True) -> None:
+        target, offset, length = ref
+        if type(target) is int:
+            use = self.slots.get(target) or self.slots.setdefault(target, SlotUse())
+            use.size = max(use.size, offset + max(length, 0))
+            use.written |= written
+            use.named |= named
+        elif type(target) is not VulkanBuffer or target.device is not self.device:
+            raise UsageError(f"expected a slot or a buffer of this device, got {target!r}")

@@ -1,0 +1,138 @@
+"""What one call in flight owns: staging memory, native recordings, and a semaphore."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensmith.hal.drivers.vulkan import binding as vk
+from tensmith.hal.drivers.vulkan.encoder import HOST, TRANSFER, Encoder
+from tensmith.hal.drivers.vulkan.logical import LogicalDevice
+from tensmith.hal.drivers.vulkan.memory import Block, Span, round_up
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tensmith.hal.drivers.vulkan.recording import Recording
+
+MAX_RECORDINGS = 256
+TRANSFER_BYTES = 8 << 20
+"""The host moves a large buffer in pieces of this size."""
+
+_STEP_BYTES = 1 << 20
+_POLL_SECONDS = 0.005  # Waking from a blocking wait costs tens of microseconds.
+_FOREVER = 2**64 - 1
+
+
+class Frame:
+    """One thread holds it at a time. `staging` is mapped, and `mirror` is its twin on the device."""
+
+    def __init__(self, device: LogicalDevice, size: int) -> None:
+        self.device, api = device, device.api
+        self.size = size
+        self.staging, self.mirror = Block(device, size, mapped=True), Block(device, size)
+        self.recordings: OrderedDict[Hashable, Recording] = OrderedDict()
+        pool = vk.CommandPoolCreateInfo(
+            flags=vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+            queueFamilyIndex=device.physical.queue_family,
+        )
+        self.pool = device.create(api.vkCreateCommandPool, api.vkDestroyCommandPool, pool)
+        self._transfers = Encoder(device, self.pool)
+        # A software device needs the cores that polling would take.
+        self._poll_seconds = _POLL_SECONDS if device.physical.is_gpu else 0
+        self._prepare_submissions()
+
+    def remember(self, key: Hashable, recording: Recording) -> None:
+        self.recordings[key] = recording
+        if len(self.recordings) > MAX_RECORDINGS:
+            self.recordings.popitem(last=False)[1].encoder.free()
+
+    def copy(self, source: Span, target: Span) -> None:
+        """Copies now, between `staging` and a buffer."""
+        encoder = self._transfers
+        encoder.begin()
+        encoder.copy(source, target)
+        encoder.barrier(TRANSFER, HOST)
+        encoder.end()
+        self.run(encoder)
+
+    def run(self, encoder: Encoder) -> None:
+        """Whether this returns or raises, the device is done with the commands."""
+        device = self.device
+        self._commands.value = encoder.handle.value
+        self._value.value += 1
+        try:
+            device.submit(self._submission)
+            wait, until = device.api.vkWaitSemaphores, time.perf_counter() + self._poll_seconds
+            while time.perf_counter() < until:
+                if wait(device.handle, self._completion, 0) == vk.SUCCESS:
+                    break
+            else:
+                wait(device.handle, self._completion, _FOREVER)
+        except BaseException:  # Such as Ctrl-C. Vulkan cannot cancel work.
+            device.drain()
+            raise
+        device.instance.raise_messages()
+
+    def _prepare_submissions(self) -> None:
+        api = self.device.api
+        kind = vk.SemaphoreTypeCreateInfo(semaphoreType=vk.SEMAPHORE_TYPE_TIMELINE)
+        info = vk.SemaphoreCreateInfo(pNext=kind)
+        self._semaphore = self.device.create(api.vkCreateSemaphore, api.vkDestroySemaphore, info)
+        self._commands, self._value = ctypes.c_void_p(), ctypes.c_uint64()
+        value = ctypes.pointer(self._value)
+        self._submission = vk.SubmitInfo(
+            pNext=vk.TimelineSemaphoreSubmitInfo(
+                signalSemaphoreValueCount=1, pSignalSemaphoreValues=value
+            ),
+            commandBufferCount=1,
+            pCommandBuffers=ctypes.pointer(self._commands),
+            pSignalSemaphores=[self._semaphore],
+        )
+        self._completion = vk.SemaphoreWaitInfo(pSemaphores=[self._semaphore], pValues=value)
+
+
+class Frames:
+    """A device's idle frames: no more than were ever in use at once. Thread-safe."""
+
+    def __init__(self, device: LogicalDevice) -> None:
+        self.device = device
+        self.idle: deque[Frame] = deque()
+
+    def take(self, size: int) -> Frame:
+        """A frame of at least `size` bytes. Put it back in `idle`, unless Vulkan has failed."""
+        self.device.instance.check_not_forked()
+        try:
+            if (frame := self.idle.pop()).size >= size:
+                return frame
+            del frame  # Frees it before its successor is allocated.
+        except IndexError:
+            pass
+        # With room to spare, a length that keeps growing does not need a frame each time.
+        return Frame(self.device, round_up(size + min(size // 2, 16 * _STEP_BYTES), _STEP_BYTES))
+
+    def upload(self, memory: NDArray[np.uint8], target: Span) -> None:
+        for frame, piece, span in self._pieces(memory, target):
+            frame.staging.host[: span.size] = piece
+            frame.copy(Span(frame.staging, 0, span.size), span)
+
+    def download(self, source: Span) -> NDArray[np.uint8]:
+        memory = np.empty(source.size, np.uint8)
+        for frame, piece, span in self._pieces(memory, source):
+            frame.copy(span, Span(frame.staging, 0, span.size))
+            piece[:] = frame.staging.host[: span.size]
+        return memory
+
+    def _pieces(
+        self, memory: NDArray[np.uint8], span: Span
+    ) -> Iterator[tuple[Frame, NDArray[np.uint8], Span]]:
+        for start in range(0, span.size, TRANSFER_BYTES):
+            piece = memory[start : start + TRANSFER_BYTES]
+            frame = self.take(piece.size)
+            yield frame, piece, Span(span.block, span.offset + start, piece.size)
+            self.idle.append(frame)

@@ -1,0 +1,93 @@
+"""One kernel, compiled by the device's driver."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import NamedTuple
+
+from tensmith.formats.spirv import CONSTANTS_OFFSET, FIRST_BINDING, PUSHED_CONSTANTS, Abi, Kernel
+from tensmith.hal.drivers.vulkan import binding as vk
+from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
+from tensmith.hal.layout import Access
+
+
+class PipelineLayout:
+    def __init__(self, device: LogicalDevice, descriptors: int) -> None:
+        api, stage = device.api, vk.SHADER_STAGE_COMPUTE_BIT
+        bindings = [
+            vk.DescriptorSetLayoutBinding(
+                binding=number,
+                descriptorType=vk.DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                descriptorCount=1,
+                stageFlags=stage,
+            )
+            for number in range(descriptors)
+        ]
+        self.set_layout = device.create(
+            api.vkCreateDescriptorSetLayout,
+            api.vkDestroyDescriptorSetLayout,
+            vk.DescriptorSetLayoutCreateInfo(pBindings=bindings),
+        )
+        pushed = vk.PushConstantRange(
+            stageFlags=stage, size=CONSTANTS_OFFSET + 8 * PUSHED_CONSTANTS
+        )
+        info = vk.PipelineLayoutCreateInfo(
+            pSetLayouts=[self.set_layout] if descriptors else [], pPushConstantRanges=[pushed]
+        )
+        self.handle = device.create(api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, info)
+
+
+class Pipeline(NamedTuple):
+    name: str
+    abi: Abi
+    accesses: tuple[Access, ...]
+    layout: PipelineLayout
+    handle: Handle
+
+    @property
+    def buffer_count(self) -> int:
+        return FIRST_BINDING + len(self.accesses)
+
+
+def compile_kernel(
+    device: LogicalDevice,
+    cache: Handle,
+    kernel: Kernel,
+    width: int,
+    layout: PipelineLayout,
+    optimize: bool,
+) -> Handle:
+    """`width` is the workgroup's size along x."""
+    api = device.api
+    words = (ctypes.c_uint32 * (len(kernel.code) // 4)).from_buffer_copy(kernel.code)
+    source = vk.ShaderModuleCreateInfo(codeSize=len(kernel.code), pCode=words)
+    module = device.create(api.vkCreateShaderModule, api.vkDestroyShaderModule, source)
+    try:
+        info = vk.ComputePipelineCreateInfo(
+            flags=0 if optimize else vk.PIPELINE_CREATE_DISABLE_OPTIMIZATION_BIT,
+            layout=layout.handle,
+        )
+        info.stage = stage = _stage(device, module, kernel.subgroup_size, width)
+        pipeline = device.create(
+            api.vkCreateComputePipelines, api.vkDestroyPipeline, cache, 1, info
+        )
+        del stage  # Its chain had to last until here.
+        return pipeline
+    finally:
+        module.destroy()
+
+
+def _stage(
+    device: LogicalDevice, module: Handle, subgroup_size: int, width: int
+) -> vk.PipelineShaderStageCreateInfo:
+    stage = vk.PipelineShaderStageCreateInfo(
+        stage=vk.SHADER_STAGE_COMPUTE_BIT, module=module, pName=b"main"
+    )
+    if subgroup_size in device.physical.pinnable_subgroup_sizes():
+        stage.extend(
+            vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=subgroup_size)
+        )
+    whole = subgroup_size and width % subgroup_size == 0
+    if whole and "computeFullSubgroups" in device.physical.features:
+        stage.flags = vk.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+    return stage

@@ -1,0 +1,103 @@
+"""Checks one submission's binding table, and decides where in a frame each thing goes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensmith.hal.buffer import Buffer, as_bytes
+from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
+from tensmith.hal.drivers.vulkan.command_buffer import SlotUse, VulkanCommandBuffer
+from tensmith.hal.drivers.vulkan.memory import ALIGNMENT, round_up
+from tensmith.hal.errors import UsageError
+from tensmith.hal.queue import BindingTable, explain_slot
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Placement:
+    """A frame holds, in order, and at the same offsets in its staging and in its mirror:
+
+    statuses | literals | address table | parameters | slots to upload | other host slots
+
+    So one copy uploads all. Statuses stay in the staging, since only a failing kernel writes them.
+    """
+
+    __slots__ = (
+        "buffers",
+        "downloads",
+        "key",
+        "literals",
+        "parameter_bytes",
+        "parameters",
+        "size",
+        "staged",
+        "table",
+        "upload_end",
+        "uploads",
+    )
+
+    def __init__(
+        self,
+        commands: VulkanCommandBuffer,
+        table: BindingTable,
+        parameter_bytes: int,
+        undefined: Collection[int],
+    ) -> None:
+        alignment = commands.device.binding_alignment
+        self.literals = len(commands.dispatches) * alignment
+        self.table = self.literals + len(commands.literals)
+        self.parameters = self.table + round_up(8 * commands.table_entries, alignment)
+        self.parameter_bytes = parameter_bytes
+        self.size = round_up(self.parameters + parameter_bytes, ALIGNMENT)
+        self.buffers: dict[int, VulkanBuffer] = {}
+        self.staged: dict[int, tuple[int, int]] = {}  # The offset and size of each host slot.
+        self.uploads: list[tuple[int, NDArray[np.uint8]]] = []
+        self.downloads: list[tuple[int, NDArray[np.uint8]]] = []
+
+        named: list[Hashable] = []
+        outputs = []
+        for slot, use in commands.slots.items():
+            held = _checked(commands, table, slot, use)
+            if isinstance(held, VulkanBuffer):
+                self.buffers[slot] = held
+                if use.named:
+                    named.append((held.span.block.serial, held.span.offset, held.size))
+            elif slot in undefined:
+                outputs.append((slot, use, held))
+            else:
+                self.uploads.append((self._stage(slot, use, held), held))
+        self.upload_end = self.size
+        for output in outputs:
+            self._stage(*output)
+        self.key = commands.serial, parameter_bytes, self.upload_end, *self.staged.items(), *named
+        """Submissions with equal keys can share a native recording."""
+
+    def _stage(self, slot: int, use: SlotUse, memory: NDArray[np.uint8]) -> int:
+        offset = self.size
+        self.staged[slot] = offset, memory.size
+        self.size += round_up(memory.size + 16, ALIGNMENT)
+        if use.written:
+            self.downloads.append((offset, memory))
+        return offset
+
+
+def _checked(
+    commands: VulkanCommandBuffer, table: BindingTable, slot: int, use: SlotUse
+) -> VulkanBuffer | NDArray[np.uint8]:
+    held = table[slot] if slot < len(table) else None
+    if type(held) is VulkanBuffer and held.device is commands.device:
+        if held.size >= use.size and (held.writable or not use.written):
+            return held
+        raise explain_slot(table, slot, use.size, foreign=False)
+    if held is not None and (type(held) is np.ndarray or not isinstance(held, Buffer)):
+        try:
+            memory = as_bytes(held)
+        except UsageError:
+            raise explain_slot(table, slot, use.size, foreign=False) from None
+        if memory.size >= use.size and (not use.written or memory.flags.writeable):
+            return memory
+    raise explain_slot(table, slot, use.size, foreign=isinstance(held, Buffer))

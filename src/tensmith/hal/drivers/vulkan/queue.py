@@ -1,0 +1,103 @@
+"""A submission stages its inputs, submits one native recording, waits, and reads its outputs."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from tensmith.hal.command_buffer import CommandBuffer, check_finished
+from tensmith.hal.counters import Tally
+from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
+from tensmith.hal.drivers.vulkan.frame import Frame, Frames
+from tensmith.hal.drivers.vulkan.placement import Placement
+from tensmith.hal.drivers.vulkan.recording import Recording
+from tensmith.hal.errors import ClosedError, KernelError, UsageError
+from tensmith.hal.queue import BindingTable, DispatchTime
+from tensmith.hal.scheduler import ScheduledQueue
+from tensmith.hal.timeline import Timeline
+
+
+class VulkanQueue(ScheduledQueue):
+    def __init__(self, timeline: Timeline, frames: Frames, tally: Tally) -> None:
+        super().__init__(timeline)
+        self._frames = frames
+        self._tally = tally
+
+    def execute(
+        self,
+        commands: CommandBuffer,
+        table: BindingTable = (),
+        parameters: Sequence[int] = (),
+        undefined: Collection[int] = (),
+        /,
+    ) -> None:
+        self._run(self._checked(commands), table, parameters, undefined, timed=False)
+
+    def profile(
+        self, commands: CommandBuffer, table: BindingTable = (), parameters: Sequence[int] = (), /
+    ) -> list[DispatchTime]:
+        commands = self._checked(commands)
+        times = self._run(commands, table, parameters, (), timed=True)
+        names = [each.pipeline.name for each in commands.dispatches]
+        return list(map(DispatchTime, names, times[::2], times[1::2]))
+
+    def _checked(self, commands: CommandBuffer) -> VulkanCommandBuffer:
+        commands = check_finished(commands, VulkanCommandBuffer)
+        if commands.device is not self._frames.device:
+            raise UsageError("the command buffer was recorded for another device")
+        return commands
+
+    def _run(
+        self,
+        commands: VulkanCommandBuffer,
+        table: BindingTable,
+        parameters: Sequence[int],
+        undefined: Collection[int],
+        timed: bool,
+    ) -> list[int]:
+        if self._closed:
+            raise ClosedError("the device is closed")
+        words = _pack(parameters) if len(parameters) else b""
+        placement = Placement(commands, table, len(words), undefined)
+        frame = self._frames.take(placement.size + 1)
+        recording = _recording(commands, frame, placement, timed)
+        staging = frame.staging.host
+        staging[: placement.parameters] = recording.header(placement.buffers)
+        if words:
+            staging.data[placement.parameters : placement.parameters + len(words)] = words
+        for offset, memory in placement.uploads:
+            staging[offset : offset + memory.size] = memory
+
+        frame.run(recording.encoder)
+
+        statuses = staging[: placement.literals].view(np.int32)
+        status = int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
+        for offset, memory in placement.downloads:
+            memory[:] = staging[offset : offset + memory.size]
+        times = recording.timestamps.read() if recording.timestamps else []
+        self._frames.idle.append(frame)
+        self._tally.add(submissions=1, dispatches_run=len(commands.dispatches))
+        if status:
+            raise KernelError(status)
+        return times
+
+
+def _recording(
+    commands: VulkanCommandBuffer, frame: Frame, placement: Placement, timed: bool
+) -> Recording:
+    key = placement.key, timed
+    if recording := frame.recordings.get(key):
+        frame.recordings.move_to_end(key)
+    else:
+        recording = Recording(commands, frame, placement, timed)
+        frame.remember(key, recording)
+    return recording
+
+
+def _pack(parameters: Sequence[int]) -> bytes:
+    try:
+        return struct.pack(f"<{len(parameters)}q", *parameters)
+    except struct.error:
+        raise UsageError(f"a parameter is a signed 64-bit integer, got {parameters!r}") from None

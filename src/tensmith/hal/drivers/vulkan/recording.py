@@ -1,0 +1,193 @@
+"""A command buffer as Vulkan has it: for one frame, between its upload and its downloads."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensmith.formats.spirv import FIRST_BINDING, Abi
+from tensmith.hal.buffer import WHOLE, Ref
+from tensmith.hal.drivers.vulkan import binding as vk
+from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
+from tensmith.hal.drivers.vulkan.command_buffer import (
+    Barrier,
+    Copy,
+    Dispatch,
+    Fill,
+    Literal,
+    Update,
+    VulkanCommandBuffer,
+)
+from tensmith.hal.drivers.vulkan.descriptors import DescriptorSets
+from tensmith.hal.drivers.vulkan.encoder import COMPUTE, HOST, TRANSFER, Encoder
+from tensmith.hal.drivers.vulkan.frame import Frame
+from tensmith.hal.drivers.vulkan.logical import LogicalDevice
+from tensmith.hal.drivers.vulkan.memory import Span
+from tensmith.hal.drivers.vulkan.placement import Placement
+from tensmith.hal.errors import HalError
+
+_PUSHED_HEADER = struct.Struct("<Q3I4x")  # The table's address, and the first workgroup.
+
+
+class Timestamps:
+    """Two for each dispatch."""
+
+    def __init__(self, device: LogicalDevice, dispatches: int) -> None:
+        if not device.physical.timestamp_bits:
+            raise HalError("this device has no timestamps, so it cannot be profiled")
+        self.count = 2 * dispatches
+        self._device, api = device, device.api
+        info = vk.QueryPoolCreateInfo(queryType=vk.QUERY_TYPE_TIMESTAMP, queryCount=self.count)
+        self.pool = device.create(api.vkCreateQueryPool, api.vkDestroyQueryPool, info)
+
+    def read(self) -> list[int]:
+        """Nanoseconds from the first."""
+        device, ticks = self._device, (ctypes.c_uint64 * self.count)()
+        flags = vk.QUERY_RESULT_64_BIT | vk.QUERY_RESULT_WAIT_BIT
+        device.api.vkGetQueryPoolResults(
+            device.handle, self.pool, 0, self.count, 8 * self.count, ticks, 8, flags
+        )
+        wrap, period = 2**device.physical.timestamp_bits, device.physical.limits.timestampPeriod
+        return [round((tick - ticks[0]) % wrap * period) for tick in ticks]
+
+
+class Recording:
+    """It keeps no buffer or pipeline alive: its key comes up only while those are."""
+
+    def __init__(
+        self, commands: VulkanCommandBuffer, frame: Frame, placement: Placement, timed: bool
+    ) -> None:
+        device = frame.device
+        self.timestamps = None
+        if timed and commands.dispatches:
+            self.timestamps = Timestamps(device, len(commands.dispatches))
+        self._sets = DescriptorSets(device, [each.pipeline for each in commands.dispatches])
+        self.encoder = Encoder(device, frame.pool)
+        writer = _Writer(self, commands, frame, placement, self._sets)
+        writer.write()
+
+        # What a submission puts before its parameters: clear statuses, literals, the address table.
+        self._header = np.zeros(placement.parameters, np.uint8)
+        self._header[placement.literals : placement.table] = memoryview(commands.literals)
+        self._table = self._header[placement.table :].view(np.uint64)
+        self._table[: len(writer.table)] = writer.table
+        self._entries = {slot: np.array(each) for slot, each in writer.slot_entries.items()}
+        self._bases = {slot: placement.buffers[slot].span.address for slot in self._entries}
+
+    def header(
+        self, buffers: dict[int, VulkanBuffer]
+    ) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
+        """Rebinds the slots that kernels reach by address."""
+        for slot, base in self._bases.items():
+            if (address := buffers[slot].span.address) != base:
+                self._table[self._entries[slot]] += np.uint64((address - base) % 2**64)
+                self._bases[slot] = address
+        return self._header
+
+
+class _Writer:
+    def __init__(
+        self,
+        recording: Recording,
+        commands: VulkanCommandBuffer,
+        frame: Frame,
+        placement: Placement,
+        sets: DescriptorSets,
+    ) -> None:
+        self.table: list[int] = []
+        self.slot_entries: dict[int, list[int]] = {}  # Where `table` has each device slot.
+        self._encoder, self._timestamps = recording.encoder, recording.timestamps
+        self._commands, self._frame, self._placement, self._sets = commands, frame, placement, sets
+        self._slots = {slot: buffer.span for slot, buffer in placement.buffers.items()}
+        self._slots |= {slot: Span(frame.mirror, *at) for slot, at in placement.staged.items()}
+        self._parameters = Span(frame.mirror, placement.parameters, placement.parameter_bytes)
+        self._most_workgroups = tuple(frame.device.physical.limits.maxComputeWorkGroupCount)
+
+    def write(self) -> None:
+        encoder, placement, stage = self._encoder, self._placement, self._commands.stage
+        staging, mirror = self._frame.staging, self._frame.mirror
+        encoder.begin()
+        if self._timestamps:
+            encoder.reset_timestamps(self._timestamps.pool, self._timestamps.count)
+        start, size = placement.literals, placement.upload_end - placement.literals
+        encoder.copy(Span(staging, start, size), Span(mirror, start, size))
+        encoder.barrier(TRANSFER, stage)
+        self._write_commands()
+        if placement.downloads:
+            encoder.barrier(stage | TRANSFER, TRANSFER)
+        for start, memory in placement.downloads:
+            encoder.copy(Span(mirror, start, memory.size), Span(staging, start, memory.size))
+        encoder.barrier(COMPUTE | TRANSFER, HOST)
+        encoder.end()
+
+    def _write_commands(self) -> None:
+        encoder, stage, numbers = self._encoder, self._commands.stage, itertools.count()
+        for command in self._commands.commands:
+            match command:
+                case Dispatch() if self._timestamps:
+                    number = next(numbers)
+                    encoder.barrier(stage, stage)
+                    encoder.timestamp(self._timestamps.pool, 2 * number)
+                    self._dispatch(command, number)
+                    encoder.timestamp(self._timestamps.pool, 2 * number + 1)
+                case Dispatch():
+                    self._dispatch(command, next(numbers))
+                case Barrier():
+                    encoder.barrier(stage, stage)
+                case Fill(target, pattern, stored):
+                    encoder.fill(self._span(target), pattern, self._literal(stored))
+                case Copy(source, target):
+                    encoder.copy(self._span(source), self._span(target))
+                case Update(literal, target):
+                    encoder.copy(self._literal(literal), self._span(target))
+
+    def _dispatch(self, command: Dispatch, number: int) -> None:
+        encoder, pipeline = self._encoder, command.pipeline
+        status = Span(self._frame.staging, number * self._frame.device.binding_alignment, 4)
+        spans = [status, self._parameters, self._literal(command.spilled)]
+        spans += map(self._span, command.bindings)
+        table = descriptor_set = 0
+        if pipeline.abi is Abi.ADDRESSES:
+            table = self._extend_table(spans, command.bindings)
+        else:  # A descriptor cannot be empty.
+            descriptor_set = self._sets.write(pipeline, [s if s.size else status for s in spans])
+        encoder.bind(pipeline.handle, pipeline.layout.handle, descriptor_set)
+        if command.indirect:
+            encoder.push(
+                pipeline.layout.handle, _PUSHED_HEADER.pack(table, 0, 0, 0) + command.pushed
+            )
+            encoder.dispatch_indirect(self._span(command.indirect))
+        for piece, (base, grid) in enumerate(_pieces(command.grid, self._most_workgroups)):
+            if piece:  # Pieces share their bindings, which validation cannot tell from a race.
+                encoder.barrier(COMPUTE, COMPUTE)
+            encoder.push(pipeline.layout.handle, _PUSHED_HEADER.pack(table, *base) + command.pushed)
+            encoder.dispatch(grid)
+
+    def _extend_table(self, spans: Sequence[Span], bindings: Sequence[Ref]) -> int:
+        """Returns the address of the new entries."""
+        first = len(self.table)
+        self.table += [span.address for span in spans]
+        for entry, (target, _, _) in enumerate(bindings, first + FIRST_BINDING):
+            if type(target) is int and target in self._placement.buffers:
+                self.slot_entries.setdefault(target, []).append(entry)
+        return self._frame.mirror.address + self._placement.table + 8 * first
+
+    def _span(self, ref: Ref) -> Span:
+        target, offset, length = ref
+        block, start, size = target.span if type(target) is VulkanBuffer else self._slots[target]  # type: ignore[index]
+        return Span(block, start + offset, size - offset if length == WHOLE else length)
+
+    def _literal(self, literal: Literal) -> Span:
+        return Span(self._frame.mirror, self._placement.literals + literal.offset, literal.size)
+
+
+def _pieces(
+    grid: Sequence[int], most: Sequence[int]
+) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+    """The first workgroup and the size of each piece that fits the device."""
+    for base in itertools.product(*map(range, (0, 0, 0), grid, most)):
+        yield base, [min(grid[axis] - base[axis], most[axis]) for axis in range(3)]
