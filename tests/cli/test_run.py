@@ -10,6 +10,7 @@ from tensmith.cli.main import main
 
 X = np.array([[1, 2], [3, 4]], np.float32)
 IDS = np.array([5, 6, 7])
+BOTH = ("x.npy", "ids.npy")
 
 
 @pytest.fixture(autouse=True)
@@ -30,9 +31,6 @@ def files(tmp_path, monkeypatch):
     (tmp_path / "both.npy").write_bytes(b"".join((tmp_path / f).read_bytes() for f in BOTH))
     for name in ("x.npy", "x.npz", "all.safetensors", "x.pb"):
         (tmp_path / f"cut-{name}").write_bytes((tmp_path / name).read_bytes()[:-5])
-
-
-BOTH = ("x.npy", "ids.npy")
 
 
 def run(*arguments, status=0):
@@ -162,6 +160,7 @@ def test_a_bad_input_prints_its_cause(text, cause):
         ("one.tsm --input @x.npy -o y.txt", 2, "must end in"),
         ("two.tsm --inputs unnamed.npz -o y.npy", 2, "a .npy file for each"),
         ("one.tsm --function other", 2, "choose one with --function: main"),
+        ("one.tsm --shape x=2x2", 2, "--shape is for source models"),
         ("one.tsm --threads 0", 2, "--threads"),
     ],
 )

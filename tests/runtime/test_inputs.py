@@ -118,6 +118,15 @@ def test_large_python_integers_are_not_rounded(dtype, value):
     assert through(dtype, value).tolist() == value
 
 
+def test_torch_tensors():
+    torch = pytest.importorskip("torch")
+    weights = torch.tensor([1.5, -2], requires_grad=True)
+    negated = torch.tensor([-1.5j, 2j]).conj().imag
+    model = tensmith.load(copier(tensor("x", "float32", 2)))
+    for value in (weights, weights.bfloat16(), negated):
+        assert model(value).tolist() == [1.5, -2]
+
+
 def test_by_position_by_name_and_mixed(pair):
     ids, mask = np.array([[1, 2, 3]]), np.array([0.5], np.float32)
     for results in (pair(ids, mask), pair(self=mask, ids=ids), pair(ids, self=mask)):

@@ -62,6 +62,8 @@ def command(
 
     MODEL is a .tsm file, or a source model, which is compiled first.
     """
+    if request.shapes and request.is_compiled:
+        raise click.UsageError("--shape is for source models; a compiled one follows its inputs")
     with request.open() as function:
         names = [spec.name for spec in function.outputs]
         plan = _plan_files(files, names)

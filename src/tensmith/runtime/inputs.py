@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensmith.errors import InputError
-from tensmith.formats.manifest import TensorSpec, describe_tensor
+from tensmith.formats.manifest import TensorSpec, describe_tensor, named_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -63,7 +64,7 @@ def _as_array(spec: TensorSpec, value: Any) -> NDArray[Any]:
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
         # NumPy's DLPack lacks bfloat16 and other devices, which the array protocol may serve.
         with suppress(BufferError, RuntimeError, TypeError, ValueError):
-            return np.from_dlpack(value)
+            return _from_dlpack(value)
     try:
         array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -72,6 +73,16 @@ def _as_array(spec: TensorSpec, value: Any) -> NDArray[Any]:
         contents = f" of {array.dtype.name}" if array.ndim else ""
         raise _mismatch(spec, f"{type(value).__name__}{contents}")
     return array
+
+
+def _from_dlpack(value: Any) -> NDArray[Any]:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        # PyTorch exports no tensor that tracks gradients, and drops a pending negation.
+        value = value.detach().resolve_neg()
+        if value.dtype == torch.bfloat16:
+            return np.from_dlpack(value.view(torch.int16)).view(named_dtype("bfloat16"))
+    return np.from_dlpack(value)
 
 
 def _exact_integers(value: object, dtype: np.dtype[Any], rounded: NDArray[Any]) -> NDArray[Any]:

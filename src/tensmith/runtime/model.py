@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 from tensmith import hal
-from tensmith.errors import InputError, LoadError
+from tensmith.errors import Error, InputError, LoadError
 from tensmith.formats.manifest import Family, TensorSpec
 from tensmith.formats.program import Program
 from tensmith.runtime.function import Function
@@ -93,7 +93,7 @@ def load(
         raise LoadError(f"expected a .tsm file's path or a Program, got {type(source).__name__}")
     try:
         return Model(program, device, threads)
-    except (LoadError, hal.HalError) as error:
+    except (Error, OSError) as error:
         raise LoadError(f"cannot load {name}: {error}") from None
 
 

@@ -1,4 +1,4 @@
-"""The instructions that use the device."""
+"""The instructions that have effects, most of them on the device."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensmith import hal
-from tensmith.errors import LoadError, RunError
+from tensmith.errors import InputError, LoadError, RunError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Opcode
 from tensmith.formats.manifest import Family
@@ -28,6 +28,7 @@ class Resources(NamedTuple):
     device: hal.Device
     family: Family
     blobs: Blobs
+    globals: list[Any]
     spare_scratch: deque[hal.Buffer]
 
     def acquire(self, size: int) -> hal.Buffer:
@@ -76,6 +77,15 @@ class Context:
 
     def note_data_dependence(self) -> None:
         """The call does something that the shapes of its inputs do not settle."""
+
+
+def _store_global(context: Context, number: int, value: object) -> None:
+    context.resources.globals[number] = value
+
+
+def _assert(_: Context, condition: int, blames_inputs: int, *message: object) -> None:
+    if not condition:
+        raise (InputError if blames_inputs else RunError)("".join(map(str, message)))
 
 
 def _prepare(
@@ -132,7 +142,7 @@ def _check_element(memory: Memory, offset: int, size: int) -> None:
 
 
 def _encode(value: int, size: int) -> bytes:
-    return (value % 256**size).to_bytes(size, "little")
+    return (value % (1 << 8 * size)).to_bytes(size, "little")
 
 
 def _dispatch(
@@ -159,6 +169,9 @@ def _fill(context: Context, recording: Recording, *operands: Any) -> None:
 
 
 OPERATIONS: dict[Opcode, Callable[..., Any]] = {
+    Opcode.LOAD_GLOBAL: lambda context, number: context.resources.globals[number],
+    Opcode.STORE_GLOBAL: _store_global,
+    Opcode.ASSERT: _assert,
     Opcode.DEVICE: lambda context: context.resources.device,
     Opcode.CREATE_SET_LAYOUT: lambda _, device, *accesses: device.create_descriptor_set_layout(
         accesses

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from weakref import proxy
 
 from tensmith import hal
-from tensmith.errors import Error, InputError, RunError
+from tensmith.errors import Error, RunError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
 from tensmith.formats.manifest import Family
@@ -39,11 +39,11 @@ class Machine:
 
     def __init__(self, family: Family, blobs: Blobs, device: hal.Device) -> None:
         self.module = Module.from_bytes(blobs[family.host_program].tobytes())
-        self.resources = Resources(device, family, blobs.aligned(), deque())
+        unset = [None] * len(self.module.globals)
+        self.resources = Resources(device, family, blobs.aligned(), unset, deque())
         self.stateful = any(each.mutable for each in self.module.globals)
         self._turn = threading.Lock() if self.stateful else nullcontext()
         self._state_is_torn = False
-        self._globals: list[Any] = [None] * len(self.module.globals)
         for initializer in self.module.initializers:
             self.call(initializer, (), Context(self.resources))
         call_after_fork(self)
@@ -80,11 +80,10 @@ class Machine:
         while True:
             opcode, results, operands = next(code)
             values = [registers[operand] for operand in operands]
-            if compute := ARITHMETIC.get(opcode):
-                registers[results[0]] = compute(*values)
-                continue
-            if operate := OPERATIONS.get(opcode):
-                values = [operate(context, *values)]
+            if opcode in ARITHMETIC:
+                values = [ARITHMETIC[opcode](*values)]
+            elif opcode in OPERATIONS:
+                values = [OPERATIONS[opcode](context, *values)]
             elif opcode is Opcode.JUMP:
                 code = iter(function.blocks[values[0]])
             elif opcode is Opcode.BRANCH:
@@ -99,10 +98,15 @@ class Machine:
                 if not callers:
                     return values
                 function, registers, code, results = callers.pop()
-            else:
-                values = self._step(opcode, values)
-            for index, result in enumerate(results):
-                registers[result] = values[index]
+            elif opcode is Opcode.CALL_CACHED:
+                values = values[0](*values[1:])
+            elif opcode is Opcode.CREATE_CACHE:
+                values = [_create_cache(proxy(self), *values)]
+            if len(results) == 1:
+                registers[results[0]] = values[0]
+            elif results:  # This is all that MOVE does.
+                for result, value in zip(results, values, strict=True):
+                    registers[result] = value
 
     def _enter(
         self, number: int, arguments: Sequence[Any]
@@ -111,20 +115,6 @@ class Machine:
         unset = [None] * (function.registers - len(arguments))
         registers = [*arguments, *unset, *reversed(function.constants)]
         return function, registers, iter(function.blocks[0])
-
-    def _step(self, opcode: Opcode, values: list[Any]) -> list[Any]:
-        match opcode, values:
-            case Opcode.LOAD_GLOBAL, [number]:
-                return [self._globals[number]]
-            case Opcode.STORE_GLOBAL, [number, value]:
-                self._globals[number] = value
-            case Opcode.ASSERT, [condition, blames_inputs, *message] if not condition:
-                raise (InputError if blames_inputs else RunError)("".join(map(str, message)))
-            case Opcode.CREATE_CACHE, [capacity]:
-                return [_create_cache(proxy(self), capacity)]
-            case Opcode.CALL_CACHED, [cache, *key]:
-                return list(cache(*key))
-        return values
 
 
 def _create_cache(machine: Machine, capacity: int) -> Callable[..., list[Any]]:

@@ -58,11 +58,15 @@ class Request:
     device: str
     threads: int | None
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.model.suffix.lower() == ".tsm" or is_container(self.model)
+
     @contextmanager
     def open(self) -> Iterator[Function]:
         """Loads the model, after compiling it if it is a source model."""
         source: Path | tensmith.Program = self.model
-        if self.model.suffix.lower() != ".tsm" and not is_container(self.model):
+        if not self.is_compiled:
             source = tensmith.compile(self.model, shapes=self.shapes or None)
         with tensmith.load(source, self.device, self.threads) as model:
             names = list(model.functions)

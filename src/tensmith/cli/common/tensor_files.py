@@ -82,7 +82,7 @@ def _read_safetensors(data: bytes) -> list[Entry]:
     from safetensors import deserialize  # Its NumPy reader lacks bfloat16.
 
     entries: list[Entry] = []
-    for name, tensor in deserialize(data):
+    for name, tensor in deserialize(data):  # type: ignore[no-untyped-call]
         if tensor["dtype"] not in _SAFETENSORS_TYPES:
             raise ValueError(f"{name!r} has the unsupported type {tensor['dtype']}")
         dtype = named_dtype(_SAFETENSORS_TYPES[tensor["dtype"]])

@@ -45,12 +45,9 @@ def gather(texts: Iterable[str], specs: Sequence[TensorSpec], role: str) -> dict
         count = len(given) + len(unnamed)
         raise InputError(f"too many {role}s: expected {len(specs)}, got {count}; {known}")
     given.update(zip(rest, unnamed, strict=False))
-    return {
-        spec.name: _settle(value, spec)
-        for spec in specs
-        if (value := given.get(spec.name)) is not None
-        and not (isinstance(value, str) and value.strip() == _IGNORED)
-    }
+    skipped = {name for name, each in given.items() if isinstance(each, str) and each == _IGNORED}
+    wanted = given.keys() - skipped
+    return {spec.name: _settle(given[spec.name], spec) for spec in specs if spec.name in wanted}
 
 
 def _split(text: str, names: Sequence[str]) -> Iterator[tuple[str | None, Given]]:
