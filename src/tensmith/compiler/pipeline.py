@@ -61,6 +61,7 @@ def passes(targets: str | Sequence[str] = "cpu", weights: str | None = None) -> 
             bufferize_function_boundaries=True,
             function_boundary_type_conversion="identity-layout-map",
             allow_return_allocs_from_loops=True,
+            trace_slices=True,
         ),
         FlattenBuffers(),  # makes dispatches of the copies that are left
         GenerateKernels(ranked),  # once every stride is known

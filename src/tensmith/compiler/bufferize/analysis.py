@@ -26,7 +26,7 @@ class Analysis:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self.in_place: set[Use] = set()
+        self.in_place: dict[Use, None] = {}  # in the order of the decisions
         self.hazards: dict[Use, Hazard] = {}  # for each of the other operands
         self._sets = {value: self._singleton(value) for value in facts.order.tensors}
         self._leaders: dict[Value, Value] = {}  # of the equivalence classes
@@ -72,7 +72,7 @@ class Analysis:
         if len(sets) > 1 and (hazard := next(self._hazards_of_merging(sets), None)):
             self.hazards[use] = hazard
         else:
-            self.in_place.add(use)
+            self.in_place[use] = None
             self._merge(sets)
 
     def _sets_of(self, values: Iterable[Value], *others: AliasSet) -> list[AliasSet]:

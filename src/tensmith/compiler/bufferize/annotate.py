@@ -62,9 +62,9 @@ def _mark(value: Value, label: str, role: str) -> None:
 
 def annotate_alias_sets(analysis: Analysis, name_of: Callable[[Value], str]) -> None:
     def sets_of(values: list[Value]) -> tuple[tuple[str, ...], ...]:
-        sets = (analysis.alias_set(value) for value in values if is_tensor(value))
-        return tuple(tuple(map(name_of, each.values)) for each in sets)
+        return tuple(tuple(map(name_of, members[value])) for value in values if is_tensor(value))
 
+    members = _members_in_order(analysis)
     order = analysis.facts.order
     for op in order.ops:
         if of_results := sets_of(op.results):
@@ -75,3 +75,16 @@ def annotate_alias_sets(analysis: Analysis, name_of: Callable[[Value], str]) -> 
         )
         if any(map(any, of_regions)):
             op.attributes["__bbarg_alias_set_attr__"] = of_regions
+
+
+def _members_in_order(analysis: Analysis) -> dict[Value, list[Value]]:
+    """Each value's alias set as MLIR lists it: every decision appends the operand's set."""
+    facts = analysis.facts
+    links = [(v, other) for v in facts.order.tensors for other in facts.model_of(v).companions(v)]
+    links += ((alias.value, use.value) for use in analysis.in_place for alias in facts.aliases[use])
+    members = {value: [value] for value in facts.order.tensors}
+    for first, second in links:
+        if members[first] is not members[second]:
+            members[first] += members[second]
+            members |= dict.fromkeys(members[second], members[first])
+    return members

@@ -6,6 +6,7 @@ from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import owner_of
 from tensmith.compiler.bufferize.options import IDENTITY_LAYOUT
+from tensmith.compiler.dialects.bufferization import ToTensorOp
 from tensmith.compiler.ir import Attribute, MemRefType, TensorType, Value
 
 
@@ -40,6 +41,8 @@ class BufferTypes:
 
     def unknown(self, tensor: Value) -> MemRefType:
         """The type of a buffer that comes from an op that stays on tensors."""
+        if isinstance(tensor.op, ToTensorOp):
+            return type_of(tensor.op.buffer)
         type = self.fresh(tensor)
         if self.options.unknown_type_conversion == IDENTITY_LAYOUT:
             return type
@@ -64,3 +67,8 @@ class BufferTypes:
 
 def in_space(tensor: Value, memory_space: Attribute) -> MemRefType:
     return MemRefType(tensor.shaped.shape, tensor.shaped.element, None, memory_space)
+
+
+def type_of(buffer: Value) -> MemRefType:
+    assert isinstance(buffer.type, MemRefType), buffer.type
+    return buffer.type

@@ -11,7 +11,7 @@ from functools import cached_property
 from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import Alias, Insertion
 from tensmith.compiler.bufferize.order import block_in
-from tensmith.compiler.bufferize.windows import are_disjoint
+from tensmith.compiler.bufferize.windows import Window, are_disjoint
 from tensmith.compiler.ir import Operation, Use, Value
 
 
@@ -52,6 +52,11 @@ class Suspect:
             if definition:
                 break
         return False
+
+    def stays_put(self, written: Window | None) -> bool:
+        """Whether what holds of this window holds of earlier iterations' too."""
+        is_constant = written and all(isinstance(n, int) for extent in written for n in extent)
+        return is_constant or self.runs_once
 
     def insertion(self, use: Use) -> Insertion[Operation] | None:
         model = self.facts.models[use.op]
@@ -167,7 +172,7 @@ def insertion_skips_the_written_part(s: Suspect) -> bool:
     insertion = s.insertion(s.read)
     if insertion is None or s.read is not insertion.dest:
         return False
-    return insertion.lies_in_target(s.write.value)
+    return insertion.lies_in_target(s.write.value) and s.stays_put(insertion.window(s.read))
 
 
 def insertion_changes_nothing(s: Suspect) -> bool:
@@ -192,7 +197,7 @@ def parts_are_disjoint(s: Suspect) -> bool:
     print %1                                    // read
     """
     written = s.facts.models[s.write.op].window(s.write)
-    if written is None:
+    if written is None or not s.stays_put(written):
         return False
 
     def stays_clear(use: Use) -> bool:
@@ -221,7 +226,8 @@ def traced_parts_are_disjoint(s: Suspect) -> bool:
     read, written = (facts.places[use.value] for use in (s.read, s.write))
     if s.read not in facts.writes:
         read = read.narrowed(facts.models[s.read.op].window(s.read))
-    return read.avoids(written.narrowed(facts.models[s.write.op].window(s.write)))
+    written = written.narrowed(facts.models[s.write.op].window(s.write))
+    return read.avoids(written) and s.stays_put(written.window)
 
 
 EXEMPTIONS: tuple[Callable[[Suspect], bool], ...] = (

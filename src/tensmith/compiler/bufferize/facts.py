@@ -49,8 +49,9 @@ class Facts:
 
     def _model(self, op: Operation) -> Model[Any]:
         kind = model_for(type(op))
+        decider = _decider(op)
         is_own_scope = op.isolated and op is not self.scope and not kind.keeps_tensors
-        if is_own_scope or self.is_filtered_out(op):
+        if is_own_scope or self.is_filtered_out(op) or model_for(type(decider)) is Unknown:
             return Unknown(op, self)
         if not kind.multi_block and any(len(region.blocks) > 1 for region in op.regions):
             raise op.error("has a region of several blocks, which it cannot bufferize")
@@ -60,6 +61,7 @@ class Facts:
 
     def is_filtered_out(self, op: Operation) -> bool:
         """Whether the options ask that `op` stay as it is."""
+        op = _decider(op)
         at_boundary = model_for(type(op)).at_function_boundary
         if at_boundary and not self.options.bufferize_function_boundaries:
             return True
@@ -169,3 +171,8 @@ class Facts:
             if self.models[parent].repeats(region):
                 loop = parent
         return loop
+
+
+def _decider(op: Operation) -> Operation:
+    """The op on which it depends whether `op` is bufferized."""
+    return next((o for o in op.ancestors() if not model_for(type(o)).goes_with_parent), op)

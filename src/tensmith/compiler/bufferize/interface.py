@@ -45,6 +45,8 @@ class Model(Generic[OpT]):
     """Its regions stay as they are."""
     at_function_boundary: ClassVar[bool] = False
     """It is bufferized only together with function signatures."""
+    goes_with_parent: ClassVar[bool] = False
+    """It hands tensors to the op around it, so either both are bufferized or neither is."""
 
     def __init__(self, op: OpT, facts: Facts) -> None:
         self.op = op

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith.compiler.bufferize import layouts
-from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.buffer_types import BufferTypes, type_of
 from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import Model, is_tensor, layer_of, tensor_uses
+from tensmith.compiler.bufferize.windows import selected_by
 from tensmith.compiler.dialects import arith, memref
-from tensmith.compiler.dialects.bufferization import COPY_REASON, ToBufferOp
+from tensmith.compiler.dialects.bufferization import COPY_REASON, ToBufferOp, ToTensorOp
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import DYNAMIC, Block, Builder, MemRefType, Operation, Type, Value
 from tensmith.compiler.ir.rewrite import is_dead
@@ -28,16 +29,20 @@ class Rewriter:
         self.builder = Builder(Block())  # until there is an op to rewrite
         self.allocations: list[Operation] = []
         self._op = facts.scope
+        self._buffers: dict[Value, Value] = {}  # of the tensors that stay
         self._origins: dict[Value, Value] = {}
 
     def run(self) -> None:
         facts = self.facts
-        pending = [m for op, m in facts.models.items() if facts.is_known(op) and m.has_tensors()]
+        pending = [
+            m for op, m in facts.models.items() if self._takes_buffers(op) and m.has_tensors()
+        ]
         for value in facts.order.tensors:
             if value.op is None and facts.is_known(facts.model_of(value).op):
                 self._retype(value, Builder.at_start(value.block))
         for model in pending:
             self._rewrite(model)
+        self._fold_seams()
         self._erase_unused_allocations()
         self._check_leftovers()
 
@@ -45,7 +50,7 @@ class Rewriter:
         op = model.op
         self.move_to(op)
         for use in tensor_uses(op):
-            use.set(self.builder.emit(ToBufferOp(use.value, self.types.of(use.value))))
+            use.set(self._buffer_of(use.value))
         for use in op.uses:
             if use in self.facts.aliases and (targets := model.targets(use)):
                 use.set(self.convert(use.value, self.types.of(targets[0])))
@@ -59,15 +64,36 @@ class Rewriter:
                 self._keep_tensor_for_others(result, replacement, self.builder)
         op.replace_with(replacements)
 
+    def _takes_buffers(self, op: Operation) -> bool:
+        return self.facts.is_known(op) and not isinstance(op, ToBufferOp)
+
+    def _buffer_of(self, tensor: Value) -> Value:
+        if isinstance(tensor.op, ToTensorOp):
+            return tensor.op.buffer
+        if tensor not in self._buffers:
+            builder = Builder.after(tensor.op) if tensor.op else Builder.at_start(tensor.block)
+            self._buffers[tensor] = builder.emit(ToBufferOp(tensor, self.types.of(tensor)))
+        return self._buffers[tensor]
+
     def _retype(self, value: Value, builder: Builder) -> None:
         self._keep_tensor_for_others(value, value, builder)
         value.type = self.types.of(value)
 
     def _keep_tensor_for_others(self, tensor: Value, buffer: Value, builder: Builder) -> None:
-        if others := [use for use in tensor.uses if not self.facts.is_known(use.op)]:
+        if others := [use for use in tensor.uses if not self._takes_buffers(use.op)]:
             seam = builder.emit(self.facts.model_of(tensor).seam(buffer, tensor))
             for use in others:
                 use.set(seam)
+
+    def _fold_seams(self) -> None:
+        ops = list(self.facts.order.as_written(self.facts.scope))
+        for op in ops:
+            if isinstance(op, ToBufferOp) and isinstance(op.tensor.op, ToTensorOp):
+                self._op, self.builder = op, Builder.before(op)
+                op.replace_with([self.convert(op.tensor.op.buffer, type_of(op.result))])
+        for op in ops:
+            if isinstance(op, ToTensorOp) and not op.result.uses:
+                op.erase()
 
     def _erase_unused_allocations(self) -> None:
         for allocation in self.allocations:
@@ -79,7 +105,7 @@ class Rewriter:
         if self.options.allow_unknown_ops:
             return
         for op in self.facts.order.ops:
-            if self.facts.is_known(op) or self.facts.is_filtered_out(op):
+            if op.parent is None or self.facts.is_known(op) or self.facts.is_filtered_out(op):
                 continue
             if self.facts.models[op].has_tensors() and not is_dead(op):
                 raise op.error("was not bufferized; 'allow-unknown-ops' leaves it on tensors")
@@ -149,13 +175,15 @@ class Rewriter:
         return self.duplicate(buffer, reason, type)
 
     def note_same(self, buffer: Value, earlier: Value) -> None:
-        self._origins[buffer] = self.origin(earlier)
+        self._origins[buffer] = self._origins.get(earlier, earlier)
 
-    def origin(self, buffer: Value) -> Value:
-        """The earliest value that is known to be the very same view."""
-        return self._origins.get(buffer, buffer)
-
-
-def type_of(buffer: Value) -> MemRefType:
-    assert isinstance(buffer.type, MemRefType), buffer.type
-    return buffer.type
+    def are_same(self, first: Value, second: Value) -> bool:
+        """Whether the two are known to be the very same view of one buffer."""
+        first, second = (self._origins.get(buffer, buffer) for buffer in (first, second))
+        a, b = first.op, second.op
+        if a is b or not (isinstance(a, memref.SubViewOp) and isinstance(b, memref.SubViewOp)):
+            return first is second
+        shapes = self.facts.shapes
+        return selected_by(a, shapes) == selected_by(b, shapes) and self.are_same(
+            a.source, b.source
+        )

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple, TypeAlias
 
+from tensmith.compiler.dialects.slicing import SliceOp
 from tensmith.compiler.ir import Index, Value, expr
+from tensmith.compiler.optimize.shapes import Shapes
 
 
 class Extent(NamedTuple):
@@ -18,6 +20,11 @@ class Extent(NamedTuple):
 
 Window: TypeAlias = tuple[Extent, ...]
 """One extent for each axis. Windows that compare equal are equal on every run."""
+
+
+def selected_by(op: SliceOp, shapes: Shapes) -> Window:
+    axes = zip(op.offsets, op.sizes, op.strides, strict=True)
+    return tuple(Extent(*map(shapes.index, axis)) for axis in axes)
 
 
 def are_disjoint(first: Window, second: Window) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensmith.compiler.dialects import arith, func, linalg, memref, tensor, tsm
+from tensmith.compiler.dialects import affine, arith, func, linalg, memref, tensor, tsm
 from tensmith.compiler.dialects.indices import emit_index
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
@@ -163,6 +163,11 @@ def _dim(shapes: Shapes, op: tensor.DimOp | memref.DimOp, result: Value) -> Inde
     return shapes.of(op.source)[axis]
 
 
+def _affine(shapes: Shapes, op: affine.ApplyOp, result: Value) -> Index:
+    arguments = [shapes.index(argument) for argument in op.arguments]
+    return op.map(arguments[: op.map.dims], arguments[op.map.dims :])[0]
+
+
 def _source(shapes: Shapes, op: Operation, result: Value) -> Shape | None:
     source = op.operands[0]
     return shapes.of(source) if isinstance(source.type, ShapedType) else None
@@ -209,6 +214,7 @@ INDEX_ARITHMETIC: dict[type[Operation], Callable[[Index, Index], Index | None]] 
 _RULES: dict[type[Operation], Rule] = {
     **dict.fromkeys(INDEX_ARITHMETIC, _arithmetic),
     arith.ConstantOp: lambda shapes, op, result: arith.constant_int(result),
+    affine.ApplyOp: _affine,
     tensor.DimOp: _dim,
     tensor.EmptyOp: _sizes,
     tensor.CastOp: _source,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tensmith.compiler.bufferize.interface import Alias, Model, OpT, is_tensor, models
 from tensmith.compiler.bufferize.models.loops import Loop
+from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects import arith, cf, scf, util, vector
 from tensmith.compiler.ir import Operation, Use, Value
 
@@ -34,6 +35,8 @@ class Select(Forwarding[arith.SelectOp]):
 
 @models(cf.BranchLike)
 class Branch(Forwarding[cf.BranchLike]):
+    goes_with_parent = True
+
     def targets(self, use: Use) -> Sequence[Value]:
         return [
             argument
@@ -50,14 +53,14 @@ class MultiBlock(Model[OpT]):
 
     def check(self) -> None:
         for end in (block.last for block in self.op.regions[0].blocks):
-            if end is None or (isinstance(end, cf.BranchLike) and self.facts.options.allows(end)):
+            if end is None or isinstance(end, cf.BranchLike):
                 continue
             if any(is_tensor(value) for block in end.successors for value in block.arguments):
-                raise end.error("leads to a block with tensor arguments, but is no known branch")
+                raise end.error("leads to a block with tensor arguments, but is no branch")
 
 
-@models(scf.ExecuteRegionOp)
-class ExecuteRegion(MultiBlock[scf.ExecuteRegionOp]): ...
+@models(scf.ExecuteRegionOp, util.InitializerOp)
+class RunsOnce(MultiBlock[Operation]): ...
 
 
 @models(scf.IfOp, scf.IndexSwitchOp)
@@ -65,10 +68,18 @@ class Choice(Model[Operation]):
     def has_exclusive_regions(self) -> bool:
         return True
 
+    def rewrite(self, rewriter: Rewriter) -> None:
+        for result in filter(is_tensor, self.op.results):
+            first, *others = (use.value for use, _ in self.facts.sources(result))
+            if all(rewriter.are_same(first, other) for other in others):
+                rewriter.note_same(result, first)
+
 
 @models(scf.YieldOp, scf.ConditionOp, vector.YieldOp)
 class Yield(Model[Operation]):
-    """Its operands are never copied on their own account: a copy would be made in the region."""
+    """Its operands are always in place, so any conflict is settled at the op that writes."""
+
+    goes_with_parent = True
 
     @property
     def parent(self) -> Model[Operation]:

@@ -13,12 +13,12 @@ from itertools import combinations, product
 from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.alias_set import AliasSet
 from tensmith.compiler.bufferize.analysis import Analysis
-from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.buffer_types import BufferTypes, type_of
 from tensmith.compiler.bufferize.context import Summary, has_tensor_signature
 from tensmith.compiler.bufferize.interface import Alias, ForcedCopy, Model, models, tensor_uses
 from tensmith.compiler.bufferize.models.branches import MultiBlock
 from tensmith.compiler.bufferize.options import IDENTITY_LAYOUT, INFER_LAYOUT, Options
-from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
+from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.bufferization import ACCESS, BUFFER_LAYOUT, WRITABLE
 from tensmith.compiler.dialects.func import CallLike, FunctionLike, ReturnLike

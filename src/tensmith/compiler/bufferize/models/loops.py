@@ -120,7 +120,7 @@ class For(Loop[scf.ForOp]):
         op = self.op
         slots = zip(op.inits, op.carried, op.body.terminator.operands, op.results, strict=True)
         for init, argument, passed, result in slots:
-            if rewriter.origin(passed) is argument:
+            if rewriter.are_same(passed, argument):
                 rewriter.note_same(result, init)
 
 
@@ -178,3 +178,8 @@ class Forall(Model[scf.ForallOp]):
             loop.body.insert(nested)
         rewriter.builder.insert(loop)
         return op.outputs
+
+
+@models(scf.InParallelOp)
+class InParallel(Model[scf.InParallelOp]):
+    goes_with_parent = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.bufferize.buffer_types import BufferTypes
+from tensmith.compiler.bufferize.buffer_types import BufferTypes, type_of
 from tensmith.compiler.bufferize.interface import (
     Alias,
     Insertion,
@@ -11,7 +11,7 @@ from tensmith.compiler.bufferize.interface import (
     layer_of,
     models,
 )
-from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
+from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects.bufferization import (
     COPY_REASON,
     MaterializeInDestinationOp,
@@ -42,16 +42,10 @@ class ToTensor(Model[ToTensorOp]):
 
 @models(ToBufferOp)
 class ToBuffer(Model[ToBufferOp]):
+    """It is never rewritten, but folds away if its operand becomes a `to_tensor`."""
+
     def writes(self, use: Use) -> bool:
         return not self.op.read_only
-
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value] | None:
-        op, buffer = self.op, self.op.tensor
-        if isinstance(buffer.op, ToBufferOp) and buffer.op not in self.facts.models:
-            op.tensor = buffer.op.tensor  # the tensor stays one, so this op is the seam
-            buffer.op.erase()
-            return None
-        return [rewriter.convert(buffer, type_of(op.result))]
 
 
 @models(MaterializeInDestinationOp)
@@ -88,7 +82,7 @@ class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
 
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         op = self.op
-        if rewriter.origin(op.source) is not rewriter.origin(op.dest):
+        if not rewriter.are_same(op.source, op.dest):
             reason = op.attributes.get(COPY_REASON, f"{layer_of(op)} asks for a copy")
             rewriter.copy(op.source, op.dest, reason)
         return [op.dest] * len(op.results)

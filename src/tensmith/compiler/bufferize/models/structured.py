@@ -69,7 +69,7 @@ class DestinationPassing(Model[OpT]):
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         op = self.op
         regions = [region.take() for region in op.regions]
-        rewriter.builder.insert(op.create(op.operands, (), op.attributes, regions))
+        Builder.before(op).insert(op.create(op.operands, (), op.attributes, regions))
         return [use.value for use in self.destinations()]
 
 
@@ -158,10 +158,7 @@ class Mask(Model[vector.MaskOp]):
 
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         op = self.op
-        *ops, end = op.body.ops
-        for seam in ops:  # the region may hold one op only
-            if not isinstance(seam, vector.TransferOp):
-                rewriter.builder.insert(seam)
+        end = op.body.terminator
         yielded = end.operands
         kept = [value for value in yielded if not isinstance(value.type, MemRefType)]
         end.set_operands(kept)

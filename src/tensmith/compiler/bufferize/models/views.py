@@ -6,8 +6,7 @@ from typing import TypeVar
 
 from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.analysis import Analysis
-from tensmith.compiler.bufferize.buffer_types import BufferTypes
-from tensmith.compiler.bufferize.facts import Facts
+from tensmith.compiler.bufferize.buffer_types import BufferTypes, type_of
 from tensmith.compiler.bufferize.interface import (
     Alias,
     ForcedCopy,
@@ -17,8 +16,8 @@ from tensmith.compiler.bufferize.interface import (
     layer_of,
     models,
 )
-from tensmith.compiler.bufferize.rewriter import Rewriter, type_of
-from tensmith.compiler.bufferize.windows import Extent, Window
+from tensmith.compiler.bufferize.rewriter import Rewriter
+from tensmith.compiler.bufferize.windows import Extent, Window, selected_by
 from tensmith.compiler.dialects import memref, tensor, tsm
 from tensmith.compiler.dialects.slicing import Mixed, SliceOp
 from tensmith.compiler.ir import Builder, MemRefType, Operation, Use, Value
@@ -133,7 +132,7 @@ class ExpandShape(Reshaping[tensor.ExpandShapeOp]):
 class Slicing(Model[SliceT]):
     @cached_property
     def selected(self) -> Window:
-        return _window(self.op, self.facts)
+        return selected_by(self.op, self.facts.shapes)
 
 
 @models(tensor.ExtractSliceOp)
@@ -171,15 +170,13 @@ class SliceInsertion(Insertion[SliceOp], Slicing[SliceOp]):
     def store(self, rewriter: Rewriter) -> None:
         """Copies the source into its part of the destination, unless it was made there."""
         op, source, dest = self.op, self.source.value, self.dest.value
-        view = rewriter.origin(source).op
-        if (
-            isinstance(view, memref.SubViewOp)
-            and rewriter.origin(view.source) is rewriter.origin(dest)
-            and _window(view, self.facts) == _window(op, self.facts)
-        ):
-            return
         target = subview(rewriter, dest, op.offsets, op.sizes, op.strides, source.shaped.shape)
-        rewriter.copy(source, target, f"{layer_of(op)} inserts a tensor that was made elsewhere")
+        if not rewriter.are_same(source, target):
+            rewriter.copy(
+                source, target, f"{layer_of(op)} inserts a tensor that was made elsewhere"
+            )
+        elif target.op:
+            target.op.erase()
 
 
 @models(tensor.InsertSliceOp)
@@ -211,6 +208,8 @@ class ParallelInsertSlice(SliceInsertion):
 
     So the analysis sees no write here, and all that could be lost is the source of an insertion.
     """
+
+    goes_with_parent = True
 
     def reads(self, use: Use) -> bool:
         return use is self.source
@@ -250,8 +249,3 @@ def subview(
     view = memref.SubViewOp(buffer, offsets, sizes, strides, type_of(buffer))
     view.result.type = layouts.sliced(type_of(buffer), view, shape)
     return rewriter.builder.emit(view)
-
-
-def _window(op: SliceOp, facts: Facts) -> Window:
-    axes = zip(op.offsets, op.sizes, op.strides, strict=True)
-    return tuple(Extent(*map(facts.shapes.index, axis)) for axis in axes)
