@@ -5,10 +5,11 @@ from support.mlir import parse
 import tensmith
 from tensmith.compiler import interpreter
 
-FILL_COLUMN = """func.func @f(%m: memref<3x3xi64>) {
+FILL_COLUMN = """!column = memref<2xi64, strided<[6], offset: 1>>
+func.func @f(%m: memref<3x3xi64>) {
   %seven = arith.constant 7 : i64
-  %column = memref.subview %m[0, 1] [2, 1] [2, 1] : memref<3x3xi64> to memref<2xi64, strided<[6], offset: 1>>
-  linalg.fill ins(%seven : i64) outs(%column : memref<2xi64, strided<[6], offset: 1>>)
+  %column = memref.subview %m[0, 1] [2, 1] [2, 1] : memref<3x3xi64> to !column
+  linalg.fill ins(%seven : i64) outs(%column : !column)
   return
 }"""
 

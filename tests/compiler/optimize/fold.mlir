@@ -89,3 +89,33 @@ func.func @scales_for_each_row(%x: !t) -> !t {
   %scaled = arith.mulf %product, %scales : !t
   return %scaled : !t
 }
+
+// -----
+
+// CHECK-LABEL: @depthwise_convolution
+// CHECK-COUNT-1: arith.mulf
+// CHECK-NOT: arith.{{mulf|subf}}
+#same = affine_map<(c, i) -> (c, i)>
+!t = tensor<2x4xf32>
+func.func @depthwise_convolution(%x: tensor<2x5xf32>) -> !t {
+  %weights = arith.constant dense<[[[1.0, 2.0]], [[3.0, 4.0]]]> : tensor<2x1x2xf32>
+  %scale = arith.constant dense<[0.5, -3.0]> : tensor<2xf32>
+  %zeros = arith.constant dense<0.0> : !t
+  %sums = linalg.generic {
+      indexing_maps = [affine_map<(c, i, k) -> (c, i + k)>, affine_map<(c, i, k) -> (c, 0, k)>, affine_map<(c, i, k) -> (c, i)>],
+      iterator_types = ["parallel", "parallel", "reduction"]}
+      ins(%x, %weights : tensor<2x5xf32>, tensor<2x1x2xf32>) outs(%zeros : !t) {
+  ^bb0(%a: f32, %w: f32, %sum: f32):
+    %product = arith.mulf %a, %w : f32
+    %next = arith.addf %sum, %product : f32
+    linalg.yield %next : f32
+  } -> !t
+  %result = linalg.generic {indexing_maps = [#same, affine_map<(c, i) -> (c)>, #same], iterator_types = ["parallel", "parallel"]}
+      ins(%sums, %scale : !t, tensor<2xf32>) outs(%zeros : !t) {
+  ^bb0(%sum: f32, %s: f32, %o: f32):
+    %flipped = arith.subf %s, %sum : f32
+    %scaled = arith.mulf %flipped, %s : f32
+    linalg.yield %scaled : f32
+  } -> !t
+  return %result : !t
+}

@@ -28,10 +28,13 @@ def folded(text, weights):
 def test_moved_weights_stay_views():
     text = """func.func @main() -> tensor<2x50x30xf32> {
       %w = arith.constant dense<0.0> : tensor<60x100xf32>
-      %part = tensor.extract_slice %w[10, 0] [30, 100] [1, 1] : tensor<60x100xf32> to tensor<30x100xf32>
-      %split = tensor.expand_shape %part [[0], [1, 2]] output_shape [30, 2, 50] : tensor<30x100xf32> into tensor<30x2x50xf32>
+      %part = tensor.extract_slice %w[10, 0] [30, 100] [1, 1]
+          : tensor<60x100xf32> to tensor<30x100xf32>
+      %split = tensor.expand_shape %part [[0], [1, 2]] output_shape [30, 2, 50]
+          : tensor<30x100xf32> into tensor<30x2x50xf32>
       %empty = tensor.empty() : tensor<2x50x30xf32>
-      %moved = linalg.transpose ins(%split : tensor<30x2x50xf32>) outs(%empty : tensor<2x50x30xf32>) permutation = [1, 2, 0]
+      %moved = linalg.transpose ins(%split : tensor<30x2x50xf32>)
+          outs(%empty : tensor<2x50x30xf32>) permutation = [1, 2, 0]
       return %moved : tensor<2x50x30xf32>
     }"""
     weights = np.arange(6000, dtype=np.float32).reshape(60, 100)

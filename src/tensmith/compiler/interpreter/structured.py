@@ -4,6 +4,7 @@ A loop nest runs on whole arrays: each operand is viewed with one axis for each 
 is evaluated once by broadcasting. Only loops whose order matters are walked point by point.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import product
@@ -101,18 +102,27 @@ def _same_elements(a: Array, b: Array) -> bool:
     return a.shape == b.shape and a.strides == b.strides and a.ctypes.data == b.ctypes.data
 
 
-def _serial_loops(op: linalg.StructuredOp, views: Sequence[Array]) -> list[int]:
-    """The loops that cannot run all at once."""
-    loops, count = range(len(op.iterators)), len(op.inputs)
+def _serial_loops(op: linalg.StructuredOp) -> list[int]:
+    """The loops whose points cannot all be computed at once."""
+    loops, written = range(len(op.iterators)), op.maps[len(op.inputs) :]
     scalar_only = any(nested.regions or not nested.pure for nested in op.body.ops[:-1])
-    reads_own_writes = not op.results and any(
+    if scalar_only or not all(access.is_projected_permutation for access in written):
+        return list(loops)
+    return [] if _combiner(op) else [n for n in loops if any(n not in m.positions for m in written)]
+
+
+def steps_to_run(op: linalg.StructuredOp, extents: Sequence[int]) -> int:
+    """How many times the interpreter goes through the body."""
+    return math.prod(extents[loop] for loop in _serial_loops(op))
+
+
+def _reads_own_writes(op: linalg.StructuredOp, views: Sequence[Array]) -> bool:
+    count = len(op.inputs)
+    return not op.results and any(
         op.reads(use) and not _same_elements(view, output) and np.shares_memory(view, output)
         for use, view in zip(op.uses[:count], views, strict=False)
         for output in views[count:]
     )
-    if scalar_only or reads_own_writes:
-        return list(loops)
-    return [n for n in loops if any(n not in access.positions for access in op.maps[count:])]
 
 
 def _windows(extents: Sequence[int], serial: Sequence[int]) -> Iterator[list[slice]]:
@@ -161,6 +171,8 @@ def _combiner(op: linalg.StructuredOp) -> tuple[Operation, Value] | None:
     """For a body that yields `accumulator <op> term`, that op and the term."""
     accumulator, last = op.body.arguments[-1], op.body.terminator.operands[0].op
     if len(op.outputs) > 1 or last is None or type(last) not in _COMBINERS:
+        return None
+    if len(op.maps[-1].results) == len(op.iterators):
         return None
     if len(accumulator.uses) != 1 or accumulator not in last.operands or len(last.result.uses) != 1:
         return None
@@ -247,9 +259,8 @@ def _loop_nest(op: linalg.StructuredOp, machine: Machine) -> list[Array]:
     ]
     if all(access.is_projected_permutation for access in op.maps[count:]):
         views = [per_loop(a, m, extents) for a, m in zip(arrays, op.maps, strict=True)]
-        serial, combiner = _serial_loops(op, views), _combiner(op)
-        is_simple = all(nested.pure and not nested.regions for nested in op.body.ops[:-1])
-        if combiner and is_simple and serial == list(op.reduction_dims) != []:
+        serial = range(len(extents)) if _reads_own_writes(op, views) else _serial_loops(op)
+        if not serial and (combiner := _combiner(op)):
             _reduce(op, machine, views, extents, combiner)
         else:
             _walk(op, machine, views, extents, serial)

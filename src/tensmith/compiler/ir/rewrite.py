@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -32,10 +31,12 @@ def rule(root: type[OpT]) -> Callable[[Callable[[OpT, Builder], Replacement]], R
 def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
     """Sweeps top to bottom, so a rule sees its operands' producers and its regions rewritten."""
     rules = list(rules)
+    by_class: dict[type[Operation], list[Rule]] = {}
 
-    @cache
     def rules_for(kind: type[Operation]) -> list[Rule]:
-        return [rule for rule in rules if issubclass(kind, rule.root)]
+        if kind not in by_class:
+            by_class[kind] = [rule for rule in rules if issubclass(kind, rule.root)]
+        return by_class[kind]
 
     for _ in range(_MAX_SWEEPS):
         erase_dead_ops(scope)

@@ -9,6 +9,7 @@ import numpy as np
 from tensmith.compiler import interpreter
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.interpreter.machine import Array
+from tensmith.compiler.interpreter.structured import steps_to_run
 from tensmith.compiler.ir import (
     Builder,
     Operation,
@@ -22,7 +23,7 @@ from tensmith.compiler.ir import (
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
 from tensmith.compiler.optimize.access import is_copy
 from tensmith.compiler.optimize.fold_scales import fold_scales
-from tensmith.compiler.optimize.idioms import constant_of, filled, runs_on_host
+from tensmith.compiler.optimize.idioms import constant_of, filled, is_plain, runs_on_host
 from tensmith.compiler.optimize.shapes import Shapes
 from tensmith.errors import Error
 
@@ -30,7 +31,7 @@ _SMALL_BYTES = 4096  # a constant this small is kept, whatever it came from
 _MAX_GROWTH = 2  # halves may become floats, but quantised weights stay as they are
 _MAX_TRIED_BYTES = 4 << 20  # a larger result is computed only if it will be kept
 _MAX_POINTS = 1 << 28  # of a loop nest that runs on whole arrays
-_MAX_SERIAL_POINTS = 1 << 10  # of code that the interpreter runs one scalar at a time
+_MAX_STEPS = 1 << 10  # that the interpreter takes one after another
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class _Folder:
         if not has_no_effect(op) or isinstance(op, tsm.DispatchOp) or op.name.startswith("scf."):
             return False
         is_free = isinstance(op, arith.ConstantOp | tensor.EmptyOp | linalg.FillOp)
-        if is_free or is_copy(op):
+        if is_free or (isinstance(op, linalg.GenericOp) and is_copy(op) and is_plain(op.maps[0])):
             return True
         size = sum(type.size * types.dtype_of(type.element).itemsize for type in shaped)
         return size <= max(_MAX_TRIED_BYTES, _MAX_GROWTH * cost) and self._is_quick(op)
@@ -95,13 +96,13 @@ class _Folder:
     def _is_quick(self, op: Operation) -> bool:
         tensors = [self.known[value].array for value in op.operands]
         if isinstance(op, tsm.ProcedureOp):
-            return sum(array.size for array in tensors) <= _MAX_SERIAL_POINTS
+            return sum(array.size for array in tensors) <= _MAX_STEPS
         if not isinstance(op, linalg.StructuredOp):
             return True
         loops = self.shapes.loops(op)
-        is_serial = any(nested.regions or not nested.pure for nested in op.body.ops[:-1])
-        points = math.prod(extent for extent in loops if isinstance(extent, int))
-        return points <= (_MAX_SERIAL_POINTS if is_serial else _MAX_POINTS)
+        extents = [extent for extent in loops if isinstance(extent, int)]
+        is_bounded = len(extents) == len(loops) and math.prod(extents) <= _MAX_POINTS
+        return is_bounded and steps_to_run(op, extents) <= _MAX_STEPS
 
     def _settle(self, op: Operation, result: Value, array: Array, cost: int) -> None:
         """Records what `result` is, and replaces it where the constant is worth having."""
@@ -127,11 +128,14 @@ class _Folder:
 
     def _erase(self, op: Operation) -> None:
         """Also forgets the constants that only `op` used, which frees their memory."""
-        sources = op.operands
+        sources = set(op.operands)
         op.erase()
         for value in (*sources, *op.results):
             if not value.uses:
                 self.known.pop(value, None)
+                if isinstance(value.op, arith.ConstantOp) and value.op is not op:
+                    value.op.erase()
+                    value.op.attributes.clear()
 
 
 def _is_undefined(op: Operation) -> bool:

@@ -20,6 +20,7 @@ from tensmith.compiler.optimize.idioms import (
     constant_of,
     empty,
     is_elementwise,
+    reads_whole,
     sizes_of,
 )
 from tensmith.errors import Error
@@ -44,10 +45,11 @@ def _fold(op: linalg.GenericOp) -> bool:
     if len(constant) != 1 or not op.maps[-1].is_projected_permutation:
         return False
     weights, access = op.inputs[constant[0]], op.maps[constant[0]]
-    element = weights.shaped.element
+    element, elements = weights.shaped.element, arith.constant_elements(weights)
+    assert elements is not None
     if element not in (types.f32, types.f64) or element != op.result.shaped.element:
         return False
-    if len(weights.uses) > 1 or not access.is_projected_permutation:
+    if len(weights.uses) > 1 or not reads_whole(op.body.arguments[constant[0]]):
         return False
     axes = op.maps[-1].used_dims
     end, affine = _longest_chain(
@@ -55,8 +57,8 @@ def _fold(op: linalg.GenericOp) -> bool:
     )
     if affine.scale.size == 1:
         return False
-    scale = _rearranged(affine.scale, axes, access.used_dims)
-    scaled = stored(weights.op.value.array * scale, element)  # type: ignore[union-attr]
+    scale = _rearranged(affine.scale, axes, access.positions)
+    scaled = stored(elements.array * scale, element)
     if not np.isfinite(scaled).all():
         return False
     op.uses[constant[0]].set(constant_of(Builder.before(op), scaled, weights.type))
@@ -133,7 +135,7 @@ def _step(op: Operation, operands: list[Array | _Affine]) -> Array | _Affine | N
     return None
 
 
-def _rearranged(array: Array, loops: tuple[int, ...], wanted: tuple[int, ...]) -> Array:
+def _rearranged(array: Array, loops: tuple[int, ...], wanted: tuple[int | None, ...]) -> Array:
     """Gives `array`, whose axes go with `loops`, an axis for each of the `wanted` loops."""
     order = sorted(range(len(loops)), key=lambda n: (*wanted, loops[n]).index(loops[n]))
     shape = [array.shape[loops.index(loop)] if loop in loops else 1 for loop in wanted]

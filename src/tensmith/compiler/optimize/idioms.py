@@ -117,6 +117,23 @@ def splat_number(value: Value) -> float | None:
     return arith.constant_number(value)
 
 
+def is_plain(access: AffineMap) -> bool:
+    """Whether each index is a loop or a constant."""
+    results = zip(access.results, access.positions, strict=True)
+    return all(isinstance(result, int) or loop is not None for result, loop in results)
+
+
+def reads_whole(argument: Value) -> bool:
+    """Whether the generic reads every element of this input, and finds each by loops alone."""
+    op = argument.block.parent_op
+    assert isinstance(op, linalg.GenericOp)
+    shape = getattr(op.operands[argument.index].type, "shape", ())
+    loops = [
+        n for n, size in zip(op.maps[argument.index].positions, shape, strict=True) if size != 1
+    ]
+    return None not in loops and len(set(loops)) == len(loops)
+
+
 def is_elementwise(op: Operation | None) -> bool:
     """Whether `op` is a generic that writes each element of its one result just once."""
     return (

@@ -11,6 +11,7 @@ from tensmith.compiler.optimize.idioms import (
     Access,
     cast_to,
     is_elementwise,
+    is_plain,
     splat_value,
 )
 from tensmith.compiler.optimize.permuting import through_copy
@@ -127,18 +128,13 @@ def copy_chain(op: linalg.GenericOp, builder: Builder, shapes: Shapes) -> list[V
     first = op.operands[0].op
     if not isinstance(first, linalg.GenericOp) or not all(map(_is_view, (op, first))):
         return None
-    if not all(_is_plain(copy.maps[0]) for copy in (op, first)):
+    if not all(is_plain(copy.maps[0]) for copy in (op, first)):
         return None
     return _rebuild(op, builder, [through_copy(first, op.maps[0])], [0]).results
 
 
 def _is_view(op: linalg.GenericOp) -> bool:
     return is_view(op) and is_elementwise(op)
-
-
-def _is_plain(access: AffineMap) -> bool:
-    results = zip(access.results, access.positions, strict=True)
-    return all(isinstance(result, int) or loop is not None for result, loop in results)
 
 
 @RULES.on(linalg.GenericOp)

@@ -2,12 +2,14 @@
 
 from tensmith.compiler.dialects import flow, util
 from tensmith.compiler.interpreter.elements import array_of
-from tensmith.compiler.ir import Builder, Operation, Value
+from tensmith.compiler.ir import Builder, DenseElements, FloatAttr, IntegerAttr, Operation, Value
 from tensmith.compiler.optimize.idioms import cast_to, constant_of
 from tensmith.compiler.optimize.rules import Rules
 from tensmith.compiler.optimize.shapes import Shapes
 
 RULES = Rules()
+
+_NUMBERS = DenseElements | FloatAttr | IntegerAttr | int
 
 
 def inline_constant_globals(module: Operation) -> None:
@@ -16,7 +18,7 @@ def inline_constant_globals(module: Operation) -> None:
     fixed = {
         op.sym_name: op
         for op in module.find(util.GlobalOp)
-        if op.initial_value is not None and op.sym_name not in stored
+        if isinstance(op.initial_value, _NUMBERS) and op.sym_name not in stored
     }
     for load in module.find(util.GlobalLoadOp):
         if declared := fixed.get(load.symbol.name):

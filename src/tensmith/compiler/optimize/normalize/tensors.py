@@ -5,7 +5,7 @@ from functools import reduce
 from operator import mul
 from typing import Any
 
-from tensmith.compiler.dialects import arith, bufferization, flow, linalg, tensor, tsm
+from tensmith.compiler.dialects import arith, bufferization, cf, flow, linalg, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
@@ -208,12 +208,21 @@ def _tiled_axes(op: linalg.RelayoutOp, rank: int) -> list[list[int]]:
     return groups
 
 
+def _packed_sizes(op: linalg.RelayoutOp, builder: Builder, packed: Value) -> list[Mixed]:
+    sizes = sizes_of(builder, packed)
+    for tile, size in zip(op.tiles[::-1], sizes[::-1], strict=False):
+        if isinstance(tile, Value):
+            agree = arith.CmpIOp("eq", tile, as_value(builder, size))
+            builder.insert(cf.AssertOp(builder.emit(agree), f"{op.name}: a tile has another size"))
+    return sizes
+
+
 @RULES.on(linalg.PackOp)
 def pack(op: linalg.PackOp, builder: Builder, shapes: Shapes) -> Value | None:
     """A pad, a reshape that splits the tiled axes, and a transpose."""
     if not op.results:
         return None
-    plain, packed = op.source, sizes_of(builder, op.dest)
+    plain, packed = op.source, _packed_sizes(op, builder, op.dest)
     groups = _tiled_axes(op, plain.shaped.rank)
     if op.padding_value is not None:
         whole = [_product(builder, [packed[axis] for axis in group]) for group in groups]
@@ -234,7 +243,7 @@ def unpack(op: linalg.UnpackOp, builder: Builder, shapes: Shapes) -> Value | Non
     """A transpose, a reshape that joins the tiles, and a slice that drops the padding."""
     if not op.results:
         return None
-    rank, packed = op.dest.shaped.rank, sizes_of(builder, op.source)
+    rank, packed = op.dest.shaped.rank, _packed_sizes(op, builder, op.source)
     groups = _tiled_axes(op, rank)
     order = [axis for group in groups for axis in group]
     output = empty(builder, [packed[axis] for axis in order], op.dest.shaped.element)

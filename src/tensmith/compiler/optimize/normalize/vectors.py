@@ -1,4 +1,4 @@
-"""A source program's vectors are small tensors. The schedules choose the machine's vectors later."""
+"""A source program's vectors are small tensors. Schedules choose the machine's own later."""
 
 from functools import reduce
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from tensmith.compiler.dialects import arith, linalg, math
 from tensmith.compiler.ir import Index, Operation, expr
 from tensmith.compiler.optimize.access import counters, loops_at
-from tensmith.compiler.optimize.idioms import as_contraction
+from tensmith.compiler.optimize.idioms import as_contraction, reads_whole
 from tensmith.compiler.optimize.raising.masks import Add, Replace, Scale, Step
-from tensmith.compiler.optimize.raising.terms import Reader, Term, reads_whole
+from tensmith.compiler.optimize.raising.terms import Reader, Term
 
 _MAX_STEPS = 8  # between the first matmul and the softmax
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.ir import Index, Operation, ShapedType, Value
 from tensmith.compiler.optimize.access import Element, Position, loops_at, source_of
-from tensmith.compiler.optimize.idioms import folded_term, is_elementwise, splat_number
+from tensmith.compiler.optimize.idioms import folded_term, is_elementwise, reads_whole, splat_number
 from tensmith.compiler.optimize.shapes import Shapes
 
 
@@ -107,14 +107,3 @@ class Reader:
         if op is not None and is_elementwise(op):
             return Term(op.body.terminator.operands[0], loops_at(term.element))
         return None
-
-
-def reads_whole(argument: Value) -> bool:
-    """Whether the generic reads every element of this input, and finds each by loops alone."""
-    op = argument.block.parent_op
-    assert isinstance(op, linalg.GenericOp)
-    shape = getattr(op.operands[argument.index].type, "shape", ())
-    loops = [
-        n for n, size in zip(op.maps[argument.index].positions, shape, strict=True) if size != 1
-    ]
-    return None not in loops and len(set(loops)) == len(loops)
