@@ -20,6 +20,10 @@ from tensmith.compiler.ir import Index, expr
 
 ALIGNMENT = 64
 
+_SPAN = (
+    256  # Buffers are filed by spans of this many steps, so that each meets only its neighbours.
+)
+
 
 class Lifetime(NamedTuple):
     """A buffer of `size` bytes that is in use from step `first` to step `last`, both included."""
@@ -117,35 +121,48 @@ class _Packing:
 
     def __init__(self, buffers: Sequence[Lifetime]) -> None:
         self._sizes, self._firsts, self._lasts = np.array(buffers, np.int64).T
-        self._placed = np.zeros(len(buffers), np.bool_)
         self.offsets = np.zeros(len(buffers), np.int64)
-        self._ends = np.zeros(len(buffers), np.int64)
+        self._ends = np.full(len(buffers), -1, np.int64)  # negative until placed
         self.top = 0
+        spans = defaultdict(list)
+        for number, (_, first, last) in enumerate(buffers):
+            for span in range(first // _SPAN, last // _SPAN + 1):
+                spans[span].append(number)
+        self._spans = {span: np.array(numbers) for span, numbers in spans.items()}
         for buffer in np.argsort(-self._sizes, kind="stable").tolist():
             self.offsets[buffer] = offset = self._choose(buffer)
             self._ends[buffer] = end = offset + int(self._sizes[buffer])
-            self._placed[buffer] = True
             self.top = max(self.top, end)
 
     def last_reuse(self, buffer: int) -> int:
-        shared = (self.offsets < self._ends[buffer]) & (self._ends > self.offsets[buffer])
-        return int(self._lasts[shared & (self._lasts < self._firsts[buffer])].max(initial=-1))
+        near = self._near(buffer)
+        shared = (self.offsets[near] < self._ends[buffer]) & (
+            self._ends[near] > self.offsets[buffer]
+        )
+        earlier = near[shared & (self._lasts[near] < self._firsts[buffer])]
+        out_of_sight = (self._firsts[buffer] // _SPAN - 1) * _SPAN - 1
+        return int(self._lasts[earlier].max(initial=max(out_of_sight, -1)))
+
+    def _near(self, buffer: int) -> NDArray[np.int64]:
+        """The placed buffers that live at the same time or shortly before, and some others."""
+        spans = range(self._firsts[buffer] // _SPAN - 1, self._lasts[buffer] // _SPAN + 1)
+        near = np.concatenate([self._spans[span] for span in spans if span in self._spans])
+        return np.compress(self._ends[near] >= 0, near)
 
     def _choose(self, buffer: int) -> int:
         """The start of a gap that fits: the one freed last, whose memory is likely in cache."""
-        ended = self._placed & (self._lasts < self._firsts[buffer])
-        starts = self._gaps(self._placed & ~ended & (self._firsts <= self._lasts[buffer]), buffer)
+        near = self._near(buffer)
+        has_ended = self._lasts[near] < self._firsts[buffer]
+        live = near[~has_ended & (self._firsts[near] <= self._lasts[buffer])]
+        starts = self._gaps(live, self._sizes[buffer])
         starts = starts[(starts + self._sizes[buffer] <= self.top) | (starts == starts[0])]
-        if len(starts) > 1:
-            offsets, ends, lasts = self.offsets[ended], self._ends[ended], self._lasts[ended]
-            warm = np.searchsorted(starts, offsets) < np.searchsorted(starts, ends)
-            if warm.any():
-                return int(starts[np.searchsorted(starts, offsets[warm][lasts[warm].argmax()])])
-        return int(starts[0])
+        ended = near[has_ended]
+        gaps = np.searchsorted(starts, self.offsets[ended])
+        warm = gaps < np.searchsorted(starts, self._ends[ended])
+        return int(starts[gaps[warm][self._lasts[ended][warm].argmax()] if warm.any() else 0])
 
-    def _gaps(self, obstacles: NDArray[np.bool_], buffer: int) -> NDArray[np.int64]:
-        """Where the gaps begin that are large enough, in order. The last one is open above."""
-        order = np.argsort(self.offsets[obstacles])
-        offsets, ends = self.offsets[obstacles][order], self._ends[obstacles][order]
-        starts: NDArray[np.int64] = np.maximum.accumulate(np.append(0, ends))
-        return starts[np.append(offsets - starts[:-1] >= self._sizes[buffer], True)]
+    def _gaps(self, obstacles: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+        """Where the gaps begin that hold `size`, in order. The last one is open above."""
+        obstacles = obstacles[np.argsort(self.offsets[obstacles])]
+        starts = np.maximum.accumulate(np.append(0, self._ends[obstacles]))
+        return np.compress(np.append(self.offsets[obstacles] - starts[:-1] >= size, True), starts)

@@ -9,6 +9,9 @@ from tensmith.compiler.hal.hazards import Accesses, accesses_of
 from tensmith.compiler.hal.views import Views, base_of, byte_width
 from tensmith.compiler.ir import Block, Builder, Index, Operation, Pass, Statistics, Value, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
+from tensmith.errors import CompileError
+
+_MAX_BYTES = 2**56
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,11 @@ class PlanMemory(Pass, name="hal-plan-memory"):
 
 
 def size_in_bytes(buffer: Value, views: Views) -> Index:
-    return expr.product(views.shapes.of(buffer)) * byte_width(buffer.shaped.element)
+    size = expr.product(views.shapes.of(buffer)) * byte_width(buffer.shaped.element)
+    if any(factor > _MAX_BYTES for factor in expr.terms_of(size).values()):
+        assert buffer.op is not None
+        raise CompileError(f"{buffer.op.location}: no memory can hold a {buffer.type}")
+    return size
 
 
 def _plan(batch: hal_commands.BatchOp, views: Views) -> int:

@@ -1,6 +1,6 @@
 """Outlines `hal.device.memoize` regions, and runs each as rarely as the analysis allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -41,16 +41,38 @@ class OutlineMemoizeRegions(
     def run(self, module: Operation) -> None:
         if self.cache_dynamic < 0:
             raise CompileError(f"cache-dynamic must not be negative, got {self.cache_dynamic}")
-        symbols, analysis = Symbols(module), devices.DeviceAnalysis(module)
-        at_load, completions = _reached_at_load(module, symbols), devices.completions(module)
-        # The analysis is of the IR as it is now, so ask it everything first.
-        regions = [
-            (op, function, None if function in at_load else analysis.devices_of(op.device))
-            for function in flow.host_functions(module)
-            for op in _inner_first(function)
-        ]
-        for op, function, targets in regions:
-            _Outliner(op, function, symbols, completions, self.cache_dynamic).outline(targets)
+        symbols = Symbols(module)
+        for site in list(_sites(module, symbols)):
+            _Outliner(site, symbols, self.cache_dynamic).outline()
+
+
+@dataclass(frozen=True)
+class _Site:
+    """What is known of a region before anything is rewritten."""
+
+    op: hal.MemoizeOp
+    function: Operation
+    devices: list[util.GlobalOp] | None
+    """None if the results cannot be kept."""
+    ready_at: Operation | None
+    """The op of the module, from `function` on, before which all the region reads is set."""
+
+
+def _sites(module: Operation, symbols: Symbols) -> Iterator[_Site]:
+    analysis, completions = devices.DeviceAnalysis(module), devices.completions(module)
+    order = {op: position for position, op in enumerate(module.body)}
+    regions = [(op, f) for f in flow.host_functions(module) for op in _inner_first(f)]
+    # What runs at load may run before any result is ready.
+    initializers = [op for op in module.body if isinstance(op, util.InitializerOp)]
+    at_load = _with_callees([*initializers, *(op for op, _ in regions)], symbols)
+    for op, function in regions:
+        targets = None if function in at_load else analysis.devices_of(op.device)
+        nested = (each for scope in _with_callees([op], symbols) for each in scope.walk())
+        reads = [*nested, *(value.op for value in op.captures())]
+        names = [load.symbol.name for load in reads if isinstance(load, util.GlobalLoadOp)]
+        names += [device.sym_name for device in targets or ()]
+        last = max([function, *(completions[name] for name in names)], key=order.__getitem__)
+        yield _Site(op, function, targets, function if last is function else last.next)
 
 
 def _inner_first(scope: Operation) -> list[hal.MemoizeOp]:
@@ -59,10 +81,8 @@ def _inner_first(scope: Operation) -> list[hal.MemoizeOp]:
     return [*inner, scope] if isinstance(scope, hal.MemoizeOp) else inner
 
 
-def _reached_at_load(module: Operation, symbols: Symbols) -> set[Operation]:
-    """The initializers and what they call, which may run before any result is ready."""
-    pending: list[Operation] = [op for op in module.body if isinstance(op, util.InitializerOp)]
-    reached = set(pending)
+def _with_callees(scopes: list[Operation], symbols: Symbols) -> set[Operation]:
+    pending, reached = list(scopes), set(scopes)
     while pending:
         callees = {symbols[call.callee.name] for call in pending.pop().find(func.CallLike)}
         pending += callees - reached
@@ -105,24 +125,17 @@ def _is_scalar(type: Type) -> bool:
 
 
 class _Outliner:
-    def __init__(
-        self,
-        op: hal.MemoizeOp,
-        function: Operation,
-        symbols: Symbols,
-        completions: dict[str, Operation],
-        capacity: int,
-    ) -> None:
-        self._op, self._symbols, self._completions = op, symbols, completions
-        self._capacity = capacity
+    def __init__(self, site: _Site, symbols: Symbols, capacity: int) -> None:
+        op, function = site.op, site.function
+        self._op, self._site, self._symbols, self._capacity = op, site, symbols, capacity
         self._captures = _Captures.of(op, symbols)
         self._prefix = f"__{function.attributes.get('sym_name', 'initializer')}_memoize"
         self._types = [result.type for result in op.results]
         self._module = Builder(function.block, function, op.location)
         self._apply = self._outline_body()
 
-    def outline(self, targets: list[util.GlobalOp] | None) -> None:
-        op, dynamics = self._op, self._captures.dynamics
+    def outline(self) -> None:
+        op, targets, dynamics = self._op, self._site.devices, self._captures.dynamics
         can_cache = self._capacity > 0 and all(_is_scalar(value.type) for value in dynamics)
         if targets is None or (dynamics and not can_cache):
             callee, arguments = self._apply, self._captures.passed
@@ -160,7 +173,7 @@ class _Outliner:
         return function
 
     def _store_in_globals(self, device: util.GlobalOp) -> _Fetch:
-        module = self._after_inputs(device)
+        module = Builder(self._module.block, self._site.ready_at, self._op.location)
         results = []
         for number, type in enumerate(self._types):
             name = f"{self._prefix}_result_{number}_{devices.device_suffix(device)}"
@@ -201,18 +214,6 @@ class _Outliner:
             arith.constant(builder, hal.ANY_QUEUE if affinity is None else affinity, types.i64),
             *(builder.emit(load.clone()) for load in self._captures.globals),
         ]
-
-    def _after_inputs(self, device: util.GlobalOp) -> Builder:
-        """In front of the function, unless a global that the region reads gets its value later."""
-        loads = [*self._captures.globals, *self._apply.find(util.GlobalLoadOp)]
-        names = {device.sym_name, *(load.symbol.name for load in loads)}
-        last = self._apply
-        for name in names & self._completions.keys():
-            if last.is_before(self._completions[name]):
-                last = self._completions[name]
-        return (
-            self._module if last is self._apply else Builder(last.block, last.next, last.location)
-        )
 
     def _location_of_result(self, number: int) -> Location:
         sources = (end.values[number].op for end in self._apply.returns)

@@ -1,7 +1,7 @@
 """Makes layouts and executables once for each device, at load."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import TypeAlias
@@ -61,11 +61,11 @@ class _Resources:
         self._symbols = symbols
         self._suffix = f"_{devices.device_suffix(device)}" if named else ""
         self._builder = Builder.after(devices.completions(module)[device.sym_name])
-        self._globals: dict[Hashable, util.GlobalOp] = {}
+        self._globals: dict[Hashable, util.GlobalOp] = dict(_prepared(module, device, symbols))
         self._numbers: dict[Type, count[int]] = defaultdict(count)
 
     def materialize(self, lookups: list[hal.LookupOp], executables: list[hal.ExecutableOp]) -> None:
-        executables = [each for each in executables if not self._is_prepared(each)]
+        executables = [each for each in executables if each.sym_name not in self._globals]
         layouts = [_key(op) for op in lookups if isinstance(op, hal.ExecutableLayoutLookupOp)]
         layouts += [_layout_of(export) for each in executables for export in each.exports]
         sets = [op.bindings for op in lookups if isinstance(op, hal.SetLayoutLookupOp)]
@@ -85,16 +85,6 @@ class _Resources:
         if name not in self._globals:
             raise lookup.error(f"refers to @{name}, which is no executable of this module")
         return self._globals[name]
-
-    def _is_prepared(self, executable: hal.ExecutableOp) -> bool:
-        """Whether an earlier run of the pass has seen to it."""
-        name = executable.sym_name
-        for suffix in ("", "_0"):  # The second is for an executable that is called "cache".
-            found = self._symbols.get(f"_executable_{name}{self._suffix}{suffix}")
-            if isinstance(found, util.GlobalOp) and found.type == hal.EXECUTABLE:
-                self._globals[name] = found
-                return True
-        return False
 
     def _define_set_layout(self, bindings: hal.SetLayout) -> None:
         self._globals[bindings] = self._define_layout(
@@ -140,6 +130,18 @@ class _Resources:
         body = self._builder.insert(util.InitializerOp()).body
         builder = Builder.before(body.insert(util.ReturnOp()))
         return builder, devices.load(builder, self.device)
+
+
+def _prepared(
+    module: Operation, device: util.GlobalOp, symbols: Symbols
+) -> Iterator[tuple[str, util.GlobalOp]]:
+    """The executables that an earlier run of the pass has put in globals for `device`."""
+    for initializer in (op for op in module.body if isinstance(op, util.InitializerOp)):
+        if any(load.symbol.name == device.sym_name for load in initializer.find(util.GlobalLoadOp)):
+            for store in initializer.find(util.GlobalStoreOp):
+                source, target = store.value.op, symbols[store.symbol.name]
+                if isinstance(source, hal.PrepareOp) and isinstance(target, util.GlobalOp):
+                    yield source.executable.name, target
 
 
 def _key(lookup: hal.ExecutableLayoutLookupOp) -> _ExecutableLayout:

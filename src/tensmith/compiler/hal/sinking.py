@@ -28,16 +28,18 @@ def _sink(memoize: hal.MemoizeOp) -> None:
             needed.add(op)
             known.update(op.operands)
     inside, after = Builder.at_start(memoize.body), Builder.after(memoize)
-    sunk = []
+    sunk, takes_assertions = [], True
     for op in movable:
         varying = [value for value in op.operands if not isinstance(value.op, arith.ConstantOp)]
         # Without a varying operand it would run, and perhaps fail, at load.
         follows = varying and known.issuperset(varying)
-        if op in needed or (follows and not isinstance(op, hal_commands.AllocateLike)):
+        is_assertion = isinstance(op, cf.AssertOp)
+        if op in needed or (follows and (takes_assertions if is_assertion else _is_arithmetic(op))):
             sunk.append(inside.insert(op))
             known.update(op.results)
         else:
             after.insert(op)
+            takes_assertions &= not is_assertion  # The first one to fail says what is wrong.
     for value in (result for op in sunk for result in op.results):
         _export(memoize, value)
 
