@@ -7,6 +7,7 @@ from tensmith.compiler import interpreter, pipeline
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.hal.serialize import serialize
+from tensmith.compiler.ir.passes import run_passes
 
 TABLE = normal(300, 75)
 IDS = np.array([[0, 299, 7]])
@@ -38,8 +39,8 @@ def test_tied_weights_are_stored_once_in_the_bits_asked_for(weights, bits, error
     packed = run_until(module, "pack-weights", weights=weights)
     assert stored_bytes(packed) < 1.3 * TABLE.size * bits / 8
 
-    last = pipeline.passes()[-1].name
-    result = tensmith.load(serialize(run_until(module, last, weights=weights)))(IDS)
+    run_passes(module, pipeline.passes(weights=weights))
+    result = tensmith.load(serialize(module))(IDS)
     assert_matches(result, interpreter.run(packed, "main", [IDS]))
     assert np.linalg.norm(result - exact) < error * np.linalg.norm(exact)
 

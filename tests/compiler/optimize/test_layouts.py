@@ -31,3 +31,4 @@ def test_a_right_operand_is_copied_only_if_its_columns_are_apart():
     a, b = normal(6, 8), normal(8, 8)
     assert len(dispatches(tb.matmul, a, b)) == 1
     assert len(dispatches(lambda x, y: x @ tb.transpose(y, (1, 0)), a, b)) == 2
+    assert len(dispatches(lambda x, y: x @ tb.transpose(y, (1, 0)), a[:1], b)) == 1

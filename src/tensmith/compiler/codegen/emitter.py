@@ -8,7 +8,6 @@ Loops and branches are generators that run their body once, inside the new regio
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,7 +58,7 @@ class Emitter(Builder):
 
     def __init__(self, block: Block) -> None:
         super().__init__(block)
-        self.known: ChainMap[Hashable, Any] = ChainMap()
+        self.known: dict[Hashable, Any] = {}
         """What was emitted in the regions that are open, under any key that describes it."""
         self._variables: dict[str, Value] = {}
         self._ages: dict[str, int] = {}
@@ -78,7 +77,10 @@ class Emitter(Builder):
         return Scalar(self, value)
 
     def constant(self, number: float, element: Type, lanes: Lanes = ONE) -> Value:
-        return arith.constant(self, number, vector_type(element, lanes))
+        key = repr(number), element, lanes.width  # by its spelling, since the two zeros are equal
+        if key not in self.known:
+            self.known[key] = arith.constant(self, number, vector_type(element, lanes))
+        return self.known[key]  # type: ignore[no-any-return]
 
     def spread(self, value: Value, lanes: Lanes) -> Value:
         """`value` in every lane, unless it is a vector already."""
@@ -155,7 +157,7 @@ class Emitter(Builder):
 
     @contextmanager
     def region(self, block: Block) -> Iterator[list[Value]]:
-        outer, self.known = self.known, self.known.new_child()
+        outer, self.known = self.known, dict(self.known)
         with self.inside(block) as arguments:
             yield arguments
         self.known = outer

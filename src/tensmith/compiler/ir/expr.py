@@ -76,12 +76,16 @@ class Expr:
         return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Index) -> Index:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, coefficient in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + coefficient
         return from_terms(terms)
 
     def __mul__(self, other: Index) -> Index:
+        if other == 1:
+            return self
         if isinstance(other, int):
             return from_terms({monomial: c * other for monomial, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
@@ -219,6 +223,8 @@ def substitute(index: Index, values: Mapping[str, Index]) -> Index:
     """Replaces variables by name, and simplifies with what is known of their replacements."""
     if isinstance(index, int):
         return index
+    if (variable := as_var(index)) is not None:
+        return values.get(variable.name, index)
 
     def replace(atom: Atom) -> Index:
         if isinstance(atom, Var):

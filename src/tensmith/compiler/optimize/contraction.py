@@ -9,6 +9,9 @@ from tensmith.compiler.ir import Operation, TensorType, Type, Use, Value, types
 from tensmith.compiler.optimize.access import is_constant
 from tensmith.compiler.optimize.shapes import Shape, Shapes
 
+DOT_PRODUCTS = "tensmith.dot_products"
+"""Marks a sum of products that is better done as a plain reduction."""
+
 _WIDENINGS = (arith.ExtFOp, arith.ExtSIOp, arith.ExtUIOp)
 
 
@@ -46,7 +49,11 @@ class Contraction:
 
 
 def match_contraction(op: Operation | None, shapes: Shapes) -> Contraction | None:
-    if not isinstance(op, linalg.GenericOp) or not _sums_products(op):
+    if (
+        not isinstance(op, linalg.GenericOp)
+        or DOT_PRODUCTS in op.attributes
+        or not _sums_products(op)
+    ):
         return None
     extents = shapes.loops(op)
     parallel = op.maps[2].used_dims

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import linalg, tensor, tsm
-from tensmith.compiler.ir import AffineMap, Builder, Index, Operation, Pass, Use, Value, expr
+from tensmith.compiler.ir import UNIT, AffineMap, Builder, Index, Operation, Pass, Use, Value, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize import access, permuting
 from tensmith.compiler.optimize.access import Element, counters, locate
-from tensmith.compiler.optimize.contraction import Contraction, match_contraction
+from tensmith.compiler.optimize.contraction import DOT_PRODUCTS, Contraction, match_contraction
 from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 
@@ -102,6 +102,12 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     op, left, right = contraction.op, contraction.left, contraction.right
     point = counters("loop", contraction.extents)
     steps = [point[loop] for loop in contraction.depth]
+    is_matrix_times_vector = expr.product(contraction.sizes(contraction.rows)) in (1, 2)
+    matrix = _address(Element(right.value, op.maps[right.index](point)), shapes)
+    sums_in_order = any(expr.stride_of(matrix, step) == 1 for step in steps)
+    if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
+        op.attributes[DOT_PRODUCTS] = UNIT  # which spares transposing the matrix
+        return
     if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
         _store(
             left, shapes, _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
@@ -134,7 +140,7 @@ def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
 
 
 def _order_for_reshape(op: tsm.ReshapeOp, shapes: Shapes) -> None:
-    """Axes that are joined against their order in memory would have to be gathered by each reader."""
+    """Axes that are joined against their order in memory would be gathered by each reader."""
     position = counters("axis", shapes.of(op.result))
     is_reordered = _memory_order(op.source, shapes) != list(range(op.source.shaped.rank))
     if is_reordered and not access.is_constant(op.source):

@@ -180,7 +180,7 @@ def _arithmetic(shapes: Shapes, op: arith.BinaryOp, result: Value) -> Index | No
 
 
 def fold_indices(op: Operation, a: Index, b: Index) -> Index | None:
-    """The symbolic result of an op in `INDEX_ARITHMETIC`, unless signs are unknown or it is vast."""
+    """The symbolic result of an op in `INDEX_ARITHMETIC`, if signs are known and it stays small."""
     result = INDEX_ARITHMETIC[type(op)](a, b)
     return result if result is not None and expr.is_small(result) else None
 

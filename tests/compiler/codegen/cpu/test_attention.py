@@ -14,27 +14,30 @@ def operands(queries, keys, depth=20, features=24):
     return [normal(2, queries, depth), normal(2, keys, depth) + 1, normal(2, keys, features)]
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(5, 1), (37, 300), (64, 64)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 270), (5, 1), (34, 300), (64, 64)])
 def test_sizes_around_the_blocks(queries, keys, target):
     check_model(attend, *operands(queries, keys), target=target)
 
 
-@pytest.mark.parametrize("mask_rows", [1, 37])
+@pytest.mark.parametrize("mask_rows", [1, 34])
 @pytest.mark.parametrize("zero_masked_rows", [False, True])
 def test_masks_that_hide_a_whole_block_or_a_whole_row(mask_rows, zero_masked_rows):
     mask = normal(2, mask_rows, 300)
     mask[0, :, :280] = mask[1, -1] = -np.inf
-    check_model(lambda *xs: attend(*xs, zero_masked_rows), *operands(37, 300), mask)
+    check_model(lambda *xs: attend(*xs, zero_masked_rows), *operands(34, 300), mask)
 
 
 def test_a_nan_spoils_only_its_own_query():
-    query, key, value = operands(6, 9)
-    query[0, 2, 3] = np.nan
+    query, key, value = operands(33, 9)
+    query[0, 2, 3] = query[1, 32, 0] = np.nan
     check_model(attend, query, key, value)
 
 
 def test_dynamic_lengths():
-    others = [[*operands(q, k), normal(q, k)] for q, k in [(1, 1), (1, 70), (40, 270), (0, 3)]]
+    others = [
+        [*operands(q, k), normal(q, k)]
+        for q, k in [(1, 1), (1, 70), (40, 270), (0, 3), (2, 0), (9, 0)]
+    ]
     check_model(attend, *operands(5, 7), normal(5, 7), dims={5: "q", 7: "k"}, also=others)
 
 

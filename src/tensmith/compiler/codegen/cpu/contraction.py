@@ -32,7 +32,7 @@ from tensmith.compiler.optimize.contraction import Contraction
 _UNROLLED_STEPS = 4
 _CACHE_LINE = 64
 _SECOND_LEVEL = 2
-_SHORT_LEAD = 4096  # bytes
+_LINES_IN_A_PAGE = 64
 
 
 @dataclass(frozen=True)
@@ -240,22 +240,18 @@ class ContractionSchedule:
     ) -> None:
         """Fetches the share of the next block that goes with `steps` steps, after `done` others."""
         band = self.blocking.rows * self.blocking.workgroups_per_band
-        tiles = expr.maximum(1, expr.minimum(band, self.rows) // self.tile.rows)
-        pace = expr.ceildiv(stream.step, tiles)
-        size = types.dtype_of(stream.array.buffer.shaped.element).itemsize
-        # A lone tile has no use for a head start of a whole block.
-        whole_block = expr.product(block.lengths) * stream.step
-        lead = expr.minimum(whole_block, _SHORT_LEAD // size + (tiles - 1) * whole_block)
+        tiles = expr.maximum(1, expr.ceildiv(expr.minimum(band, self.rows), self.tile.rows))
+        line = _CACHE_LINE // types.dtype_of(stream.array.buffer.shaped.element).itemsize
+        if tiles == 1 or (rows.height < self.tile.rows and not isinstance(tiles, int)):
+            # The hardware follows a stream that is read only once, given a nudge across pages.
+            ahead, count = _LINES_IN_A_PAGE * line + done * stream.step, 1
+        else:
+            pace = expr.ceildiv(stream.step, tiles)
+            ahead = expr.product(block.lengths) * stream.step + done * pace
+            count = -(-(pace if isinstance(pace, int) else stream.step // 2) * steps // line)
         _, start = self._right_at(panel.start, tuple(block.starts))
-        fastest = (
-            pace
-            if isinstance(pace, int)
-            else stream.step // (2 if rows.height == self.tile.rows else 1)
-        )
-        for offset in range(0, fastest * steps, _CACHE_LINE // size):
-            self.kernel.memory.prefetch(
-                stream.array, start + lead + done * pace + offset, _SECOND_LEVEL
-            )
+        for n in range(count):
+            self.kernel.memory.prefetch(stream.array, start + ahead + n * line, _SECOND_LEVEL)
 
     def _find_stream(self) -> _Stream | None:
         depth, width = self.contraction.sizes(self.contraction.depth), self.blocking.tile.columns

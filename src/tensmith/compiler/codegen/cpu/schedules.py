@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.cpu.attention import AttentionSchedule, can_schedule
+from tensmith.compiler.codegen.cpu.attention import can_schedule, emit_attention
 from tensmith.compiler.codegen.cpu.contraction import ContractionSchedule
 from tensmith.compiler.codegen.cpu.loops import emit_loops
 from tensmith.compiler.codegen.cpu.machine import Machine
@@ -32,7 +32,7 @@ def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
         if isinstance(op, tsm.ProcedureOp):
             return "procedure", emit_procedure(kernel, op)
         if isinstance(op, tsm.AttentionOp):
-            return "attention", AttentionSchedule(kernel, machine, op).emit()
+            return "attention", emit_attention(kernel, machine, op)
         if contraction := match_contraction(op, kernel.shapes):
             return "contraction", ContractionSchedule(kernel, machine, contraction).emit()
     return "loops", emit_loops(kernel, machine)

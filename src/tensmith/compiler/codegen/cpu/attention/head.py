@@ -1,0 +1,83 @@
+"""What both ways of computing attention need: one head's operands, and the online softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tensmith.compiler.codegen.cpu.epilogue import Epilogue
+from tensmith.compiler.codegen.cpu.machine import Machine
+from tensmith.compiler.codegen.elements import Elements
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.kernel import Kernel
+from tensmith.compiler.codegen.memory import Array
+from tensmith.compiler.dialects import arith, tsm
+from tensmith.compiler.dialects.math import ExpOp
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.compiler.optimize.access import Position
+
+QUERIES = 32  # of one workgroup
+KEYS = 256  # whose scores are held at a time
+_SLACK = 16  # so that whole vectors and tiles fit at the end of any axis
+
+
+class Head:
+    """Everything is computed in f32. Its vectors are whole unless lanes are given."""
+
+    def __init__(
+        self, kernel: Kernel, machine: Machine, op: tsm.AttentionOp, position: Position
+    ) -> None:
+        self.kernel, self.e, self.op, self.position = kernel, kernel.emitter, op, position
+        self.registers, self.width = machine.target.vector_registers, machine.lanes()
+        self.whole = Lanes(self.width, self.width)
+        self.elements = Elements(kernel, self.width)
+        self.keys = kernel.shapes.of(op.key)[-2]
+        self.depth, self.features = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
+
+    def key_blocks(self, carried: list[Value] | None = None) -> Iterator[tuple[Index, Index]]:
+        for number in self.e.loop(expr.ceildiv(self.keys, KEYS), carried):
+            yield number * KEYS, expr.minimum(KEYS, self.keys - number * KEYS)
+
+    def read(self, tensor: Value, row: Index, column: Index, lanes: Lanes = ONE) -> Value:
+        value = self.elements.at(tensor, (*self.position, row, column + lanes.lane), lanes)
+        return self.e.spread(self.e.scalar(value).to(types.f32).value, lanes)
+
+    def scratch(self, rows: int, columns: int) -> Array:
+        return self.kernel.memory.scratch(
+            (rows + _SLACK, -(-columns // _SLACK) * _SLACK), types.f32
+        )
+
+    def load(self, array: Array, row: Index, column: Index, lanes: Lanes | None = None) -> Scalar:
+        lanes = lanes or self.whole
+        return self.e.scalar(self.kernel.memory.load(array, (row, column + lanes.lane), lanes))
+
+    def store(self, value: Scalar, array: Array, row: Index, column: Index) -> None:
+        self.kernel.memory.store(value.value, array, (row, column + self.whole.lane), self.whole)
+
+    def splat(self, number: float | Value) -> Scalar:
+        value = number if isinstance(number, Value) else self.e.constant(number, types.f32)
+        return self.e.scalar(self.e.spread(value, self.whole))
+
+    def finish(self, query: Index, total: Scalar, sums: Callable[[Index], Scalar]) -> None:
+        """Divides a query's sums, which are asked for by their first feature, and stores them."""
+        e, epilogue = self.e, Epilogue(self.elements, self.op.result)
+        if self.op.zero_nan_rows:
+            is_zero = total.apply(partial(arith.CmpFOp, "ueq"), 0)
+        else:
+            is_zero = self.splat(e.scalar(e.index(self.keys)).equals(0).value)
+        for start in range(0, self.features, self.width):
+            lanes = Lanes(self.width, min(self.width, self.features - start))
+            value = is_zero.select(0, sums(start) * (1 / total)).to(self.op.result.shaped.element)
+            epilogue.store(value.value, (*self.position, query, start + lanes.lane), lanes)
+
+
+def higher(score: Scalar, highest: Scalar) -> Scalar:
+    """Passes over a NaN, which is one instruction; the NaN shows in the total of the weights."""
+    return (score > highest).select(score, highest)
+
+
+def weight(score: Scalar, highest: Scalar) -> Scalar:
+    """While every score so far is -inf, every weight is 0."""
+    return (score - highest.equals(-math.inf).select(0, highest)).apply(ExpOp)
