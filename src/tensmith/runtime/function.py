@@ -35,6 +35,7 @@ class Function:
         self.outputs = signature.outputs
         self._machine: Machine | None = machine
         self._number = machine.find(signature.name)
+        self._names = dict.fromkeys(spec.name for spec in self.inputs)
         self._dtypes = [spec.dtype for spec in self.inputs]
         scalars = any(spec.scalar for spec in (*self.inputs, *self.outputs))
         self._traceable = not scalars and not machine.stateful
@@ -43,7 +44,9 @@ class Function:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         # Every line up to the replay counts: a small model's whole call takes microseconds.
         arrays: Sequence[Any] = positional
-        if named or len(arrays) != len(self._dtypes):
+        if not positional and named.keys() == self._names.keys():
+            arrays = [*map(named.__getitem__, self._names)]
+        elif named or len(arrays) != len(self._dtypes):
             arrays = bind(self.inputs, positional, named)
         shapes: tuple[tuple[int, ...], ...] = ()
         for place, array in enumerate(arrays):

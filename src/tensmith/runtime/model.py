@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 from tensmith import hal
-from tensmith.errors import Error, InputError, LoadError
-from tensmith.formats.manifest import Family, TensorSpec
+from tensmith.errors import Error, InputError, LoadError, RunError
+from tensmith.formats.manifest import TensorSpec
 from tensmith.formats.program import Program
+from tensmith.runtime.devices import Choice, choose
 from tensmith.runtime.function import Function
 from tensmith.runtime.vm import Machine
-
-_DRIVERS = {"cpu": "dylib"}  # by family
 
 
 class Model:
@@ -28,14 +27,10 @@ class Model:
     functions: Mapping[str, Function]
 
     def __init__(self, program: Program, device: str, threads: int | None) -> None:
-        family = _choose_family(program, device)
         if threads is not None and not (hasattr(threads, "__index__") and threads > 0):
             raise LoadError(f"threads must be a positive integer, got {threads!r}")
-        with ExitStack() as on_failure:
-            self._device = hal.create_device(_DRIVERS[family.name], threads=threads)
-            on_failure.enter_context(self._device)
-            machine = Machine(family, program.blobs, self._device)
-            on_failure.pop_all()
+        machine = _start_on_best(program, device, threads)
+        self._device = machine.resources.device
         entries = [Function(signature, machine) for signature in program.manifest.functions]
         self.functions = MappingProxyType({entry.name: entry for entry in entries})
         self._main = entries[0] if len(entries) == 1 else self.functions.get("main")
@@ -82,6 +77,7 @@ def load(
 ) -> Model:
     """Makes a `.tsm` file or a `Program` ready to call, or raises a `LoadError`.
 
+    `device` is "cpu", "vulkan", "vulkan:N", or "auto": a GPU that takes the program, else the CPU.
     `threads` counts the caller, and defaults to the CPUs that the process may use. With `mmap`,
     weights stay in the file, which must then not be changed in place; without, they are copied.
     """
@@ -97,10 +93,17 @@ def load(
         raise LoadError(f"cannot load {name}: {error}") from None
 
 
-def _choose_family(program: Program, device: str) -> Family:
-    if device not in _DRIVERS:
-        raise LoadError(f"unknown device {device!r}; the choices are {', '.join(_DRIVERS)}")
-    families = {family.name: family for family in program.manifest.families}
-    if device not in families:
-        raise LoadError(f"it has no code for {device!r}, only for {', '.join(families)}")
-    return families[device]
+def _start_on_best(program: Program, device: str, threads: int | None) -> Machine:
+    *preferred, last = choose(device, [family.name for family in program.manifest.families])
+    for choice in preferred:
+        with suppress(LoadError, RunError, hal.HalError):  # It lacks a feature, or the memory.
+            return _start(program, choice, threads)
+    return _start(program, last, threads)
+
+
+def _start(program: Program, choice: Choice, threads: int | None) -> Machine:
+    family = next(each for each in program.manifest.families if each.name == choice.family)
+    with ExitStack() as on_failure:
+        machine = Machine(family, program.blobs, on_failure.enter_context(choice.open(threads)))
+        on_failure.pop_all()
+    return machine

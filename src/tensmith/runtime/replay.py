@@ -73,7 +73,10 @@ class Tracer(Context):
         pick = itemgetter(*(places[id(each)] for each in table), 0, 0)
         layouts = [(output.shape, output.dtype) for output in outputs]
         arena_bytes = None if self._arena is None else self._arena_bytes
-        return _replay(self.resources, recording, parameters, layouts, arena_bytes, shared, pick)
+        fresh = {slot for slot, each in enumerate(table) if any(each is r for r in results)}
+        return _replay(
+            self.resources, recording, parameters, layouts, arena_bytes, shared, pick, fresh
+        )
 
 
 def _replay(
@@ -84,6 +87,7 @@ def _replay(
     arena_bytes: int | None,
     shared: list[Memory],
     pick: Callable[[tuple[Any, ...]], Any],
+    fresh: set[int],
 ) -> Replay:
     execute, commands = resources.device.queues[0].execute, recording.commands
     acquire, release, empty = resources.acquire, resources.spare_scratch.append, np.empty
@@ -93,7 +97,7 @@ def _replay(
         for shape, dtype in layouts:
             outputs.append(empty(shape, dtype))
         arena = None if arena_bytes is None else acquire(arena_bytes)
-        execute(commands, pick((*inputs, *outputs, arena, *shared)), parameters)
+        execute(commands, pick((*inputs, *outputs, arena, *shared)), parameters, fresh)
         if arena is not None:
             release(arena)
         return outputs

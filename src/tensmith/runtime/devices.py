@@ -1,0 +1,41 @@
+"""What the `device` of `load` stands for."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tensmith import hal
+from tensmith.errors import LoadError
+
+_DRIVERS = {"cpu": "dylib", "vulkan": "vulkan"}  # by family
+
+
+class Choice(NamedTuple):
+    family: str
+    ordinal: int = 0
+
+    def open(self, threads: int | None) -> hal.Device:
+        return hal.create_device(_DRIVERS[self.family], self.ordinal, threads=threads)
+
+
+def choose(device: str, families: Collection[str]) -> list[Choice]:
+    """Where to try to load a program that has code for `families`, best first."""
+    if device == "auto":
+        return _automatic(families)
+    family, colon, ordinal = str(device).partition(":")
+    if family not in _DRIVERS or (colon and not (ordinal.isdecimal() and len(ordinal) < 10)):
+        choices = ", ".join([*_DRIVERS, "vulkan:N", "auto"])
+        raise LoadError(f"unknown device {device!r}; the choices are {choices}")
+    if family not in families:
+        raise LoadError(f"it has no code for {family!r}, only for {', '.join(families)}")
+    return [Choice(family, int(ordinal or 0))]
+
+
+def _automatic(families: Collection[str]) -> list[Choice]:
+    """A software Vulkan device is far slower than the CPU's own code."""
+    if "vulkan" not in families:
+        return choose("cpu", families)
+    if "cpu" not in families:
+        return [Choice("vulkan")]
+    devices = hal.get_driver("vulkan").list_devices()
+    gpus = [Choice("vulkan", info.ordinal) for info in devices if info.kind == "gpu"]
+    return [*gpus, Choice("cpu")]
