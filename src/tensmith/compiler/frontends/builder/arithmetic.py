@@ -87,9 +87,9 @@ def _comparison(
 
 add, subtract = _same(operator.add), _same(operator.sub)
 multiply, negative = _same(operator.mul), _same(operator.neg)
-absolute = Elementwise(abs, np.abs, lambda n: expr.maximum(n, -n), "fiu")
-maximum = Elementwise(Scalar.maximum, np.maximum, expr.maximum)
-minimum = Elementwise(Scalar.minimum, np.minimum, expr.minimum)
+absolute = Elementwise(abs, np.abs, lambda n: sizes.maximum(n, -n), "fiu")
+maximum = Elementwise(Scalar.maximum, np.maximum, sizes.maximum)
+minimum = Elementwise(Scalar.minimum, np.minimum, sizes.minimum)
 
 equal = _comparison(Scalar.equals, operator.eq, sizes.is_equal)
 not_equal = _comparison(Scalar.differs, operator.ne, lambda a, b: 1 - sizes.is_equal(a, b))
@@ -173,7 +173,7 @@ def _division(
         if dtypes.is_float(dtype):
             return Elementwise(on_scalars, on_floats)(a, divisor)
         if known_elements(divisor) and all(
-            n != 0 and expr.at_most(0, n) for n in divisor.integers()
+            n != 0 and sizes.at_most(0, n) for n in divisor.integers()
         ):
             exact = np.frompyfunc(lambda m, n: on_indices(int(m), int(n)), 2, 1)
             return Elementwise(on_scalars, exact, on_indices, "iu")(a, divisor)
@@ -201,6 +201,8 @@ def power(base: Tensor, exponent: Operand) -> Tensor:
         number = float(exponent.constant.flat[0])
         if number.is_integer() and 1 <= number <= _LARGEST_UNROLLED_POWER:
             return _unrolled_power(base, int(number))
+        if base.is_float and number == 0.5:
+            return sqrt(base)
         if base.is_float and number in (-1, -2):
             return 1 / _unrolled_power(base, int(-number))
     if not base.is_float and not exponent.is_float:

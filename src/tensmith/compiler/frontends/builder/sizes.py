@@ -3,12 +3,31 @@
 A condition is an `Index` that is 0 or 1, so `1 - c` negates it and `c * d` conjoins two.
 """
 
+import bisect
 from collections.abc import Sequence
 
 from tensmith.compiler.dialects import arith, cf
 from tensmith.compiler.frontends.builder.graph import current, emit
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.errors import CompileError
+
+
+def at_most(a: Index, b: Index) -> bool:
+    """Whether `a <= b` is proved, given the least sizes that earlier layers have required."""
+    if expr.at_most(a, b):
+        return True
+    facts, gap = current().facts, b - a
+    names = (v.name for v in expr.variables(gap) if ("least", v.name) in facts)
+    raised: dict[str, Index] = {name: expr.var(name, facts["least", name]) for name in names}
+    return bool(raised) and expr.at_most(0, expr.substitute(gap, raised))
+
+
+def minimum(a: Index, b: Index) -> Index:
+    return a if at_most(a, b) else b if at_most(b, a) else expr.minimum(a, b)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    return b if at_most(a, b) else a if at_most(b, a) else expr.maximum(a, b)
 
 
 def is_equal(a: Index, b: Index) -> Index:
@@ -18,9 +37,9 @@ def is_equal(a: Index, b: Index) -> Index:
 
 
 def is_less(a: Index, b: Index) -> Index:
-    if expr.at_most(a + 1, b):
+    if at_most(a + 1, b):
         return 1
-    return 0 if expr.at_most(b, a) else _compare("slt", a, b)
+    return 0 if at_most(b, a) else _compare("slt", a, b)
 
 
 def is_within(index: Index, end: Index) -> Index:
@@ -38,7 +57,7 @@ def choose(condition: Index, if_true: Index, if_false: Index) -> Index:
 
     def select() -> Index:
         value = emit(arith.SelectOp(truth(condition), graph.index(if_true), graph.index(if_false)))
-        low = next((n for n in (1, 0) if expr.at_most(n, expr.minimum(if_true, if_false))), None)
+        low = next((n for n in (1, 0) if at_most(n, expr.minimum(if_true, if_false))), None)
         from_data = graph.depends_on_data(condition, if_true, if_false)
         return graph.symbol(value, low, from_data=from_data)
 
@@ -77,12 +96,40 @@ def require(condition: Index, message: str) -> None:
 
 
 def as_size(index: Index, what: str) -> Index:
+    return nonnegative(index, f"{what} must not be negative, but is {describe(index)}")
+
+
+def nonnegative(index: Index, message: str) -> Index:
     """The index, required not to be negative, and known not to be from here on."""
-    require(is_less(-1, index), f"{what} must not be negative, but is {describe(index)}")
+    require(is_less(-1, index), message)
+    _note_least(index)
     graph = current()
-    if graph.depends_on_data(index) and not expr.at_most(0, index):
+    if graph.depends_on_data(index) and not at_most(0, index):
         return graph.once(("size", index), lambda: graph.symbol(graph.index(index)))
     return index
+
+
+def _note_least(size: Index) -> None:
+    """From a size such as `n // 5 - 1` not being negative, learns the least that `n` can be."""
+    variables = set(expr.variables(size))
+    if len(variables) == 1 and _never_falls(size) and not at_most(0, size):
+        [variable] = variables
+
+        def fits(n: int) -> bool:
+            return expr.at_most(0, expr.substitute(size, {variable.name: n}))
+
+        if least := bisect.bisect_left(range(2**31), True, key=fits):
+            current().facts["least", variable.name] = least
+
+
+def _never_falls(index: Index) -> bool:
+    def rises(atom: expr.Atom) -> bool:
+        if isinstance(atom, expr.Var):
+            return True
+        return isinstance(atom.right, int) and _never_falls(atom.left)
+
+    terms = expr.terms_of(index).items()
+    return all(len(atoms) == 1 and c > 0 and rises(*atoms) for atoms, c in terms if atoms)
 
 
 def known_equal(a: Index, b: Index) -> bool:
@@ -143,7 +190,7 @@ def describe(index: Index) -> str:
 
 
 def _known_different(a: Index, b: Index) -> bool:
-    return expr.at_most(a + 1, b) or expr.at_most(b + 1, a)
+    return at_most(a + 1, b) or at_most(b + 1, a)
 
 
 def _compare(predicate: str, a: Index, b: Index) -> Index:

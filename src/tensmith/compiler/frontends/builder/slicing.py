@@ -46,7 +46,7 @@ def extract_slice(
         return from_known(known[0][np.ix_(*ranges)], x.dtype)
     if 0 in shape:
         return nests.empty(shape, x.dtype)
-    if all(expr.at_most(1, step) for step in steps):
+    if all(sizes.at_most(1, step) for step in steps):
         op = tensor.ExtractSliceOp(x.value, mixed([*starts]), mixed([*shape]), mixed(steps))
         return Tensor(emit(op), shape, x.dtype)
     return compute(
@@ -99,12 +99,12 @@ def slice_range(part: slice, size: Index) -> tuple[Index, Index, Index]:
         if isinstance(bound, int) and abs(bound) >= _ENDLESS and not isinstance(size, int):
             return high if bound > 0 else low
         counted = sizes.choose(sizes.is_less(bound, 0), bound + size, bound)
-        return expr.minimum(expr.maximum(counted, low), high)
+        return sizes.minimum(sizes.maximum(counted, low), high)
 
     start = position(part.start, sizes.choose(backward, high, low))
     stop = position(part.stop, sizes.choose(backward, low, high))
-    span = expr.maximum(sizes.choose(backward, start - stop, stop - start), 0)
-    stride = expr.maximum(expr.maximum(step, -step), 1)
+    span = sizes.maximum(sizes.choose(backward, start - stop, stop - start), 0)
+    stride = sizes.maximum(sizes.maximum(step, -step), 1)
     return start, (span - 1) // stride + 1, step
 
 
@@ -143,13 +143,14 @@ def pad(x: Tensor, padding: Padding, fill: Operand = 0) -> Tensor:
     padding = _on_every_axis(x, padding)
     shape = _padded_shape(x, padding)
     starts = [
-        expr.minimum(expr.maximum(-low, 0), n) for (low, _), n in zip(padding, x.shape, strict=True)
+        sizes.minimum(sizes.maximum(-low, 0), n)
+        for (low, _), n in zip(padding, x.shape, strict=True)
     ]
     lows = [
-        expr.minimum(expr.maximum(low, 0), n) for (low, _), n in zip(padding, shape, strict=True)
+        sizes.minimum(sizes.maximum(low, 0), n) for (low, _), n in zip(padding, shape, strict=True)
     ]
     kept = [
-        n if expr.at_most(0, expr.minimum(*widths)) else expr.minimum(n - start, total - low)
+        n if sizes.at_most(0, sizes.minimum(*widths)) else sizes.minimum(n - start, total - low)
         for n, widths, start, total, low in zip(x.shape, padding, starts, shape, lows, strict=True)
     ]
     x = extract_slice(x, starts, kept)
@@ -176,12 +177,12 @@ def pad_with_own(x: Tensor, padding: Padding, mode: PadMode) -> Tensor:
     """Surrounds a tensor with its edge, its mirror image or its repetition."""
     padding = _on_every_axis(x, padding)
     shape = _padded_shape(x, padding)
-    x = pad(x, [(expr.minimum(low, 0), expr.minimum(high, 0)) for low, high in padding])
+    x = pad(x, [(sizes.minimum(low, 0), sizes.minimum(high, 0)) for low, high in padding])
 
     def source(n: Index, widths: tuple[Index, Index], size: Index) -> Coordinate:
-        if all(expr.at_most(width, 0) for width in widths):
+        if all(sizes.at_most(width, 0) for width in widths):
             return n
-        return fold_into(scalar(n - expr.maximum(widths[0], 0)), size, mode)
+        return fold_into(scalar(n - sizes.maximum(widths[0], 0)), size, mode)
 
     return compute(shape, lambda i: x.at(*map(source, i, padding, x.shape)))
 
@@ -191,7 +192,7 @@ def fold_into(position: Scalar, size: Index, mode: PadMode) -> Scalar:
     if mode == "edge":
         return position.minimum(scalar(size - 1)).maximum(0)
     periods = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}
-    period = scalar(expr.maximum(periods[mode], 1))
+    period = scalar(sizes.maximum(periods[mode], 1))
     rest = position.remainder(period)
     rest = (rest < 0).select(rest + period, rest)
     return rest if mode == "wrap" else rest.minimum(period - rest - int(mode == "symmetric"))
@@ -202,7 +203,7 @@ def dilate(x: Tensor, factors: Sequence[Index], fill: Operand = 0) -> Tensor:
     factors = [1] * (x.rank - len(factors)) + [*factors]
     if all(factor == 1 for factor in factors):
         return x
-    shape = [expr.maximum((n - 1) * f + 1, 0) for n, f in zip(x.shape, factors, strict=True)]
+    shape = [sizes.maximum((n - 1) * f + 1, 0) for n, f in zip(x.shape, factors, strict=True)]
     return insert_slice(full(shape, fill, x.dtype), x, [0] * x.rank, factors)
 
 

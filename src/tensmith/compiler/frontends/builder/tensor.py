@@ -36,6 +36,7 @@ class Tensor:
     """
 
     __slots__ = ("_value", "dtype", "known", "shape")
+    __iter__ = None
     __array_ufunc__ = None  # so that `np.float32(2) * x` comes to `__rmul__`
 
     def __init__(self, source: Value | NDArray[Any], shape: Iterable[Index], dtype: DType) -> None:
@@ -51,9 +52,12 @@ class Tensor:
         graph = current()
         if self.constant is None:
             return graph.once(self, self._from_elements)
-        start = Builder.at_start(graph.function.body, graph.builder.location)
-        self._value = start.emit(arith.ConstantOp(DenseElements(self.constant, self.type)))
-        return self._value
+        everywhere = graph.facts.maps[-1]
+        if self not in everywhere:
+            start = Builder.at_start(graph.function.body, graph.builder.location)
+            everywhere[self] = start.emit(arith.ConstantOp(DenseElements(self.constant, self.type)))
+        value: Value = everywhere[self]
+        return value
 
     def _from_elements(self) -> Value:
         graph = current()

@@ -51,7 +51,10 @@ class Slide:
     def count(self, length: Index) -> Index:
         """The number of places at which the window fits."""
         places = (length + self.low + self.high - self.span) // self.stride + 1
-        return sizes.as_size(places, "the number of places at which a window fits its input")
+        if sizes.at_most(0, places):
+            return places
+        message = f"a size of {sizes.describe(length)} is too small for the window"
+        return sizes.nonnegative(places - 1, message) + 1
 
     def ceiled(self, length: Index) -> Slide:
         """Pads for a last window that overhangs, unless that would start in the padding."""

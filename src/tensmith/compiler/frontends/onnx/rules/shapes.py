@@ -67,8 +67,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         span, step = limit.integer() - start.integer(), delta.integer()
         sizes.require(1 - sizes.is_equal(step, 0), "a range's step must not be 0")
         ahead = sizes.choose(sizes.is_less(step, 0), -span, span)
-        count = expr.ceildiv(ahead, expr.maximum(step, -step))
-    steps = tb.arange(expr.maximum(count, 0), start.dtype)
+        count = expr.ceildiv(ahead, sizes.maximum(step, -step))
+    steps = tb.arange(sizes.maximum(count, 0), start.dtype)
     return (start + steps * delta).astype(dtype)
 
 
@@ -87,7 +87,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = shape.integers()
     for axis, size in enumerate(wanted[: 0 if allowzero else x.rank]):
         # A size of another tensor is taken as it is, even on a call where it is 0.
-        if isinstance(size, int) or not expr.at_most(0, size):
+        if isinstance(size, int) or not sizes.at_most(0, size):
             wanted[axis] = sizes.choose(sizes.is_equal(size, 0), x.shape[axis], size)
     inferred = [sizes.is_equal(size, -1) for size in wanted]
     if all(isinstance(mark, int) for mark in inferred):
@@ -97,7 +97,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
         sizes.as_size(sizes.choose(c, 1, n), "a size")
         for c, n in zip(inferred, wanted, strict=True)
     ]
-    rest = x.size // expr.maximum(expr.product(given), 1)
+    rest = x.size // sizes.maximum(expr.product(given), 1)
     return x.reshape([sizes.choose(c, rest, n) for c, n in zip(inferred, given, strict=True)])
 
 
@@ -152,7 +152,7 @@ def split(
     length, count = x.shape[x.axis(axis)], num_outputs or len(node.outputs)
     if not num_outputs:
         return tb.split(x, [length // count] * count, axis)
-    ends = [expr.minimum(n * expr.ceildiv(length, count), length) for n in range(1, count)]
+    ends = [sizes.minimum(n * expr.ceildiv(length, count), length) for n in range(1, count)]
     return tb.split(x, [b - a for a, b in zip([0, *ends], [*ends, length], strict=True)], axis)
 
 
@@ -184,7 +184,7 @@ def slice_(
     ):
         size = sizes.pick(axis, x.shape)
         # Backwards from before the first element, ONNX takes that element and Python takes none.
-        start = sizes.choose(sizes.is_less(step, 0), expr.maximum(start, -size), start)
+        start = sizes.choose(sizes.is_less(step, 0), sizes.maximum(start, -size), start)
         ranges.append(slice_range(slice(start, end, step), size))
     whole = [0] * x.rank, x.shape, [1] * x.rank
     first, shape, stride = (spread(listed, [r[n] for r in ranges], whole[n]) for n in range(3))
@@ -227,7 +227,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
         new - old
         for new, old in zip(spread(listed, shape_from(shape), x.shape), x.shape, strict=True)
     ]
-    lows = [expr.maximum(n, 0) // 2 - expr.maximum(-n, 0) // 2 for n in growth]
+    lows = [sizes.maximum(n, 0) // 2 - sizes.maximum(-n, 0) // 2 for n in growth]
     return tb.pad(x, [(low, n - low) for low, n in zip(lows, growth, strict=True)])
 
 
