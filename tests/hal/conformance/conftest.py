@@ -1,4 +1,4 @@
-"""The conformance suite: every test in this folder runs on every driver, and on each of its ABIs."""
+"""The conformance suite: every test in this folder runs on every driver, under each ABI."""
 
 import pytest
 from support.hal_kernels import Kernels

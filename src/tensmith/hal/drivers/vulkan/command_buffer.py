@@ -1,4 +1,4 @@
-"""Notes commands. They become Vulkan's at submission, when the slots are known: see recording.py."""
+"""Notes commands. recording.py makes Vulkan's of them at submission, when the slots are known."""
 
 from __future__ import annotations
 

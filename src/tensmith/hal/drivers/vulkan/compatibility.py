@@ -25,7 +25,8 @@ def shortfalls(
         device.fixed_subgroup_size(),
         *device.pinnable_subgroup_sizes(),
     }:
-        yield f"subgroups of {kernel.subgroup_size}, where they have {device.properties11.subgroupSize}"
+        usual = device.properties11.subgroupSize
+        yield f"subgroups of {kernel.subgroup_size}, where they have {usual}"
 
     sizes = zip("xyz", needs.workgroup_size, limits.maxComputeWorkGroupSize, strict=True)
     amounts = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 
 import xxhash
 
@@ -56,26 +56,21 @@ class VulkanExecutable(Executable):
         optimize: bool,
     ) -> None:
         counts = [_descriptors(source.abi, layout) for layout in self.layouts]
-        shared = {count: PipelineLayout(self.device, count) for count in set(counts)}
 
         def create(ordinal: int) -> Pipeline:
             kernel, layout = source.kernels[ordinal], shared[counts[ordinal]]
             width = requirements[ordinal].workgroup_size[0]
             handle = compile_kernel(self.device, cache, kernel, width, layout, optimize)
+            on_failure.callback(handle.destroy)
             return Pipeline(kernel.name, source.abi, self.layouts[ordinal].bindings, layout, handle)
 
-        # A driver takes up to hundreds of milliseconds for a kernel, and does not hold the GIL.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
-            results = [threads.submit(create, ordinal) for ordinal in range(len(counts))]
-        self.pipelines = [each.result() for each in results if not each.exception()]
-        if error := next(filter(None, (each.exception() for each in results)), None):
-            # The error's traceback would keep these for as long as the caller keeps it.
-            for pipeline in self.pipelines:
-                pipeline.handle.destroy()
-            for layout in shared.values():
-                layout.handle.destroy()
-                layout.set_layout.destroy()
-            raise error
+        # An error's traceback would keep what was made for as long as the caller keeps the error.
+        with ExitStack() as on_failure:
+            shared = {n: PipelineLayout(self.device, n, on_failure) for n in set(counts)}
+            # A driver takes up to hundreds of milliseconds for a kernel, without the GIL.
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
+                self.pipelines = list(threads.map(create, range(len(counts))))
+            on_failure.pop_all()
 
 
 class VulkanExecutableCache(ExecutableCache):

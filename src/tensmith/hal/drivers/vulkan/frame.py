@@ -30,7 +30,7 @@ _FOREVER = 2**64 - 1
 
 
 class Frame:
-    """One thread holds it at a time. `staging` is mapped, and `mirror` is its twin on the device."""
+    """One thread holds it at a time. `staging` is mapped; `mirror` is its twin on the device."""
 
     def __init__(self, device: LogicalDevice, size: int) -> None:
         self.device, api = device, device.api

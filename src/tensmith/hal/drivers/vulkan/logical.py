@@ -18,7 +18,7 @@ from tensmith.hal.errors import HalError
 
 
 class Handle(ctypes.c_uint64):
-    """A Vulkan object, destroyed by `destroy` or with its last reference. Its device outlives it."""
+    """A Vulkan object, which goes by `destroy` or with its last reference, before its device."""
 
     destroy: Callable[[], object]
 

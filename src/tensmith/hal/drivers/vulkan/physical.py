@@ -182,7 +182,7 @@ class PhysicalDevice:
         return [name for struct, name in pairs if getattr(_flags(struct), name)]
 
     def _abilities(self) -> Iterator[str]:
-        """What kernels may need, and Vulkan reports among the properties, with nothing to enable."""
+        """What kernels may need and Vulkan lists as properties, with nothing to enable."""
         for bit, name in enumerate(SUBGROUP_FEATURES):
             if self.properties11.subgroupSupportedOperations >> bit & 1:
                 yield name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from tensmith.formats.spirv import CONSTANTS_OFFSET, FIRST_BINDING, PUSHED_CONSTANTS, Abi, Kernel
@@ -12,7 +13,7 @@ from tensmith.hal.layout import Access
 
 
 class PipelineLayout:
-    def __init__(self, device: LogicalDevice, descriptors: int) -> None:
+    def __init__(self, device: LogicalDevice, descriptors: int, on_failure: ExitStack) -> None:
         api, stage = device.api, vk.SHADER_STAGE_COMPUTE_BIT
         bindings = [
             vk.DescriptorSetLayoutBinding(
@@ -28,6 +29,7 @@ class PipelineLayout:
             api.vkDestroyDescriptorSetLayout,
             vk.DescriptorSetLayoutCreateInfo(pBindings=bindings),
         )
+        on_failure.callback(self.set_layout.destroy)
         pushed = vk.PushConstantRange(
             stageFlags=stage, size=CONSTANTS_OFFSET + 8 * PUSHED_CONSTANTS
         )
@@ -35,6 +37,7 @@ class PipelineLayout:
             pSetLayouts=[self.set_layout] if descriptors else [], pPushConstantRanges=[pushed]
         )
         self.handle = device.create(api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, info)
+        on_failure.callback(self.handle.destroy)
 
 
 class Pipeline(NamedTuple):
