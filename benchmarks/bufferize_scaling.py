@@ -1,6 +1,6 @@
 """Shows that the analysis of One-Shot Bufferize takes time near linear in the number of ops.
 
-    python benchmarks/bufferize_scaling.py
+    python -m benchmarks.bufferize_scaling
 
 Exits 1 if ten times the ops cost more than 15 times the time.
 """
@@ -66,7 +66,8 @@ def analysis_seconds(program: Program, ops: int, heuristic: str) -> float:
     module = ModuleOp()
     main = module.body.insert(func.FuncOp("main", [TYPE, TYPE], [TYPE]))
     builder = Builder(main.body)
-    builder.insert(func.ReturnOp([program(builder, *main.body.arguments, ops)]))
+    x, other = main.body.arguments
+    builder.insert(func.ReturnOp([program(builder, x, other, ops)]))
     step = OneShotBufferize(
         analysis_heuristic=heuristic, bufferize_function_boundaries=True, test_analysis_only=True
     )

@@ -11,6 +11,7 @@ from tensmith.compiler import interpreter, mlir
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.options import DYNAMIC_LAYOUT, IDENTITY_LAYOUT, INFER_LAYOUT
 from tensmith.compiler.ir import Operation, Pass
+from tensmith.compiler.ir.passes import run_passes
 from tensmith.errors import Error
 
 FIXED_HEURISTICS = ("bottom-up", "top-down", "bottom-up-from-terminators")
@@ -27,8 +28,7 @@ def parse(text: str) -> Operation:
 
 def transformed(module: Operation, *passes: Pass) -> Operation:
     module = module.clone()
-    for step in passes:
-        step.run(module)
+    run_passes(module, passes)
     mlir.verify(module)
     return module
 
@@ -39,7 +39,10 @@ def generic(module: Operation) -> str:
 
 def differences(cases: Sequence[str], heuristic: str) -> Iterator[str | None]:
     """For each case, how our decisions differ from the oracle's, or None."""
-    options = PERMISSIVE | {"test_analysis_only": True, "analysis_heuristic": heuristic}
+    options: dict[str, Any] = PERMISSIVE | {
+        "test_analysis_only": True,
+        "analysis_heuristic": heuristic,
+    }
     for case, answer in zip(
         cases, oracle.run(cases, oracle.bufferize_flag(**options)), strict=True
     ):
@@ -58,7 +61,10 @@ def differences(cases: Sequence[str], heuristic: str) -> Iterator[str | None]:
 def variants(seed: int) -> Iterator[list[Pass]]:
     """Each heuristic, three fuzzer seeds, no analysis, and the compiler's own choice."""
     layout = (INFER_LAYOUT, IDENTITY_LAYOUT, DYNAMIC_LAYOUT)[seed % 3]
-    common = PERMISSIVE | {"allow_unknown_ops": False, "function_boundary_type_conversion": layout}
+    common: dict[str, Any] = PERMISSIVE | {
+        "allow_unknown_ops": False,
+        "function_boundary_type_conversion": layout,
+    }
     for heuristic in FIXED_HEURISTICS:
         yield [OneShotBufferize(**common, analysis_heuristic=heuristic)]
     for n in range(3):
@@ -81,10 +87,12 @@ def check_values(seed: int) -> None:
     expected = [interpreter.run(module, "main", program.arguments(*run)) for run in runs]
     seen = set()
     for passes in variants(seed):
-        bufferized = transformed(module, *passes)
+        bufferized = module.clone()
+        run_passes(bufferized, passes)
         if (text := generic(bufferized)) in seen:
             continue
         seen.add(text)
+        mlir.verify(bufferized)
         for run, results in zip(runs, expected, strict=True):
             actual = interpreter.run(bufferized, "main", program.arguments(*run))
             if not all(map(np.array_equal, actual, results)):

@@ -5,7 +5,7 @@ as a destination that is overwritten whole.
 """
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -154,15 +154,19 @@ class _Function:
     @contextmanager
     def scope(self, *arguments: Tensor) -> Iterator[None]:
         outer = self.tensors, self.scalars, self.offsets, self.flags
-        self.tensors, self.scalars, self.offsets, self.flags = map(list, outer)  # type: ignore[assignment]
-        self.tensors += arguments
+        self.tensors, self.scalars, self.offsets, self.flags = (
+            [*self.tensors, *arguments],
+            self.scalars[:],
+            self.offsets[:],
+            self.flags[:],
+        )
         self.depth += 1
         yield
         self.depth -= 1
         self.tensors, self.scalars, self.offsets, self.flags = outer
 
     def steps(self, count: int) -> None:
-        choices: list[Callable[[], object]] = [
+        choices: list[Any] = [
             *[self.fill, self.matmul, self.elementwise, self.extract_slice, self.insert_slice] * 3,
             *[self.tile, self.insert, self.extract] * 2,
             *(self.constant, self.select, self.two_results, self.reshape, self.cast, self.pad),

@@ -115,16 +115,12 @@ class Analysis:
     def _span_of_read(self, read: Use, definition: Value) -> Span:
         """Covers every write that can run between `definition` and `read`."""
         order = self.facts.order
-        first = order.defined_at(definition)
         last = order.end[self.facts.loop_between(definition, read.op) or read.op]
-        block = read.op.block
-        while block is not definition.block and (parent := block.parent_op):
-            if block.parent and len(block.parent.blocks) > 1:  # any block may lie on the way
-                first, last = min(first, order.start[parent]), max(last, order.end[parent])
-            if parent is order.scope:
+        for op in read.op.ancestors():
+            if op is order.scope or op.block is definition.block:
                 break
-            block = parent.block
-        return Span(first, last, read, definition)
+            last = max(last, order.last_way_back(op.block) or last)
+        return Span(order.defined_at(definition), last, read, definition)
 
     def _write_alone(self, use: Use) -> AliasSet:
         """What putting a written operand in place adds to its alias set."""
@@ -148,7 +144,7 @@ class Analysis:
             value = pending.pop()
             if facts.parallel_region(value.block) is not region:
                 return True
-            if value not in facts.definitions(value):
+            if value.op and not facts.model_of(value).defines(value):
                 earlier = {use.value for use, _ in facts.sources(value)} - seen
                 seen |= earlier
                 pending += earlier

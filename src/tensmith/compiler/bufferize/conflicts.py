@@ -45,6 +45,7 @@ class Suspect:
             if (
                 read
                 and write
+                and order.last_way_back(read)
                 and write in order.reachable(read, avoiding=definition)
                 and read in order.reachable(write, avoiding=definition)
             ):

@@ -30,7 +30,7 @@ class EliminateEmptyTensors(Pass, name="eliminate-empty-tensors"):
     """Replaces each `tensor.empty` that ends up inserted into a tensor by that part of it."""
 
     def run(self, module: Operation) -> None:
-        if not any(issubclass(model_for(type(op)), Insertion) for op in module.walk()):
+        if not any(issubclass(model_for(op), Insertion) for op in module.walk()):
             return
         for each in module.find(ModuleOp):
             context = Context(each, _OPTIONS)

@@ -21,6 +21,9 @@ from tensmith.compiler.bufferize.windows import Place
 from tensmith.compiler.ir import Block, Operation, Region, Use, Value
 from tensmith.compiler.optimize.shapes import Shapes
 
+# A value that chooses among more is taken as a definition itself, which is safe and stays linear.
+_MAX_DEFINITIONS = 16
+
 Source = tuple[Use, Alias]
 """An operand whose buffer a value may use, and how."""
 
@@ -48,10 +51,10 @@ class Facts:
             self.is_read(value)
 
     def _model(self, op: Operation) -> Model[Any]:
-        kind = model_for(type(op))
+        kind = model_for(op)
         decider = _decider(op)
         is_own_scope = op.isolated and op is not self.scope and not kind.keeps_tensors
-        if is_own_scope or self.is_filtered_out(op) or model_for(type(decider)) is Unknown:
+        if is_own_scope or self.is_filtered_out(op) or model_for(decider) is Unknown:
             return Unknown(op, self)
         if not kind.multi_block and any(len(region.blocks) > 1 for region in op.regions):
             raise op.error("has a region of several blocks, which it cannot bufferize")
@@ -62,7 +65,7 @@ class Facts:
     def is_filtered_out(self, op: Operation) -> bool:
         """Whether the options ask that `op` stay as it is."""
         op = _decider(op)
-        at_boundary = model_for(type(op)).at_function_boundary
+        at_boundary = model_for(op).at_function_boundary
         if at_boundary and not self.options.bufferize_function_boundaries:
             return True
         return not self.options.allows(op)
@@ -115,7 +118,8 @@ class Facts:
         if value.op is None or self.model_of(value).defines(value):
             return (value,)
         found = (d for use, _ in self.sources(value) for d in self.definitions(use.value))
-        return tuple(dict.fromkeys(found))
+        distinct = tuple(dict.fromkeys(found))
+        return distinct if len(distinct) <= _MAX_DEFINITIONS else (value,)
 
     def always_derives(
         self,
@@ -175,4 +179,4 @@ class Facts:
 
 def _decider(op: Operation) -> Operation:
     """The op on which it depends whether `op` is bufferized."""
-    return next((o for o in op.ancestors() if not model_for(type(o)).goes_with_parent), op)
+    return next((o for o in op.ancestors() if not model_for(o).goes_with_parent), op)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from tensmith.compiler.dialects.bufferization import ToTensorOp
@@ -234,9 +233,11 @@ def models(*kinds: type[Operation]) -> Callable[[ModelT], ModelT]:
     return register
 
 
-@cache
-def model_for(kind: type[Operation]) -> type[Model[Any]]:
-    return next((_MODELS[base] for base in kind.__mro__ if base in _MODELS), Unknown)
+def model_for(op: Operation) -> type[Model[Any]]:
+    for kind in type(op).__mro__:
+        if kind in _MODELS:
+            return _MODELS[kind]
+    return Unknown
 
 
 def is_tensor(value: Value) -> bool:

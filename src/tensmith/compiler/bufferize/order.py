@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensmith.compiler.bufferize.interface import is_tensor
 from tensmith.compiler.ir import Block, Operation, Region, Value
-from tensmith.compiler.ir.dominance import reverse_postorder, successors
+from tensmith.compiler.ir.dominance import dominator_tree, reverse_postorder, successors
 
 
 class Order:
@@ -21,6 +21,8 @@ class Order:
         self.ops: list[Operation] = []  # nested ops before their parents
         self.tensors: list[Value] = []  # in order of definition
         self._reachable: dict[tuple[Block, Block | None], set[Block]] = {}
+        self._dominated: dict[Block, range] = {}  # as positions in a walk of the dominator tree
+        self._latest_origin: dict[Block, Block] = {}  # the last block that can lead to each
         self._number(scope)
 
     def regions(self, op: Operation) -> list[Region]:
@@ -29,7 +31,12 @@ class Order:
     def _number(self, op: Operation) -> None:
         self.start[op] = len(self.start)
         for region in self.regions(op):
-            for block in _dominators_first(region):
+            blocks = region.blocks
+            if len(blocks) > 1:
+                blocks = list(dict.fromkeys([*reverse_postorder(region), *blocks]))
+                self._dominated |= _dominated_ranges(region)
+                self._latest_origin |= _latest_origins(blocks)
+            for block in blocks:
                 self.start[block] = len(self.start)
                 self.tensors += filter(is_tensor, block.arguments)
                 for nested in block.ops:
@@ -83,12 +90,17 @@ class Order:
 
     def dominates(self, first: Block, second: Block) -> bool:
         """Whether the blocks share a region, and no path reaches `second` but through `first`."""
-        if first.parent is not second.parent or first.parent is None:
-            return False
-        entry = first.parent.blocks[0]
-        if first in (second, entry):
+        if first is second:
             return True
-        return second is not entry and second not in self.reachable(entry, avoiding=first)
+        outer, inner = self._dominated.get(first), self._dominated.get(second)
+        return bool(first.parent is second.parent and outer and inner and inner.start in outer)
+
+    def last_way_back(self, block: Block) -> int | None:
+        """The end of the last block, not before this one, from which branches lead to it."""
+        origin = self._latest_origin.get(block)
+        if origin is None or self.start[origin] < self.start[block]:
+            return None
+        return self.end[origin.terminator]
 
     def reachable(self, block: Block, avoiding: Block | None) -> set[Block]:
         """The blocks that one branch or more lead to."""
@@ -112,7 +124,25 @@ def block_in(region: Region | None, block: Block) -> Block | None:
     return block
 
 
-def _dominators_first(region: Region) -> list[Block]:
-    if len(region.blocks) < 2:
-        return region.blocks
-    return list(dict.fromkeys([*reverse_postorder(region), *region.blocks]))
+def _dominated_ranges(region: Region) -> dict[Block, range]:
+    children = dominator_tree(region)
+    walk, pending = [], region.blocks[:1]
+    while pending:
+        walk.append(pending.pop())
+        pending += children[walk[-1]]
+    ranges: dict[Block, range] = {}
+    for n, block in reversed(list(enumerate(walk))):
+        ranges[block] = range(n, n + 1 + sum(len(ranges[child]) for child in children[block]))
+    return ranges
+
+
+def _latest_origins(blocks: list[Block]) -> dict[Block, Block]:
+    origins: dict[Block, Block] = {}
+    for origin in reversed(blocks):
+        pending = successors(origin)
+        while pending:
+            block = pending.pop()
+            if block not in origins:
+                origins[block] = origin
+                pending += successors(block)
+    return origins
