@@ -86,6 +86,7 @@ def test_unsigned_tensors_keep_their_type(load):
     [
         ("func.func private @f() { return }", "no public function"),
         ("func.func @f(%m: memref<2xf32>) { return }", "the type memref<2xf32>"),
+        ("func.func @f(%x: tensor<4398046511104xi8>) { return }", "more than 2.40 elements"),
         ("func.func @f(%x: f32 {tensmith.name = 3}) { return }", "needs a string"),
     ],
 )

@@ -8,10 +8,10 @@ from tensmith.compiler import interpreter, mlir
 from tensmith.compiler.dialects import linalg, tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends.builder import reductions
-from tensmith.compiler.frontends.builder.arithmetic import isnan, where
+from tensmith.compiler.frontends.builder.arithmetic import exp, isnan, where
 from tensmith.compiler.frontends.builder.contractions import einsum
 from tensmith.compiler.frontends.builder.entry import Input, entry_point
-from tensmith.compiler.frontends.builder.nn import exp, softmax
+from tensmith.compiler.frontends.builder.nn import softmax
 from tensmith.compiler.frontends.builder.shaping import flatten, repeat, transpose
 from tensmith.compiler.ir.passes import run_passes
 from tensmith.compiler.optimize.canonicalize import Canonicalize

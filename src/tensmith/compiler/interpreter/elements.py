@@ -194,7 +194,7 @@ def _read(op: Operation, machine: Machine, reading: Callable[[Array, Type], Arra
 def array_of(constant: Attribute, type: Type) -> Array:
     if isinstance(constant, DenseElements):
         return constant.array
-    number = getattr(constant, "value", constant)
+    number: Any = getattr(constant, "value", constant)
     return stored(number if isinstance(number, float) else np.uint64(number % 2**64), type)
 
 
@@ -234,9 +234,9 @@ def _compare_integers(op: arith.CmpIOp, machine: Machine) -> Any:
 @MEANINGS.of(arith.CmpFOp)
 def _compare_floats(op: arith.CmpFOp, machine: Machine) -> Any:
     a, b = _read(op, machine, _real)
-    if_ordered = op.predicate in ("ord", "true")
-    relation = _RELATIONS.get(op.predicate[1:], lambda a, b: if_ordered)
-    return np.where(np.isnan(a) | np.isnan(b), op.predicate[0] in "ut", relation(a, b))
+    relation = _RELATIONS.get(op.predicate[1:])
+    if_ordered = relation(a, b) if relation else op.predicate in ("ord", "true")
+    return np.where(np.isnan(a) | np.isnan(b), op.predicate[0] in "ut", if_ordered)
 
 
 @MEANINGS.of(arith.SelectOp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -136,6 +137,8 @@ def undefined(shape: Sequence[int], element: Type) -> Array:
     """What a tensor or a buffer holds before anything is written to it."""
     if min(shape, default=0) < 0:
         raise Trap(f"the shape {tuple(shape)} has a negative size")
+    if math.prod(filter(None, shape)) >= 1 << 59:
+        raise Trap(f"no memory holds the shape {tuple(shape)}")
     junk = np.asarray(np.nan if isinstance(element, FloatType) else 0x5B5B5B5B5B)
     return np.broadcast_to(junk.astype(types.dtype_of(element)), shape)
 
@@ -145,8 +148,14 @@ def strided(array: Array, shape: Sequence[int], byte_strides: Sequence[int]) -> 
     return as_strided(array.view(f"u{array.itemsize}"), shape, byte_strides).view(array.dtype)
 
 
+def view_of(array: Array, window: Iterable[slice]) -> Array:
+    """A view even at rank 0, where plain indexing would give a scalar."""
+    key: Any = (*window, ...)
+    return np.asarray(array[key])
+
+
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def fits(actual: Sequence[int], declared: Sequence[int]) -> bool:

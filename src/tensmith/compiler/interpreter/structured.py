@@ -24,6 +24,7 @@ from tensmith.compiler.interpreter.machine import (
     check_range,
     checked,
     strided,
+    view_of,
 )
 from tensmith.compiler.ir import AffineMap, FloatType, Index, Operation, Value, expr, types
 from tensmith.compiler.ir.attributes import dim
@@ -94,7 +95,7 @@ def per_loop(array: Array, access: AffineMap, extents: Sequence[int]) -> Array:
     starts = _indices(access, [0] * access.dims, array.shape)
     for start, row, size in zip(starts, matrix, array.shape, strict=True):
         check_range(start, list(row * (np.array(extents, np.int64) - 1)), size)
-    origin = array[(*(slice(start, None) for start in starts), ...)]
+    origin = view_of(array, (slice(start, None) for start in starts))
     return strided(origin, shape, list(np.array(array.strides, np.int64) @ matrix))
 
 
@@ -135,7 +136,7 @@ def _windows(extents: Sequence[int], serial: Sequence[int]) -> Iterator[list[sli
 
 def _cut(view: Array, window: Sequence[slice]) -> Array:
     axes = zip(window, view.shape, strict=True)
-    return view[(*(part if size > 1 else slice(None) for part, size in axes), ...)]
+    return view_of(view, (part if size > 1 else slice(None) for part, size in axes))
 
 
 def _bind_indices(op: Operation, machine: Machine, positions: Sequence[Any]) -> None:
@@ -277,7 +278,10 @@ def _softmax(scores: Array, axis: int) -> Any:
 def _deliver(output: Value, machine: Machine, elements: Array) -> Array | None:
     assert isinstance(output.shaped.element, FloatType)
     rounded = stored(elements, output.shaped.element)
-    return write(machine[output], rounded) if isinstance(machine[output], Buffer) else rounded
+    if not isinstance(machine[output], Buffer):
+        return rounded
+    write(machine[output], rounded)
+    return None
 
 
 @MEANINGS.of(linalg.SoftmaxOp)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from tensmith.compiler.interpreter.machine import (
     fits,
     row_major,
     undefined,
+    view_of,
 )
 from tensmith.compiler.ir import Operation, types
 
@@ -28,7 +28,7 @@ MEANINGS = Meanings()
 def sliced(array: Array, op: SliceOp, machine: Machine) -> Array:
     """The part of `array` that `op` describes, with no axis dropped."""
     lists = map(machine.integers, (op.offsets, op.sizes, op.strides))
-    window: list[Any] = []
+    window = []
     for offset, size, stride, extent in zip(*lists, array.shape, strict=True):
         if size < 0:
             raise Trap(f"a slice has the negative size {size}")
@@ -36,7 +36,7 @@ def sliced(array: Array, op: SliceOp, machine: Machine) -> Array:
             check_range(offset, [(size - 1) * stride], extent)
         stop = offset + size * stride
         window.append(slice(offset, stop if stop >= 0 else None, stride or 1) if size else slice(0))
-    return array[(*window, ...)]
+    return view_of(array, window)
 
 
 def with_slice(dest: Array, source: Array, op: SliceOp, machine: Machine) -> Array:

@@ -69,4 +69,4 @@ def _is_candidate(op: Operation) -> bool:
 def _frozen(attribute: Attribute) -> Hashable:
     if isinstance(attribute, dict):
         return frozenset((key, _frozen(value)) for key, value in attribute.items())
-    return tuple(map(_frozen, attribute)) if isinstance(attribute, tuple) else attribute  # type: ignore[no-any-return]
+    return tuple(map(_frozen, attribute)) if isinstance(attribute, tuple) else attribute

@@ -104,7 +104,7 @@ def splat_value(builder: Builder, value: Value) -> Value | None:
     elements = arith.constant_elements(value)
     if elements is None or not elements.is_splat:
         return None
-    return constant_of(builder, elements.array.flat[0], value.shaped.element)  # type: ignore[arg-type]
+    return constant_of(builder, elements.array.flat[0], value.shaped.element)
 
 
 def splat_number(value: Value) -> float | None:

@@ -1,5 +1,6 @@
 """The core ops and types, and the error for a program that needs others."""
 
+import math
 from collections.abc import Iterator
 
 from tensmith.compiler.dialects import arith, cf, func, linalg, memref, scf, tensor, tsm, util
@@ -18,7 +19,7 @@ _ON_HOST = (
     *(tsm.AttentionOp, tsm.ReshapeOp, tsm.ProcedureOp),
     *(tensor.EmptyOp, tensor.CastOp, tensor.InsertOp, tensor.FromElementsOp, tensor.PadOp),
     *(tensor.ExtractSliceOp, tensor.InsertSliceOp, tensor.ConcatOp),
-    *(cf.BranchLike, func.FunctionLike, func.ReturnLike, func.CallLike),
+    *(scf.ExecuteRegionOp, cf.BranchLike, func.FunctionLike, func.ReturnLike, func.CallLike),
     *(util.OptimizationBarrierOp, util.InitializerOp),
     *(util.GlobalOp, util.GlobalLoadOp, util.GlobalStoreOp),
 )
@@ -27,6 +28,7 @@ _ELEMENTS = {
     *(types.index, types.i1, types.i8, types.i16, types.i32, types.i64),
     *(types.f16, types.bf16, types.f32, types.f64),
 }
+_MAX_ELEMENTS = 1 << 40
 _MAX_PLACES = 3
 
 
@@ -63,5 +65,7 @@ def _faults(op: Operation) -> Iterator[str]:
 
 def _type_fault(type: Type) -> str | None:
     if isinstance(type, TensorType):
+        if math.prod(size for size in type.shape if size > 0) > _MAX_ELEMENTS:
+            return f"the type {type}, which has more than 2^40 elements"
         return f"the type {type}" if type.encoding else _type_fault(type.element)
     return None if type in _ELEMENTS else f"the type {type}"
