@@ -11,6 +11,7 @@ from pathlib import Path
 from tensmith.compiler import dialects
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import Diagnostic, Location
+from tensmith.compiler.ir.passes import collector_paused
 from tensmith.compiler.ir.text.parser import Parser
 from tensmith.compiler.ir.text.printer import to_text
 from tensmith.compiler.ir.verifier import verify
@@ -49,7 +50,8 @@ def parse(
     text = text.removeprefix("\ufeff")
     try:
         parser = Parser(text, filename, first_line, allow_elided, allow_unregistered)
-        ops = parser.top_level()
+        with collector_paused():
+            ops = parser.top_level()
         if len(ops) == 1 and isinstance(ops[0], ModuleOp):
             module = ops[0]
         else:

@@ -10,14 +10,15 @@ from tensmith.compiler.ir import Operation, types
 
 
 def function(name, op, shapes, inputs, output):
-    *elements, _ = [inputs] * len(shapes)
+    elements = [inputs] * (len(shapes) - 1) + [output]
     stated = [
         "i32" if shape is None else f"tensor<{''.join(f'{n}x' for n in shape)}{element}>"
-        for shape, element in zip(shapes, [*elements, output], strict=True)
+        for shape, element in zip(shapes, elements, strict=True)
     ]
     names = [f"%a{n}" for n in range(len(stated))]
+    arguments = ", ".join(map(": ".join, zip(names, stated, strict=True)))
     return f"""
-        func.func @{name}({", ".join(map(": ".join, zip(names, stated, strict=True)))}) -> {stated[-1]} {{
+        func.func @{name}({arguments}) -> {stated[-1]} {{
           %r = {op} ins({", ".join(names[:-1])} : {", ".join(stated[:-1])})
                     outs({names[-1]} : {stated[-1]}) -> {stated[-1]}
           return %r : {stated[-1]}

@@ -25,7 +25,9 @@ def generic(maps, iterators='"parallel"'):
 
 REFUSED = {
     "%0 = math.exp %0 : f32": "definition does not reach",
-    "cf.cond_br %c, ^a, ^b\n^a: %0 = math.exp %x : f32\ncf.br ^b\n^b: math.exp %0 : f32": "does not reach",
+    "cf.cond_br %c, ^a, ^b\n^a: %0 = math.exp %x : f32\ncf.br ^b\n^b: math.exp %0 : f32": (
+        "does not reach"
+    ),
     "return": "must be the last op",
     "math.exp %x : f32\n^a:": "does not end in 'func.return'",
     "scf.execute_region { func.return }": "cannot end a block of 'scf.execute_region'",
@@ -49,25 +51,39 @@ REFUSED = {
     "tensor.extract %t[%i] : !t": "the number of indices to be 2",
     "tensor.empty() : tensor<?xf32>": "the number of dynamic sizes to be 1",
     "tensor.cast %t : !t to tensor<?x5xf32>": "shape [4, 6], but found [?, 5]",
-    "tensor.extract_slice %t[0, 1] [4, 3] [1, 3] : !t to tensor<4x3xf32>": "out of bounds along axis 1",
+    "tensor.extract_slice %t[0, 1] [4, 3] [1, 3] : !t to tensor<4x3xf32>": (
+        "out of bounds along axis 1"
+    ),
     "tensor.extract_slice %t[0, 0] [4, 2] [1, 1] : !t to tensor<4xf32>": "sizes that do not match",
     "tensor.collapse_shape %t [[1, 0]] : !t into tensor<24xf32>": "split the 2 axes into runs",
     "tensor.collapse_shape %t [[0, 1]] : !t into tensor<25xf32>": "shape [24]",
     "tensor.concat dim(0) %t, %t : (!t, !t) -> tensor<9x6xf32>": "the joined axis to be 8",
     "scf.if %c -> f32 { scf.yield %x : f32 }": "needs an else branch",
     "scf.for %j = %i to %i step %i iter_args(%a = %x) -> f32 {}": "the yielded values to be (f32)",
-    "tensor.parallel_insert_slice %t into %t[0, 0] [4, 6] [1, 1] : !t into !t": "belongs in an in_parallel",
+    "tensor.parallel_insert_slice %t into %t[0, 0] [4, 6] [1, 1] : !t into !t": (
+        "belongs in an in_parallel"
+    ),
     "linalg.index 0 : index": "belongs in a structured op",
     "linalg.fill ins(%i : index) outs(%t : !t) -> !t": "the value's type to be f32",
     "linalg.copy ins(%v : tensor<4xf32>) outs(%m : memref<4xf32>)": "either tensors or memrefs",
-    "linalg.matmul ins(%t, %t : !t, !t) outs(%t : !t) -> !t": "runs loop d2 6 times, but operand #1 has 4",
+    "linalg.matmul ins(%t, %t : !t, !t) outs(%t : !t) -> !t": (
+        "runs loop d2 6 times, but operand #1 has 4"
+    ),
     "linalg.transpose ins(%t : !t) outs(%t : !t) permutation = [0, 0]": "distinct axes",
-    "linalg.pack %v inner_dims_pos = [0] inner_tiles = [6] into %t : tensor<4xf32> -> !t": "needs a padding value",
-    generic("affine_map<(d) -> (d, d * 2)>, affine_map<(d) -> (d)>"): "reaches index 6 of operand #0",
-    generic("affine_map<(d) -> (d)>, affine_map<(d) -> (d)>"): "map #0 to take 1 loops to 2 indices",
-    generic("affine_map<(d, e) -> (d, d + e)>, affine_map<(d, e) -> (d)>", '"parallel", "reduction"'): "whose extent no operand's axis gives",
+    "linalg.pack %v inner_dims_pos = [0] inner_tiles = [6] into %t : tensor<4xf32> -> !t": (
+        "needs a padding value"
+    ),
+    generic("affine_map<(d) -> (d, d * 2)>, affine_map<(d) -> (d)>"): (
+        "reaches index 6 of operand #0"
+    ),
+    generic("affine_map<(d) -> (d)>, affine_map<(d) -> (d)>"): (
+        "map #0 to take 1 loops to 2 indices"
+    ),
+    generic(
+        "affine_map<(d, e) -> (d, d + e)>, affine_map<(d, e) -> (d)>", '"parallel", "reduction"'
+    ): ("whose extent no operand's axis gives"),
     "vector.transfer_read %v[%i], %x : tensor<4xf32>, vector<2x2xf32>": "a map of the wrong ranks",
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("body", REFUSED)

@@ -1,9 +1,6 @@
 """The pass: decide for every function, then copy, and only then rewrite."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensmith.compiler.bufferize import annotate, copies
@@ -14,6 +11,7 @@ from tensmith.compiler.bufferize.options import Options
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import Operation, Pass, Statistics
+from tensmith.compiler.ir.passes import collector_paused
 from tensmith.compiler.ir.text.printer import Printer
 
 ALLOCATIONS = "num-buffer-alloc"
@@ -27,7 +25,7 @@ class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
 
     def run(self, module: Operation) -> Statistics:
         statistics = Counter(dict.fromkeys((ALLOCATIONS, IN_PLACE, OUT_OF_PLACE), 0))
-        with _collector_paused():
+        with collector_paused():
             for each in module.find(ModuleOp):
                 self._bufferize(Context(each, self), statistics)
         return statistics
@@ -62,15 +60,3 @@ class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
                 annotate.annotate_conflicts(analysis, counts)
             if self.dump_alias_sets:
                 annotate.annotate_alias_sets(analysis, printer.value)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The analysis keeps what it allocates, so Python's collections would only rescan the IR."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -23,7 +23,7 @@ class MapOp(Operation):
     pure = True
     arguments = Operands(INDEX)
     map = Property[AffineMap]()
-    syntax = "$map custom(arguments) attr-dict"
+    syntax = "custom(call, $map) attr-dict"
 
     def __init__(self, map: AffineMap, arguments: Sequence[Value]) -> None:
         super().__init__([arguments], [types.index], {"map": map})
@@ -36,17 +36,18 @@ class MapOp(Operation):
         require(self.map.results, "needs a map with a result")
 
     @classmethod
-    def parse_arguments(cls, parser: Parser, parts: Parts) -> None:
+    def parse_call(cls, parser: Parser, parts: Parts) -> None:
+        map = parts.attributes["map"] = parser.attribute()
         start, dims = parser.position, parser.enclosed("(", parser.value, ")")
         symbols = parser.enclosed("[", parser.value, "]") if parser.at("[") else []
-        map = parts.attributes["map"]
         if isinstance(map, AffineMap) and len(dims) != map.dims:
             raise parser.error(f"the map has {map.dims} dimensions, but got {len(dims)}", start)
         parts.groups["arguments"] = dims + symbols
 
-    def print_arguments(self, printer: Printer) -> str:
+    def print_call(self, printer: Printer) -> str:
         dims, symbols = self.arguments[: self.map.dims], self.arguments[self.map.dims :]
-        return f"({printer.values(dims)})" + (f"[{printer.values(symbols)}]" if symbols else "")
+        text = f"{printer.attribute(self.map)}({printer.values(dims)})"
+        return f"{text}[{printer.values(symbols)}]" if symbols else text
 
 
 class ApplyOp(MapOp, name="affine.apply"):

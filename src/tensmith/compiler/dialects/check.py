@@ -58,9 +58,6 @@ class ExpectEqConstOp(ExpectOp, name="check.expect_eq_const"):
 
 
 class _Tolerance(Property[FloatAttr]):
-    def admits(self, attribute: Attribute) -> bool:
-        return isinstance(attribute, FloatAttr)
-
     def adopt(self, attribute: Attribute) -> Attribute:
         return None if attribute == self.default else attribute
 

@@ -33,6 +33,7 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.ir.kinds import ANY, ARRAY, INDEX, MEMREF, VECTOR, Kind, require_shape
+from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 MASK = Kind(
     "a vector of i1", lambda type: isinstance(type, VectorType) and type.element == types.i1
@@ -340,7 +341,18 @@ class MaskOp(Operation, name="vector.mask"):
     passthru = OptionalOperand()
     region_count = 1
     ends_with = ("vector.yield",)
-    syntax = "$mask{, $passthru} body attr-dict : type($mask) {-> results}"
+    syntax = "$mask{, $passthru} custom(masked) attr-dict : type($mask) {-> results}"
+
+    @classmethod
+    def parse_masked(cls, parser: Parser, parts: Parts) -> None:
+        parts.regions.append(parser.region(cls))
+
+    def print_masked(self, printer: Printer) -> str:
+        *masked, end = self.body.ops
+        if not masked or end.attributes or printer.locations:
+            return printer.region(self.regions[0])
+        text = printer.operation(masked[0])
+        return f"{{ {text.partition(' = ')[2] if self.results else text} }}"
 
     def complete(self) -> None:
         masked = self.body.last

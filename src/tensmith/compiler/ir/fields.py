@@ -106,7 +106,10 @@ class Property(Generic[T]):
 
     @cached_property
     def annotation(self) -> Any:
-        return next(iter(get_args(getattr(self, "__orig_class__", None))), Any)
+        """`T`, from `Property[T]()` or from a subclass's `Property[T]`."""
+        stated = getattr(self, "__orig_class__", None) or self.__orig_bases__[0]  # type: ignore[attr-defined]
+        [annotation] = get_args(stated)
+        return Any if isinstance(annotation, TypeVar) else annotation
 
     def admits(self, attribute: Attribute) -> bool:
         return _conforms(attribute, self.annotation)

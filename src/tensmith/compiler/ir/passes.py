@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -48,7 +50,20 @@ def run_passes(
     observers = list(observers)
     for step in passes:
         start = time.perf_counter()
-        statistics = step.run(module) or Counter()
+        with collector_paused():
+            statistics = step.run(module) or Counter()
         report = PassReport(step, time.perf_counter() - start, statistics)
         for observe in observers:
             observe(module, report)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Work on IR keeps most of what it allocates, so collections would only rescan it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -100,7 +100,8 @@ class TensorType(ShapedType):
     encoding: object = None
 
     def __str__(self) -> str:
-        return self._spell("tensor", self.encoding)
+        number = isinstance(self.encoding, int)
+        return self._spell("tensor", f"{self.encoding} : i64" if number else self.encoding)
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,11 @@ def test_locations_are_read_and_printed():
     assert [op.location for op in again.body.first.walk()] == located
 
 
+def test_the_next_ops_results_are_not_taken_for_operands():
+    module = parse('vector.print\n%0:2, %1 = "test.op"() : () -> (i1, i1, i1)')
+    assert [len(op.operands) for op in module.body] == [0, 0]
+
+
 def test_an_error_points_into_the_text_whatever_location_the_op_states():
     assert_refused('%0 = tensor.empty() : tensor<?xf32> loc("other.py":9:9)', "<text>:1:6:")
 

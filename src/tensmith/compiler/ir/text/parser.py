@@ -18,6 +18,8 @@ from tensmith.compiler.ir.verifier import check_operands, check_properties, chec
 _NAME = r"(?:[0-9]+|[A-Za-z$._-][\w$.-]*)"
 _DEFINITION = re.compile(f"%{_NAME}", re.ASCII)
 _USE = re.compile(rf"(%{_NAME})(?:#([0-9]{{1,9}}))?", re.ASCII)
+_RESULT = rf"%(?>{_NAME})(?:\s*:\s*[0-9]+)?\s*"
+_RESULTS = re.compile(rf"{_RESULT}(?:,\s*{_RESULT})*+=", re.ASCII)
 _LABEL = re.compile(rf"\^{_NAME}", re.ASCII)
 _LOCATION_ALIAS = re.compile(r"loc\s*\(\s*#[\w$.-]+\s*\)", re.ASCII)
 
@@ -95,8 +97,14 @@ class Parser(AttributeParser):
             raise self.error(f"{name} has no result #{number}", use.start())
         return values[number]
 
+    def at_operand(self) -> bool:
+        """Whether a value comes next that is not a result of the next op."""
+        return self.at("%") and not _RESULTS.match(self.text, self.position)
+
     def values(self) -> list[Value]:
         """None or more. A comma that no value follows is left alone."""
+        if not self.at_operand():
+            return []
         values, end = [], self.position
         while self.at("%"):
             values.append(self.value())

@@ -328,7 +328,9 @@ class _Optional(Syntax):
     def _leads(self, parser: Parser) -> bool:
         for n, (_, part) in enumerate(self.sequence):
             if not isinstance(part, _Literal):
-                return n > 0 or parser.at("{" if isinstance(part, _Region) else "%")
+                return n > 0 or (
+                    parser.at("{") if isinstance(part, _Region) else parser.at_operand()
+                )
             if not parser.accept(part.text):
                 return False
         return True
