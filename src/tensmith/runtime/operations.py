@@ -63,9 +63,15 @@ class Context:
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
+        self._results: list[NDArray[np.uint8]] = []
+        self.blank: set[int] = set()
+        """The ids of results that nothing has written yet, which a GPU need not upload."""
 
     def allocate_result(self, size: int) -> NDArray[np.uint8]:
-        return np.empty(self.resources.checked(size, "an output"), np.uint8)
+        result = np.empty(self.resources.checked(size, "an output"), np.uint8)
+        self._results.append(result)  # Or its id could become another's.
+        self.blank.add(id(result))
+        return result
 
     def acquire(self, size: int) -> hal.Buffer:
         return self.resources.acquire(size)
@@ -73,7 +79,9 @@ class Context:
     def execute(
         self, recording: Recording, table: tuple[Memory, ...], parameters: tuple[int, ...]
     ) -> None:
-        self.resources.device.queues[0].execute(recording.commands, table, parameters)
+        blank = [slot for slot, memory in enumerate(table) if id(memory) in self.blank]
+        self.blank.difference_update(map(id, table))
+        self.resources.device.queues[0].execute(recording.commands, table, parameters, blank)
 
     def note_data_dependence(self) -> None:
         """The call does something that the shapes of its inputs do not settle."""
@@ -128,6 +136,7 @@ def _load(context: Context, memory: Memory, offset: int, size: int) -> int:
 
 def _store(context: Context, memory: Memory, offset: int, size: int, value: int) -> None:
     context.note_data_dependence()
+    context.blank.discard(id(memory))
     _check_element(memory, offset, size)
     if isinstance(memory, np.ndarray):
         _host_bytes(memory)[offset : offset + size] = _encode(value, size)

@@ -46,6 +46,8 @@ def test_a_grid_past_the_limits_runs_in_pieces(queue, kernels, axis):
 
 def test_only_addresses_reach_past_the_range_of_a_descriptor(abi, abi_device, queue, kernels):
     size = abi_device.logical.physical.limits.maxStorageBufferRange + 64 & ~3
+    if size > abi_device.limits.max_binding_bytes:
+        pytest.skip("this device's descriptors reach as far as its buffers")
     table, out = abi_device.allocator.allocate(size), np.zeros(1, np.int32)
     table.write(np.int32(42).tobytes(), size - 4)
     commands = kernels.record("pick", 1, [table, 0], [size // 4 - 1])
@@ -64,7 +66,7 @@ def test_new_host_arrays_cost_one_submission_and_nothing_else(spy, queue, kernel
         spy.calls.clear()
         queue.execute(commands, [x, x, out])
         assert out.tolist() == [2 * n, 20 * n]
-    assert set(spy.calls) == {"vkQueueSubmit", "vkWaitSemaphores"}
+    assert set(spy.calls) - {"vkGetSemaphoreCounterValue"} == {"vkQueueSubmit", "vkWaitSemaphores"}
     assert spy.count("vkQueueSubmit") == 1
 
 
@@ -149,14 +151,11 @@ def test_an_interrupted_call_waits_for_the_device_and_the_next_one_works(spy, qu
 
 
 def test_a_gpu_is_polled_before_the_thread_blocks(spy, device, monkeypatch):
-    def busy_until_blocked(wait, device, info, timeout):
-        return wait(device, info, timeout) if timeout else vk.SUCCESS + 2  # VK_TIMEOUT
-
     monkeypatch.setattr(type(device.logical.physical), "is_gpu", True)
     monkeypatch.setattr(frame.time, "perf_counter", iter(np.arange(0, 9, 0.002)).__next__)
-    spy.replace["vkWaitSemaphores"] = busy_until_blocked
+    spy.replace["vkGetSemaphoreCounterValue"] = lambda *_: None  # The work seems to go on.
     upload(device, [1])
-    assert [call[-1] > 0 for call in spy.calls["vkWaitSemaphores"]] == [False, False, True]
+    assert (spy.count("vkGetSemaphoreCounterValue"), spy.count("vkWaitSemaphores")) == (2, 1)
 
 
 @pytest.mark.skipif(os.environ.get("TENSMITH_VULKAN_VALIDATION") != "1", reason="needs validation")

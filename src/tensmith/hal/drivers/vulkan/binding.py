@@ -70,7 +70,6 @@ QUEUE_COMPUTE_BIT = 2
 SCOPE_SUBGROUP_KHR = 3
 SEMAPHORE_TYPE_TIMELINE = 1
 SHADER_STAGE_COMPUTE_BIT = 32
-SUCCESS = 0
 VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT = 4
 
 ERRORS = {
@@ -722,6 +721,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkGetPipelineCacheData": (RESULT, c_void_p, c_uint64, POINTER(c_size_t), c_void_p),
     "vkGetQueryPoolResults": (RESULT, c_void_p, c_uint64, c_uint32, c_uint32, c_size_t, c_void_p,
         c_uint64, c_uint32),
+    "vkGetSemaphoreCounterValue": (RESULT, c_void_p, c_uint64, POINTER(c_uint64)),
     "vkMapMemory": (RESULT, c_void_p, c_uint64, c_uint64, c_uint64, c_uint32, POINTER(c_void_p)),
     "vkMergePipelineCaches": (RESULT, c_void_p, c_uint64, c_uint32, POINTER(c_uint64)),
     "vkQueueSubmit": (RESULT, c_void_p, c_uint32, POINTER(SubmitInfo), c_uint64),

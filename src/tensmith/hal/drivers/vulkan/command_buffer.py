@@ -19,7 +19,6 @@ from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.pipeline import Pipeline
 from tensmith.hal.errors import UsageError
 from tensmith.hal.executable import Executable
-from tensmith.hal.layout import Access
 
 _serials = itertools.count()
 
@@ -123,19 +122,21 @@ class VulkanCommandBuffer(CommandBuffer):
     ) -> None:
         if type(executable) is not VulkanExecutable or executable.device is not self.device:
             raise UsageError("the executable was prepared by another device")
-        self._check_grid(workgroups)  # Also without validation: this decides how it is split.
+        x, y, z = grid = tuple(map(int, workgroups))
+        if min(grid) < 0 or x * y * z > self._limits.max_workgroups:
+            self._check_grid(grid)  # Also without validation, or it would be split without end.
         try:
             words = struct.pack(f"<{len(constants)}q", *constants)
         except struct.error:
             raise UsageError("a push constant is no signed 64-bit integer") from None
         self._executables.add(executable)
         pipeline = executable.pipelines[ordinal]
-        for ref, access in zip(bindings, pipeline.accesses, strict=True):
-            self._note(ref, access is not Access.READ, named=pipeline.abi is Abi.DESCRIPTORS)
-        if pipeline.abi is Abi.ADDRESSES:
+        named = pipeline.abi is Abi.DESCRIPTORS
+        for ref, written in zip(bindings, pipeline.writes, strict=True):
+            self._note(ref, written, named)
+        if not named:
             self.table_entries += pipeline.buffer_count
         pushed, spilled = words[: 8 * PUSHED_CONSTANTS], self._store(words[8 * PUSHED_CONSTANTS :])
-        grid = tuple(map(int, workgroups))
         self.dispatches.append(Dispatch(pipeline, grid, indirect, tuple(bindings), pushed, spilled))
         self.commands.append(self.dispatches[-1])
 
@@ -159,14 +160,17 @@ class VulkanCommandBuffer(CommandBuffer):
 
     def _store(self, data: bytes) -> Literal:
         literal = Literal(len(self.literals), len(data))
-        self.literals += data + bytes(-len(data) % self._limits.binding_alignment)
+        if data:
+            self.literals += data + bytes(-len(data) % self._limits.binding_alignment)
         return literal
 
     def _note(self, ref: Ref, written: bool, named: bool = True) -> None:
         target, offset, length = ref
         if type(target) is int:
             use = self.slots.get(target) or self.slots.setdefault(target, SlotUse())
-            use.size = max(use.size, offset + max(length, 0))
+            end = offset + length if length > 0 else offset
+            if end > use.size:
+                use.size = end
             use.written |= written
             use.named |= named
         elif type(target) is not VulkanBuffer or target.device is not self.device:

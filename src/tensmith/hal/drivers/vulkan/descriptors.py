@@ -39,7 +39,7 @@ class DescriptorSets:
 
     def write(self, pipeline: Pipeline, spans: Sequence[Span]) -> int:
         """The next set, bound to `spans`."""
-        words = []
+        words: list[int] = []
         for span in spans:
             self._check(pipeline, span)
             words += (

@@ -20,7 +20,7 @@ from tensmith.hal.drivers.vulkan.pipeline import Pipeline, PipelineLayout, compi
 from tensmith.hal.drivers.vulkan.pipeline_cache import PipelineCache
 from tensmith.hal.errors import IncompatibleError, InvalidExecutableError, NotFoundError, UsageError
 from tensmith.hal.executable import Caching, Executable, ExecutableCache, Prepared
-from tensmith.hal.layout import ExecutableLayout
+from tensmith.hal.layout import Access, ExecutableLayout
 
 
 class VulkanExecutable(Executable):
@@ -62,7 +62,8 @@ class VulkanExecutable(Executable):
             width = requirements[ordinal].workgroup_size[0]
             handle = compile_kernel(self.device, cache, kernel, width, layout, optimize)
             on_failure.callback(handle.destroy)
-            return Pipeline(kernel.name, source.abi, self.layouts[ordinal].bindings, layout, handle)
+            writes = tuple(Access.WRITE in each for each in self.layouts[ordinal].bindings)
+            return Pipeline(kernel.name, source.abi, writes, layout, handle)
 
         # An error's traceback would keep what was made for as long as the caller keeps the error.
         with ExitStack() as on_failure:

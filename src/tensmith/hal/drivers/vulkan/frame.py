@@ -68,16 +68,19 @@ class Frame:
         self._value.value += 1
         try:
             device.submit(self._submission)
-            wait, until = device.api.vkWaitSemaphores, time.perf_counter() + self._poll_seconds
-            while time.perf_counter() < until:
-                if wait(device.handle, self._completion, 0) == vk.SUCCESS:
-                    break
-            else:
-                wait(device.handle, self._completion, _FOREVER)
+            self._poll()
+            # After polling too: a lost device's semaphore may have any value, and this tells.
+            device.api.vkWaitSemaphores(device.handle, self._completion, _FOREVER)
         except BaseException:  # Such as Ctrl-C. Vulkan cannot cancel work.
             device.drain()
             raise
         device.instance.raise_messages()
+
+    def _poll(self) -> None:
+        query, handle = self.device.api.vkGetSemaphoreCounterValue, self.device.handle
+        reached, until = ctypes.c_uint64(), time.perf_counter() + self._poll_seconds
+        while reached.value < self._value.value and time.perf_counter() < until:
+            query(handle, self._semaphore, reached)
 
     def _prepare_submissions(self) -> None:
         api = self.device.api

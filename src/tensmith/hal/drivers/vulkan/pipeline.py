@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tensmith.formats.spirv import CONSTANTS_OFFSET, FIRST_BINDING, PUSHED_CONSTANTS, Abi, Kernel
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
-from tensmith.hal.layout import Access
 
 
 class PipelineLayout:
@@ -43,13 +42,14 @@ class PipelineLayout:
 class Pipeline(NamedTuple):
     name: str
     abi: Abi
-    accesses: tuple[Access, ...]
+    writes: tuple[bool, ...]
+    """Whether it may write to each of its bindings."""
     layout: PipelineLayout
     handle: Handle
 
     @property
     def buffer_count(self) -> int:
-        return FIRST_BINDING + len(self.accesses)
+        return FIRST_BINDING + len(self.writes)
 
 
 def compile_kernel(

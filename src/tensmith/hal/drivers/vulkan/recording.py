@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import operator
 import struct
 from collections.abc import Iterator, Sequence
 
@@ -189,5 +190,10 @@ def _pieces(
     grid: Sequence[int], most: Sequence[int]
 ) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
     """The first workgroup and the size of each piece that fits the device."""
+    if 0 in grid:
+        return
+    if all(map(operator.le, grid, most)):
+        yield (0, 0, 0), grid
+        return
     for base in itertools.product(*map(range, (0, 0, 0), grid, most)):
         yield base, [min(grid[axis] - base[axis], most[axis]) for axis in range(3)]
