@@ -238,3 +238,25 @@ func.func @shorthands(%x: tensor<?xi32>, %y: tensor<?xf32>) -> (tensor<?xi32>, t
   %negative = math.isnan %root : tensor<?xf32>
   return %low, %high, %negative : tensor<?xi32>, tensor<?xi32>, tensor<?xi1>
 }
+
+// -----
+
+// CHECK-LABEL: @regions
+// CHECK: scf.execute_region
+// CHECK-NOT: scf.execute_region
+!t = tensor<2xf32>
+func.func @regions(%c: i1, %x: !t) -> !t {
+  %0 = scf.execute_region -> !t {
+    cf.cond_br %c, ^negate, ^keep
+  ^negate:
+    %negated = arith.negf %x : !t
+    scf.yield %negated : !t
+  ^keep:
+    scf.yield %x : !t
+  }
+  %1 = scf.execute_region -> !t {
+    %sum = arith.addf %0, %0 : !t
+    scf.yield %sum : !t
+  }
+  return %1 : !t
+}
