@@ -348,8 +348,10 @@ def _shared_factors(a: Index, b: Index) -> list[Index]:
 @lru_cache(maxsize=1 << 14)
 def _floordiv(a: Index, b: Index) -> Index:
     if isinstance(b, int):
-        if isinstance(a, int) or b == 0:
-            return int(terms_of(a).get((), 0)) // b
+        if b == 0:  # only in an empty tensor, where the quotient is never used
+            return a
+        if isinstance(a, int):
+            return a // b
         if b < 0:
             return _floordiv(-a, -b)
     quotient, rest = _divide(a, b)
