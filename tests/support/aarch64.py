@@ -90,7 +90,7 @@ class _Commands:
 
     finish = barrier
 
-    def run(self, table, parameters):
+    def run(self, table, parameters, blank=()):
         for dispatch in self._dispatches:
             self._run(table, parameters, *dispatch)
             self._device.dispatches += 1
