@@ -134,6 +134,11 @@ def test_a_feature_that_is_not_enabled_is_lacking(spy):
     assert not spy.count("vkCreateShaderModule")
 
 
+def test_a_misspelt_feature_is_refused():
+    with pytest.raises(hal.UsageError, match=r"cannot disable adresses.*choices are addresses"):
+        open_device("adresses")
+
+
 def workgroup_memory(*counts):
     lines = [
         f"""%count{n} = OpConstant %u32 {count}
@@ -196,13 +201,14 @@ def test_the_shapes_of_cooperative_matrices_are_checked(device, monkeypatch):
         prepare(device, code)
 
 
-def test_a_kernel_gets_the_subgroup_size_that_it_asks_for(device):
+@pytest.mark.parametrize("width", [128, 512])
+def test_a_kernel_gets_the_subgroup_size_that_it_asks_for(device, width):
     physical = device.logical.physical
-    for size in physical.pinnable_subgroup_sizes() or [physical.fixed_subgroup_size()]:
+    for size in physical.pinnable_subgroup_sizes(width) or [physical.fixed_subgroup_size()]:
         code = variant(
             ("OpCapability Int64", "OpCapability Int64\nOpCapability GroupNonUniform"),
             ("%push %workgroup", "%size %push %workgroup"),
-            ("LocalSize 1 1 1", f"LocalSize {size} 1 1"),
+            ("LocalSize 1 1 1", f"LocalSize {width} 1 1"),
             ("OpDecorate", "OpDecorate %size BuiltIn SubgroupSize\nOpDecorate"),
             ("%main = ", "%in = OpTypePointer Input %u32\n%size = OpVariable %in Input\n%main = "),
             ("OpIAdd %u32 %old %step", "OpLoad %u32 %size"),

@@ -14,7 +14,7 @@ def shortfalls(
     device: PhysicalDevice, abi: Abi, kernel: Kernel, needs: Requirements, bindings: int
 ) -> Iterator[str]:
     """What the kernel needs and the device lacks."""
-    limits = device.limits
+    limits, invocations = device.limits, math.prod(needs.workgroup_size)
     if needs.version > _SPIRV_VERSION:
         yield "SPIR-V {}.{}, where {}.{} is the latest".format(*needs.version, *_SPIRV_VERSION)
     yield from sorted(needs.features - device.features)
@@ -23,7 +23,7 @@ def shortfalls(
     if kernel.subgroup_size not in {
         0,
         device.fixed_subgroup_size(),
-        *device.pinnable_subgroup_sizes(),
+        *device.pinnable_subgroup_sizes(invocations),
     }:
         usual = device.properties11.subgroupSize
         yield f"subgroups of {kernel.subgroup_size}, where they have {usual}"
@@ -31,7 +31,7 @@ def shortfalls(
     sizes = zip("xyz", needs.workgroup_size, limits.maxComputeWorkGroupSize, strict=True)
     amounts = [
         *((f"invocations along {axis}", size, most) for axis, size, most in sizes),
-        ("invocations", math.prod(needs.workgroup_size), limits.maxComputeWorkGroupInvocations),
+        ("invocations", invocations, limits.maxComputeWorkGroupInvocations),
         ("bytes of workgroup memory", needs.workgroup_bytes, limits.maxComputeSharedMemorySize),
     ]
     if abi is Abi.DESCRIPTORS:

@@ -14,9 +14,9 @@ from tensmith.hal.drivers.vulkan.executable import VulkanExecutableCache
 from tensmith.hal.drivers.vulkan.frame import Frames
 from tensmith.hal.drivers.vulkan.instance import INSTALL_A_DRIVER, shared_instance
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.physical import PhysicalDevice, find_devices
+from tensmith.hal.drivers.vulkan.physical import OPTIONAL, PhysicalDevice, find_devices
 from tensmith.hal.drivers.vulkan.queue import VulkanQueue
-from tensmith.hal.errors import HalError, NotFoundError, is_within
+from tensmith.hal.errors import HalError, NotFoundError, UsageError, is_within
 from tensmith.hal.executable import ExecutableCache
 from tensmith.hal.timeline import TimelineDevice
 
@@ -66,6 +66,11 @@ class VulkanDriver(Driver):
     def __init__(self, disabled: Collection[str] | None = None) -> None:
         if disabled is None:
             disabled = os.environ.get("TENSMITH_VULKAN_DISABLE", "").replace(",", " ").split()
+        if unknown := sorted(set(disabled) - OPTIONAL):
+            raise UsageError(
+                f"cannot disable {', '.join(unknown)} in Vulkan; "
+                f"the choices are {', '.join(sorted(OPTIONAL))}"
+            )
         self._disabled = disabled
 
     def list_devices(self) -> list[DeviceInfo]:

@@ -59,8 +59,8 @@ class VulkanExecutable(Executable):
 
         def create(ordinal: int) -> Pipeline:
             kernel, layout = source.kernels[ordinal], shared[counts[ordinal]]
-            width = requirements[ordinal].workgroup_size[0]
-            handle = compile_kernel(self.device, cache, kernel, width, layout, optimize)
+            size = requirements[ordinal].workgroup_size
+            handle = compile_kernel(self.device, cache, kernel, size, layout, optimize)
             on_failure.callback(handle.destroy)
             writes = tuple(Access.WRITE in each for each in self.layouts[ordinal].bindings)
             return Pipeline(kernel.name, source.abi, writes, layout, handle)

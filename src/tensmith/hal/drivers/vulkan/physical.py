@@ -69,7 +69,21 @@ _COMPONENTS = {
     vk.COMPONENT_TYPE_UINT32_KHR: "i32",
 }
 
-ABI_NAMES = {abi.name.lower(): abi for abi in Abi}
+_FLOAT_CONTROLS = [
+    name
+    for name, *_ in vk.PhysicalDeviceVulkan12Properties._fields_
+    if name.endswith(("Float16", "Float32", "Float64"))
+]
+OPTIONAL = frozenset(
+    {
+        *(abi.name.lower() for abi in Abi),
+        *(name for _, _, names in _FEATURES for name in names.split()),
+        *SUBGROUP_FEATURES,
+        *_FLOAT_CONTROLS,
+    }
+    - {"timelineSemaphore"}
+)
+"""The ABIs and features that can be disabled."""
 
 
 class PhysicalDevice:
@@ -89,7 +103,7 @@ class PhysicalDevice:
         self.features = frozenset(
             {*self._query_features(), *self._abilities()}.difference(disabled)
         )
-        abis = {abi for name, abi in ABI_NAMES.items() if name not in disabled}
+        abis = {abi for abi in Abi if abi.name.lower() not in disabled}
         self.abis = abis if "bufferDeviceAddress" in self.features else abis - {Abi.ADDRESSES}
 
     @property
@@ -110,14 +124,14 @@ class PhysicalDevice:
         type = self.memory.memoryTypes[self.memory_type(-1, vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT)]
         return int(self.memory.memoryHeaps[type.heapIndex].size)
 
-    def pinnable_subgroup_sizes(self) -> set[int]:
-        """The sizes that a pipeline can ask for."""
+    def pinnable_subgroup_sizes(self, invocations: int) -> set[int]:
+        """The sizes that a pipeline can ask for, if its workgroups have so many invocations."""
         control = self._size_control
         for_compute = control.requiredSubgroupSizeStages & vk.SHADER_STAGE_COMPUTE_BIT
         if not (for_compute and "subgroupSizeControl" in self.features):
             return set()
-        least, most = control.minSubgroupSize, control.maxSubgroupSize
-        return {1 << bit for bit in range(8) if least <= 1 << bit <= most}
+        least = max(control.minSubgroupSize, invocations / control.maxComputeWorkgroupSubgroups)
+        return {1 << bit for bit in range(8) if least <= 1 << bit <= control.maxSubgroupSize}
 
     def fixed_subgroup_size(self) -> int | None:
         """The size that subgroups have unasked, unless the device picks one for each pipeline."""
@@ -186,11 +200,7 @@ class PhysicalDevice:
         for bit, name in enumerate(SUBGROUP_FEATURES):
             if self.properties11.subgroupSupportedOperations >> bit & 1:
                 yield name
-        for name, *_ in self.properties12._fields_:
-            if name.endswith(("Float16", "Float32", "Float64")) and getattr(
-                self.properties12, name
-            ):
-                yield name
+        yield from (name for name in _FLOAT_CONTROLS if getattr(self.properties12, name))
 
 
 def find_devices(instance: Instance, disabled: Collection[str]) -> list[PhysicalDevice]:

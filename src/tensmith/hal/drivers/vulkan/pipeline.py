@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -56,11 +58,10 @@ def compile_kernel(
     device: LogicalDevice,
     cache: Handle,
     kernel: Kernel,
-    width: int,
+    workgroup_size: Sequence[int],
     layout: PipelineLayout,
     optimize: bool,
 ) -> Handle:
-    """`width` is the workgroup's size along x."""
     api = device.api
     words = (ctypes.c_uint32 * (len(kernel.code) // 4)).from_buffer_copy(kernel.code)
     source = vk.ShaderModuleCreateInfo(codeSize=len(kernel.code), pCode=words)
@@ -70,7 +71,7 @@ def compile_kernel(
             flags=0 if optimize else vk.PIPELINE_CREATE_DISABLE_OPTIMIZATION_BIT,
             layout=layout.handle,
         )
-        info.stage = stage = _stage(device, module, kernel.subgroup_size, width)
+        info.stage = stage = _stage(device, module, kernel.subgroup_size, workgroup_size)
         pipeline = device.create(
             api.vkCreateComputePipelines, api.vkDestroyPipeline, cache, 1, info
         )
@@ -81,16 +82,16 @@ def compile_kernel(
 
 
 def _stage(
-    device: LogicalDevice, module: Handle, subgroup_size: int, width: int
+    device: LogicalDevice, module: Handle, subgroup_size: int, workgroup_size: Sequence[int]
 ) -> vk.PipelineShaderStageCreateInfo:
     stage = vk.PipelineShaderStageCreateInfo(
         stage=vk.SHADER_STAGE_COMPUTE_BIT, module=module, pName=b"main"
     )
-    if subgroup_size in device.physical.pinnable_subgroup_sizes():
+    if subgroup_size in device.physical.pinnable_subgroup_sizes(math.prod(workgroup_size)):
         stage.extend(
             vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=subgroup_size)
         )
-    whole = subgroup_size and width % subgroup_size == 0
+    whole = subgroup_size and workgroup_size[0] % subgroup_size == 0
     if whole and "computeFullSubgroups" in device.physical.features:
         stage.flags = vk.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
     return stage
