@@ -16,6 +16,7 @@ from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan import instance
 from tensmith.hal.drivers.vulkan.api import check
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
+from tensmith.runtime.devices import families_for, resolve
 
 X = np.arange(5, dtype=np.float32)
 
@@ -53,6 +54,20 @@ def test_the_choice(monkeypatch, device, families, is_gpu, driver):
     require_vulkan()
     monkeypatch.setattr(PhysicalDevice, "is_gpu", is_gpu)
     assert driver_of(tensmith.load(program_for(*families), device)) == driver
+
+
+@pytest.mark.parametrize(
+    ("device", "is_gpu", "families", "first"),
+    [
+        ("vulkan:1", False, ["vulkan"], "vulkan:1"),
+        ("auto", True, ["vulkan", "cpu"], "vulkan:0"),
+        ("auto", False, ["cpu"], "cpu:0"),
+    ],
+)
+def test_what_a_source_model_is_compiled_for(monkeypatch, device, is_gpu, families, first):
+    require_vulkan()
+    monkeypatch.setattr(PhysicalDevice, "is_gpu", is_gpu)
+    assert (families_for(device), resolve(device)) == (families, first)
 
 
 def test_auto_passes_over_a_gpu_that_cannot_be_opened(monkeypatch):

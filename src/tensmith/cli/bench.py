@@ -61,7 +61,9 @@ def command(request: Request, seconds: float, runs: int | None, as_json: bool) -
         return
     for name, each in inputs.items():
         click.echo(f"{printable(name)}: {describe_tensor(each.dtype, each.shape)}")
-    click.echo(f"{times.size:,} calls on {request.device}, threads: {threads}")
+    click.echo(
+        f"{times.size:,} calls on {request.device}" + f", threads: {threads}" * bool(threads)
+    )
     click.echo(", ".join(f"{name} {duration(figure)}" for name, figure in figures.items()))
 
 

@@ -11,7 +11,7 @@ from tensmith.cli.common.display import printable
 
 @click.command("check")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@click.option("--device", default="cpu", show_default=True, help="Where to run.")
+@click.option("--device", default="cpu", show_default=True, help="cpu, vulkan[:N] or auto.")
 def command(files: tuple[Path, ...], device: str) -> None:
     """Compile and run each public function of FILES that takes no arguments.
 
@@ -19,7 +19,9 @@ def command(files: tuple[Path, ...], device: str) -> None:
     The exit status is 1 if an assertion fails, or a function cannot be compiled.
     """
     from tensmith.compiler.checking import run_file
+    from tensmith.runtime.devices import resolve
 
+    device = resolve(device)
     passed = failed = 0
     for path in files:
         for outcome in run_file(path, device):

@@ -105,6 +105,8 @@ def command(
 
 
 def _ceilings(device: hal.Device) -> Ceilings | None:
+    if device.info.driver != "dylib":  # The kernels that measure them are the CPU's.
+        return None
     try:
         from tensmith.cli.common.ceilings import measure_ceilings
     except ModuleNotFoundError:  # A runtime-only install has no compiler.

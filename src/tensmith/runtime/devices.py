@@ -30,6 +30,16 @@ def choose(device: str, families: Collection[str]) -> list[Choice]:
     return [Choice(family, int(ordinal or 0))]
 
 
+def families_for(device: str) -> list[str]:
+    """What to compile a source model for, in order to run it on `device` of this machine."""
+    return list(dict.fromkeys(choice.family for choice in choose(device, _DRIVERS)))
+
+
+def resolve(device: str) -> str:
+    """Such as "vulkan:0": where a program would first be tried that has code for every family."""
+    return "{}:{}".format(*choose(device, _DRIVERS)[0])
+
+
 def _automatic(families: Collection[str]) -> list[Choice]:
     """A software Vulkan device is far slower than the CPU's own code."""
     if "vulkan" not in families:

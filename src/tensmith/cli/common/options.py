@@ -14,6 +14,7 @@ import click
 import tensmith
 from tensmith.cli.common.values import gather, make_up
 from tensmith.formats.container import is_container
+from tensmith.runtime.devices import families_for
 from tensmith.runtime.function import Function
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ class Request:
         """Loads the model, after compiling it if it is a source model."""
         source: Path | tensmith.Program = self.model
         if not self.is_compiled:
-            source = tensmith.compile(self.model, shapes=self.shapes or None)
+            targets = families_for(self.device)
+            source = tensmith.compile(self.model, targets=targets, shapes=self.shapes or None)
         with tensmith.load(source, self.device, self.threads) as model:
             names = list(model.functions)
             name = self.function or (names[0] if len(names) == 1 else "main")
@@ -107,7 +109,7 @@ _REQUEST_OPTIONS = (
         help="Several inputs, in a .npz or .safetensors file.",
     ),
     shape_option("The shape of an input of a source model, or of one that is made up."),
-    click.option("--device", default="cpu", show_default=True, help="Where to run."),
+    click.option("--device", default="cpu", show_default=True, help="cpu, vulkan[:N] or auto."),
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all]"),
 )
 
