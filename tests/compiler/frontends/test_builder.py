@@ -65,11 +65,13 @@ def test_equal_sizes_broadcast_for_free():
 
 def test_a_size_is_checked_once():
     def model(x):
+        count = (tb.from_known(x.shape[0]) - 10) / 5 + 1  # rounds towards zero
         y = tb.max_pool(x, [tb.Slide(10, stride=5)])
-        return y + tb.pad(y, [(2, 3)])[2:-3]
+        return tb.pad(y, [(2, 3)])[2:-3] + tb.arange(count.integer(), y.dtype)
 
     module = build(model, ("n",))
-    assert len(module.find(cf.AssertOp)) == 1
+    [check] = module.find(cf.AssertOp)
+    assert "'n' must be at least 10" in check.message
     assert not module.find(tensor.ExtractOp)
 
 

@@ -8,10 +8,11 @@ from numbers import Integral
 from typing import TypeAlias
 
 from tensmith.compiler.dialects import func, tensor, tsm
+from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type
 from tensmith.compiler.frontends.builder.graph import Graph, emit, layer
 from tensmith.compiler.frontends.builder.tensor import Tensor
-from tensmith.compiler.ir import Attribute, Index, types
+from tensmith.compiler.ir import Attribute, Index, Location, types
 from tensmith.errors import CompileError
 
 Dimension: TypeAlias = int | str | None
@@ -29,11 +30,25 @@ class Input:
 def entry_point(
     name: str, inputs: Sequence[Input], body: Callable[..., Sequence[tuple[str, Tensor]]]
 ) -> func.FuncOp:
-    """Builds a function. `body` gets a tensor for each input, and returns the named outputs."""
+    """Builds a function. `body` gets a tensor for each input, and returns the named outputs.
+
+    It may be called twice.
+    """
+    graph = _build(name, inputs, body, {})
+    # Knowing from the start how small the sizes can be settles signs that a first pass could not.
+    return (_build(name, inputs, body, graph.least) if graph.least else graph).function
+
+
+def _build(
+    name: str,
+    inputs: Sequence[Input],
+    body: Callable[..., Sequence[tuple[str, Tensor]]],
+    least: Mapping[str, tuple[int, Location]],
+) -> Graph:
     graph = Graph(name)
     named: dict[str, Index] = {}
     with graph.active():
-        arguments = [_argument(graph, spec, named) for spec in inputs]
+        arguments = [_argument(graph, spec, named, least) for spec in inputs]
         outputs = body(*arguments)
         values = []
         for label, output in outputs:
@@ -47,7 +62,7 @@ def entry_point(
         _describe(spec.name, x, names) for spec, x in zip(inputs, arguments, strict=True)
     )
     function.res_attrs = tuple(_describe(label, x, names) for label, x in outputs)
-    return function
+    return graph
 
 
 def with_shapes(inputs: Sequence[Input], shapes: ShapeOverrides | None) -> list[Input]:
@@ -101,7 +116,9 @@ def _override(
     return tuple(dims)
 
 
-def _argument(graph: Graph, spec: Input, named: dict[str, Index]) -> Tensor:
+def _argument(
+    graph: Graph, spec: Input, named: dict[str, Index], least: Mapping[str, tuple[int, Location]]
+) -> Tensor:
     if spec.dims is None:
         raise CompileError(f"input {spec.name!r} has no shape; give it one with shapes= or --shape")
     try:
@@ -118,6 +135,11 @@ def _argument(graph: Graph, spec: Input, named: dict[str, Index]) -> Tensor:
         name = f"{spec.name!r}.shape[{axis}]" if dim is None else repr(dim)
         measured = emit(tensor.DimOp(value, graph.index(axis)))
         symbol = graph.symbol(measured, name=name, from_data=False)
+        if name in least:
+            low, needed_by = least[name]
+            message = f"the size {name} must be at least {low}, for the layer {needed_by}"
+            sizes.require(sizes.is_less(low - 1, symbol), message)
+            symbol = graph.symbol(measured, low, name=name, from_data=False)
         return symbol if dim is None else named.setdefault(dim, symbol)
 
     with layer(spec.name):

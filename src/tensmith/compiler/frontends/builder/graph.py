@@ -27,6 +27,8 @@ class Graph:
         self.builder = Builder(self.function.body)
         self.facts: ChainMap[Hashable, Any] = ChainMap()
         """What has been emitted or established, for as long as it dominates the insertion point."""
+        self.least: dict[str, tuple[int, Location]] = {}
+        """For a size of an input, the least that every call needs, and the layer that needs it."""
         self._from_data: set[str] = set()
         self._numbers = itertools.count()
 

@@ -119,7 +119,10 @@ def _note_least(size: Index) -> None:
             return expr.at_most(0, expr.substitute(size, {variable.name: n}))
 
         if least := bisect.bisect_left(range(2**31), True, key=fits):
-            current().facts["least", variable.name] = least
+            graph = current()
+            graph.facts["least", variable.name] = least
+            if graph.builder.block is graph.function.body and not variable.name.startswith("%"):
+                graph.least[variable.name] = least, graph.builder.location
 
 
 def _never_falls(index: Index) -> bool:
@@ -175,8 +178,8 @@ def may_stretch(size: Index, other: Index) -> bool:
     if known_equal(size, other) or _known_different(_representative(size), 1):
         return False
     for variable in set(expr.variables(size)):
-        if variable.low == 0:
-            cases: list[Index] = [0, 1, expr.var(variable.name, 2)]
+        if (low := variable.low) is not None:
+            cases: list[Index] = [low, low + 1, expr.var(variable.name, low + 2)]
             pairs = [[expr.substitute(n, {variable.name: c}) for n in (size, other)] for c in cases]
             if all(a == b or _known_different(a, 1) for a, b in pairs):
                 return False

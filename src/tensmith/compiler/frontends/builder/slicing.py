@@ -11,8 +11,8 @@ from tensmith.compiler.dialects import tensor
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import nests, sizes
 from tensmith.compiler.frontends.builder.graph import current, emit, mixed
-from tensmith.compiler.frontends.builder.nests import Coordinate, compute, scalar
-from tensmith.compiler.frontends.builder.shaping import full, regroup
+from tensmith.compiler.frontends.builder.nests import Position, compute, scalar
+from tensmith.compiler.frontends.builder.shaping import concatenate, full, regroup
 from tensmith.compiler.frontends.builder.tensor import (
     Operand,
     Subscript,
@@ -176,15 +176,19 @@ def pad(x: Tensor, padding: Padding, fill: Operand = 0) -> Tensor:
 def pad_with_own(x: Tensor, padding: Padding, mode: PadMode) -> Tensor:
     """Surrounds a tensor with its edge, its mirror image or its repetition."""
     padding = _on_every_axis(x, padding)
-    shape = _padded_shape(x, padding)
     x = pad(x, [(sizes.minimum(low, 0), sizes.minimum(high, 0)) for low, high in padding])
+    for axis, widths in reversed(list(enumerate(padding))):
+        low, high = (sizes.maximum(width, 0) for width in widths)
+        parts = _margin(x, axis, -low, low, mode), x, _margin(x, axis, x.shape[axis], high, mode)
+        x = concatenate(parts, axis)
+    return x
 
-    def source(n: Index, widths: tuple[Index, Index], size: Index) -> Coordinate:
-        if all(sizes.at_most(width, 0) for width in widths):
-            return n
-        return fold_into(scalar(n - sizes.maximum(widths[0], 0)), size, mode)
 
-    return compute(shape, lambda i: x.at(*map(source, i, padding, x.shape)))
+def _margin(x: Tensor, axis: int, start: Index, width: Index, mode: PadMode) -> Tensor:
+    def element(i: Position) -> Scalar:
+        return x.at(*replaced(i, axis, fold_into(scalar(start + i[axis]), x.shape[axis], mode)))
+
+    return compute(replaced(x.shape, axis, width), element)
 
 
 def fold_into(position: Scalar, size: Index, mode: PadMode) -> Scalar:

@@ -49,10 +49,10 @@ class Slide:
         return (self.size - 1) * self.dilation + 1
 
     def count(self, length: Index) -> Index:
-        """The number of places at which the window fits."""
+        """The number of places at which the window fits. Unless it is fixed, it must not be 0."""
         places = (length + self.low + self.high - self.span) // self.stride + 1
-        if sizes.at_most(0, places):
-            return places
+        if places == 0:
+            return 0
         message = f"a size of {sizes.describe(length)} is too small for the window"
         return sizes.nonnegative(places - 1, message) + 1
 
