@@ -9,6 +9,8 @@ from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes, vector_type
 from tensmith.compiler.dialects import memref, vector
 from tensmith.compiler.ir import Index, MemRefType, Type, Value, VectorType, expr, types
 
+_MAX_SHUFFLED_STRIDE = 4
+
 
 @dataclass(frozen=True)
 class Array:
@@ -58,6 +60,9 @@ class Memory:
         if lanes == ONE:
             return e.emit(memref.LoadOp(buffer, indices))
         if offsets != lanes.lane:
+            places = nearby_places(offsets, lanes.lane) if self.has_masks else None
+            if places and (not varying_guard or len(set(places)) == len(places)):
+                return self._load_and_shuffle(array, start, places, mask, lanes)
             return e.emit(vector.GatherOp(buffer, indices, *self._each(offsets, mask, lanes), zero))
         if mask is None:
             return e.emit(vector.LoadOp(buffer, indices, zero.type))
@@ -85,6 +90,20 @@ class Memory:
             memref.PrefetchOp(array.buffer, [self.emitter.index(address)], locality)
         )
 
+    def _load_and_shuffle(
+        self, array: Array, start: Index, places: list[int], mask: Value | None, lanes: Lanes
+    ) -> Value:
+        """Lane `n` gets the element `places[n]` after `start`."""
+        e, lowest = self.emitter, min(places)
+        span = expr.estimate(expr.ceildiv(max(places) + 1 - lowest, lanes.width)) * lanes.width
+        picks = [place - lowest for place in places] + [0] * (lanes.width - len(places))
+        readers = [picks.index(n) if n in picks else lanes.width for n in range(span)]
+        active = e.constant(1, types.i1, lanes) if mask is None else e.spread(mask, lanes)
+        needed = e.emit(vector.ShuffleOp(active, e.constant(0, types.i1, lanes), readers))
+        zero = e.constant(0, array.buffer.shaped.element, Lanes(span, span))
+        row = e.emit(vector.MaskedLoadOp(array.buffer, [e.index(start + lowest)], needed, zero))
+        return e.emit(vector.ShuffleOp(row, row, picks))
+
     def _split(self, address: Index, lanes: Lanes) -> tuple[Index, Index]:
         """The part of an address that all lanes share, and the rest."""
         if lanes == ONE:
@@ -97,6 +116,16 @@ class Memory:
         e = self.emitter
         mask = e.constant(1, types.i1, lanes) if mask is None else mask
         return e.spread(e.index(offsets, lanes), lanes), e.spread(mask, lanes)
+
+
+def nearby_places(offsets: Index, lane: Index) -> list[int] | None:
+    """Each lane's offset, if all are known and so close together that a gather would be a waste."""
+    variable = expr.as_var(lane)
+    if variable is None or set(expr.variables(offsets)) != {variable}:
+        return None
+    count = expr.estimate(variable.end or 0)
+    places = [expr.estimate(offsets, n) for n in range(count)]
+    return places if max(places) - min(places) < _MAX_SHUFFLED_STRIDE * count else None
 
 
 def transpose(emitter: Emitter, rows: Sequence[Value]) -> list[Value]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.kernel import Kernel
+from tensmith.compiler.codegen.memory import nearby_places
 from tensmith.compiler.dialects import linalg, tensor
 from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.optimize import access
@@ -17,6 +18,7 @@ Reads = Callable[[Sequence[Index]], Sequence[Element]]
 
 _GATHER_COST = 1.5  # of one lane, in plain loads
 _DIVISION_COST = 2
+_SHUFFLE_COST = 3
 
 
 @dataclass(frozen=True)
@@ -47,21 +49,24 @@ def cheapest_flattening(
         needed = 1 << max(0, expr.estimate(expr.product(inner)) - 1).bit_length()
         if inner[0] != 1 and max_width > 1:
             candidates.append(Flattening(extents[:split], inner, min(max_width, max(4, needed))))
-    costs = [_cost(kernel, candidate, reads, max_width) for candidate in candidates]
+    costs = [_cost(kernel, candidate, reads, max_width, min_outer) for candidate in candidates]
     best = min(range(len(costs)), key=lambda n: (costs[n], -n))
     return Flattening(
         candidates[best].outer, candidates[best].inner, candidates[best].width, costs[best]
     )
 
 
-def _cost(kernel: Kernel, candidate: Flattening, reads: Reads, max_width: int) -> float:
+def _cost(kernel: Kernel, candidate: Flattening, reads: Reads, max_width: int, fixed: int) -> float:
     width, size = candidate.width, max(1, expr.estimate(candidate.inner_size))
     lane = expr.counter("lane", min(width, size))
     vector = expr.counter("vector", candidate.inner_size // width) if size >= width else 0
     position = candidate.position(access.counters("outer", candidate.outer), vector * width + lane)
+    moving = {variable for index in position[fixed:] for variable in expr.variables(index)}
     total = 0.0
     for root in reads(position):
         for element, times in access.trace(root, kernel.shapes):
+            if moving and not moving & element.variables:
+                continue  # it is computed once for a whole row
             # A reduction that gives one element has the lanes to itself.
             shared = min(times, max_width) if width == 1 else 1
             total += times * _price(kernel, element, _Motion(vector, lane, width), shared)
@@ -88,6 +93,9 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
     if array is not None:
         address = array.address(element.position)
         if expr.stride_of(address, motion.lane) not in (0, 1):
+            offsets = address - expr.substitute(address, {"lane": 0})
+            if kernel.memory.has_masks and nearby_places(offsets, motion.lane):
+                return _SHUFFLE_COST
             return _GATHER_COST * motion.width + motion.overhead(address)
         return 1 / (shared if _is_walked_in_order(address) else 1) + motion.overhead(address)
     if isinstance(op, tensor.PadOp):

@@ -16,6 +16,7 @@ from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize import access, permuting
 from tensmith.compiler.optimize.access import Element, counters, locate
 from tensmith.compiler.optimize.contraction import DOT_PRODUCTS, Contraction, match_contraction
+from tensmith.compiler.optimize.idioms import cast_to
 from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 
@@ -174,7 +175,7 @@ def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
         whole = builder.emit(tensor.InsertSliceOp(source, whole, offsets, sizes, [1] * len(order)))
         start += shapes.of(part)[op.axis]
     result = permuting.transposed(builder, shapes, whole, permuting.inverse(order))
-    op.replace_with([permuting.with_type(builder, result, op.result.type)])
+    op.replace_with([cast_to(builder, result, op.result.type)])
 
 
 def _reorder(op: linalg.GenericOp, shapes: Shapes, order: list[int]) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tensmith.compiler.dialects import linalg, tensor
-from tensmith.compiler.ir import UNIT, AffineMap, Builder, Index, Type, Value
+from tensmith.compiler.ir import UNIT, AffineMap, Builder, Index, Value
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.optimize.access import STORED, is_view
+from tensmith.compiler.optimize.idioms import cast_to
 from tensmith.compiler.optimize.shapes import Shapes
 
 T = TypeVar("T")
@@ -50,17 +51,12 @@ def transposed(builder: Builder, shapes: Shapes, source: Value, order: Sequence[
     return copy(builder, shapes, source, indexing, shape).result
 
 
-def with_type(builder: Builder, value: Value, type: Type) -> Value:
-    """Analysis may know sizes that a type leaves open."""
-    return value if value.type == type else builder.emit(tensor.CastOp(value, type))
-
-
 def stored(builder: Builder, shapes: Shapes, source: Value, order: Sequence[int]) -> Value:
     """The same tensor, as a view of a copy whose axes lie in memory in `order`."""
     indexing = AffineMap.select(len(order), inverse(order))
     op = copy(builder, shapes, source, indexing, permuted(shapes.of(source), order))
     op.attributes[STORED] = UNIT
-    return with_type(builder, transposed(builder, shapes, op.result, inverse(order)), source.type)
+    return cast_to(builder, transposed(builder, shapes, op.result, inverse(order)), source.type)
 
 
 def through_copy(op: linalg.GenericOp, indexing: AffineMap) -> tuple[Value, AffineMap]:
@@ -85,7 +81,7 @@ def permute_result(op: linalg.GenericOp, shapes: Shapes, order: Sequence[int]) -
     original, result.type = result.type, destination.value.type
     shapes.assume(result, shape)
     builder = Builder.after(op)
-    view = with_type(builder, transposed(builder, shapes, result, inverse(order)), original)
+    view = cast_to(builder, transposed(builder, shapes, result, inverse(order)), original)
     for use in uses:
         use.set(view)
 

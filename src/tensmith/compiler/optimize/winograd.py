@@ -33,6 +33,7 @@ from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize import access, permuting
 from tensmith.compiler.optimize.contraction import match_contraction
+from tensmith.compiler.optimize.idioms import cast_to
 from tensmith.compiler.optimize.shapes import Shapes
 
 # For each size of output tile, the points p at which, with -p, 0 and infinity, polynomials are
@@ -182,7 +183,7 @@ def _rewrite(convolution: _Convolution, tile: int, shapes: Shapes) -> Value:
     view = permuting.transposed(
         builder, shapes, result, permuting.inverse(convolution.result_order)
     )
-    return permuting.with_type(builder, view, convolution.op.result.type)
+    return cast_to(builder, view, convolution.op.result.type)
 
 
 def _padded(

@@ -4,6 +4,8 @@ from support.compiled import run_compiled
 from support.models import build, check_model, normal, weights
 
 import tensmith
+from tensmith.compiler.codegen.kernel import Kernel
+from tensmith.compiler.dialects import vector
 from tensmith.compiler.frontends import builder as tb
 
 MODELS = {
@@ -59,3 +61,14 @@ def test_an_index_out_of_range_fails_the_run(index, axis, target):
 
 def test_spare_lanes_raise_no_false_alarm():
     check_model(tb.divide, np.arange(19), np.full(19, 3))
+
+
+def test_a_softmax_takes_each_rows_maximum_once(monkeypatch):
+    kernels = []
+    monkeypatch.setattr(
+        Kernel, "finish", lambda self, finish=Kernel.finish: kernels.append(self) or finish(self)
+    )
+    check_model(lambda x: tb.softmax(x, 1), normal(8, 5000))
+    [kernel] = kernels
+    kinds = [op.kind.body for op in kernel.function.find(vector.ReductionOp)]
+    assert kinds == ["maximumf", "add"]

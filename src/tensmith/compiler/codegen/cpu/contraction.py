@@ -16,11 +16,11 @@ from tensmith.compiler.codegen.cpu.blocking import (
     steps_per_instruction,
     tile_for,
 )
-from tensmith.compiler.codegen.cpu.epilogue import Epilogue
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.cpu.tiles import add_products, vectors_of
 from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.dialects import arith, quantized

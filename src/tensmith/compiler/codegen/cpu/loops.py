@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensmith.compiler.codegen.cpu.machine import Machine, lanes_of
 from tensmith.compiler.codegen.cpu.turning import address_of, crosswise_reads, load_turned
 from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import Emitter, Lanes
 from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.codegen.rows import depth_of, reductions_at, results_at, row_values
 from tensmith.compiler.codegen.vectorizing import Flattening, cheapest_flattening
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr, types
@@ -72,7 +73,8 @@ def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
         *numbers, chunk = map(e.named, piece, pieces)
         for rows in _neighbours(e, numbers, nest.outer, schedule.unrolled):
             for row in rows:
-                _compute_row_values(elements, row)
+                for element in row_values(kernel, row):
+                    elements.at(element.tensor, element.position)
             for middle in e.loops(nest.outer[schedule.row_axes :]):
                 for start, lanes in _vectors(e, schedule, chunk, width):
                     points = [nest.position([*row, *middle], start + lanes.lane) for row in rows]
@@ -83,14 +85,16 @@ def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
 def _choose(kernel: Kernel, width: int) -> LoopSchedule:
     shape = kernel.shapes.of(kernel.results[0])
     position = access.counters("axis", shape)
-    traced = [element for element, _ in access.trace(_results(kernel, position)[0], kernel.shapes)]
-    reductions = _reductions(kernel, position)
-    depths = [_depth(element, position) for element in reductions]
+    traced = [
+        element for element, _ in access.trace(results_at(kernel, position)[0], kernel.shapes)
+    ]
+    reductions = reductions_at(kernel, position)
+    depths = [depth_of(element, position) for element in reductions]
     rows = [depth for depth in depths if expr.product(shape[depth:]) != 1]
     unrolled = _unrolling_asked_for(traced, position)
 
     def reads(point: Sequence[Index]) -> list[Element]:
-        results = _results(kernel, tuple(point))
+        results = results_at(kernel, tuple(point))
         outputs = kernel.dispatch.body.arguments[len(kernel.dispatch.inputs) :]
         written = [Element(out, r.position) for out, r in zip(outputs, results, strict=True)]
         return [results[0], *written]
@@ -100,6 +104,7 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
         kernel, shape, reads, 1 if has_control_flow(kernel.dispatch) else width, fixed
     )
     if rows:
+        nest = replace(nest, cost=nest.cost * (1 + len(rows)))
         return LoopSchedule(nest, max(rows), (1,) * max(rows), None)
     sizes = [unrolled.get(axis, 1) for axis in range(len(nest.outer))]
     if len(reductions) == 1 and nest.width > 1 and not unrolled:
@@ -116,7 +121,7 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
 def _crosswise_axis(kernel: Kernel, nest: Flattening) -> int | None:
     """The axis along which an operand is contiguous, if it is not so along the lanes."""
     outer, lane = access.counters("axis", nest.outer), expr.counter("lane", nest.inner_size)
-    result = _results(kernel, nest.position(outer, lane))[0]
+    result = results_at(kernel, nest.position(outer, lane))[0]
     for element in crosswise_reads(kernel, result, lane):
         strides = [expr.stride_of(address_of(kernel, element), index) for index in outer]
         if 1 in strides:
@@ -143,30 +148,6 @@ def _unrolling_asked_for(traced: Sequence[Element], position: Position) -> dict[
             if size > 1 and index in position and index != 0:
                 sizes[position.index(index)] = size
     return sizes
-
-
-def _depth(element: Element, position: Position) -> int:
-    """How many leading axes it takes to fix `element`."""
-    used = (axis for axis, index in enumerate(position) if expr.as_var(index) in element.variables)
-    return max(used, default=-1) + 1
-
-
-def _reductions(kernel: Kernel, position: Position) -> list[Element]:
-    """The elements of reductions that go into the result at `position`, the innermost first."""
-    if not any(map(access.is_reduction, kernel.dispatch.body)):
-        return []
-    traced = access.trace(_results(kernel, position)[0], kernel.shapes)
-    return [element for element, _ in traced if access.is_reduction(element.tensor.op)][::-1]
-
-
-def _results(kernel: Kernel, position: Position) -> list[Element]:
-    """The element of each result that is computed along with the first one's at `position`."""
-    first, op = Element(kernel.results[0], position), kernel.results[0].op
-    if len(kernel.results) == 1:
-        return [first]
-    assert isinstance(op, linalg.GenericOp)
-    loops = access.loops_at(first, [0] * len(op.reduction_dims))
-    return [Element(r, op.maps[len(op.inputs) + r.index](loops)) for r in kernel.results]
 
 
 def _neighbours(
@@ -197,26 +178,15 @@ def _vectors(
         yield first + start, Lanes(width, count)
 
 
-def _compute_row_values(elements: Elements, row: Position) -> None:
-    kernel = elements.kernel
-    rest = access.counters("axis", kernel.shapes.of(kernel.results[0]))[len(row) :]
-    if not any(access.is_reduction(op) for op in kernel.dispatch.body):
-        return
-    for element, _ in access.trace(_results(kernel, (*row, *rest))[0], kernel.shapes):
-        is_fixed = not any(v.name.startswith(("axis", "step")) for v in element.variables)
-        if is_fixed and isinstance(element.tensor.op, linalg.GenericOp):
-            elements.at(element.tensor, element.position)
-
-
 def _share_work(elements: Elements, points: Sequence[Position], lanes: Lanes) -> None:
     kernel = elements.kernel
     if any(access.UNROLLED in op.attributes for op in kernel.dispatch.body):
         return
-    reads = (crosswise_reads(kernel, _results(kernel, point)[0], lanes.lane) for point in points)
+    reads = (crosswise_reads(kernel, results_at(kernel, point)[0], lanes.lane) for point in points)
     for neighbours in zip(*reads, strict=False):
         for start in range(0, len(neighbours), lanes.width):
             load_turned(kernel, neighbours[start : start + lanes.width], lanes)
-    for neighbours in zip(*(_reductions(kernel, point) for point in points), strict=True):
+    for neighbours in zip(*(reductions_at(kernel, point) for point in points), strict=True):
         if any(map(kernel.emitter.varies, neighbours[0].position)):
             elements.reduce_together(neighbours, lanes)
 
@@ -228,7 +198,7 @@ def _store_results(elements: Elements, points: Sequence[Position], lanes: Lanes)
     stores = [
         (elements.at(result.tensor, result.position, lanes), array, result.position)
         for point in points
-        for result, array in zip(_results(kernel, point), kernel.outputs, strict=True)
+        for result, array in zip(results_at(kernel, point), kernel.outputs, strict=True)
     ]
     for value, array, position in stores:
         kernel.memory.store(value, array, position, lanes)

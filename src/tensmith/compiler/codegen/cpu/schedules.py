@@ -1,29 +1,13 @@
 """Picks the schedule for a dispatch, by the most demanding op in it."""
 
-from dataclasses import dataclass
-
-from tensmith.compiler.codegen.cpu.attention import can_schedule, emit_attention
+from tensmith.compiler.codegen.cpu.attention import emit_attention
 from tensmith.compiler.codegen.cpu.contraction import ContractionSchedule
 from tensmith.compiler.codegen.cpu.loops import emit_loops
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.cpu.procedure import emit_procedure
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.dialects import tsm
-from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.optimize.contraction import match_contraction
-from tensmith.compiler.optimize.decompose import decompose_attention
-from tensmith.compiler.optimize.shapes import Shapes
-
-
-@dataclass(frozen=True)
-class DecomposeUnscheduled(Pass, name="decompose-unscheduled"):
-    """Spells out in generics each named op that no schedule takes."""
-
-    def run(self, module: Operation) -> None:
-        shapes = Shapes(module)
-        for op in module.find(tsm.AttentionOp):
-            if not can_schedule(op):
-                decompose_attention(op, shapes)
 
 
 def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from tensmith.compiler.codegen.cpu.epilogue import Epilogue
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.dialects import arith, tsm
