@@ -107,3 +107,8 @@ def test_a_lesser_variant_works_on_the_leaders_grid_and_weights(monkeypatch):
     program = compile_verified(module, [lesser.name, "cpu:x86-64-v4"])
     monkeypatch.setattr(features, "host_features", lambda: lesser.features)
     assert_matches(tensmith.load(program)(x), interpreter.run(module, "main", [x]), 1e-4)
+
+
+@pytest.mark.parametrize("columns", [256, 300])
+def test_large_weights_that_arrive_as_inputs(columns):
+    check_model(tb.matmul, normal(2, 50, 260), normal(2, 260, columns))

@@ -12,6 +12,8 @@ MODELS = {
     "elementwise": lambda x: tb.tanh(x) * x + weights(11),
     "transpose": lambda x: tb.transpose(x, (3, 0, 2, 1)),
     "slices": lambda x: x[:, 1::2, ::-1, 2:9] + 1,
+    "every other": lambda x: x[..., ::2] + x[..., ::-2],
+    "repeat": lambda x: tb.repeat(x, 3, 3) + 1,
     "pad": lambda x: tb.pad(x, [(1, 2), (3, 0)], 7.0),
     "concatenation": lambda x: tb.concatenate([x + 1, x, x * 2], 1),
     "layer norm": lambda x: tb.standardize(x, [-1], 1e-5)[0],
