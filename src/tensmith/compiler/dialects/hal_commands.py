@@ -184,7 +184,7 @@ class DispatchLike(Operation):
         bindings: Sequence[Binding],
     ) -> None:
         ranges = [value for binding in bindings for value in binding]
-        operands = [commands, executable, ordinal, workgroups, constants, ranges]
+        operands = commands, executable, ordinal, workgroups, constants, ranges
         super().__init__(operands, (), {"flags": "None"})
 
     @property
