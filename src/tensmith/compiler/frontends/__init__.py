@@ -23,6 +23,10 @@ def import_source(
         kind = formats.identify(source)
     elif _is_instance(source, "onnx", "ModelProto"):
         kind = "onnx"
+    elif _is_instance(source, "torch.nn", "Module") or _is_instance(
+        source, "torch.export", "ExportedProgram"
+    ):
+        kind = "pt2"
     elif isinstance(source, Mapping):
         raise CompileError(
             "a state dict holds weights but no graph; load it into its torch.nn.Module, "
@@ -30,8 +34,13 @@ def import_source(
         )
     else:
         raise CompileError(
-            f"cannot compile a {type(source).__name__}: expected a path or an onnx.ModelProto"
+            f"cannot compile a {type(source).__name__}: expected a path, an onnx.ModelProto, "
+            "a torch.nn.Module or a torch.export.ExportedProgram"
         )
+    if kind == "pt2":
+        from tensmith.compiler.frontends import torch
+
+        return torch.import_model(source, example_inputs, shapes)  # type: ignore[arg-type]
     if example_inputs is not None:
         raise CompileError("this model declares its own inputs; pin them with shapes= instead")
     if kind == "onnx":

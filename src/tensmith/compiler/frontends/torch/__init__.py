@@ -1,0 +1,30 @@
+"""The PyTorch frontend."""
+
+from pathlib import Path
+
+import torch
+from torch.export import ExportedProgram
+
+from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.torch import exporting, rules
+from tensmith.compiler.frontends.torch.programs import import_program
+from tensmith.errors import CompileError
+
+__all__ = ["import_model", "rules"]
+
+
+def import_model(
+    source: Path | torch.nn.Module | ExportedProgram,
+    example_inputs: object = None,
+    shapes: tb.ShapeOverrides | None = None,
+) -> ModuleOp:
+    if isinstance(source, torch.nn.Module):
+        source = exporting.export(source, example_inputs, shapes)
+    elif example_inputs is not None:
+        raise CompileError("this program declares its own inputs; pin them with shapes= instead")
+    elif isinstance(source, Path):
+        source = exporting.load(source)
+    module = ModuleOp()
+    module.body.insert(import_program("main", source, shapes))
+    return module

@@ -1,0 +1,38 @@
+"""Lets PyTorch spell out the ops that have no rule, and take the mutation out of a program."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+
+from tensmith.compiler.frontends.torch.exporting import explained
+from tensmith.compiler.frontends.torch.importer import calls
+from tensmith.compiler.frontends.torch.registry import rule_for
+
+
+def decomposed(program: ExportedProgram) -> ExportedProgram:
+    """Tracing again takes as long as the export did, so it is done only where needed."""
+    if all(rule_for(node.target) for node in calls(program.graph_module)):
+        return program
+    with explained("PyTorch cannot decompose the program"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        return program.run_decompositions(decompositions())
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Beyond those that lead to core ATen, PyTorch has some for rarer ops, which may use prims."""
+    rare = {
+        op: function
+        for op, function in decomposition_table.items()
+        if isinstance(op, OpOverload)
+        and not op._schema.is_mutable
+        and torch.Tag.nondeterministic_seeded not in op.tags
+    }
+    table = rare | torch.export.default_decompositions().materialize()
+    return {op: function for op, function in table.items() if rule_for(op) is None}

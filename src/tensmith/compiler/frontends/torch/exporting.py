@@ -1,0 +1,97 @@
+"""Getting an `ExportedProgram` from a module or from a file."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.torch.arrays import as_torch, numpy_dtype
+from tensmith.compiler.frontends.torch.trees import input_names
+from tensmith.errors import CompileError
+
+_QUOTED_LINES = 8
+
+
+@contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Tracing runs the user's code and much of PyTorch's, either of which may raise anything."""
+    try:
+        yield
+    except Exception as error:
+        cause = "\n".join(str(error).strip().splitlines()[:_QUOTED_LINES])
+        raise CompileError(f"{failure}: {type(error).__name__}: {cause}") from error
+
+
+def load(path: Path) -> ExportedProgram:
+    with explained(f"cannot read {path}"), path.open("rb") as file:
+        return torch.export.load(file)
+
+
+def export(
+    module: torch.nn.Module, example_inputs: object, shapes: tb.ShapeOverrides | None = None
+) -> ExportedProgram:
+    """A size is the example's, unless `shapes` gives another or a name."""
+    leaves, tree = pytree.tree_flatten(_arguments(example_inputs))
+    leaves = [as_torch(x.copy()) if isinstance(x, np.ndarray) else x for x in leaves]
+    args, kwargs = tree.unflatten(leaves)
+    names = input_names(tree, _parameter_names(module, args, kwargs))
+    tensors = {n: x for n, x in zip(names, leaves, strict=True) if isinstance(x, torch.Tensor)}
+    open_inputs = [tb.Input(n, numpy_dtype(x.dtype), (None,) * x.ndim) for n, x in tensors.items()]
+    dynamic = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for spec in tb.with_shapes(open_inputs, shapes):
+        dims = spec.dims or ()
+        x = tensors[spec.name] = _resized(tensors[spec.name], dims)
+        dynamic[x] = {axis: Dim.DYNAMIC for axis, dim in enumerate(dims) if isinstance(dim, str)}
+    args, kwargs = tree.unflatten([tensors.get(n, x) for n, x in zip(names, leaves, strict=True)])
+    with explained(f"torch.export cannot trace {type(module).__name__}"), torch.no_grad():
+        return torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic if shapes else None, strict=False
+        )
+
+
+def _arguments(example_inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(example_inputs, Mapping):
+        return (), dict(example_inputs)
+    if isinstance(example_inputs, tuple | list):
+        return tuple(example_inputs), {}
+    if isinstance(example_inputs, torch.Tensor | np.ndarray):
+        return (example_inputs,), {}
+    raise CompileError(
+        "a torch.nn.Module needs example inputs, as a tuple or as a dict of keyword arguments, "
+        f"but got {example_inputs!r}"
+    )
+
+
+def _parameter_names(
+    module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[str]:
+    """As `torch.export` gives them."""
+    with explained(f"the example inputs do not fit {type(module).__name__}.forward"):
+        signature = inspect.signature(module.forward)
+        signature.bind(*args, **kwargs)
+    names: list[str] = []
+    for name, value in signature.bind_partial(*args).arguments.items():
+        is_variadic = signature.parameters[name].kind == inspect.Parameter.VAR_POSITIONAL
+        names += [f"{name}_{n}" for n in range(len(value))] if is_variadic else [name]
+    return [*names, *kwargs]
+
+
+def _resized(example: torch.Tensor, dims: tuple[int | str | None, ...]) -> torch.Tensor:
+    """Only its shape counts, where PyTorch would take a size of 0 or 1 to be fixed.
+
+    It is always a new tensor, since one that is given twice would be traced as one input.
+    """
+    shape = [
+        dim if isinstance(dim, int) else size if dim is None else max(size, 2)
+        for dim, size in zip(dims, example.shape, strict=True)
+    ]
+    return torch.empty(shape, dtype=example.dtype, device=example.device)

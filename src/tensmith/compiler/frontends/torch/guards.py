@@ -1,0 +1,82 @@
+"""Checks what an export has assumed of sizes, which it keeps as Python source.
+
+The text is parsed and never run, as it may come from a file.
+"""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+import torch
+
+from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.torch.registry import RULES
+from tensmith.compiler.frontends.torch.trees import Path
+from tensmith.errors import CompileError
+
+_FUNCTIONS: dict[object, Callable[..., Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: operator.and_, ast.Or: operator.or_,
+    ast.Not: torch.sym_not, ast.USub: operator.neg, "abs": operator.abs, "round": round,
+    "min": torch.sym_min, "max": torch.sym_max, "torch.sym_min": torch.sym_min,
+    "torch.sym_max": torch.sym_max, "float": torch.sym_float, "torch.sym_float": torch.sym_float,
+    "int": math.trunc, "math.trunc": math.trunc, "math.floor": math.floor, "math.ceil": math.ceil,
+    "math.sqrt": torch._sym_sqrt, "torch._sym_sqrt": torch._sym_sqrt,
+}  # fmt: skip
+_LAYOUT = re.compile(r"\.(stride|storage_offset)\(\)")  # inputs are always made contiguous
+
+
+def require_guards(guards: Iterable[str], inputs: Mapping[Path, Any]) -> None:
+    for guard in guards:
+        if _LAYOUT.search(guard):
+            continue
+        readable = re.sub(r"L\['(\w+)'\]", r"\1", guard).replace(".size()", ".shape")
+        try:
+            holds = _evaluate(ast.parse(guard, mode="eval").body, inputs)
+        except (KeyError, SyntaxError):
+            raise CompileError(f"the export assumes {readable}, which cannot be checked") from None
+        sizes.require(holds, f"the export assumes that {readable}")
+
+
+def _evaluate(node: ast.expr, inputs: Mapping[Path, Any]) -> Any:
+    def apply(function: object, *operands: ast.expr) -> Any:
+        rule, values = RULES[_FUNCTIONS[function]], [_evaluate(x, inputs) for x in operands]
+        return rule(*values) if len(values) == 1 else reduce(rule, values)
+
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.UnaryOp(op, operand):
+            return apply(type(op), operand)
+        case ast.BinOp(left, op, right):
+            return apply(type(op), left, right)
+        case ast.BoolOp(op, operands):
+            return apply(type(op), *operands)
+        case ast.Compare(left, ops, rights):
+            links = map(apply, map(type, ops), [left, *rights], rights)
+            return reduce(operator.mul, links)
+        case ast.IfExp():
+            parts = node.test, node.body, node.orelse
+            return sizes.choose(*(_evaluate(part, inputs) for part in parts))
+        case ast.Call(function, operands):
+            return apply(ast.unparse(function), *operands)
+        case ast.Subscript(ast.Call(ast.Attribute(source, "size")), ast.Constant(int(axis))):
+            return inputs[_path(source)].shape[axis]
+    return inputs[_path(node)]
+
+
+def _path(node: ast.expr) -> Path:
+    match node:
+        case ast.Name("L"):
+            return ()
+        case ast.Subscript(parent, ast.Constant(key)):
+            return (*_path(parent), key)
+        case ast.Attribute(parent, field):
+            return (*_path(parent), field)
+    raise KeyError(node)

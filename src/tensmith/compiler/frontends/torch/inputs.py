@@ -1,0 +1,115 @@
+"""The inputs of a traced graph: their dimensions, and what the trace has assumed of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import dtypes, sizes
+from tensmith.compiler.frontends.torch.arrays import numpy_dtype
+from tensmith.compiler.frontends.torch.promotion import Real
+from tensmith.compiler.ir import Index, expr
+from tensmith.errors import CompileError
+
+_LEAST_TRACED = 2  # PyTorch traces every dynamic size as 2 or more, and then admits 0 and 1
+
+
+def declare(name: str, traced: Any) -> tb.Input:
+    """A number that varies is a 0-d input."""
+    if not isinstance(traced, torch.Tensor):
+        is_float = isinstance(traced, float | torch.SymFloat)
+        return tb.Input(name, dtypes.float64 if is_float else dtypes.int64, ())
+    try:
+        return tb.Input(name, numpy_dtype(traced.dtype), tuple(map(_dimension, traced.shape)))
+    except CompileError as error:
+        raise CompileError(f"input {name!r}: {error}") from None
+
+
+def _dimension(size: Any) -> int | str | None:
+    formula = _formula(size)
+    if not formula.is_Symbol:
+        return int(formula) if formula.is_Integer else None
+    environment = size.node.shape_env
+    given = getattr(environment, "source_name_to_debug_name", {})
+    names = (given.get(source.name) for source in environment.var_to_sources.get(formula, ()))
+    return next((name for name in names if name and name.isidentifier()), str(formula))
+
+
+def _formula(size: Any) -> Any:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+class Symbols:
+    """PyTorch's symbols for sizes, as the inputs of the function being built determine them."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[sympy.Symbol, Index] = {}
+
+    def bind(self, inputs: Sequence[tuple[str, Any, tb.Tensor]]) -> list[Any]:
+        """Takes each input's name, traced value and tensor, and gives its value in the graph."""
+        axes = [
+            (_formula(size), actual)
+            for _, traced, x in inputs
+            if isinstance(traced, torch.Tensor)
+            for size, actual in zip(traced.shape, x.shape, strict=True)
+        ]
+        for formula, actual in sorted(axes, key=lambda pair: not pair[0].is_Symbol):
+            self._solve(formula, actual)
+        values = []
+        for name, traced, x in inputs:
+            with tb.layer(name):
+                values.append(self._checked(name, traced, x))
+        return values
+
+    def _solve(self, formula: Any, actual: Index) -> None:
+        """Learns a symbol from a size such as `2 * n + 1`."""
+        unknown = [symbol for symbol in formula.free_symbols if symbol not in self._sizes]
+        if len(unknown) == 1:
+            rest, term = formula.as_independent(*unknown, as_Add=True)
+            if (factor := term / unknown[0]).is_Integer:
+                self._sizes[unknown[0]] = (actual - self._size(rest)) // int(factor)
+
+    def _checked(self, name: str, traced: Any, x: tb.Tensor) -> Any:
+        if isinstance(traced, float | torch.SymFloat):
+            return Real.of(x)
+        if not isinstance(traced, torch.Tensor):
+            formula = _formula(traced)
+            if not formula.free_symbols <= self._sizes.keys():
+                self._solve(formula, x.integer())
+            return self._size(formula)
+        shape = [self._size(_formula(size)) for size in traced.shape]
+        for axis, (size, actual) in enumerate(zip(traced.shape, x.shape, strict=True)):
+            wanted = size if str(shape[axis]).count(f"{name!r}.shape") else shape[axis]
+            message = f"axis {axis} of input {name!r} must have the size {wanted}"
+            sizes.require(sizes.is_equal(actual, shape[axis]), message)
+        return tb.regroup(x, shape)
+
+    def _size(self, formula: Any) -> Index:
+        if formula.is_Integer:
+            return int(formula)
+        if formula in self._sizes:
+            return self._sizes[formula]
+        if formula.is_Add or formula.is_Mul:
+            return (expr.total if formula.is_Add else expr.product)(map(self._size, formula.args))
+        if formula.is_Pow and formula.exp.is_Integer and formula.exp > 0:
+            return expr.product([self._size(formula.base)] * int(formula.exp))
+        if type(formula).__name__ in ("FloorDiv", "CleanDiv"):
+            return self._size(formula.args[0]) // self._size(formula.args[1])
+        raise CompileError(f"the size {formula} of an input does not follow from the other sizes")
+
+    def require_ranges(self, ranges: Mapping[Any, Any]) -> None:
+        for symbol, size in self._sizes.items():
+            if symbol not in ranges:
+                continue
+            low, high = ranges[symbol].lower, ranges[symbol].upper
+            subject = f"the size {sizes.describe(size)}"
+            if low.is_Integer and low > _LEAST_TRACED:
+                sizes.nonnegative(size - int(low), f"{subject} must be at least {low}")
+            if high.is_Integer:
+                sizes.require(
+                    sizes.is_less(size, int(high) + 1), f"{subject} must be at most {high}"
+                )

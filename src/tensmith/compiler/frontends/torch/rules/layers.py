@@ -1,0 +1,163 @@
+"""Matrix products, normalisation and attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
+from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.torch.promotion import cast, scaled
+from tensmith.compiler.frontends.torch.registry import rule
+from tensmith.compiler.frontends.torch.rules.creation import dropout
+from tensmith.compiler.frontends.torch.rules.shapes import with_axis
+from tensmith.compiler.ir import Index
+
+
+@rule("matmul", "mm", "bmm", "mv", "dot", "vdot", "_int_mm")
+def matmul(a: Tensor, b: Tensor, *_: object, dtype: DType) -> Tensor:
+    return tb.matmul(a, b, dtypes.widened(dtype))
+
+
+@rule("addmm", "baddbmm", "addmv")
+def addmm(
+    bias: Tensor, a: Tensor, b: Tensor, *, dtype: DType, beta: Operand = 1, alpha: Operand = 1
+) -> Tensor:
+    y = scaled(matmul(a, b, dtype=dtype), alpha)
+    return y if beta == 0 else y + scaled(bias.astype(y.dtype), beta)
+
+
+@rule("linear")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    leading, columns = range(x.rank - 1), "n" * (weight.rank - 1)
+    operands = [(x, [*leading, "k"]), (weight, [*columns, "k"])]
+    y = tb.contract(operands, [*leading, *columns], dtypes.widened(x.dtype))
+    return y if bias is None else y + bias.astype(y.dtype)
+
+
+@rule("einsum")
+def einsum(equation: str, operands: Sequence[Tensor], *, dtype: DType, path: Any = None) -> Tensor:
+    return tb.einsum(equation, *(x.astype(dtype) for x in operands))
+
+
+@rule("softmax.int", "_softmax")
+def softmax(x: Tensor, axis: int, _: object = None, *, dtype: DType) -> Tensor:
+    return tb.softmax(with_axis(x).astype(dtype), axis).reshape(x.shape)
+
+
+@rule("log_softmax.int", "_log_softmax")
+def log_softmax(x: Tensor, axis: int, _: object, *, dtype: DType) -> Tensor:
+    return tb.log_softmax(with_axis(x).astype(dtype), axis).reshape(x.shape)
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight.astype(x.dtype)
+    return x if bias is None else x + bias.astype(x.dtype)
+
+
+def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Tensor | None]:
+    return [None if vector is None else tb.per_channel(vector, x) for vector in vectors]
+
+
+@rule("native_layer_norm")
+def native_layer_norm(
+    x: Tensor, shape: Sequence[Index], weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> list[Tensor]:
+    y, mean, inverse = tb.standardize(x.widened(), range(-len(shape), 0), epsilon)
+    return [_affine(y, weight, bias), mean, inverse]
+
+
+rule("layer_norm")(lambda *arguments: native_layer_norm(*arguments[:5])[0])
+
+
+@rule("rms_norm")
+def rms_norm(
+    x: Tensor, shape: Sequence[Index], weight: Tensor | None, epsilon: float | None
+) -> Tensor:
+    x = x.widened()
+    epsilon = float(np.finfo(x.dtype).eps) if epsilon is None else epsilon
+    return _affine(tb.rms_normalize(x, range(-len(shape), 0), epsilon), weight, None)
+
+
+def _group_norm(
+    x: Tensor, groups: Index, weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> list[Tensor]:
+    grouped = tb.unflatten(x.widened(), 1, (groups, -1))
+    y, *moments = tb.standardize(grouped, range(2, grouped.rank), epsilon)
+    y = _affine(tb.regroup(y, x.shape), *_by_channel(x, weight, bias))
+    return [y, *(tb.regroup(moment, grouped.shape[:2]) for moment in moments)]
+
+
+rule("group_norm")(lambda *arguments: _group_norm(*arguments[:5])[0])
+
+
+@rule("native_group_norm")
+def native_group_norm(x: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> list[Tensor]:
+    *_, groups, epsilon = rest
+    return _group_norm(x, groups, weight, bias, epsilon)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    _: float,
+    epsilon: float,
+) -> list[Tensor]:
+    """One scale and one shift, which fold into a convolution before it."""
+    x = x.widened()
+    scale = _affine(1 / tb.sqrt(variance.astype(x.dtype) + epsilon), weight, None)
+    shift = _affine(-mean.astype(x.dtype), scale, bias)
+    unused = tb.full((0,), 0, x.dtype)
+    return [_affine(x, *_by_channel(x, scale, shift)), unused, unused]
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def batch_norm_by_batch(x: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> list[Tensor]:
+    y, *moments = tb.standardize(x.widened(), [0, *range(2, x.rank)], rest[-1])
+    return [_affine(y, *_by_channel(x, weight, bias)), *map(tb.flatten, moments)]
+
+
+@rule("scaled_dot_product_attention")
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_probability: float,
+    is_causal: bool,
+    *,
+    scale: Operand | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    dropout(query, dropout_probability, training=True)
+    if enable_gqa:
+        key, value = tb.repeat_heads(key, query), tb.repeat_heads(value, query)
+    may_mask_all = mask is not None
+    wide = dtypes.widened(query.dtype)
+    zero = tb.constant(0, wide)
+    if mask is not None:
+        mask = tb.where(mask, zero, -math.inf) if mask.dtype == dtypes.bool_ else mask.astype(wide)
+    if is_causal:
+        is_past = tb.arange(query.shape[-2])[:, None] >= tb.arange(key.shape[-2])
+        mask = tb.where(is_past, zero if mask is None else mask, -math.inf)
+    if scale is None:
+        depth = query.shape[-1]
+        scale = max(depth, 1) ** -0.5 if isinstance(depth, int) else tb.rsqrt(cast(depth, wide))
+    if not isinstance(scale, int | float):
+        query, key, value, scale = scaled(query.widened(), scale), key.widened(), value.widened(), 1
+    return tb.attention(query, key, value, mask, float(scale), zero_masked_rows=may_mask_all)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    q: Tensor, k: Tensor, v: Tensor, *flags: Any, attn_mask: Tensor | None = None, **scale: Any
+) -> list[Tensor | None]:
+    return [attention(q, k, v, attn_mask, *flags, enable_gqa=True, **scale), None]
