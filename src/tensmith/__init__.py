@@ -43,16 +43,25 @@ def compile(
     *,
     targets: str | Sequence[str] = "cpu",
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    precision: str = "f32",
+    weights: str | None = None,
 ) -> Program:
     """Compiles the model at a path, or an `onnx.ModelProto`, or raises a `CompileError`.
 
-    `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "cpu:aarch64" and so on.
+    `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "vulkan" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
+    With `precision="f16"`, a GPU multiplies matrices in f16 and sums in f32.
+    `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4".
     """
     try:
         pipeline = import_module("tensmith.compiler.pipeline")
         program: Program = pipeline.compile_model(
-            source, example_inputs, targets=targets, shapes=shapes
+            source,
+            example_inputs,
+            targets=targets,
+            shapes=shapes,
+            precision=precision,
+            weights=weights,
         )
     except ModuleNotFoundError as error:
         raise CompileError(errors.explain_missing_package(error)) from None

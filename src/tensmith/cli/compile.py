@@ -18,6 +18,7 @@ from tensmith.compiler import mlir, pipeline
 from tensmith.compiler.codegen.targets import TARGET_NAMES
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer, PassReport
+from tensmith.compiler.optimize.compression import FORMATS
 from tensmith.formats.atomic import atomic_write
 from tensmith.formats.container import is_container
 
@@ -42,6 +43,18 @@ _LARGEST_DUMPED_CONSTANT = 64
 )
 @shape_option("Pin or name the dimensions of an input.")
 @click.option(
+    "--precision",
+    type=click.Choice(pipeline.PRECISIONS),
+    default="f32",
+    show_default=True,
+    help="With f16, a GPU multiplies matrices in f16 and sums in f32.",
+)
+@click.option(
+    "--weights",
+    type=click.Choice(FORMATS),
+    help="Store the weights of matmuls and convolutions in fewer bits.",
+)
+@click.option(
     "--dump-ir",
     type=click.Path(file_okay=False, path_type=Path),
     help="Write the IR after each pass into this folder.",
@@ -52,6 +65,8 @@ def command(
     output: Path | None,
     targets: Sequence[str],
     shapes: Shapes,
+    precision: str,
+    weights: str | None,
     dump_ir: Path | None,
     quiet: bool,
 ) -> None:
@@ -60,11 +75,20 @@ def command(
     _check_paths(model, output)
     start = time.perf_counter()
     observers = [_dumper(dump_ir)] if dump_ir else []
-    steps = ["import", *(step.name for step in pipeline.passes(targets)), "save"]
+    steps = [
+        "import",
+        *(step.name for step in pipeline.passes(targets, precision, weights)),
+        "save",
+    ]
     with _progress(steps, quiet) as advance:
         observers.append(lambda _, report: advance(report.step.name))
         program = pipeline.compile_model(
-            model, None, targets=targets, shapes=shapes or None, observers=observers
+            model,
+            targets=targets,
+            shapes=shapes or None,
+            precision=precision,
+            weights=weights,
+            observers=observers,
         )
         program.save(output)
     if not quiet:

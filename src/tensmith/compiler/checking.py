@@ -24,6 +24,7 @@ from tensmith.compiler.optimize.fold import FoldConstants
 from tensmith.compiler.optimize.idioms import runs_on_host
 from tensmith.compiler.optimize.inline import Inline
 from tensmith.errors import CompileError, InputError, RunError
+from tensmith.runtime.devices import families_for
 
 Array = NDArray[Any]
 
@@ -129,9 +130,10 @@ def _hide_constants(module: Operation) -> None:
 def _run(module: ModuleOp, name: str, device: str) -> tuple[list[Array], int]:
     """The function's results, and how many dispatches made them."""
     _hide_constants(module)
-    passes = pipeline.passes(device.partition(":")[0])
+    family = families_for(device)[-1]
+    passes = pipeline.passes(family)
     run_passes(import_module(module), [p for p in passes if not isinstance(p, FoldConstants)])
-    with tensmith.load(serialize(module), device) as model:
+    with tensmith.load(serialize(module, family), device) as model:
         function = model.functions[name]
         before = function.machine.resources.device.counters.dispatches_run
         returned = function()

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
 from tensmith.compiler.codegen.cpu.packing import PackWeights
-from tensmith.compiler.codegen.cpu.schedules import DecomposeUnscheduled
+from tensmith.compiler.codegen.gpu.limits import GuardSizes
+from tensmith.compiler.codegen.gpu.packing import PackGpuWeights
 from tensmith.compiler.codegen.kernels import GenerateKernels
-from tensmith.compiler.codegen.targets import parse_target
+from tensmith.compiler.codegen.targets import VULKAN, parse_target
+from tensmith.compiler.codegen.unscheduled import DecomposeUnscheduled
 from tensmith.compiler.frontends import import_source
 from tensmith.compiler.hal.bounds import GuardViews
 from tensmith.compiler.hal.flatten import FlattenBuffers
@@ -30,11 +32,15 @@ from tensmith.compiler.optimize.split_reductions import SplitReductions
 from tensmith.compiler.optimize.tying import TieWeights
 from tensmith.compiler.optimize.winograd import UseWinograd
 from tensmith.errors import CompileError
+from tensmith.formats.blobs import Blobs
+from tensmith.formats.manifest import Manifest
 from tensmith.formats.program import Program
 
+PRECISIONS = ("f32", "f16")
 
-def passes(targets: str | Sequence[str] = "cpu", weights: str | None = None) -> list[Pass]:
-    ranked = _best_first(targets)
+
+def simplification() -> list[Pass]:
+    """The passes that know no device."""
     return [
         Normalize(),
         Canonicalize(),
@@ -43,15 +49,27 @@ def passes(targets: str | Sequence[str] = "cpu", weights: str | None = None) -> 
         CommonSubexpressions(),
         RaiseAttention(),  # while its softmax is still one op
         DecomposeSoftmax(),
-        # From here on, the passes know the device.
-        DecomposeUnscheduled(),
+    ]
+
+
+def lowering(
+    family: str, targets: tuple[str, ...], precision: str, weights: str | None
+) -> list[Pass]:
+    """The passes that then take a copy of the module to the code for one family of devices."""
+    is_gpu = family == VULKAN
+    if is_gpu and precision == "f16":
+        weights = weights or "f16"
+    return [
+        DecomposeUnscheduled(family),
         Canonicalize(),
         CommonSubexpressions(),  # so that all layers share one attention mask
         SplitReductions(),
         TieWeights(),  # after the last folding, which would undo it
-        CompressWeights(weights) if weights else UseWinograd(),  # which makes weights larger
+        *([CompressWeights(weights)] if weights else []),
+        *([] if weights or is_gpu else [UseWinograd()]),  # which makes weights larger
         ChooseLayouts(),
-        PackWeights(ranked[0]),  # after layouts, which fix the order of each sum
+        # After layouts, which fix the order of each sum.
+        PackGpuWeights() if is_gpu else PackWeights(targets[0]),
         GuardViews(),  # before fusion turns slices into unchecked indices
         FormDispatches(),
         # From tensors to buffers.
@@ -64,9 +82,18 @@ def passes(targets: str | Sequence[str] = "cpu", weights: str | None = None) -> 
             trace_slices=True,
         ),
         FlattenBuffers(),  # makes dispatches of the copies that are left
-        GenerateKernels(ranked),  # once every stride is known
+        *([GuardSizes()] if is_gpu else []),
+        GenerateKernels(targets, precision),  # once every stride is known
         *HOST_PASSES,
     ]
+
+
+def passes(
+    targets: str | Sequence[str] = "cpu", precision: str = "f32", weights: str | None = None
+) -> list[Pass]:
+    """Every pass, in the order in which they run. For one family, all run on one module."""
+    forks = _forks(targets, precision, weights).values()
+    return [*simplification(), *(step for fork in forks for step in fork)]
 
 
 def compile_model(
@@ -75,27 +102,51 @@ def compile_model(
     *,
     targets: str | Sequence[str] = "cpu",
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    precision: str = "f32",
     weights: str | None = None,
     observers: Iterable[Observer] = (),
 ) -> Program:
-    steps = passes(targets, weights)  # first, so that a wrong option is refused at once
+    _forks(targets, precision, weights)  # so that a wrong option is refused at once
     module = import_source(source, example_inputs, shapes)
-    run_passes(module, steps, observers)
-    return serialize(module)
+    return compile_module(
+        module, targets=targets, precision=precision, weights=weights, observers=observers
+    )
 
 
 def compile_module(
-    module: Operation, *, targets: str | Sequence[str] = "cpu", observers: Iterable[Observer] = ()
+    module: Operation,
+    *,
+    targets: str | Sequence[str] = "cpu",
+    precision: str = "f32",
+    weights: str | None = None,
+    observers: Iterable[Observer] = (),
 ) -> Program:
     """Uses up `module`."""
-    run_passes(module, passes(targets), observers)
-    return serialize(module)
+    forks, observers = _forks(targets, precision, weights), list(observers)
+    run_passes(module, simplification(), observers)
+    programs = []
+    for number, (family, steps) in enumerate(forks.items(), 1):
+        copy = module.clone() if number < len(forks) else module
+        run_passes(copy, steps, observers)
+        programs.append(serialize(copy, family))
+    families = tuple(family for program in programs for family in program.manifest.families)
+    blobs = Blobs(item for program in programs for item in program.blobs.items())
+    return Program(Manifest(programs[0].manifest.functions, families), blobs)
 
 
-def _best_first(targets: str | Sequence[str]) -> tuple[str, ...]:
+def _forks(
+    targets: str | Sequence[str], precision: str, weights: str | None
+) -> dict[str, list[Pass]]:
     names = [targets] if isinstance(targets, str) else targets
     if not isinstance(names, Sequence) or not names or not all(isinstance(n, str) for n in names):
         raise CompileError(f"targets must be a name or a list of names, but is {targets!r}")
-    parsed = [parse_target(name) for name in dict.fromkeys(names)]
-    parsed.sort(key=lambda target: (target.vector_bytes, len(target.features)), reverse=True)
-    return tuple(target.name for target in parsed)
+    if precision not in PRECISIONS:
+        raise CompileError(f"precision must be {' or '.join(PRECISIONS)}, but is {precision!r}")
+    cpus = [parse_target(name) for name in dict.fromkeys(names) if name != VULKAN]
+    cpus.sort(key=lambda target: (target.vector_bytes, len(target.features)), reverse=True)
+    families = {"cpu": tuple(cpu.name for cpu in cpus), VULKAN: (VULKAN,) * (VULKAN in names)}
+    return {
+        family: lowering(family, members, precision, weights)
+        for family, members in families.items()
+        if members
+    }

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
-from tensmith.compiler.codegen.cpu.machine import Machine
-from tensmith.compiler.codegen.cpu.schedules import emit_kernel
+from tensmith.compiler.codegen.cpu.backend import CpuBackend
+from tensmith.compiler.codegen.gpu.backend import MATRICES, SUBGROUPS, GpuBackend
 from tensmith.compiler.codegen.kernel import Failure, Grid, Kernel
-from tensmith.compiler.codegen.llvm import compile_kernels
 from tensmith.compiler.codegen.signature import Signature, kernel_key, signature_of
-from tensmith.compiler.codegen.targets import CpuTarget, parse_target
+from tensmith.compiler.codegen.targets import VULKAN, parse_target
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
 from tensmith.compiler.ir import Attribute, Builder, Operation, Pass, Statistics, SymbolRef, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize.shapes import Shapes
-from tensmith.formats import dlib
 
 EXECUTABLE = "kernels"
+
+
+class Backend(Protocol):
+    """A family of devices."""
+
+    def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
+        """Schedules a dispatch's variants, each in a kernel from `start(has_masks)`."""
+
+    def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
+        """Gets the variants of each kernel, and gives those of the executable, best first."""
 
 
 @dataclass(frozen=True)
@@ -36,42 +46,40 @@ class _Generated:
 @dataclass(frozen=True)
 class GenerateKernels(Pass, name="generate-kernels"):
     targets: tuple[str, ...] = ("cpu",)
-    """The best one first."""
+    """Of one family, the best one first."""
+    precision: str = "f32"
+
+    @property
+    def backend(self) -> Backend:
+        if self.targets == (VULKAN,):
+            return GpuBackend(MATRICES if self.precision == "f16" else SUBGROUPS)
+        return CpuBackend([parse_target(name) for name in self.targets])
 
     def run(self, module: Operation) -> Statistics:
-        shapes, targets = Shapes(module), [parse_target(name) for name in self.targets]
+        shapes, backend = Shapes(module), self.backend
         executable = hal.ExecutableOp(EXECUTABLE)
         kernels: dict[Hashable, _Generated] = {}
         for dispatch in module.find(tsm.DispatchOp):
             signature = signature_of(dispatch, shapes)
             key = kernel_key(dispatch, signature)
             if key not in kernels:
-                kernels[key] = _generate(len(kernels), dispatch, signature, targets)
+                kernels[key] = _generate(len(kernels), dispatch, signature, backend)
                 executable.body.insert(_export(kernels[key], len(kernels) - 1, signature))
             _launch(dispatch, signature, kernels[key], shapes)
         if kernels:
-            for n, target in enumerate(targets):
-                binary = compile_kernels(
-                    [kernel.variants[n] for kernel in kernels.values()], target
-                )
-                executable.body.insert(hal.ExecutableBinaryOp(target.name, dlib.FORMAT, binary))
+            for binary in backend.compile([kernel.variants for kernel in kernels.values()]):
+                executable.body.insert(binary)
             Builder.at_start(module.body).insert(executable)
         erase_dead_ops(module)
         return Statistics({"num-kernels": len(kernels)})
 
 
 def _generate(
-    ordinal: int, dispatch: tsm.DispatchOp, signature: Signature, targets: list[CpuTarget]
+    ordinal: int, dispatch: tsm.DispatchOp, signature: Signature, backend: Backend
 ) -> _Generated:
     failures: list[Failure] = []
-    kernels = [
-        Kernel(f"kernel{ordinal}", dispatch, signature, failures, t.has_masks) for t in targets
-    ]
-    plans = {
-        emit_kernel(kernel, Machine(target, targets[0]))
-        for kernel, target in zip(kernels, targets, strict=True)
-    }
-    [(schedule, grid)] = plans
+    start = partial(Kernel, f"kernel{ordinal}", dispatch, signature, failures)
+    schedule, grid, kernels = backend.generate(start)
     work = {"schedule": schedule, **count_work(dispatch, signature, kernels[0].shapes)}
     return _Generated([kernel.finish() for kernel in kernels], grid, failures, work)
 

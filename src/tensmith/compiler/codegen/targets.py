@@ -29,7 +29,8 @@ _NAMED = {
     "cpu:x86-64-v4": ("x86_64", "x86-64-v4", cpu_features.X86_64_V4),
     "cpu:aarch64": ("aarch64", "generic", ("fp-armv8", "neon")),
 }
-TARGET_NAMES = ("cpu", *_NAMED)
+VULKAN = "vulkan"
+TARGET_NAMES = ("cpu", *_NAMED, VULKAN)
 
 
 @dataclass(frozen=True)

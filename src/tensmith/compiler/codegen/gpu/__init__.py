@@ -1,0 +1,1 @@
+"""Schedules for GPUs: how a dispatch is shared out among workgroups and their threads."""

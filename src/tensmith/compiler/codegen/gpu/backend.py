@@ -1,0 +1,56 @@
+"""The variants of a Vulkan executable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from tensmith.compiler.codegen import spirv
+from tensmith.compiler.codegen.gpu.limits import check_that_loops_ended, index_bits
+from tensmith.compiler.codegen.gpu.schedules import emit_kernel
+from tensmith.compiler.codegen.gpu.workgroup import Gpu
+from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.dialects import func, gpu, hal
+from tensmith.compiler.ir import UNIT
+from tensmith.formats.spirv import Abi, SpirvExecutable
+
+PORTABLE = Gpu()
+SUBGROUPS = Gpu(subgroup=32, memory_bytes=48 << 10)
+MATRICES = Gpu(subgroup=32, has_matrices=True, memory_bytes=48 << 10)
+
+
+@dataclass(frozen=True)
+class GpuBackend:
+    """Each kernel is made for `best`, and for any device under either ABI."""
+
+    best: Gpu
+
+    def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
+        kernels = [start(False)]
+        plans = {emit_kernel(kernels[0], self.best, self.best)}
+        views = kernels[0].function.find(gpu.TileMemoryOp)
+        needs_memory = any(view.end > PORTABLE.memory_bytes for view in views)
+        if needs_memory or gpu.SUBGROUP in kernels[0].function.attributes:
+            kernels.append(start(False))
+            plans.add(emit_kernel(kernels[1], PORTABLE, self.best))
+        check_that_loops_ended(kernels[-1])
+        for kernel in kernels:
+            kernel.function.attributes[gpu.INDEX_BITS] = index_bits(kernel)
+        if self.best.has_matrices:
+            kernels[0].function.attributes[gpu.ROUNDS_LOOSELY] = UNIT
+        [(schedule, grid)] = plans
+        return schedule, grid, kernels
+
+    def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
+        for variants in kernels:
+            for function in variants:
+                spirv.expand(function)
+        printed = cache(spirv.print_kernel)
+        choices = [("vulkan", -1, Abi.ADDRESSES), ("vulkan:descriptors", -1, Abi.DESCRIPTORS)]
+        if any(len(variants) > 1 for variants in kernels):
+            name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
+            choices.insert(0, (name, 0, Abi.ADDRESSES))
+        for name, which, abi in choices:
+            modules = tuple(printed(variants[which], abi) for variants in kernels)
+            yield hal.ExecutableBinaryOp(name, abi.value, SpirvExecutable(abi, modules).to_bytes())

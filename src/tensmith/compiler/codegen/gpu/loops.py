@@ -1,0 +1,159 @@
+"""The schedule that takes any dispatch: each thread computes an element, or four neighbours.
+
+Where reductions are long, or serve a whole row as a normalisation's do, a team of threads takes each
+row: it works through the reductions together, and then shares out the row's elements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.gpu.workgroup import (
+    BUSY_WORKGROUPS,
+    MAX_THREADS,
+    QUAD,
+    Gpu,
+    Workgroup,
+    power_of_two_above,
+)
+from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.codegen.rows import depth_of, reductions_at, results_at, row_values
+from tensmith.compiler.dialects import linalg
+from tensmith.compiler.ir import Index, Value, expr
+from tensmith.compiler.optimize import access
+from tensmith.compiler.optimize.access import Element, Position
+from tensmith.compiler.optimize.combiners import combiner_of, has_control_flow
+from tensmith.compiler.optimize.shapes import Shape
+
+_BUSY_THREADS = BUSY_WORKGROUPS * MAX_THREADS
+_LEAST_THREADS = 64
+_SHORT = 32  # steps of a reduction that one thread does best alone
+_UNROLLED_TURNS = 8  # so that their loads are in flight together
+
+
+def emit_loops(kernel: Kernel, device: Gpu) -> Grid:
+    shape = kernel.shapes.of(kernel.results[0])
+    position = access.counters("axis", shape)
+    reductions = reductions_at(kernel, position)
+    depths = [depth_of(element, position) for element in reductions]
+    if rows := [depth for depth in depths if expr.product(shape[depth:]) != 1]:
+        return _emit_rows(kernel, device, max(rows), reductions)
+    if any(_needs_team(kernel, element, shape) for element in reductions):
+        return _emit_rows(kernel, device, len(shape), reductions)
+    return _emit_points(kernel, device, shape, bool(reductions))
+
+
+def _emit_points(kernel: Kernel, device: Gpu, shape: Shape, reduces: bool) -> Grid:
+    is_large = expr.estimate(expr.product(shape)) >= _BUSY_THREADS * (QUAD.width if reduces else 1)
+    lanes = _lanes_for(shape) if is_large and not has_control_flow(kernel.dispatch) else ONE
+    group = Workgroup(kernel, device, MAX_THREADS // 2)
+    count = expr.product(shape) // lanes.width
+    grid = expr.ceildiv(count, group.threads), 1, 1
+    for number in group.within(kernel.workgroup(grid)[0] * group.threads + group.thread, count):
+        _store_results(group, _position(group, number, shape, lanes), lanes)
+    return grid
+
+
+def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Element]) -> Grid:
+    shape = kernel.shapes.of(kernel.results[0])
+    rows, longest = expr.product(shape[:axes]), max(_length(kernel, r) for r in reductions)
+    work = max(longest, expr.estimate(expr.product(shape[axes:])))
+    share = 16 if expr.estimate(rows) * work >= 64 * _BUSY_THREADS else QUAD.width
+    team = min(power_of_two_above(work // share), MAX_THREADS)
+    group = Workgroup(kernel, device, max(team, _LEAST_THREADS))
+    teams = group.threads // team
+    grid = expr.ceildiv(rows, teams) * expr.minimum(1, expr.product(shape[axes:])), 1, 1
+
+    which, member = group.places(group.thread, (teams, team))
+    number = kernel.workgroup(grid)[0] * teams + which
+    row = tuple(group.places(group.clamped(number, rows), shape[:axes]))
+    values = row_values(kernel, row)
+    for element in reversed(values):
+        if access.is_reduction(element.tensor.op):
+            _reduce_together(group, element, member, team)
+    for element in values:
+        group.elements.at(element.tensor, element.position)
+    for _ in group.within(number, rows):
+        for rest, lanes in _shares(group, shape[axes:], member, team):
+            _store_results(group, (*row, *rest), lanes)
+    return grid
+
+
+def _needs_team(kernel: Kernel, element: Element, shape: Shape) -> bool:
+    op = element.tensor.op
+    assert isinstance(op, linalg.GenericOp)
+    if _length(kernel, element) <= _SHORT or not combiner_of(op):
+        return False
+    results = expr.estimate(expr.product(shape))
+    return results < _BUSY_THREADS // 2 or (not access.is_windowed(op) and _walks_rows(op))
+
+
+def _walks_rows(op: linalg.GenericOp) -> bool:
+    """Whether the last axis of some input is reduced, so that a team's loads would be adjacent."""
+    return any(indexing.positions[-1:] == op.reduction_dims[-1:] for indexing in op.maps)
+
+
+def _steps(kernel: Kernel, element: Element) -> Shape:
+    op = element.tensor.op
+    assert isinstance(op, linalg.GenericOp)
+    return tuple(kernel.shapes.loops(op)[loop] for loop in op.reduction_dims)
+
+
+def _length(kernel: Kernel, element: Element) -> int:
+    return expr.estimate(expr.product(_steps(kernel, element)), unknown=512)
+
+
+def _reduce_together(group: Workgroup, element: Element, member: Index, team: int) -> None:
+    """Reductions whose steps must be taken in order are left to each thread."""
+    e, elements, op = group.e, group.elements, element.tensor.op
+    assert isinstance(op, linalg.GenericOp)
+    if (combiner := combiner_of(op)) is None or (element, ONE) in e.known:
+        return
+    totals = [e.constant(combiner.neutral, combiner.element)]
+    for step, lanes in _shares(group, _steps(group.kernel, element), member, team, totals):
+        neutral = e.constant(combiner.neutral, combiner.element)
+        [terms] = elements.step(op, access.loops_at(element, step), lanes, [neutral])
+        for term in group.lanes_of(terms, lanes):
+            totals[0] = combiner.combine(e, totals[0], term)
+    total = group.all_reduce(totals[0], partial(combiner.combine, e), team)
+    initial = elements.at(op.outputs[0], element.position)
+    e.known[element, ONE] = combiner.combine(e, initial, total)
+
+
+def _shares(
+    group: Workgroup, shape: Shape, member: Index, team: int, carried: list[Value] | None = None
+) -> Iterator[tuple[Position, Lanes]]:
+    """The points of `shape` that one member of a team takes."""
+    size = expr.product(shape)
+    is_ample = expr.estimate(size) >= 2 * team and not has_control_flow(group.kernel.dispatch)
+    lanes = _lanes_for(shape) if is_ample else ONE
+    count = size // lanes.width
+    turns = expr.ceildiv(count, team)
+    is_short = isinstance(turns, int) and turns * lanes.width <= _UNROLLED_TURNS
+    for turn in range(expr.estimate(turns)) if is_short else group.e.loop(turns, carried):
+        for number in group.within(turn * team + member, count, carried):
+            yield _position(group, number, shape, lanes), lanes
+
+
+def _lanes_for(shape: Shape) -> Lanes:
+    last = next((size for size in reversed(shape) if size != 1), 1)
+    return QUAD if last % QUAD.width == 0 else ONE
+
+
+def _position(group: Workgroup, number: Index, shape: Shape, lanes: Lanes) -> Position:
+    """Its divisions are left symbolic, so that they cancel in the addresses of plain tensors."""
+    if lanes == ONE:
+        return expr.delinearize(number, shape)
+    last = max(axis for axis, size in enumerate(shape) if size != 1)
+    *outer, inner = expr.delinearize(number, (*shape[:last], shape[last] // lanes.width))
+    return (*outer, inner * lanes.width + lanes.lane, *[0] * (len(shape) - last - 1))
+
+
+def _store_results(group: Workgroup, position: Position, lanes: Lanes) -> None:
+    kernel = group.kernel
+    results = results_at(kernel, position)
+    values = [group.elements.at(result.tensor, result.position, lanes) for result in results]
+    for value, array, result in zip(values, kernel.outputs, results, strict=True):
+        kernel.memory.store(value, array, result.position, lanes)

@@ -1,0 +1,29 @@
+"""The GPU back end: each kernel to a SPIR-V module."""
+
+from functools import partial
+
+from tensmith.compiler.codegen.math import expand_math
+from tensmith.compiler.codegen.spirv import floats, vectors  # noqa: F401 (registers printers)
+from tensmith.compiler.codegen.spirv.abi import Prologue
+from tensmith.compiler.codegen.spirv.function import Function
+from tensmith.compiler.codegen.spirv.refinement import refine_quotients_and_roots
+from tensmith.compiler.codegen.spirv.workgroups import declare_workgroup
+from tensmith.compiler.dialects import gpu
+from tensmith.compiler.dialects.func import FuncOp
+from tensmith.formats.spirv import Abi, Kernel
+
+
+def expand(kernel: FuncOp) -> None:
+    """Leaves only ops that can be printed."""
+    refine_quotients_and_roots(kernel)
+    expand_math(kernel, partial(floats.is_native, kernel=kernel))
+
+
+def print_kernel(kernel: FuncOp, abi: Abi) -> Kernel:
+    """`kernel` must have been expanded."""
+    function = Function(kernel)
+    declare_workgroup(function)
+    Prologue(function, abi).emit()
+    function.print_block(kernel.body)
+    code = function.module.finish(kernel.attributes[gpu.THREADS])
+    return Kernel(kernel.sym_name, code, kernel.attributes.get(gpu.SUBGROUP, 0))

@@ -1,0 +1,27 @@
+"""Vulkan lets a quotient or a root be some units off in the last place, so that 6 / 3 need not be 2.
+
+Models floor and round such results. One step of Newton's method, with an exact residual, puts them
+right.
+"""
+
+from math import inf
+
+from tensmith.compiler.codegen.math import ProductErrorOp
+from tensmith.compiler.codegen.spirv.function import FLOATS
+from tensmith.compiler.dialects import arith, math
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.ir import Builder, Operation, types
+
+
+def refine_quotients_and_roots(kernel: Operation) -> None:
+    for op in [*kernel.find(arith.DivFOp), *kernel.find(math.SqrtOp)]:
+        if types.element_of(op.result.type) not in FLOATS:
+            continue  # rounding to a narrow float hides the error
+        builder, uses = Builder.after(op), list(op.result.uses)
+        guess, given, *divisor = (Scalar(builder, value) for value in (op.result, *op.operands))
+        factor, slope = (divisor[0], divisor[0]) if divisor else (guess, guess + guess)
+        correction = (given - guess * factor - guess.apply(ProductErrorOp, factor)) / slope
+        is_usable = (abs(correction) > 0) & (abs(correction) < inf)
+        refined = is_usable.select(guess + correction, guess)
+        for use in uses:
+            use.set(refined.value)

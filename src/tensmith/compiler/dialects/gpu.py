@@ -1,0 +1,121 @@
+"""What a GPU kernel needs beyond a CPU's: threads, the memory that they share, and matrix units."""
+
+from collections.abc import Sequence
+
+from tensmith.compiler.ir import (
+    MemRefType,
+    Operand,
+    Operands,
+    Operation,
+    Property,
+    Value,
+    VectorType,
+    types,
+)
+from tensmith.compiler.ir.kinds import INDEX, MEMREF, VECTOR
+from tensmith.compiler.ir.types import OpaqueType
+
+# Attributes of a kernel.
+THREADS = "gpu.threads"  # in a workgroup
+SUBGROUP = "gpu.subgroup"  # the size that its subgroups must have, if it uses them
+INDEX_BITS = "gpu.index_bits"  # 32 where every index is known to fit, else 64
+ROUNDS_LOOSELY = "gpu.rounds_loosely"  # whether f32 may become f16 by the device's own rounding
+
+MATRIX_SIZE = 16
+LEFT, RIGHT, SUMS = MATRICES = tuple(
+    OpaqueType(f"!gpu.matrix<{MATRIX_SIZE}x{MATRIX_SIZE}x{element}, {role}>")
+    for element, role in (("f16", "left"), ("f16", "right"), ("f32", "sums"))
+)
+"""Square matrices, each spread over the registers of one subgroup."""
+
+
+class ThreadIdOp(Operation, name="gpu.thread_id"):
+    """If the kernel uses subgroups, each has consecutive ids."""
+
+    pure = True
+
+    def __init__(self) -> None:
+        super().__init__((), [types.index])
+
+
+class BarrierOp(Operation, name="gpu.barrier"):
+    """Waits for the workgroup's other threads, and their writes to its memory."""
+
+    result_kinds = ()
+
+
+class TileMemoryOp(Operation, name="gpu.tile_memory"):
+    """A view of the workgroup's pool, from the byte `offset`. It is accessed by whole words."""
+
+    pure = True
+    offset = Property[int]()
+    result_kinds = (MEMREF,)
+
+    def __init__(self, type: MemRefType, offset: int) -> None:
+        super().__init__((), [type], {"offset": offset})
+
+    @property
+    def end(self) -> int:
+        view = self.result.shaped
+        return self.offset + view.size * types.dtype_of(view.element).itemsize
+
+
+class ShuffleXorOp(Operation, name="gpu.shuffle_xor"):
+    """The `value` of the thread in this subgroup whose id differs by the bits of `mask`."""
+
+    value = Operand()
+    mask = Property[int]()
+
+    def __init__(self, value: Value, mask: int) -> None:
+        super().__init__([value], [value.type], {"mask": mask})
+
+
+class PackOp(Operation, name="gpu.pack"):
+    """A vector of these scalars."""
+
+    pure = True
+    elements = Operands()
+    result_kinds = (VECTOR,)
+
+    def __init__(self, elements: Sequence[Value]) -> None:
+        super().__init__([elements], [VectorType((len(elements),), elements[0].type)])
+
+
+class MatrixZeroOp(Operation, name="gpu.matrix_zero"):
+    pure = True
+
+    def __init__(self) -> None:
+        super().__init__((), [SUMS])
+
+
+class MatrixLoadOp(Operation, name="gpu.matrix_load"):
+    """Reads rows that lie `stride` elements apart in tile memory, each on a 16-byte boundary."""
+
+    memory = Operand(MEMREF)
+    start = Operand(INDEX)
+    stride = Property[int]()
+
+    def __init__(self, type: OpaqueType, memory: Value, start: Value, stride: int) -> None:
+        super().__init__([memory, start], [type], {"stride": stride})
+
+
+class MatrixStoreOp(Operation, name="gpu.matrix_store"):
+    matrix = Operand()
+    memory = Operand(MEMREF)
+    start = Operand(INDEX)
+    stride = Property[int]()
+    result_kinds = ()
+
+    def __init__(self, matrix: Value, memory: Value, start: Value, stride: int) -> None:
+        super().__init__([matrix, memory, start], (), {"stride": stride})
+
+
+class MatrixProductOp(Operation, name="gpu.matrix_product"):
+    """`left @ right + sums`"""
+
+    left = Operand()
+    right = Operand()
+    sums = Operand()
+
+    def __init__(self, left: Value, right: Value, sums: Value) -> None:
+        super().__init__([left, right, sums], [SUMS])
