@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.ir import Operation, TensorType, Type, Use, Value, types
-from tensmith.compiler.optimize.access import is_constant
+from tensmith.compiler.ir import Index, Operation, TensorType, Type, Use, Value, types
+from tensmith.compiler.optimize.access import Position, is_constant
 from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 DOT_PRODUCTS = "tensmith.dot_products"
@@ -41,6 +41,12 @@ class Contraction:
 
     def sizes(self, loops: tuple[int, ...]) -> Shape:
         return tuple(self.extents[loop] for loop in loops)
+
+    def point(self, batch: Position, row: Position, column: Index, step: Position) -> Position:
+        """The point of the loop nest, from its parts."""
+        loops = (*self.batch, *self.rows, self.column, *self.depth)
+        indices = dict(zip(loops, (*batch, *row, column, *step), strict=True))
+        return tuple(indices[loop] for loop in sorted(indices))
 
     def is_unsigned(self, operand: Use) -> bool:
         """Whether the operand is widened with zeros."""

@@ -294,8 +294,4 @@ class ContractionSchedule:
         return expr.delinearize(number, self.contraction.sizes(self.contraction.rows))
 
     def _loops(self, row: Position, column: Index, step: Position) -> Position:
-        c = self.contraction
-        loops = zip(
-            (*c.batch, *c.rows, c.column, *c.depth), (*self.batch, *row, column, *step), strict=True
-        )
-        return tuple(index for _, index in sorted(loops, key=lambda pair: pair[0]))
+        return self.contraction.point(self.batch, row, column, step)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -13,7 +12,6 @@ from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.dialects import arith, tsm
-from tensmith.compiler.dialects.math import ExpOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.optimize.access import Position
@@ -71,13 +69,3 @@ class Head:
             lanes = Lanes(self.width, min(self.width, self.features - start))
             value = is_zero.select(0, sums(start) * (1 / total)).to(self.op.result.shaped.element)
             epilogue.store(value.value, (*self.position, query, start + lanes.lane), lanes)
-
-
-def higher(score: Scalar, highest: Scalar) -> Scalar:
-    """Passes over a NaN, which is one instruction; the NaN shows in the total of the weights."""
-    return (score > highest).select(score, highest)
-
-
-def weight(score: Scalar, highest: Scalar) -> Scalar:
-    """While every score so far is -inf, every weight is 0."""
-    return (score - highest.equals(-math.inf).select(0, highest)).apply(ExpOp)

@@ -10,10 +10,11 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from tensmith.compiler.codegen.cpu.attention.head import KEYS, QUERIES, Head, higher, weight
+from tensmith.compiler.codegen.cpu.attention.head import KEYS, QUERIES, Head
 from tensmith.compiler.codegen.cpu.tiles import Tile, add_products, choose_tile, vectors_of
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.memory import Array, transpose
+from tensmith.compiler.codegen.softmax import higher, weight
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize import access

@@ -3,10 +3,11 @@
 import math
 from functools import reduce
 
-from tensmith.compiler.codegen.cpu.attention.head import KEYS, Head, higher, weight
+from tensmith.compiler.codegen.cpu.attention.head import KEYS, Head
 from tensmith.compiler.codegen.cpu.tiles import add_products
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.memory import Array, transpose
+from tensmith.compiler.codegen.softmax import higher, weight
 from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.dialects.scalar import Scalar
