@@ -15,3 +15,11 @@ os.environ.setdefault("TENSMITH_VULKAN_VALIDATION", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers fill the cores already, and the idle threads of NumPy's BLAS would spin on them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_compile_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSMITH_COMPILE_CACHE", str(tmp_path_factory.mktemp("programs")))
+        patch.delenv("TENSMITH_COMPILE_CACHE_MB", raising=False)
+        yield

@@ -68,8 +68,10 @@ class Request:
         """Loads the model, after compiling it if it is a source model."""
         source: Path | tensmith.Program = self.model
         if not self.is_compiled:
+            from tensmith.compiler.cache import compile_file  # A runtime-only install cannot.
+
             targets = families_for(self.device)
-            source = tensmith.compile(self.model, targets=targets, shapes=self.shapes or None)
+            source = compile_file(self.model, targets=targets, shapes=self.shapes or None)
         with tensmith.load(source, self.device, self.threads) as model:
             names = list(model.functions)
             name = self.function or (names[0] if len(names) == 1 else "main")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import xxhash
 
-from tensmith.hal.cache_folder import cache_folder
+from tensmith.formats.cache_folder import cache_folder
 from tensmith.hal.drivers.dylib.build import LIBRARY_SUFFIX
 from tensmith.hal.drivers.dylib.native import address_of_symbol
 from tensmith.hal.errors import InvalidExecutableError, NotFoundError

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tensmith.formats.cache_folder import cache_folder
 from tensmith.hal.buffer import HostMemory
-from tensmith.hal.cache_folder import cache_folder
 from tensmith.hal.drivers.dylib import build
 from tensmith.hal.errors import HalError
 from tensmith.hal.queue import BindingTable

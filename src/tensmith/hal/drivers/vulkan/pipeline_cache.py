@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 
 from tensmith.formats.atomic import atomic_write
-from tensmith.hal.cache_folder import cache_folder
+from tensmith.formats.cache_folder import cache_folder
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
 

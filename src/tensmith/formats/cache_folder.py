@@ -1,4 +1,4 @@
-"""Where drivers keep files for later processes."""
+"""Where files are kept for later processes."""
 
 import os
 import sys
