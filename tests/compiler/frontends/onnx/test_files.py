@@ -125,8 +125,9 @@ def test_a_model_in_memory_cannot_find_its_data(tmp_path):
         (b"", "is empty"),
         (b"just some words", "is no ONNX model"),
         (model().SerializeToString()[:5000], "cut short"),
+        (model().SerializeToString().replace(b"MatMul", b"Mat\xfful"), "damaged.*not UTF-8"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_other_files_are_recognised(tmp_path, contents, message):
     (path := tmp_path / "model.onnx").write_bytes(contents)

@@ -54,6 +54,7 @@ class Importer:
     def check_support(self) -> None:
         """Lists every op that has no meaning here, in one error."""
         nodes = list(self._reachable_nodes())
+        _check_texts(self.model.graph, nodes)
         _check_opset(self.opsets.get("", OLDEST_OPSET), nodes)
         layers: dict[str, list[str]] = {}
         for node in nodes:
@@ -158,6 +159,17 @@ class Importer:
         return helper.get_attribute_value(proto)
 
 
+def _check_texts(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    texts: list[object] = [value.name for value in (*graph.input, *graph.output)]
+    texts += (dim.dim_param for value in graph.input for dim in value.type.tensor_type.shape.dim)
+    for node in nodes:
+        texts += (node.op_type, node.domain, node.name, *node.input, *node.output)
+        texts += (attribute.name for attribute in node.attribute)
+    if damaged := [text for text in texts if not isinstance(text, str)]:
+        raise CompileError(f"the model is damaged: the name {damaged[0]!r} is not UTF-8")
+
+
 def _check_opset(opset: int, nodes: Iterable[NodeProto]) -> None:
     """An older opset will do if the model's ops have not changed since."""
 
@@ -226,7 +238,7 @@ def _standard_function(
             body = schema.get_context_dependent_function_with_opset_version(
                 version, call.SerializeToString(), types
             )
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
             raise CompileError(f"it cannot be applied to {inputs}: {error}") from None
     else:
         body = schema.get_function_with_opset_version(max(schema.function_opset_versions))
