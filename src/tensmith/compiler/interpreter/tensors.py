@@ -176,7 +176,15 @@ def _retype(op: flow.RetypeOp, machine: Machine) -> Array | Buffer:
 
 
 @MEANINGS.of(linalg.RelayoutOp)
-def _relayout(op: linalg.RelayoutOp, machine: Machine) -> Array:
+def _relayout(op: linalg.RelayoutOp, machine: Machine) -> Array | None:
+    elements = _laid_out(op, machine)
+    if op.results:
+        return elements
+    machine[op.dest].writable[...] = elements
+    return None
+
+
+def _laid_out(op: linalg.RelayoutOp, machine: Machine) -> Array:
     source, dest = machine.array(op.source), machine.array(op.dest).copy()
     plain, packed = (source, dest) if isinstance(op, linalg.PackOp) else (dest, source)
     outer, inner = list(np.indices(plain.shape)), []
