@@ -16,10 +16,11 @@ from tensmith.compiler.bufferize.options import HEURISTICS
 from tensmith.compiler.dialects import func, tensor, tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import Builder, TensorType, Value, types
+from tensmith.compiler.ir.passes import run_passes
 
-SIZES = (200, 2_000, 20_000)
+SIZES = (2_000, 20_000)
 LIMIT = 15
-REPEATS = 3
+REPEATS = 2
 TYPE = TensorType((64, 64), types.f32)
 
 Program = Callable[[Builder, Value, Value, int], Value]
@@ -71,12 +72,14 @@ def analysis_seconds(program: Program, ops: int, heuristic: str) -> float:
     step = OneShotBufferize(
         analysis_heuristic=heuristic, bufferize_function_boundaries=True, test_analysis_only=True
     )
+    runs = SIZES[-1] // ops  # equal work at each size, so that short runs have no more luck
     times = []
     for _ in range(REPEATS):
         gc.collect()
         start = time.process_time()
-        step.run(module)
-        times.append(time.process_time() - start)
+        for _ in range(runs):
+            run_passes(module, [step])
+        times.append((time.process_time() - start) / runs)
     return min(times)
 
 

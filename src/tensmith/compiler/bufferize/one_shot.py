@@ -11,7 +11,6 @@ from tensmith.compiler.bufferize.options import Options
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import Operation, Pass, Statistics
-from tensmith.compiler.ir.passes import collector_paused
 from tensmith.compiler.ir.text.printer import Printer
 
 ALLOCATIONS = "num-buffer-alloc"
@@ -25,9 +24,8 @@ class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
 
     def run(self, module: Operation) -> Statistics:
         statistics = Counter(dict.fromkeys((ALLOCATIONS, IN_PLACE, OUT_OF_PLACE), 0))
-        with collector_paused():
-            for each in module.find(ModuleOp):
-                self._bufferize(Context(each, self), statistics)
+        for each in module.find(ModuleOp):
+            self._bufferize(Context(each, self), statistics)
         return statistics
 
     def _bufferize(self, context: Context, statistics: Statistics) -> None:
