@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tensmith.formats.program import Program
     from tensmith.runtime.model import Model, load
 
+    _Shapes = Mapping[str, Sequence[int | str]]
+
 __version__ = "0.1.0"
 __all__ = [
     "CompileError",
@@ -39,12 +41,14 @@ _HOMES = {"Program": "formats.program", "Model": "runtime.model", "load": "runti
 
 def compile(
     source: object,
-    example_inputs: Sequence[object] | None = None,
+    example_inputs: Sequence[object] | Mapping[str, Sequence[object]] | None = None,
     *,
     targets: str | Sequence[str] = "cpu",
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    shapes: _Shapes | Mapping[str, _Shapes] | None = None,
     precision: str = "f32",
     weights: str | None = None,
+    state: Mapping[str, str] | None = None,
+    capacity: int = 2048,
 ) -> Program:
     """Compiles the model at a path, or an `onnx.ModelProto`, or raises a `CompileError`.
 
@@ -52,6 +56,10 @@ def compile(
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
     With `precision="f16"`, a GPU multiplies matrices in f16 and sums in f32.
     `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4".
+    `state` keeps outputs in the model, as its next call's inputs: `{"past.*": "present.*"}`. One
+    that grows holds at most `capacity` along that axis.
+    A mapping of sources, as in `{"prefill": a, "decode": b}`, gives entry points that share weights
+    and state. `example_inputs` and `shapes` may then be given under the same names.
     """
     try:
         pipeline = import_module("tensmith.compiler.pipeline")
@@ -62,6 +70,8 @@ def compile(
             shapes=shapes,
             precision=precision,
             weights=weights,
+            state=state,
+            capacity=capacity,
         )
     except ModuleNotFoundError as error:
         raise CompileError(errors.explain_missing_package(error)) from None

@@ -148,7 +148,7 @@ def test_a_child_forked_in_the_middle_of_a_stateful_call_refuses_rather_than_han
         with pytest.raises(tensmith.RunError, match="forked"):
             model(1)
 
-    with model.functions["main"].machine.turn():
+    with model.functions["main"].state.lock:
         run_forked(in_child)
     assert model(1) == 1
 

@@ -25,6 +25,19 @@ from tensmith.formats.container import is_container
 _LARGEST_DUMPED_CONSTANT = 64
 
 
+def _parse_state(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    state: dict[str, str] = {}
+    for text in texts:
+        input, _equals, output = (part.strip() for part in text.partition("="))
+        if not input or not output:
+            raise click.BadParameter(
+                f"expected INPUT=OUTPUT, such as past.*=present.*, got {text!r}"
+            )
+        if state.setdefault(input, output) != output:
+            raise click.BadParameter(f"{input!r} is given twice")
+    return state
+
+
 @click.command("compile")
 @click.argument("model", type=click.Path(path_type=Path, readable=False))
 @click.option(
@@ -55,6 +68,20 @@ _LARGEST_DUMPED_CONSTANT = 64
     help="Store the weights of matmuls and convolutions in fewer bits.",
 )
 @click.option(
+    "--state",
+    multiple=True,
+    metavar="INPUT=OUTPUT",
+    callback=_parse_state,
+    help="Keep OUTPUT in the model, as the next call's INPUT. A * in both matches any text.",
+)
+@click.option(
+    "--capacity",
+    type=click.IntRange(min=1),
+    default=2048,
+    show_default=True,
+    help="The most that a growing state holds along its growing axis.",
+)
+@click.option(
     "--dump-ir",
     type=click.Path(file_okay=False, path_type=Path),
     help="Write the IR after each pass into this folder.",
@@ -67,6 +94,8 @@ def command(
     shapes: Shapes,
     precision: str,
     weights: str | None,
+    state: dict[str, str],
+    capacity: int,
     dump_ir: Path | None,
     quiet: bool,
 ) -> None:
@@ -88,6 +117,8 @@ def command(
             shapes=shapes or None,
             precision=precision,
             weights=weights,
+            state=state,
+            capacity=capacity,
             observers=observers,
         )
         program.save(output)

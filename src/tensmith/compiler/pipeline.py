@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
@@ -12,7 +13,6 @@ from tensmith.compiler.codegen.gpu.packing import PackGpuWeights
 from tensmith.compiler.codegen.kernels import GenerateKernels
 from tensmith.compiler.codegen.targets import VULKAN, parse_target
 from tensmith.compiler.codegen.unscheduled import DecomposeUnscheduled
-from tensmith.compiler.frontends import import_source
 from tensmith.compiler.hal.bounds import GuardViews
 from tensmith.compiler.hal.flatten import FlattenBuffers
 from tensmith.compiler.hal.pipeline import HOST_PASSES
@@ -31,9 +31,11 @@ from tensmith.compiler.optimize.raising import RaiseAttention
 from tensmith.compiler.optimize.split_reductions import SplitReductions
 from tensmith.compiler.optimize.tying import TieWeights
 from tensmith.compiler.optimize.winograd import UseWinograd
+from tensmith.compiler.state.identity import identify
+from tensmith.compiler.state.importing import import_with_state
+from tensmith.compiler.state.in_place import UpdateStateInPlace
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
-from tensmith.formats.manifest import Manifest
 from tensmith.formats.program import Program
 
 PRECISIONS = ("f32", "f16")
@@ -74,6 +76,7 @@ def lowering(
         FormDispatches(),
         # From tensors to buffers.
         ProtectInputs(),
+        UpdateStateInPlace(),
         EliminateEmptyTensors(),
         OneShotBufferize(
             bufferize_function_boundaries=True,
@@ -98,16 +101,18 @@ def passes(
 
 def compile_model(
     source: object,
-    example_inputs: Sequence[object] | None = None,
+    example_inputs: object = None,
     *,
     targets: str | Sequence[str] = "cpu",
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    shapes: Mapping[str, object] | None = None,
     precision: str = "f32",
     weights: str | None = None,
+    state: Mapping[str, str] | None = None,
+    capacity: int = 2048,
     observers: Iterable[Observer] = (),
 ) -> Program:
     _forks(targets, precision, weights)  # so that a wrong option is refused at once
-    module = import_source(source, example_inputs, shapes)
+    module = import_with_state(source, example_inputs, shapes, state, capacity)
     return compile_module(
         module, targets=targets, precision=precision, weights=weights, observers=observers
     )
@@ -123,6 +128,7 @@ def compile_module(
 ) -> Program:
     """Uses up `module`."""
     forks, observers = _forks(targets, precision, weights), list(observers)
+    identify(module)
     run_passes(module, simplification(), observers)
     programs = []
     for number, (family, steps) in enumerate(forks.items(), 1):
@@ -131,7 +137,7 @@ def compile_module(
         programs.append(serialize(copy, family))
     families = tuple(family for program in programs for family in program.manifest.families)
     blobs = Blobs(item for program in programs for item in program.blobs.items())
-    return Program(Manifest(programs[0].manifest.functions, families), blobs)
+    return Program(replace(programs[0].manifest, families=families), blobs)
 
 
 def _forks(

@@ -38,6 +38,22 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class StateSpec:
+    """A tensor or a scalar that the model keeps between calls."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    scalar: bool
+    variable: str
+    """The global of the host program that holds it."""
+    axis: int | None = None
+    """The axis along which it grows, up to its size in `shape`."""
+    length: str | None = None
+    """The global that holds how far it has grown."""
+
+
+@dataclass(frozen=True)
 class Variant:
     """An executable as compiled for one target."""
 
@@ -77,6 +93,9 @@ class Family:
 class Manifest:
     functions: tuple[Signature, ...]
     families: tuple[Family, ...]
+    state: tuple[StateSpec, ...] = ()
+    identity: str = ""
+    """Of a stateful model's source. A saved state loads only where this is the same."""
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=lambda d: d.name))
@@ -85,7 +104,12 @@ class Manifest:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Manifest:
         """Ignores keys that it does not know, so that later versions may add some."""
-        return cls(tuple(map(_signature, data["functions"])), tuple(map(_family, data["families"])))
+        return cls(
+            tuple(map(_signature, data["functions"])),
+            tuple(map(_family, data["families"])),
+            tuple(map(_state, data.get("state", ()))),
+            data.get("identity", ""),
+        )
 
 
 def named_dtype(name: DTypeLike) -> np.dtype[Any]:
@@ -111,6 +135,11 @@ def _signature(data: Mapping[str, Any]) -> Signature:
 def _tensor(data: Mapping[str, Any]) -> TensorSpec:
     dtype = named_dtype(data["dtype"])
     return TensorSpec(data["name"], dtype, tuple(data["shape"]), data["scalar"])
+
+
+def _state(data: Mapping[str, Any]) -> StateSpec:
+    rest = (data[key] for key in ("scalar", "variable", "axis", "length"))
+    return StateSpec(data["name"], named_dtype(data["dtype"]), tuple(data["shape"]), *rest)
 
 
 def _family(data: Mapping[str, Any]) -> Family:

@@ -15,8 +15,9 @@ from tensmith import hal
 from tensmith.errors import RunError
 from tensmith.formats.manifest import Signature, TensorSpec
 from tensmith.runtime.inputs import bind, check_shapes, convert
-from tensmith.runtime.operations import Context, Memory
+from tensmith.runtime.operations import Context, Memory, array_of_bits, bits_of
 from tensmith.runtime.replay import Replay, Tracer
+from tensmith.runtime.state import State
 from tensmith.runtime.vm import Machine
 
 if TYPE_CHECKING:
@@ -29,16 +30,17 @@ _MAX_ELEMENTS = 2**58  # NumPy refuses more, even beside an axis of length 0.
 class Function:
     """Call it with its inputs, by position or by name, to get an array or a tuple of arrays."""
 
-    def __init__(self, signature: Signature, machine: Machine) -> None:
+    def __init__(self, signature: Signature, state: State) -> None:
         self.name = signature.name
         self.inputs = signature.inputs
         self.outputs = signature.outputs
-        self._machine: Machine | None = machine
-        self._number = machine.find(signature.name)
+        self._state: State | None = state
+        self._number = state.machine.find(signature.name)
+        self._uses_state = state.machine.uses_state(self._number)
         self._names = dict.fromkeys(spec.name for spec in self.inputs)
         self._dtypes = [spec.dtype for spec in self.inputs]
         scalars = any(spec.scalar for spec in (*self.inputs, *self.outputs))
-        self._traceable = not scalars and not machine.stateful
+        self._traceable = not scalars and not self._uses_state
         self._replays: OrderedDict[tuple[tuple[int, ...], ...], Replay] = OrderedDict()
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
@@ -68,11 +70,16 @@ class Function:
         return f"{self.name}({inputs}) -> ({outputs})"
 
     @property
+    def state(self) -> State:
+        """For Tensmith's own tools."""
+        if (state := self._state) is None:
+            raise RunError("the model is closed")
+        return state
+
+    @property
     def machine(self) -> Machine:
         """For Tensmith's own tools."""
-        if (machine := self._machine) is None:
-            raise RunError("the model is closed")
-        return machine
+        return self.state.machine
 
     def prepare(self, /, *positional: object, **named: object) -> list[NDArray[Any]]:
         """For Tensmith's own tools: the arguments in order, as the arrays that a call uses."""
@@ -85,23 +92,25 @@ class Function:
         check_shapes(self.inputs, arrays)
         pairs = zip(self.inputs, arrays, strict=True)
         arguments = [value for spec, array in pairs for value in _flatten(spec, array)]
-        with self.machine.turn():
-            values = iter(self.machine.call(self._number, arguments, context))
-            results = [_unflatten(spec, values) for spec in self.outputs]
+        runner = self.state if self._uses_state else self.machine
+        values = iter(runner.call(self._number, arguments, context))
+        results = [_unflatten(spec, values) for spec in self.outputs]
         return [memory for memory, _ in results], [array for _, array in results]
 
     def release(self) -> None:
         """For `Model.close`."""
-        self._machine = None
+        self._state = None
         self._replays.clear()
 
     def _trace(
         self, arrays: Sequence[NDArray[Any]], shapes: tuple[tuple[int, ...], ...]
     ) -> list[NDArray[Any]]:
+        if not self._traceable:
+            return self.interpret(arrays, Context(self.state.resources))[1]
         arrays = [array.view() for array in arrays]  # The trace tells inputs apart by identity.
         tracer = Tracer(self.machine.resources)
         results, outputs = self.interpret(arrays, tracer)
-        if self._traceable and (replay := tracer.replay(arrays, results, outputs)):
+        if replay := tracer.replay(arrays, results, outputs):
             self._replays[shapes] = replay
             if len(self._replays) > MAX_REPLAYS:
                 with suppress(KeyError):
@@ -112,7 +121,7 @@ class Function:
 def _flatten(spec: TensorSpec, array: NDArray[Any]) -> list[Any]:
     """An input as the host program takes it."""
     if spec.scalar:
-        return [int.from_bytes(array.tobytes(), "little", signed=True)]
+        return [bits_of(array)]
     sizes = zip(spec.shape, array.shape, strict=True)
     return [array, *(size for declared, size in sizes if not isinstance(declared, int))]
 
@@ -120,13 +129,13 @@ def _flatten(spec: TensorSpec, array: NDArray[Any]) -> list[Any]:
 def _unflatten(spec: TensorSpec, values: Iterator[Any]) -> tuple[Memory, NDArray[Any]]:
     """The next output among what the host program returned."""
     memory = next(values)
+    if spec.scalar:
+        return memory, array_of_bits(memory, spec.dtype)
     shape = [size if isinstance(size, int) else next(values) for size in spec.shape]
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
         raise RunError(f"output {spec.name!r} has the impossible shape {tuple(shape)}")
     size = math.prod(shape) * spec.dtype.itemsize
-    if spec.scalar:
-        data = np.array([memory % 2**64], "<u8").view(np.uint8)
-    elif isinstance(memory, hal.Buffer):
+    if isinstance(memory, hal.Buffer):
         with memory.map(0, size) as mapped:
             data = mapped.copy()
     else:

@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
+from weakref import WeakSet
 
 from tensmith import hal
 from tensmith.errors import Error, InputError, LoadError, RunError
-from tensmith.formats.manifest import TensorSpec
+from tensmith.formats import safetensors_file
+from tensmith.formats.atomic import atomic_write
+from tensmith.formats.manifest import Manifest, TensorSpec
 from tensmith.formats.program import Program
 from tensmith.runtime.devices import Choice, choose
 from tensmith.runtime.function import Function
+from tensmith.runtime.state import State
 from tensmith.runtime.vm import Machine
+
+_IDENTITY = "tensmith.identity"  # in the metadata of a saved state
 
 
 class Model:
     """A loaded model. Calling it calls its only entry point, or else the one named "main".
 
-    Any number of threads may call it at once. Its threads and memory are released by `close`, at
-    the end of a `with` block, or when nothing refers to it any more.
+    Any number of threads may call it at once; calls that use its state take turns. Its threads and
+    memory are released by `close`, at the end of a `with` block, or when nothing refers to it.
     """
 
     functions: Mapping[str, Function]
 
-    def __init__(self, program: Program, device: str, threads: int | None) -> None:
-        if threads is not None and not (hasattr(threads, "__index__") and threads > 0):
-            raise LoadError(f"threads must be a positive integer, got {threads!r}")
-        machine = _start_on_best(program, device, threads)
-        self._device = machine.resources.device
-        entries = [Function(signature, machine) for signature in program.manifest.functions]
+    def __init__(self, manifest: Manifest, state: State, clones: WeakSet[Model]) -> None:
+        self._manifest, self._clones = manifest, clones
+        self._state: State | None = state
+        self._device = state.resources.device
+        entries = [Function(signature, state) for signature in manifest.functions]
         self.functions = MappingProxyType({entry.name: entry for entry in entries})
         self._main = entries[0] if len(entries) == 1 else self.functions.get("main")
+        clones.add(self)
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -46,11 +53,43 @@ class Model:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         return (self._main or self._refuse_call()).__call__(*positional, **named)
 
+    def reset(self) -> None:
+        """Puts the state back to what it was at load. A cache that grows is empty again."""
+        with self._open_state() as state:
+            state.reset()
+
+    def clone(self) -> Model:
+        """Another model with the same code, weights and threads, and its own copy of the state."""
+        with self._open_state() as state:
+            return Model(self._manifest, state.clone(), self._clones)
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes a safetensors file. If that fails, with an `OSError`, an older one stays whole."""
+        with self._open_state() as state:
+            data = safetensors_file.encode(state.arrays(), {_IDENTITY: self._manifest.identity})
+        with atomic_write(path) as file:
+            file.write(data)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Reads what `save_state` wrote, or raises a `LoadError` and keeps the state as it was."""
+        with self._open_state() as state:
+            try:
+                arrays, metadata = safetensors_file.decode(Path(path).read_bytes())
+                if metadata.get(_IDENTITY, self._manifest.identity) != self._manifest.identity:
+                    raise LoadError("it was saved by another model")
+                state.restore(arrays)
+            except (LoadError, OSError, ValueError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                raise LoadError(f"cannot load the state in {os.fspath(path)}: {cause}") from None
+
     def close(self) -> None:
-        """Calls that are under way may finish; later ones raise a `RunError`."""
+        """Calls that are under way may finish; later ones raise a `RunError`. Clones stay open."""
         for function in self.functions.values():
             function.release()
-        self._device.close()
+        self._state = None
+        self._clones.discard(self)
+        if not self._clones:
+            self._device.close()
 
     def __enter__(self) -> Self:
         return self
@@ -63,6 +102,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<tensmith.Model {'; '.join(map(repr, self.functions.values()))}>"
+
+    @contextmanager
+    def _open_state(self) -> Iterator[State]:
+        if (state := self._state) is None:
+            raise RunError("the model is closed")
+        try:
+            yield state
+        except (hal.HalError, MemoryError) as error:
+            raise state.machine.explain(error) from None
 
     def _refuse_call(self) -> NoReturn:
         names = ", ".join(map(repr, self.functions)) or "it has none"
@@ -88,12 +136,14 @@ def load(
     else:
         raise LoadError(f"expected a .tsm file's path or a Program, got {type(source).__name__}")
     try:
-        return Model(program, device, threads)
+        return Model(program.manifest, _start_on_best(program, device, threads), WeakSet())
     except (Error, OSError) as error:
         raise LoadError(f"cannot load {name}: {error}") from None
 
 
-def _start_on_best(program: Program, device: str, threads: int | None) -> Machine:
+def _start_on_best(program: Program, device: str, threads: int | None) -> State:
+    if threads is not None and not (hasattr(threads, "__index__") and threads > 0):
+        raise LoadError(f"threads must be a positive integer, got {threads!r}")
     *preferred, last = choose(device, [family.name for family in program.manifest.families])
     for choice in preferred:
         with suppress(LoadError, RunError, hal.HalError):  # It lacks a feature, or the memory.
@@ -101,9 +151,10 @@ def _start_on_best(program: Program, device: str, threads: int | None) -> Machin
     return _start(program, last, threads)
 
 
-def _start(program: Program, choice: Choice, threads: int | None) -> Machine:
+def _start(program: Program, choice: Choice, threads: int | None) -> State:
     family = next(each for each in program.manifest.families if each.name == choice.family)
     with ExitStack() as on_failure:
         machine = Machine(family, program.blobs, on_failure.enter_context(choice.open(threads)))
+        state = State(machine, program.manifest.state)
         on_failure.pop_all()
-    return machine
+    return state

@@ -66,6 +66,8 @@ class Context:
         self._results: list[NDArray[np.uint8]] = []
         self.blank: set[int] = set()
         """The ids of results that nothing has written yet, which a GPU need not upload."""
+        self.has_written = False
+        """Whether the call has begun to change buffers or globals."""
 
     def allocate_result(self, size: int) -> NDArray[np.uint8]:
         result = np.empty(self.resources.checked(size, "an output"), np.uint8)
@@ -88,7 +90,13 @@ class Context:
 
 
 def _store_global(context: Context, number: int, value: object) -> None:
+    context.has_written = True
     context.resources.globals[number] = value
+
+
+def _execute(context: Context, _: hal.Device, recording: Recording, count: int, *rest: Any) -> None:
+    context.has_written = True
+    context.execute(recording, rest[:count], rest[count:])
 
 
 def _assert(_: Context, condition: int, blames_inputs: int, *message: object) -> None:
@@ -138,6 +146,7 @@ def _store(context: Context, memory: Memory, offset: int, size: int, value: int)
     context.note_data_dependence()
     context.blank.discard(id(memory))
     _check_element(memory, offset, size)
+    context.has_written = True
     if isinstance(memory, np.ndarray):
         _host_bytes(memory)[offset : offset + size] = _encode(value, size)
     else:
@@ -152,6 +161,15 @@ def _check_element(memory: Memory, offset: int, size: int) -> None:
 
 def _encode(value: int, size: int) -> bytes:
     return (value % (1 << 8 * size)).to_bytes(size, "little")
+
+
+def bits_of(scalar: NDArray[Any]) -> int:
+    """A 0-d array as a register holds it."""
+    return int.from_bytes(scalar.tobytes(), "little", signed=True)
+
+
+def array_of_bits(bits: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.ndarray((), dtype, np.array([bits % 2**64], "<u8"))
 
 
 def _dispatch(
@@ -208,8 +226,6 @@ OPERATIONS: dict[Opcode, Callable[..., Any]] = {
     Opcode.COPY: lambda _, recording, *ranges: recording.commands.copy(ranges[:3], ranges[3:]),
     Opcode.FILL: _fill,
     Opcode.FINISH: lambda _, recording: recording.commands.finish(),
-    Opcode.EXECUTE: lambda context, _, recording, count, *rest: context.execute(
-        recording, rest[:count], rest[count:]
-    ),
+    Opcode.EXECUTE: _execute,
 }
 """Each takes the call's `Context`, and then the instruction's operands."""

@@ -41,7 +41,7 @@ class _Stopwatch(Context):
 
 def profile_call(function: Function, arrays: Sequence[NDArray[Any]]) -> list[Span]:
     """Calls `function` on arrays from its `prepare`."""
-    stopwatch = _Stopwatch(function.machine.resources)
+    stopwatch = _Stopwatch(function.state.resources)
     try:
         function.interpret(arrays, stopwatch)
     except (hal.HalError, MemoryError) as error:

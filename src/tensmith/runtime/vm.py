@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import proxy
@@ -15,7 +13,6 @@ from tensmith.errors import Error, RunError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
 from tensmith.formats.manifest import Family
-from tensmith.hal.fork import call_after_fork
 from tensmith.runtime.arithmetic import ARITHMETIC
 from tensmith.runtime.operations import OPERATIONS, Context, Resources
 
@@ -41,25 +38,23 @@ class Machine:
         self.module = Module.from_bytes(blobs[family.host_program].tobytes())
         unset = [None] * len(self.module.globals)
         self.resources = Resources(device, family, blobs.aligned(), unset, deque())
-        self.stateful = any(each.mutable for each in self.module.globals)
-        self._turn = threading.Lock() if self.stateful else nullcontext()
-        self._state_is_torn = False
         for initializer in self.module.initializers:
             self.call(initializer, (), Context(self.resources))
-        call_after_fork(self)
-
-    def turn(self) -> AbstractContextManager[object]:
-        """To be held for the length of a call."""
-        if self._state_is_torn:
-            raise RunError("this process was forked while a call changed the state; load it again")
-        return self._turn
-
-    def after_fork(self) -> None:
-        self._state_is_torn = not isinstance(self._turn, nullcontext) and self._turn.locked()
 
     def find(self, name: str) -> int:
         """The number of the function of that name."""
         return [function.name for function in self.module.functions].index(name)
+
+    def uses_state(self, number: int) -> bool:
+        """Whether that function may load or store a mutable global."""
+        function, globals = self.module.functions[number], self.module.globals
+        for opcode, _, operands in (each for block in function.blocks for each in block):
+            if opcode is Opcode.CALL and any(each.mutable for each in globals):
+                return True
+            if opcode in (Opcode.LOAD_GLOBAL, Opcode.STORE_GLOBAL):
+                if globals[int(function.constants[~operands[0]] or 0)].mutable:
+                    return True
+        return False
 
     def call(self, number: int, arguments: Sequence[Any], context: Context) -> list[Any]:
         try:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 import numpy as np
 
 from tensmith.errors import InputError
+from tensmith.formats import safetensors_file
 from tensmith.formats.atomic import atomic_write
-from tensmith.formats.manifest import named_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,16 +21,6 @@ Entry: TypeAlias = "tuple[str | None, NDArray[Any]]"
 """An array, and its name if the file gives it one."""
 
 WRITABLE_SUFFIXES = (".npy", ".npz", ".safetensors")
-_SAFETENSORS_TYPES = {
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "C64": "complex64",
-}
 
 
 def read_tensors(path: Path) -> list[Entry]:
@@ -79,15 +69,7 @@ def _read_npz(data: bytes) -> list[Entry]:
 
 
 def _read_safetensors(data: bytes) -> list[Entry]:
-    from safetensors import deserialize  # Its NumPy reader lacks bfloat16.
-
-    entries: list[Entry] = []
-    for name, tensor in deserialize(data):  # type: ignore[no-untyped-call]
-        if tensor["dtype"] not in _SAFETENSORS_TYPES:
-            raise ValueError(f"{name!r} has the unsupported type {tensor['dtype']}")
-        dtype = named_dtype(_SAFETENSORS_TYPES[tensor["dtype"]])
-        entries.append((name, np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"])))
-    return entries
+    return list(safetensors_file.decode(data)[0].items())
 
 
 def _read_onnx(data: bytes) -> list[Entry]:
@@ -103,9 +85,7 @@ def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Writes the format that the suffix names, which is one of `WRITABLE_SUFFIXES`."""
     with atomic_write(path) as file:
         if path.suffix.lower() == ".safetensors":
-            from safetensors.numpy import save
-
-            file.write(save(dict(arrays)))
+            file.write(safetensors_file.encode(arrays))
         elif path.suffix.lower() == ".npz":
             with zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names.
                 for name, array in arrays.items():

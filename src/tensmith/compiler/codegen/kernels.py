@@ -10,10 +10,12 @@ from typing import Protocol
 from tensmith.compiler.codegen.cpu.backend import CpuBackend
 from tensmith.compiler.codegen.gpu.backend import MATRICES, SUBGROUPS, GpuBackend
 from tensmith.compiler.codegen.kernel import Failure, Grid, Kernel
+from tensmith.compiler.codegen.parameters import Parameters, parameters_of, read_parameters
 from tensmith.compiler.codegen.signature import Signature, kernel_key, signature_of
 from tensmith.compiler.codegen.targets import VULKAN, parse_target
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
+from tensmith.compiler.hal.varying import Varying
 from tensmith.compiler.ir import Attribute, Builder, Operation, Pass, Statistics, SymbolRef, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize.shapes import Shapes
@@ -35,6 +37,7 @@ class Backend(Protocol):
 class _Generated:
     variants: list[func.FuncOp]
     grid: Grid
+    parameters: Parameters
     failures: list[Failure]
     work: dict[str, Attribute]
 
@@ -57,15 +60,16 @@ class GenerateKernels(Pass, name="generate-kernels"):
 
     def run(self, module: Operation) -> Statistics:
         shapes, backend = Shapes(module), self.backend
-        executable = hal.ExecutableOp(EXECUTABLE)
+        executable, varying = hal.ExecutableOp(EXECUTABLE), Varying(module, shapes)
         kernels: dict[Hashable, _Generated] = {}
         for dispatch in module.find(tsm.DispatchOp):
             signature = signature_of(dispatch, shapes)
-            key = kernel_key(dispatch, signature)
+            parameters = parameters_of(dispatch, signature, varying)
+            key = kernel_key(dispatch, signature), parameters
             if key not in kernels:
-                kernels[key] = _generate(len(kernels), dispatch, signature, backend)
+                kernels[key] = _generate(len(kernels), dispatch, signature, parameters, backend)
                 executable.body.insert(_export(kernels[key], len(kernels) - 1, signature))
-            _launch(dispatch, signature, kernels[key], shapes)
+            _launch(dispatch, signature, kernels[key], shapes, varying)
         if kernels:
             for binary in backend.compile([kernel.variants for kernel in kernels.values()]):
                 executable.body.insert(binary)
@@ -75,13 +79,20 @@ class GenerateKernels(Pass, name="generate-kernels"):
 
 
 def _generate(
-    ordinal: int, dispatch: tsm.DispatchOp, signature: Signature, backend: Backend
+    ordinal: int,
+    dispatch: tsm.DispatchOp,
+    signature: Signature,
+    parameters: Parameters,
+    backend: Backend,
 ) -> _Generated:
     failures: list[Failure] = []
     start = partial(Kernel, f"kernel{ordinal}", dispatch, signature, failures)
     schedule, grid, kernels = backend.generate(start)
     work = {"schedule": schedule, **count_work(dispatch, signature, kernels[0].shapes)}
-    return _Generated([kernel.finish() for kernel in kernels], grid, failures, work)
+    variants = [kernel.finish() for kernel in kernels]
+    for variant in variants:
+        read_parameters(variant, signature, grid, parameters)
+    return _Generated(variants, grid, parameters, failures, work)
 
 
 def _export(kernel: _Generated, ordinal: int, signature: Signature) -> hal.ExecutableExportOp:
@@ -91,18 +102,23 @@ def _export(kernel: _Generated, ordinal: int, signature: Signature) -> hal.Execu
 
 
 def _launch(
-    dispatch: tsm.DispatchOp, signature: Signature, kernel: _Generated, shapes: Shapes
+    dispatch: tsm.DispatchOp,
+    signature: Signature,
+    kernel: _Generated,
+    shapes: Shapes,
+    varying: Varying,
 ) -> None:
     builder, ops = Builder.before(dispatch), list(dispatch.walk())
-    grid = [
-        shapes.emit(builder, expr.substitute(size, signature.variables)) for size in kernel.grid
-    ]
+    sizes = [varying.most(expr.substitute(size, signature.variables)) for size in kernel.grid]
+    grid = [shapes.emit(builder, size) for size in sizes]
     constants = [shapes.emit(builder, index) for index in signature.variables.values()]
     constants += [dispatch.operands[number] for number in signature.scalars]
     written = range(len(signature.buffers) - len(dispatch.outputs), len(signature.buffers))
     failures = [f"{_layer_of(ops[number])}: {reason}" for number, reason in kernel.failures]
     symbol = SymbolRef(EXECUTABLE, (kernel.name,))
     launch = tsm.LaunchOp(symbol, grid, constants, signature.buffers, written, failures)
+    if kernel.parameters.numbers:
+        launch.parameters = kernel.parameters.numbers
     launch.attributes[tsm.WORK] = {"layers": layers_of(dispatch), **kernel.work}
     builder.insert(launch)
     dispatch.erase()

@@ -42,7 +42,7 @@ def signature_of(dispatch: tsm.DispatchOp, shapes: Shapes) -> Signature:
             if variable.name not in renamed:
                 name = f"c{len(renamed)}"
                 renamed[variable.name] = expr.var(name, variable.low)
-                signature.variables[name] = expr.var(variable.name, variable.low)
+                signature.variables[name] = expr.from_terms({(variable,): 1})
         return expr.substitute(index, renamed)
 
     for number, operand in enumerate(dispatch.operands):

@@ -288,8 +288,14 @@ class ExecuteOp(Operation, name="hal.device.execute"):
     device = Operand(only(DEVICE))
     commands = Operand(only(COMMAND_BUFFER))
     table = Operands(only(BUFFER))
+    parameters = Operands(INDEX | INTEGER)
     result_kinds = ()
-    syntax = "<$device : type($device)> commands($commands) table([$table]) attr-dict"
+    syntax = (
+        "<$device : type($device)> commands($commands) table([$table])"
+        " {parameters($parameters : type($parameters))} attr-dict"
+    )
 
-    def __init__(self, device: Value, commands: Value, table: Sequence[Value]) -> None:
-        super().__init__([device, commands, table])
+    def __init__(
+        self, device: Value, commands: Value, table: Sequence[Value], parameters: Sequence[Value]
+    ) -> None:
+        super().__init__([device, commands, table, parameters])

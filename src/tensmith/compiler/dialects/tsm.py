@@ -41,6 +41,12 @@ NAME = "tensmith.name"
 DIMS = "tensmith.dims"  # one name for each axis, "" where there is none; equal names, equal sizes
 DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does not say it
 
+# On the load of a length, the most that it can be. On an entry point's argument, for each axis, the
+# most that it usually is if it follows the state's length, and else 0.
+CAPACITY = "tensmith.capacity"
+GROWTH = "tensmith.growth"  # on a global: the "axis" that grows, and the global of its "length"
+IN_PLACE = "tensmith.in_place"  # on a load: the function may overwrite it, since it stores another
+
 # An attribute of a launch: its layers, schedule, FLOPs and bytes, for profiles.
 WORK = "tensmith.work"
 
@@ -239,6 +245,7 @@ class LaunchOp(Operation, name="tsm.launch"):
 
     The kernel's bindings are the whole `buffers`, of which it writes those numbered in `written`.
     Its push constants are the scalars in `constants`, and then one id for each of `failures`.
+    The constants numbered in `parameters` go in the parameter buffer, and their places are pushed.
     """
 
     grid = Operands(INDEX)
@@ -246,11 +253,12 @@ class LaunchOp(Operation, name="tsm.launch"):
     buffers = Operands(MEMREF)
     kernel = Property[SymbolRef]()
     written = Integers()
+    parameters = Integers(default=())
     failures = Property[tuple[str, ...]]()  # what to tell the user, layer included
     result_kinds = ()
     syntax = (
         "$kernel grid($grid) {constants($constants : type($constants))}"
-        " {buffers($buffers : type($buffers))} written $written attr-dict"
+        " {buffers($buffers : type($buffers))} written $written {parameters $parameters} attr-dict"
     )
 
     def __init__(
@@ -289,6 +297,18 @@ class WorkgroupIdOp(Operation, name="tsm.workgroup_id"):
 
     def verify(self) -> None:
         require_axes("'axis'", [self.axis], 3)
+
+
+class ParameterOp(Operation, name="tsm.parameter"):
+    """In a kernel: the integer at `place` in the submission's parameter buffer."""
+
+    pure = True
+    place = Operand(INDEX)
+    result_kinds = (INDEX | INTEGER,)
+    syntax = "$place attr-dict : type(results)"
+
+    def __init__(self, place: Value, type: Type) -> None:
+        super().__init__([place], [type])
 
 
 class FailOp(Operation, name="tsm.fail"):

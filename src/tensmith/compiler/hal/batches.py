@@ -6,6 +6,7 @@ from tensmith.compiler.bufferize.arena import Lifetime, plan_arena
 from tensmith.compiler.dialects import cf, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.hal import flow
 from tensmith.compiler.hal.hazards import Accesses, accesses_of
+from tensmith.compiler.hal.varying import Varying
 from tensmith.compiler.hal.views import Views, base_of, byte_width
 from tensmith.compiler.ir import Block, Builder, Index, Operation, Pass, Statistics, Value, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
@@ -57,9 +58,9 @@ class PlanMemory(Pass, name="hal-plan-memory"):
 
     def run(self, module: Operation) -> Statistics:
         views = Views(module)
-        statistics = Statistics()
+        varying, statistics = Varying(module, views.shapes), Statistics()
         for batch in module.find(hal_commands.BatchOp):
-            statistics["num-arena-buffers"] += _plan(batch, views)
+            statistics["num-arena-buffers"] += _plan(batch, views, varying)
         return statistics
 
 
@@ -71,7 +72,7 @@ def size_in_bytes(buffer: Value, views: Views) -> Index:
     return size
 
 
-def _plan(batch: hal_commands.BatchOp, views: Views) -> int:
+def _plan(batch: hal_commands.BatchOp, views: Views, varying: Varying) -> int:
     steps: dict[Value, list[int]] = {}
     for step, launch in enumerate(batch.find(tsm.LaunchOp)):
         for base, _ in accesses_of(launch):
@@ -79,7 +80,8 @@ def _plan(batch: hal_commands.BatchOp, views: Views) -> int:
     own = [base for base in steps if _belongs_to(batch, base)]
     if not own:
         return 0
-    lifetimes = [Lifetime(size_in_bytes(b, views), steps[b][0], steps[b][-1]) for b in own]
+    sizes = {base: varying.most(size_in_bytes(base, views)) for base in own}
+    lifetimes = [Lifetime(size, steps[b][0], steps[b][-1]) for b, size in sizes.items()]
     plan = plan_arena(lifetimes)
     outside, inside = Builder.before(batch), Builder.at_start(batch.body, batch.location)
     for buffer, lifetime, (offset, reuses) in zip(own, lifetimes, plan.placements, strict=True):

@@ -41,7 +41,8 @@ def _aliasing(buffer: Value) -> tuple[list[Hashable], list[Hashable]]:
     is_input = isinstance(base.owner, Block) and _is_entry_block(base.owner)
     if is_input or isinstance(base.op, hal_commands.ArenaSliceOp | memref.GetGlobalOp):
         return [base], [base]
-    if isinstance(base.op, memref.AllocLike):
+    is_state = base.op is not None and tsm.IN_PLACE in base.op.attributes
+    if is_state or isinstance(base.op, memref.AllocLike):
         return [base, _ANY_ALLOCATION], [base, _ANY_CARRIED]
     return [_ANY_CARRIED], [_ANY_CARRIED, _ANY_ALLOCATION]
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensmith.compiler.dialects import arith, func, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.hal import devices, flow
 from tensmith.compiler.hal.batches import size_in_bytes
@@ -38,7 +40,7 @@ class LowerToHal(Pass, name="hal-lower"):
             _erase_unused_buffers(function)
             loaded = devices.load(Builder.at_start(function.body, function.location), device)
             for batch in function.find(hal_commands.BatchOp):
-                Recorder(batch, loaded, kernels).replace_batch()
+                Recorder(batch, loaded, kernels, views.shapes).replace_batch()
             _lower_buffers(function, loaded, views)
         _lower_globals(module, device)
         module.attributes[FAILURES] = tuple(kernels.failures)
@@ -139,6 +141,9 @@ def _lower_arguments(entry: func.FunctionLike) -> None:
 def _lower_globals(module: Operation, device: util.GlobalOp) -> None:
     """One initializer, right after the device's, gives every buffer its first contents."""
     used = {load.symbol.name for load in module.find(util.GlobalLoadOp)}
+    initializers = module.find(util.InitializerOp)
+    at_load = (op for scope in initializers for op in scope.walk())
+    may_read_state = any(isinstance(op, func.CallLike) or _loads_state(op) for op in at_load)
     outside = Builder.after(devices.completions(module)[device.sym_name])
     initializer = outside.insert(util.InitializerOp())
     inside = Builder(initializer.body)
@@ -153,13 +158,28 @@ def _lower_globals(module: Operation, device: util.GlobalOp) -> None:
             if isinstance(op, memref.GlobalOp) and not (op.constant and op.initial_value):
                 raise CompileError(f"the global buffer @{op.sym_name} must be a constant")
             mutable = "is_mutable" in op.attributes
-            Builder.before(initializer).insert(
-                util.GlobalOp(op.sym_name, hal.BUFFER, None, mutable)
-            )
-            if isinstance(op.initial_value, DenseElements):
-                buffer = inside.emit(hal_commands.ConstantOp(loaded, op.initial_value))
+            lowered = util.GlobalOp(op.sym_name, hal.BUFFER, None, mutable)
+            if mutable:
+                described = (key for key in op.attributes if key.startswith("tensmith."))
+                lowered.attributes |= {TYPE: op.type} | {k: op.attributes[k] for k in described}
+            Builder.before(initializer).insert(lowered)
+            if mutable and not may_read_state and _is_zero(op.initial_value):
+                pass  # State starts as zeros, which need no room in the file.
+            elif isinstance(op.initial_value, DenseElements):
+                contents = op.initial_value
+                if mutable:  # Its source may go on changing it, as a PyTorch module does.
+                    contents = DenseElements(contents.array.copy(), contents.type)
+                buffer = inside.emit(hal_commands.ConstantOp(loaded, contents))
                 inside.insert(util.GlobalStoreOp(buffer, op.sym_name))
         op.erase()
     inside.insert(util.ReturnOp())
     if not loaded.uses:
         initializer.erase()
+
+
+def _loads_state(op: Operation) -> bool:
+    return isinstance(op, util.GlobalLoadOp) and not op.is_immutable
+
+
+def _is_zero(value: object) -> bool:
+    return isinstance(value, DenseElements) and not np.ravel(value.array).view(np.uint8).any()

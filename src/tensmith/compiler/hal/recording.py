@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from tensmith.compiler.dialects import arith, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.hal.hazards import Accesses, accesses_of
-from tensmith.compiler.ir import Builder, Operation, SymbolRef, Type, Value, types
+from tensmith.compiler.ir import Builder, Index, Operation, SymbolRef, Type, Value, types
+from tensmith.compiler.optimize.shapes import Shapes
 
 KERNEL = "tensmith.kernel"  # on a dispatch: the name of its entry point, for profiles
 
@@ -30,7 +31,10 @@ class Kernels:
 class Recorder:
     """Weights are recorded as themselves. Every other buffer is a slot of the binding table."""
 
-    def __init__(self, batch: hal_commands.BatchOp, device: Value, kernels: Kernels) -> None:
+    def __init__(
+        self, batch: hal_commands.BatchOp, device: Value, kernels: Kernels, shapes: Shapes
+    ) -> None:
+        self._shapes = shapes
         self._batch, self._device, self._kernels = batch, device, kernels
         self._outside = Builder.before(batch)
         affinity = arith.constant(self._outside, hal.ANY_QUEUE, types.i64)
@@ -38,6 +42,7 @@ class Recorder:
         self._inside = Builder(self._memoize.body, location=batch.location)
         self._commands = self._inside.emit(hal_commands.CreateOp(device, affinity))
         self._slots: dict[Value, int] = {}
+        self._parameters: dict[Index | Value, tuple[int, Value]] = {}
         self._numbers: dict[tuple[int, Type], Value] = {}
         self._resources: dict[str, Value] = {}
         self._arena = None
@@ -55,8 +60,8 @@ class Recorder:
             self._dispatch(launch)
         self._inside.insert(hal_commands.FinalizeOp(self._commands))
         self._inside.insert(hal.ReturnOp([self._commands]))
-        table = list(self._slots)
-        self._outside.insert(hal_commands.ExecuteOp(self._device, self._memoize.result, table))
+        arguments = list(self._slots), [value for _, value in self._parameters.values()]
+        self._outside.insert(hal_commands.ExecuteOp(self._device, self._memoize.result, *arguments))
         if self._arena is not None:
             self._outside.insert(hal_commands.ReleaseOp(self._arena))
         self._batch.erase()
@@ -69,12 +74,19 @@ class Recorder:
         failures = [self._number(self._kernels.failure_id(m), types.i32) for m in launch.failures]
         bindings = [self._binding(base) for base, _ in accesses_of(launch)]
         ordinal, constants = self._number(export.ordinal), [*launch.constants, *failures]
+        for number in launch.parameters:
+            constants[number] = self._place_of(constants[number])
         op = hal_commands.DispatchOp(self._commands, executable, ordinal, grid, constants, bindings)
         op.location = launch.location
         op.attributes[KERNEL] = export.sym_name
         if tsm.WORK in launch.attributes:
             op.attributes[tsm.WORK] = launch.attributes[tsm.WORK]
         self._inside.insert(op)
+
+    def _place_of(self, parameter: Value) -> Value:
+        key = self._shapes.index(parameter) if parameter.type == types.index else parameter
+        place, _ = self._parameters.setdefault(key, (len(self._parameters), parameter))
+        return self._number(place)
 
     def _binding(self, base: Value) -> hal_commands.Binding:
         match op := base.op:

@@ -10,9 +10,10 @@ from tensmith.compiler.hal.flatten import COPIES
 from tensmith.compiler.hal.lower import FAILURES
 from tensmith.compiler.hal.recording import KERNEL
 from tensmith.compiler.hal.scalar_code import emit_scalar, register_value
-from tensmith.compiler.hal.signatures import signature_of
+from tensmith.compiler.hal.signatures import signature_of, state_of
 from tensmith.compiler.hal.views import byte_width
-from tensmith.compiler.ir import Operation, ShapedType, types
+from tensmith.compiler.ir import Block, Operation, ShapedType, types
+from tensmith.compiler.state.identity import IDENTITY
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Global, Module, Opcode
@@ -45,7 +46,8 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     entries = (op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public)
     notes = {"copies": list(module.attributes.get(COPIES, ()))}
     code = Family(family, host_program, executables, failures, sites, notes)
-    return Program(Manifest(tuple(map(signature_of, entries)), (code,)), writer.blobs)
+    state = tuple(state_of(module)), module.attributes.get(IDENTITY, "")
+    return Program(Manifest(tuple(map(signature_of, entries)), (code,), *state), writer.blobs)
 
 
 class _Writer:
@@ -53,6 +55,7 @@ class _Writer:
         self.blobs = Blobs()
         self.sites: list[Site] = []
         self.functions = flow.host_functions(module)
+        self._weights: dict[tuple[Block, str], int] = {}
         self._globals = [op for op in module.body if isinstance(op, util.GlobalOp)]
         self._numbers = {
             op.attributes.get("sym_name"): number
@@ -104,6 +107,11 @@ class _Writer:
                 return code.constant(register_value(op.value, op.result.type))
             case util.NullOp():
                 return code.constant(None)
+            case hal_commands.ConstantOp():  # Entry points share equal weights on the device too.
+                if (key := (op.block, blob := self.blobs.add(op.value.array))) not in self._weights:
+                    operands = code[op.device], code.constant(blob)
+                    self._weights[key] = code.compute(Opcode.CONSTANT_BUFFER, *operands)
+                return self._weights[key]
             case hal_commands.LoadOp():
                 width = code.constant(byte_width(op.result.type))
                 loaded = code.compute(Opcode.LOAD, code[op.buffer], code[op.offset], width)
@@ -145,8 +153,6 @@ class _Writer:
                 modes = sum(1 << op.MODES.index(mode) for mode in op.caching_mode.split("|"))
                 options = [constant(op.executable.name), constant(modes)]
                 return Opcode.PREPARE, [operands[0], *options, *operands[1:]]
-            case hal_commands.ConstantOp():
-                return Opcode.CONSTANT_BUFFER, [*operands, constant(self.blobs.add(op.value.array))]
             case hal_commands.AllocateResultOp():
                 return Opcode.ALLOCATE_RESULT, [code[op.size]]
             case hal_commands.StoreOp():

@@ -1,11 +1,19 @@
-"""What the manifest says of an entry point."""
+"""What the manifest says of the entry points and of the state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from tensmith.compiler.dialects import func, tsm
+from tensmith.compiler.dialects import func, tsm, util
 from tensmith.compiler.hal.lower import INPUTS, OUTPUTS, TYPE
-from tensmith.compiler.ir import DYNAMIC, Attribute, ShapedType, types
-from tensmith.formats.manifest import Signature, TensorSpec, named_dtype
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    Attribute,
+    FloatType,
+    IntegerType,
+    Operation,
+    ShapedType,
+    types,
+)
+from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype
 
 
 def signature_of(entry: func.FunctionLike) -> Signature:
@@ -14,6 +22,19 @@ def signature_of(entry: func.FunctionLike) -> Signature:
         for key, prefix in ((INPUTS, "input"), (OUTPUTS, "output"))
     )
     return Signature(entry.sym_name, inputs, outputs)
+
+
+def state_of(module: Operation) -> Iterator[StateSpec]:
+    variables = [op for op in module.body if isinstance(op, util.GlobalOp) and op.is_mutable]
+    lengths = {op.attributes.get(tsm.GROWTH, {}).get("length") for op in variables}
+    for op in variables:
+        type = op.attributes.get(TYPE, op.type)
+        is_number = type == types.index or isinstance(type, IntegerType | FloatType)
+        is_tensor = isinstance(type, ShapedType) and type.is_static
+        if is_tensor or (is_number and op.sym_name not in lengths):
+            spec = _spec(op.sym_name, {**op.attributes, TYPE: type})
+            shape, growth = type.shape if is_tensor else (), op.attributes.get(tsm.GROWTH, {})
+            yield StateSpec(spec.name, spec.dtype, shape, spec.scalar, op.sym_name, **growth)
 
 
 def _spec(default_name: str, attributes: Mapping[str, Attribute]) -> TensorSpec:

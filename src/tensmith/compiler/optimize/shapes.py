@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensmith.compiler.dialects import affine, arith, func, linalg, memref, tensor, tsm
+from tensmith.compiler.dialects import affine, arith, func, linalg, memref, tensor, tsm, util
 from tensmith.compiler.dialects.indices import emit_index
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
@@ -70,6 +70,10 @@ class Shapes:
         self._known[value] = (index,)
         return value
 
+    def source(self, variable: expr.Var) -> tuple[Value, int | None]:
+        """The value that a variable stands for, and the axis if that value is no index."""
+        return self._sources[variable.name]
+
     def mixed(self, builder: Builder, index: Index) -> Mixed:
         return index if isinstance(index, int) else self.emit(builder, index)
 
@@ -87,6 +91,8 @@ class Shapes:
     def _variable(self, source: Value, axis: int | None) -> Index:
         name = f"n{len(self._sources)}"
         self._sources[name] = source, axis
+        if isinstance(source.op, util.GlobalLoadOp) and tsm.CAPACITY in source.op.attributes:
+            return expr.var(name, 0, source.op.attributes[tsm.CAPACITY] + 1)
         return expr.var(name, None if axis is None else 0)
 
     def _unknown(self, value: Value) -> Shape:

@@ -10,7 +10,7 @@ from tensmith.compiler.bufferize.copies import SHAPE_ONLY
 from tensmith.compiler.bufferize.interface import Model, OpT, layer_of, models
 from tensmith.compiler.bufferize.models.views import subview
 from tensmith.compiler.bufferize.rewriter import Rewriter
-from tensmith.compiler.dialects import arith, bufferization, linalg, memref, tensor, util
+from tensmith.compiler.dialects import arith, bufferization, linalg, memref, tensor, tsm, util
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
     AffineMap,
@@ -166,7 +166,7 @@ class Constant(Model[arith.ConstantOp]):
 
 @models(util.GlobalOp)
 class Global(Model[util.GlobalOp]):
-    """Refers to a buffer that nobody writes to. A store makes it refer to another."""
+    """Refers to a buffer of its own. A store of anything but that makes it refer to another."""
 
     def has_tensors(self) -> bool:
         return isinstance(self.op.type, TensorType)
@@ -180,7 +180,7 @@ class Global(Model[util.GlobalOp]):
 @models(util.GlobalLoadOp)
 class GlobalLoad(Model[util.GlobalLoadOp]):
     def is_writable(self, value: Value) -> bool:
-        return False
+        return tsm.IN_PLACE in self.op.attributes
 
     def describe(self, value: Value) -> str:
         return f"the global @{self.op.symbol.name}"
@@ -191,7 +191,13 @@ class GlobalLoad(Model[util.GlobalLoadOp]):
 
 @models(util.GlobalStoreOp)
 class GlobalStore(Model[util.GlobalStoreOp]):
-    def rewrite(self, rewriter: Rewriter) -> None:
-        op = self.op
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value] | None:
+        op, source = self.op, self.op.value
+        while isinstance(source.op, memref.CastOp):
+            source = source.op.source
+        is_loaded = isinstance(source.op, util.GlobalLoadOp) and source.op.symbol == op.symbol
+        if is_loaded and source.op and tsm.IN_PLACE in source.op.attributes:
+            return []
         reason = f"the global @{op.symbol.name} keeps what {layer_of(op)} stores in it"
         op.value = rewriter.duplicate(op.value, reason, in_space(op.value, None))
+        return None

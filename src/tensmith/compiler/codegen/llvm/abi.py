@@ -12,7 +12,7 @@ PARAMETERS = f"ptr %dispatch, i32 %x, i32 %y, i32 %z, ptr align {_SCRATCH_ALIGNM
 
 _DISPATCH, _SCRATCH = Term("ptr", "%dispatch"), Term("ptr", "%scratch")
 # The 64-bit slots of `tsm_dispatch`.
-_BINDINGS, _CONSTANTS, _STATUS = 0, 1, 3
+_BINDINGS, _CONSTANTS, _PARAMETERS, _STATUS = range(4)
 
 
 def load_arguments(f: Function, arguments: Sequence[Value]) -> list[Term]:
@@ -39,6 +39,13 @@ def _load_slot(f: Function, table: Term, slot: int, type: str = "ptr") -> Term:
 @prints(tsm.WorkgroupIdOp)
 def _workgroup_id(f: Function, op: tsm.WorkgroupIdOp) -> Term:
     return f.cast("zext", Term("i32", f"%{'xyz'[op.axis]}"), "i64")
+
+
+@prints(tsm.ParameterOp)
+def _parameter(f: Function, op: Operation, place: Term) -> Term:
+    table = _load_slot(f, _DISPATCH, _PARAMETERS)
+    address = f.pure("ptr", "getelementptr inbounds i64, {0}, {1}", table, place)
+    return _load_constant(f, address, 0, op.result)
 
 
 @prints(tsm.FailOp)

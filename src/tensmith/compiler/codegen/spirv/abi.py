@@ -36,6 +36,8 @@ class Prologue:
                 f.buffers[binding] = self._buffer(number, is_written)
         for slot, constant in enumerate(self.constants):
             f.terms[constant] = self._constant(slot, constant) if constant.uses else []
+        if f.kernel.find(tsm.ParameterOp):
+            f.parameters = self._buffer(spirv.PARAMETER_BUFFER, is_written=False)
         if f.kernel.find(tsm.FailOp):
             f.status = self._buffer(spirv.STATUS_BUFFER, is_written=True)
         ids = [*self._workgroup_ids(), self._thread_id()]
@@ -56,8 +58,7 @@ class Prologue:
         else:
             buffer = self._buffer(spirv.SPILL_BUFFER, is_written=False)
             words = load(f, buffer, f.constant(2 * spilled, types.index), types.i32, 2)
-        fits_a_word = constant.type == types.index and f.bits(types.index) == 32
-        return words[:1] if fits_a_word else unpack(f, words, constant.type)
+        return _from_slot(f, words, constant)
 
     def _workgroup_ids(self) -> Term:
         f = self.f
@@ -89,6 +90,17 @@ class Prologue:
             f.emit(Op.Load, types.i32, f.emit(Op.AccessChain, pointer, self.pushed, member))
             for member in members
         ]
+
+
+def _from_slot(f: Function, words: list[Id], like: Value) -> Term:
+    fits_a_word = like.type == types.index and f.bits(types.index) == 32
+    return words[:1] if fits_a_word else unpack(f, words, like.type)
+
+
+@prints(tsm.ParameterOp)
+def _parameter(f: Function, op: Operation, place: Term) -> Term:
+    word = f.emit(Op.IAdd, types.index, place[0], place[0])
+    return _from_slot(f, load(f, f.parameters, word, types.i32, 2), op.result)
 
 
 @prints(tsm.WorkgroupIdOp)

@@ -184,6 +184,7 @@ class Function(Code):
         self.terms: dict[Value, Term] = {}
         self.buffers: dict[Value, Buffer] = {}
         self.status: Buffer
+        self.parameters: Buffer
         self.ids: list[Id] = []
         """The workgroup's along each axis, and then the thread's."""
         self.pieces: dict[tuple[Id, ...], Id] = {}

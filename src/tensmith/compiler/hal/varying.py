@@ -1,0 +1,114 @@
+"""Which of the host's scalars change from call to call, though the inputs keep their shapes.
+
+These must not key a recording. Kernels read them from the parameter buffer, and a grid or a buffer
+whose size follows one gets the size that it would have at capacity.
+"""
+
+from __future__ import annotations
+
+from tensmith.compiler.dialects import arith, func, memref, tsm, util
+from tensmith.compiler.hal import flow
+from tensmith.compiler.ir import Builder, Index, IntegerType, Operation, Value, expr, types
+from tensmith.compiler.optimize.shapes import Shapes
+
+FIXED, EXACT = 0, 1
+"""A scalar's *step*: a larger one says that sizes are made for its next multiple of that."""
+
+_COUNTER_STEP = 256  # for an integer that the state holds, such as a position
+_DEEPEST_CHOICE = 8
+
+
+class Varying:
+    def __init__(self, module: Operation, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._steps: dict[Value, int] = {}
+        self._rounded: dict[str, Index] = {}
+        for function in flow.host_functions(module):
+            for op in flow.host_ops(function):
+                self._steps |= dict.fromkeys(op.results, self._step_after(op))
+
+    def is_parameter(self, value: Value) -> bool:
+        """Whether a kernel should get this scalar with each submission."""
+        return isinstance(value.type, IntegerType) and self._steps.get(value, EXACT) != FIXED
+
+    def step_of(self, index: Index) -> int:
+        sources = (self._shapes.source(variable) for variable in expr.variables(index))
+        return max((self._step(*source) for source in sources), default=FIXED)
+
+    def most(self, index: Index, depth: int = _DEEPEST_CHOICE) -> Index:
+        """At least `index`, and the same for many calls."""
+        return self._bound(index, True, depth)
+
+    def _step_after(self, op: Operation) -> int:
+        match op:
+            case util.GlobalLoadOp():
+                step: int = op.attributes.get(tsm.CAPACITY, FIXED if op.pure else _COUNTER_STEP)
+                return step
+            case memref.DimOp():
+                return self._step(op.source, arith.constant_int(op.axis) or 0)
+            case arith.ConstantOp() | arith.ElementwiseOp():
+                return max((self._step(value, None) for value in op.operands), default=FIXED)
+        return EXACT
+
+    def _step(self, source: Value, axis: int | None) -> int:
+        if axis is None:
+            return self._steps.get(source, EXACT)
+        function = source.block.parent_op
+        if source.op or not flow.is_entry_point(function):
+            return EXACT
+        assert isinstance(function, func.FunctionLike)
+        capacities = function.argument_attributes(source.index).get(tsm.CAPACITY)
+        return capacities[axis] if capacities else FIXED
+
+    def _bound(self, index: Index, above: bool, depth: int) -> Index:
+        if self.step_of(index) <= EXACT:
+            return index
+        return expr.total(
+            factor * self._product(atoms, above == (factor > 0), depth)
+            for atoms, factor in expr.terms_of(index).items()
+        )
+
+    def _product(self, atoms: expr.Monomial, above: bool, depth: int) -> Index:
+        """Where signs are not known, a value is its own bound."""
+        if len(atoms) == 1:
+            return self._atom(atoms[0], above, depth)
+        unsure = sum(not expr.at_most(0, expr.from_terms({(atom,): 1})) for atom in atoms)
+        if unsure > above:
+            return expr.from_terms({atoms: 1})
+        return expr.product(expr.maximum(self._atom(atom, above, depth), 0) for atom in atoms)
+
+    def _atom(self, atom: expr.Atom, above: bool, depth: int) -> Index:
+        itself = expr.from_terms({(atom,): 1})
+        if self.step_of(itself) <= EXACT:
+            return itself
+        if isinstance(atom, expr.Var):
+            if above:
+                return self._variable_above(atom, itself, depth)
+            return itself if atom.low is None else atom.low
+        left = self._bound(atom.left, above, depth)
+        if atom.function != "floordiv":
+            choose = expr.minimum if atom.function == "min" else expr.maximum
+            return choose(left, self._bound(atom.right, above, depth))
+        if self.step_of(atom.right) <= EXACT:
+            return left // atom.right
+        return expr.maximum(left, 0) if above else itself
+
+    def _variable_above(self, variable: expr.Var, itself: Index, depth: int) -> Index:
+        source, axis = self._shapes.source(variable)
+        if variable.end is not None:
+            return variable.end - 1
+        match op := source.op if axis is None else None:
+            case arith.SelectOp() if depth:
+                a, b = (self.most(self._shapes.index(v), depth - 1) for v in op.operands[1:])
+                return expr.maximum(a, b)
+            case arith.IndexCastUIOp() if op.operands[0].type == types.i1:
+                return 1
+        if variable.name not in self._rounded:
+            step = self._step(source, axis)
+            builder = Builder.after(source.op) if source.op else Builder.at_start(source.block)
+            steps = self._shapes.emit(builder, expr.maximum(expr.ceildiv(itself, step), 1))
+            # Without a barrier, the rounding would sink into the recording, behind its key.
+            key = builder.emit(util.OptimizationBarrierOp([steps]))
+            self._steps[key] = FIXED
+            self._rounded[variable.name] = expr.maximum(self._shapes.index(key), 1) * step
+        return self._rounded[variable.name]

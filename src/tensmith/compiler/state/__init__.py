@@ -1,0 +1,1 @@
+"""What a model keeps from one call to the next. All of it ends up in mutable globals."""

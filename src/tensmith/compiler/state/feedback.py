@@ -1,0 +1,201 @@
+"""Turns inputs and outputs that are fed back into mutable globals.
+
+A tensor that grows lies at the start of a global of its full capacity, and its length is another:
+
+    %all = concat %past, %new     =>     %kept = insert_slice %new into %cache[%length]
+                                         %all = extract_slice %kept[0][%length + %count]
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from tensmith.compiler.dialects import arith, cf, tensor, tsm, util
+from tensmith.compiler.dialects.slicing import Mixed
+from tensmith.compiler.hal.symbols import Symbols
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    Builder,
+    Index,
+    Location,
+    Operation,
+    TensorType,
+    Value,
+    expr,
+    types,
+)
+from tensmith.compiler.optimize.idioms import cast_to
+from tensmith.compiler.state.pairs import Entry, Pair
+from tensmith.errors import CompileError
+
+
+def feed_back(module: Operation, entries: list[Entry], pairs: list[Pair], capacity: int) -> None:
+    symbols, builder = Symbols(module), Builder.at_start(module.body)
+    lengths: dict[Hashable, util.GlobalOp] = {}
+    variables = {}
+    for pair in pairs:
+        variable = variables[pair.name] = symbols.define(builder, _declare(pair, capacity))
+        if pair.axis is not None:
+            # Tensors that all start empty and always grow alike have one length.
+            alike = tuple((e in pair.inputs, pair.growth(e, pair.axis)) for e in entries)
+            alike += tuple(e in pair.outputs for e in entries)  # type: ignore[assignment]
+            if alike not in lengths:
+                length = util.GlobalOp("length", types.index, mutable=True)
+                lengths[alike] = symbols.define(builder, length)
+            variable.attributes[tsm.GROWTH] = {"axis": pair.axis, "length": lengths[alike].sym_name}
+    for entry in entries:
+        _mark_growing_inputs(entry, pairs, capacity)
+        rewriter = _Rewriter(entry, capacity)
+        for pair in pairs:
+            if entry in pair.inputs or entry in pair.outputs:
+                rewriter.keep(pair, variables[pair.name])
+        rewriter.finish(pairs)
+
+
+def _declare(pair: Pair, capacity: int) -> util.GlobalOp:
+    type = pair.declared.value.shaped
+    shape = tuple(capacity if n == pair.axis else size for n, size in enumerate(type.shape))
+    if DYNAMIC in shape:
+        raise CompileError(
+            f"the state {pair.name!r} has several dynamic sizes; pin some with shapes="
+        )
+    variable = util.GlobalOp(pair.name, TensorType(shape, type.element), mutable=True)
+    variable.attributes[tsm.NAME] = pair.name
+    if dtype := pair.declared.attributes.get(tsm.DTYPE):
+        variable.attributes[tsm.DTYPE] = dtype
+    return variable
+
+
+def _mark_growing_inputs(entry: Entry, pairs: list[Pair], capacity: int) -> None:
+    """An axis that says nothing of how much is appended may follow the state, as a mask's does."""
+    growing = [(p, p.axis) for p in pairs if p.axis is not None and entry in p.inputs]
+    if not growing:
+        return
+    shapes = entry.shapes
+    held = _variables([shapes.of(pair.inputs[entry].value)[axis] for pair, axis in growing])
+    steady = _variables([pair.growth(entry, axis) for pair, axis in growing]) - held
+    for check in entry.function.find(cf.AssertOp):
+        test = check.condition.op
+        if isinstance(test, arith.CmpIOp) and test.lhs.type == types.index:
+            compared = _variables([shapes.index(side) for side in test.operands])
+            if compared & steady and not compared & held:
+                steady |= compared
+    attributes = []
+    for port in entry.inputs.values():
+        shape = shapes.of(port.value) if port.dynamic_axes else ()
+        limits = tuple(capacity if _variables([size]) - steady else 0 for size in shape)
+        attributes.append({**port.attributes, **({tsm.CAPACITY: limits} if any(limits) else {})})
+    entry.function.arg_attrs = tuple(attributes)
+
+
+def _variables(indices: Sequence[Index]) -> set[expr.Var]:
+    return {variable for index in indices for variable in expr.variables(index)}
+
+
+class _Rewriter:
+    def __init__(self, entry: Entry, capacity: int) -> None:
+        self._entry, self._capacity = entry, capacity
+        self._return = entry.function.returns[0]
+        self._top = Builder.at_start(entry.function.body, entry.function.location)
+        self._end = Builder.before(self._return)
+        self._old_lengths: dict[str, Value] = {}
+        self._new_lengths: dict[str, Value] = {}
+        self._named: dict[str, dict[Value, None]] = defaultdict(dict)
+
+    def keep(self, pair: Pair, variable: util.GlobalOp) -> None:
+        self._top.location = self._end.location = Location(layer=pair.name)
+        old, new = pair.inputs.get(self._entry), pair.outputs.get(self._entry)
+        whole = self._top.emit(util.GlobalLoadOp(variable.sym_name, variable.type))
+        live = whole
+        if old and pair.axis is not None:
+            length = self._length(variable)
+            self._named[old.dim_name(pair.axis)][length] = None
+            live = _prefix(self._top, whole, pair.axis, length)
+        if old:
+            live = cast_to(self._top, live, old.value.type)
+            old.value.replace_with(live)
+        if new:
+            value = self._return.values[new.position]
+            if pair.axis is None:
+                value = cast_to(self._end, value, whole.type)
+            else:
+                value = self._grown(pair, variable, whole, live, value)
+            self._end.insert(util.GlobalStoreOp(value, variable.sym_name))
+
+    def finish(self, pairs: list[Pair]) -> None:
+        for symbol, length in self._new_lengths.items():
+            self._end.insert(util.GlobalStoreOp(length, symbol))
+        for name, (first, *others) in self._named.items():
+            for other in others if name else ():
+                equal = self._top.emit(arith.CmpIOp("eq", first, other))
+                self._top.insert(cf.AssertOp(equal, f"the state has two sizes for {name!r}"))
+        entry, function = self._entry, self._entry.function
+        gone = {pair.inputs[entry].position for pair in pairs if entry in pair.inputs}
+        function.arg_attrs = tuple(a for n, a in enumerate(function.arg_attrs) if n not in gone)
+        for position in sorted(gone, reverse=True):
+            function.body.erase_argument(function.body.arguments[position])
+        gone = {pair.outputs[entry].position for pair in pairs if entry in pair.outputs}
+        function.res_attrs = tuple(a for n, a in enumerate(function.res_attrs) if n not in gone)
+        self._return.set_operands([v for n, v in enumerate(self._return.values) if n not in gone])
+        function.update_type()
+
+    def _length(self, variable: util.GlobalOp) -> Value:
+        symbol = variable.attributes[tsm.GROWTH]["length"]
+        if symbol not in self._old_lengths:
+            load = util.GlobalLoadOp(symbol, types.index)
+            load.attributes[tsm.CAPACITY] = self._capacity
+            self._old_lengths[symbol] = self._top.emit(load)
+        return self._old_lengths[symbol]
+
+    def _grown(
+        self, pair: Pair, variable: util.GlobalOp, whole: Value, live: Value, new: Value
+    ) -> Value:
+        """`whole` with `new` at its start. Only what a concatenation adds to `live` is written."""
+        axis, concat = pair.axis, new.op
+        assert axis is not None
+        appends = (
+            isinstance(concat, tensor.ConcatOp)
+            and (concat.inputs[0], concat.axis) == (live, axis)
+            and concat.block is self._return.block
+        )
+        builder = Builder.before(concat) if concat and appends else self._end
+        parts = concat.operands[1:] if concat and appends else [new]
+        ends = [self._length(variable) if appends else arith.constant(builder, 0)]
+        sizes = [builder.emit(tensor.DimOp(part, arith.constant(builder, axis))) for part in parts]
+        for size in sizes:
+            ends.append(builder.emit(arith.AddIOp(ends[-1], size)))
+        if (symbol := variable.attributes[tsm.GROWTH]["length"]) not in self._new_lengths:
+            self._new_lengths[symbol] = ends[-1]
+            self._require_room(ends[-1], pair.name)
+        for part, start, size in zip(parts, ends, sizes, strict=False):
+            if (static := part.shaped.shape[axis]) != DYNAMIC:
+                size = static  # type: ignore[assignment]
+            offsets, extents, strides = _window(whole, axis, start, size)
+            part = cast_to(builder, part, types.tensor_type(extents, part.shaped.element))
+            whole = builder.emit(tensor.InsertSliceOp(part, whole, offsets, extents, strides))
+        if concat and appends:
+            grown = _prefix(builder, whole, axis, ends[-1])
+            concat.replace_with([cast_to(builder, grown, new.type)])
+        return whole
+
+    def _require_room(self, length: Value, name: str) -> None:
+        builder = Builder.after(length.op) if length.op else self._top
+        fits = builder.emit(arith.CmpIOp("sle", length, arith.constant(builder, self._capacity)))
+        message = (
+            f"this call would grow the state {name!r} past its capacity of {self._capacity}; "
+            "reset the model, or compile it with a larger capacity"
+        )
+        builder.insert(cf.AssertOp(fits, message, input_error=True))
+
+
+def _window(
+    whole: Value, axis: int, start: Mixed, size: Mixed
+) -> tuple[list[Mixed], list[Mixed], list[Mixed]]:
+    shape = whole.shaped.shape
+    offsets = [start if n == axis else 0 for n in range(len(shape))]
+    return offsets, [size if n == axis else all for n, all in enumerate(shape)], [1] * len(shape)
+
+
+def _prefix(builder: Builder, whole: Value, axis: int, length: Value) -> Value:
+    return builder.emit(tensor.ExtractSliceOp(whole, *_window(whole, axis, 0, length)))

@@ -1,0 +1,107 @@
+"""Lets One-Shot Bufferize compute a global's new value in the memory of its old one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensmith.compiler.dialects import arith, cf, func, tensor, tsm, util
+from tensmith.compiler.hal import flow
+from tensmith.compiler.ir import UNIT, Builder, Operation, Pass, TensorType, Value
+
+_Access = util.GlobalLoadOp | util.GlobalStoreOp
+
+
+@dataclass(frozen=True)
+class UpdateStateInPlace(Pass, name="update-state-in-place"):
+    """An entry point loads each mutable global once at its start, and stores it once at its end.
+
+    The old value is then the function's to overwrite. A global that a loop, a branch or a callee
+    uses is left as it is: each store gives it a new buffer.
+    """
+
+    def run(self, module: Operation) -> None:
+        mutable = {op.sym_name for op in module.find(util.GlobalOp) if op.is_mutable}
+        called = flow.calls_by_callee(module)
+        for function in filter(flow.is_entry_point, module.body if mutable else ()):
+            is_straight = len(function.regions[0].blocks) == 1 and not function.find(func.CallLike)
+            if is_straight and function.attributes["sym_name"] not in called:
+                _gather_accesses(function, mutable)
+                _refuse_inputs_first(function)
+
+
+def _gather_accesses(function: Operation, mutable: set[str]) -> None:
+    accesses: dict[str, list[_Access]] = {}
+    for op in function.walk():
+        if isinstance(op, _Access) and op.symbol.name in mutable:
+            accesses.setdefault(op.symbol.name, []).append(op)
+    stores = []
+    for name, ops in accesses.items():
+        if all(op.block is function.body for op in ops):
+            old, new = _forward(name, ops, Builder.at_start(function.body, ops[0].location))
+            if new is not old:
+                stores.append(util.GlobalStoreOp(_written_over(old, new, function), name))
+                stores[-1].location = ops[-1].location
+    for store in stores:
+        Builder.before(function.body.terminator).insert(store)
+
+
+def _forward(name: str, ops: list[_Access], top: Builder) -> tuple[Value, Value]:
+    """Replaces the accesses by one load. Returns the first and the last value."""
+    first = ops[0]
+    if isinstance(first, util.GlobalLoadOp):
+        old = new = top.emit(first.clone())
+    else:
+        old = new = top.emit(util.GlobalLoadOp(name, first.value.type))
+    for op in ops:
+        if isinstance(op, util.GlobalStoreOp):
+            new = op.value
+        op.replace_with([new] * len(op.results))
+    return old, new
+
+
+def _written_over(old: Value, new: Value, function: Operation) -> Value:
+    """`new`, with `old` as its destination."""
+    if not isinstance(old.type, TensorType) or not old.type.is_static or old.op is None:
+        return new
+    old.op.attributes[tsm.IN_PLACE] = UNIT
+    origin = new
+    while isinstance(origin.op, tensor.InsertSliceOp | tensor.InsertOp):
+        origin = origin.op.dest
+    if origin is old:
+        return new
+    if isinstance(new.op, tsm.DispatchOp) and new.op.block is function.body:
+        destination = new.op.uses[len(new.op.inputs) + new.index]
+        if isinstance(destination.value.op, tensor.EmptyOp):
+            destination.set(old)
+            return new
+    rank, builder = old.type.rank, Builder.before(function.body.terminator)
+    builder.location = old.op.location
+    return builder.emit(tensor.InsertSliceOp(new, old, [0] * rank, old.type.shape, [1] * rank))
+
+
+def _refuse_inputs_first(function: Operation) -> None:
+    """Moves the checks of the inputs' shapes ahead of all work, which might change the state."""
+    early = {value for value in function.body.arguments}
+    checks, movable = [], []
+    is_leading = True
+    for op in function.body:
+        is_leading &= isinstance(op, util.GlobalLoadOp)
+        is_scalar = isinstance(op, arith.ElementwiseOp | arith.ConstantOp | tensor.DimOp)
+        if is_leading:
+            early.update(op.results)
+            anchor = op
+        elif is_scalar and early.issuperset(op.operands):
+            early.update(op.results)
+            movable.append(op)
+        elif isinstance(op, cf.AssertOp) and cf.INPUT_ERROR in op.attributes:
+            if op.condition in early:
+                checks.append(op)
+                movable.append(op)
+    if not checks or not isinstance(function.body.first, util.GlobalLoadOp):
+        return
+    needed = set(checks)
+    for op in reversed(movable):
+        if op in needed:
+            needed.update(value.op for value in op.operands if value.op)  # type: ignore[misc]
+    for op in filter(needed.__contains__, movable):
+        anchor = op if anchor.next is op else function.body.insert(op, anchor.next)
