@@ -20,37 +20,36 @@ class FirstOutput(torch.nn.Module):
         return self.model(**dict(zip(self.names, arguments, strict=True)))[0]
 
 
-def _image() -> Inputs:
+def image() -> Inputs:
     return {"pixel_values": torch.randn(1, 3, 224, 224)}
 
 
-def _tokens(length: int, padding: int = 0) -> Inputs:
+def tokens(length: int, padding: int = 0) -> Inputs:
     mask = (torch.arange(length) < length - padding).long()[None]
     return {"input_ids": torch.randint(1000, 20000, (1, length)), "attention_mask": mask}
 
 
 def _classifier(name: str) -> tuple[torch.nn.Module, Inputs]:
-    return hf.AutoModelForImageClassification.from_pretrained(name, dtype=torch.float32), _image()
+    return hf.AutoModelForImageClassification.from_pretrained(name, dtype=torch.float32), image()
 
 
 def _encoder(name: str) -> tuple[torch.nn.Module, Inputs]:
-    return hf.AutoModel.from_pretrained(name, dtype=torch.float32), _tokens(128, padding=28)
+    return hf.AutoModel.from_pretrained(name, dtype=torch.float32), tokens(128, padding=28)
 
 
 def _decoder(name: str) -> tuple[torch.nn.Module, Inputs]:
     model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_cache=False)
-    return model, _tokens(64)
+    return model, tokens(64)
 
 
-def _mobilenet() -> tuple[torch.nn.Module, Inputs]:
-    """Has random weights, so its batch norms are fitted to keep the activations from vanishing."""
-    model = hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000))
+def calibrated(model: torch.nn.Module) -> tuple[torch.nn.Module, Inputs]:
+    """Fits the batch norms of a model with random weights, so that activations do not vanish."""
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
         model.train()(torch.randn(4, 3, 224, 224))
-    return model, _image()
+    return model, image()
 
 
 _MODELS = {
@@ -59,15 +58,20 @@ _MODELS = {
     "vit-base": lambda: _classifier("google/vit-base-patch16-224"),
     "gpt2": lambda: _decoder("openai-community/gpt2"),
     "resnet50": lambda: _classifier("microsoft/resnet-50"),
-    "mobilenetv2": _mobilenet,
+    "mobilenetv2": lambda: calibrated(
+        hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000))
+    ),
 }
 
 
 def export(name: str, folder: Path) -> None:
     torch.manual_seed(0)
     model, inputs = _MODELS[name]()
+    write(FirstOutput(model, list(inputs)).eval(), inputs, folder)
+
+
+def write(module: torch.nn.Module, inputs: Inputs, folder: Path) -> None:
     names, arguments = list(inputs), tuple(inputs.values())
-    module = FirstOutput(model, names).eval()
     with torch.no_grad():
         np.savez(folder / "expected.npz", output=module(*arguments).numpy())
     np.savez(folder / "inputs.npz", **{key: value.numpy() for key, value in inputs.items()})

@@ -28,12 +28,12 @@ class GpuBackend:
 
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
         kernels = [start(False)]
-        plans = {emit_kernel(kernels[0], self.best, self.best)}
+        plans = {emit_kernel(kernels[0], self.best)}
         views = kernels[0].function.find(gpu.TileMemoryOp)
         needs_memory = any(view.end > PORTABLE.memory_bytes for view in views)
         if needs_memory or gpu.SUBGROUP in kernels[0].function.attributes:
             kernels.append(start(False))
-            plans.add(emit_kernel(kernels[1], PORTABLE, self.best))
+            plans.add(emit_kernel(kernels[1], PORTABLE))
         check_that_loops_ended(kernels[-1])
         for kernel in kernels:
             kernel.function.attributes[gpu.INDEX_BITS] = index_bits(kernel)

@@ -69,11 +69,9 @@ def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Elem
     which, member = group.places(group.thread, (teams, team))
     number = kernel.workgroup(grid)[0] * teams + which
     row = tuple(group.places(group.clamped(number, rows), shape[:axes]))
-    values = row_values(kernel, row)
-    for element in reversed(values):
+    for element in row_values(kernel, row):
         if access.is_reduction(element.tensor.op):
             _reduce_together(group, element, member, team)
-    for element in values:
         group.elements.at(element.tensor, element.position)
     for _ in group.within(number, rows):
         for rest, lanes in _shares(group, shape[axes:], member, team):

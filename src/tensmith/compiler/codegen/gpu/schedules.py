@@ -1,15 +1,22 @@
 """Picks the schedule for a dispatch, by the most demanding op in it."""
 
+from tensmith.compiler.codegen.gpu.attention import Attention
+from tensmith.compiler.codegen.gpu.contraction import can_schedule, emit_contraction
 from tensmith.compiler.codegen.gpu.loops import emit_loops
 from tensmith.compiler.codegen.gpu.procedure import emit_procedure
 from tensmith.compiler.codegen.gpu.workgroup import Gpu
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.dialects import tsm
+from tensmith.compiler.optimize.contraction import match_contraction
 
 
-def emit_kernel(kernel: Kernel, device: Gpu, leader: Gpu) -> tuple[str, Grid]:
-    """Returns the schedule's name, and the grid, which depends only on the best variant's device."""
+def emit_kernel(kernel: Kernel, device: Gpu) -> tuple[str, Grid]:
+    """Returns the schedule's name, and a grid that is the same for every device."""
     for op in kernel.dispatch.body:
         if isinstance(op, tsm.ProcedureOp):
             return "procedure", emit_procedure(kernel, device, op)
+        if isinstance(op, tsm.AttentionOp):
+            return "attention", Attention(kernel, device, op).emit()
+        if (contraction := match_contraction(op, kernel.shapes)) and can_schedule(contraction):
+            return "contraction", emit_contraction(kernel, device, contraction)
     return "loops", emit_loops(kernel, device)

@@ -1,0 +1,177 @@
+"""The product of two matrices, through tiles in the workgroup's memory.
+
+While one stage is multiplied, the next is already on its way into registers.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensmith.compiler.codegen.emitter import Lanes
+from tensmith.compiler.codegen.gpu.contraction.operands import Operands
+from tensmith.compiler.codegen.gpu.contraction.tiling import PADDING_BYTES, choose_tiling
+from tensmith.compiler.codegen.gpu.contraction.workers import MatrixUnits, Threads, Workers
+from tensmith.compiler.codegen.gpu.workgroup import QUAD, Gpu, Workgroup
+from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.codegen.memory import Array
+from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.compiler.optimize.contraction import Contraction
+
+_ROW_BLOCKS_TOGETHER = 8  # so that the workgroups that run at once read few distinct tiles
+
+
+class _Part(NamedTuple):
+    """A chunk that this thread moves in every stage."""
+
+    is_left: bool
+    row: Index
+    column: Index
+    is_needed: Value | bool
+
+
+class TiledProduct:
+    def __init__(self, kernel: Kernel, device: Gpu, contraction: Contraction) -> None:
+        uses_matrices = device.has_matrices and _suits_matrix_units(contraction)
+        self.tiling = tiling = choose_tiling(contraction, uses_matrices, device)
+        threads = math.prod(tiling.workers) * (device.subgroup if uses_matrices else 1)
+        self.group = group = Workgroup(kernel, device, threads)
+        self.e, self.operands = group.e, Operands(group, contraction)
+        self.workers: Workers = (
+            MatrixUnits(group, tiling)
+            if uses_matrices
+            else Threads(group, tiling, contraction.sum_type)
+        )
+        item = types.dtype_of(self.workers.element).itemsize
+        self.lanes, self.padding = Lanes(16 // item, 16 // item), PADDING_BYTES // item
+
+    def emit(self) -> Grid:
+        operands, tiling = self.operands, self.tiling
+        down, across = (
+            expr.ceildiv(operands.rows, tiling.rows),
+            expr.ceildiv(operands.columns, tiling.columns),
+        )
+        together = math.gcd(down, _ROW_BLOCKS_TOGETHER) if isinstance(down, int) else 1
+        grid = together * across, down // together, expr.product(operands.batches)
+        x, y, z = self.group.kernel.workgroup(grid)
+        right, below = self.group.places(x, (across, together))
+        operands.batch = tuple(self.group.places(z, operands.batches))
+        self.top, self.first = (y * together + below) * tiling.rows, right * tiling.columns
+
+        stages = expr.ceildiv(operands.depth, tiling.depth)
+        for _ in self.e.when(self.e.is_less(0, stages), self.workers.sums):
+            self._sum(stages)
+        self._finish()
+        return grid
+
+    def _sum(self, stages: Index) -> None:
+        group, tiling, sums = self.group, self.tiling, self.workers.sums
+        lefts, rights = self._tiles()
+        parts = [
+            *self._parts(True, tiling.rows, tiling.depth),
+            *self._parts(False, tiling.depth, tiling.columns),
+        ]
+        carried = [*sums, *(self._load(part, 0) for part in parts)]
+        for stage in self.e.loop(stages, carried):
+            sums[:], loaded = carried[: len(sums)], carried[len(sums) :]
+            left, right = (_pick(tiles, stage % tiling.buffers) for tiles in (lefts, rights))
+            for part, value in zip(parts, loaded, strict=True):
+                self._store(value, part, stage, left if part.is_left else right)
+            group.barrier()
+            if stages != 1:
+                following = self.e.named(expr.minimum(stage + 1, stages - 1), stages)
+                loaded = [self._load(part, following) for part in parts]
+            self.workers.multiply(left, right, sums)
+            if tiling.buffers == 1:
+                group.barrier()
+            carried[:] = [*sums, *loaded]
+        sums[:] = carried[: len(sums)]
+        if tiling.buffers > 1:
+            group.barrier()
+
+    def _tiles(self) -> tuple[Array, Array]:
+        """Both are indexed by buffer, row and column."""
+        tiling = self.tiling
+
+        def padded(rows: int, columns: int) -> Array:
+            return self.group.tile(
+                (tiling.buffers, rows, columns + self.padding), self.workers.element
+            )
+
+        right = padded(tiling.depth, tiling.columns)
+        if not tiling.turns_left:
+            return padded(tiling.rows, tiling.depth), right
+        turned = padded(tiling.depth, tiling.rows)
+        buffer, step, row = turned.strides
+        return Array(turned.buffer, 0, (buffer, row, step)), right
+
+    def _parts(self, is_left: bool, rows: int, columns: int) -> Iterator[_Part]:
+        group, chunks = self.group, columns // self.lanes.width
+        for first in range(0, rows * chunks, group.threads):
+            number = first + group.thread
+            row, chunk = expr.delinearize(group.clamped(number, rows * chunks), (rows, chunks))
+            is_needed = self.e.is_less(number, rows * chunks)
+            yield _Part(is_left, row, chunk * self.lanes.width, is_needed)
+
+    def _load(self, part: _Part, stage: Index) -> Value:
+        start = stage * self.tiling.depth
+        if part.is_left:
+            return self.operands.left(self.top + part.row, start + part.column, self.lanes)
+        return self.operands.right(start + part.row, self.first + part.column, self.lanes)
+
+    def _store(self, value: Value, part: _Part, stage: Index, tile: Array) -> None:
+        step = stage * self.tiling.depth + (part.column if part.is_left else part.row)
+        value = self.operands.factor(value, part.is_left, step, self.lanes, self.workers.element)
+        for _ in self.e.when(part.is_needed):
+            self.group.memory.store(
+                value, tile, (part.row, part.column + self.lanes.lane), self.lanes
+            )
+
+    def _finish(self) -> None:
+        """The sums pass through memory: there slices meet, and one copy of the epilogue serves all."""
+        e, group, tiling, workers = self.e, self.group, self.tiling, self.workers
+        band, width = tiling.rows // workers.bands, tiling.columns + workers.padding
+        at_once = workers.bands
+        while (
+            tiling.slices * at_once * band * width * 4 > max(group.used_bytes, 20 << 10)
+            and at_once > 1
+        ):
+            at_once //= 2
+        group.used_bytes, height = 0, at_once * band
+        sums = group.tile((tiling.slices, height, width), self.operands.contraction.sum_type)
+        quads, rounds = tiling.columns // QUAD.width, workers.bands // at_once
+        for round in e.loop(rounds):
+            for number in range(rounds):
+                for _ in e.when(rounds == 1 or e.less(round - number, 1, unsigned=True)):
+                    for n in range(at_once):
+                        place = Array(sums.buffer, n * band * width, sums.strides)
+                        workers.store_band(number * at_once + n, place)
+            group.barrier()
+            for turn in e.loop(-(-height * quads // group.threads)):
+                for cell in group.within(turn * group.threads + group.thread, height * quads):
+                    row, quad = expr.delinearize(cell, (height, quads))
+                    total = add_slices(group, sums, tiling.slices, row, quad * QUAD.width)
+                    self.operands.finish(
+                        total, self.top + round * height + row, self.first + quad * QUAD.width
+                    )
+            if rounds > 1:
+                group.barrier()
+
+
+def add_slices(group: Workgroup, sums: Array, slices: int, row: Index, column: Index) -> Value:
+    total, *others = (
+        group.e.scalar(group.memory.load(sums, (n, row, column + QUAD.lane), QUAD))
+        for n in range(slices)
+    )
+    return sum(others, total).value
+
+
+def _suits_matrix_units(contraction: Contraction) -> bool:
+    """The range of bf16 is wider than that of f16."""
+    elements = {use.value.shaped.element for use in (contraction.left, contraction.right)}
+    return elements <= {types.f16, types.f32}
+
+
+def _pick(tiles: Array, number: Index) -> Array:
+    return Array(tiles.buffer, number * tiles.strides[0], tiles.strides[1:])
