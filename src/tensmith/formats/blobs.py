@@ -19,14 +19,15 @@ class Blobs(dict[str, Blob]):
     """Flat, read-only byte arrays by key."""
 
     def add(self, data: bytes | NDArray[Any]) -> str:
-        """Returns the key of `data`, which is not copied if it is contiguous."""
+        """Returns the key of `data`, which is not copied if it is contiguous and stays as it is."""
         if isinstance(data, np.ndarray):
             blob = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         else:
             blob = np.frombuffer(data, np.uint8)
-        blob.flags.writeable = False
         key = xxh3_128_hexdigest(blob.data)
-        self.setdefault(key, blob)
+        if key not in self:
+            self[key] = blob.copy() if _is_borrowed(blob) else blob
+            self[key].flags.writeable = False
         return key
 
     def aligned(self) -> Blobs:
@@ -38,3 +39,10 @@ class Blobs(dict[str, Blob]):
             copy.flags.writeable = False
             result[key] = copy
         return result
+
+
+def _is_borrowed(array: object) -> bool:
+    """Whether it came through DLPack, so that another library may yet write to it."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return type(array).__name__ == "PyCapsule"
