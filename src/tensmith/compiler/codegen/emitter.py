@@ -156,11 +156,16 @@ class Emitter(Builder):
         return self.less(lanes.lane, lanes.count, lanes)
 
     @contextmanager
-    def region(self, block: Block) -> Iterator[list[Value]]:
+    def scope(self) -> Iterator[None]:
+        """What is emitted inside is not used again after it."""
         outer, self.known = self.known, dict(self.known)
-        with self.inside(block) as arguments:
-            yield arguments
+        yield
         self.known = outer
+
+    @contextmanager
+    def region(self, block: Block) -> Iterator[list[Value]]:
+        with self.scope(), self.inside(block) as arguments:
+            yield arguments
 
     def loop(self, end: Index, carried: list[Value] | None = None) -> Iterator[Index]:
         """Counts up to `end`. The body replaces the items of `carried`, for the next trip."""

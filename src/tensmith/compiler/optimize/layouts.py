@@ -122,8 +122,8 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     if loops[-1] != contraction.column:
         strides[contraction.column] = -1
         _reorder(op, shapes, _by_stride([strides[loop] for loop in op.maps[-1].used_dims]))
-    # The sum walks the left operand in memory order.
-    depth = sorted(contraction.depth, key=lambda loop: -strides[loop])
+    # The sum walks the left operand in memory order, and its innermost loop has several steps.
+    depth = sorted(contraction.depth, key=lambda loop: (point[loop] != 0, -strides[loop]))
     permuting.permute_loops(op, [*op.maps[-1].used_dims, *depth])
 
 

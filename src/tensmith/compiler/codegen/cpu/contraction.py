@@ -202,7 +202,8 @@ class ContractionSchedule:
                     self._prefetch(self.stream, rows, panel, block, done, unrolled * group)
                 for n in range(count) if isinstance(count, int) else e.loop(count, sums):
                     offsets = zip(block.starts, [*outer, (start + n) * group], strict=True)
-                    add(sums, positions, panel, tuple(a + b for a, b in offsets))
+                    with e.scope():  # the tile leaves no register for a load that steps share
+                        add(sums, positions, panel, tuple(a + b for a, b in offsets))
 
     def _add_products(
         self, sums: list[Value], rows: Sequence[Position], panel: _Panel, step: Position
