@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads clean
+.PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads bench-llm clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,9 @@ bench: $(VENV)/has-bench ## Time Tensmith beside ONNX Runtime, OpenVINO and IREE
 
 bench-overheads: $(VENV)/has-bench ## Time a call of a tiny model, a load and an import
 	$(BIN)/python -m benchmarks.overheads $(ARGS)
+
+bench-llm: $(VENV)/has-bench ## Time text generation beside ONNX Runtime and llama.cpp
+	$(BIN)/python -m benchmarks.llm speed $(ARGS)
 
 clean: ## Remove .venv, and the models and results under build/
 	rm -rf .venv build dist

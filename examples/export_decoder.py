@@ -1,9 +1,10 @@
 """Exports a causal language model from Hugging Face to ONNX, with its KV cache in the signature.
 
-python examples/export_decoder.py HuggingFaceTB/SmolLM2-135M-Instruct model.onnx
+python examples/export_decoder.py HuggingFaceTB/SmolLM2-135M-Instruct build/llm
 """
 
 import logging
+import re
 import sys
 import tempfile
 import warnings
@@ -35,14 +36,14 @@ def _tensors(cache: hf.Cache) -> list[torch.Tensor]:
 
 
 def export(model: hf.PreTrainedModel, path: Path) -> None:
-    """Writes the weights beside `path`, and `path` itself last, so that it is whole if it exists."""
+    """Writes the weights beside `path` first, so that the model is whole if `path` exists."""
     tokens = torch.zeros((1, 3), dtype=torch.int64)
     with torch.no_grad():
         past = _tensors(model(tokens, use_cache=True).past_key_values)
     names = [f"{n // 2}.{'value' if n % 2 else 'key'}" for n in range(len(past))]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        exported = torch.onnx.export(
+        program = torch.onnx.export(
             Decoder(model).eval(),
             (tokens[:, :2], torch.ones((1, 5), dtype=torch.int64), past),
             input_names=["input_ids", "attention_mask", *(f"past_key_values.{n}" for n in names)],
@@ -51,7 +52,7 @@ def export(model: hf.PreTrainedModel, path: Path) -> None:
             verbose=False,
         )
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        exported.save(Path(folder, path.name), external_data=True)
+        program.save(Path(folder, path.name), external_data=True)
         for file in sorted(Path(folder).iterdir(), reverse=True):
             file.replace(path.with_name(file.name))
 
@@ -60,5 +61,18 @@ def pretrained(name: str) -> hf.PreTrainedModel:
     return hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
+def exported(name: str, folder: Path) -> Path:
+    """The model's ONNX file under `folder`, which is written if it is not there yet."""
+    path = folder / re.sub(r"[^\w.-]+", "--", name).strip(".") / "model.onnx"
+    if not path.exists():
+        print(f"Exporting {path}", file=sys.stderr)
+        model = pretrained(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        export(model, path)
+    return path
+
+
 if __name__ == "__main__":
-    export(pretrained(sys.argv[1]), Path(sys.argv[2]))
+    if len(sys.argv) != 3:
+        sys.exit("usage: export_decoder.py MODEL FOLDER")
+    print(exported(sys.argv[1], Path(sys.argv[2])))

@@ -1,0 +1,1 @@
+"""Text generation: its speed beside other engines, and its quality."""
