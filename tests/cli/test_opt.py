@@ -7,6 +7,7 @@ from tensmith.cli.main import main
 from tensmith.compiler import pipeline
 from tensmith.compiler.bufferize import OneShotBufferize
 from tensmith.compiler.ir.pass_options import make_pass, parse_pipeline
+from tensmith.errors import InternalError
 
 GOOD = """func.func @f(%t: tensor<4xf32>, %x: f32, %i: index) -> (tensor<4xf32>, f32) {
   %0 = tensor.insert %x into %t[%i] : tensor<4xf32>
@@ -152,3 +153,16 @@ def test_every_dump_of_a_compilation_reads_back(tmp_path):
     assert len(dumps) >= len(pipeline.passes())
     for dump in dumps:
         assert opt(str(dump), "--mlir-print-debuginfo").stdout == dump.read_text()
+
+
+def test_a_bug_is_not_blamed_on_the_input(monkeypatch):
+    def run(self, module):
+        raise KeyError("lost")
+
+    for kind in (OneShotBufferize, pipeline.FormDispatches):
+        monkeypatch.setattr(kind, "run", run)
+    crash = CliRunner().invoke(main, ["opt", "--one-shot-bufferize"], GOOD).exception
+    assert isinstance(crash, InternalError)
+    assert isinstance(crash.__cause__, KeyError)
+    early = CliRunner().invoke(main, ["opt", "--form-dispatches"], GOOD)
+    assert "needs the passes before it" in early.stderr

@@ -17,7 +17,7 @@ from tensmith.compiler import mlir
 from tensmith.compiler.ir import Diagnostic, Location, Operation, Pass
 from tensmith.compiler.ir.pass_options import make_pass, parse_pipeline, spell_option
 from tensmith.compiler.ir.passes import PassReport, run_passes
-from tensmith.errors import CompileError
+from tensmith.errors import CompileError, InternalError
 from tensmith.formats.atomic import atomic_write
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
@@ -195,15 +195,11 @@ class _Job:
 def _run(module: Operation, step: Pass, reports: list[PassReport]) -> None:
     try:
         run_passes(module, [step], [lambda _, report: reports.append(report)])
-    except (CompileError, MemoryError):
-        raise
-    except Exception as error:
-        # A pass relies on those before it in the pipeline, and here any of them may be missing.
-        cause = f"{type(error).__name__}: {error}"
-        hint = "it may need the passes that come before it in the pipeline"
-        raise Diagnostic(
-            f"{step.name} cannot handle this IR ({cause}); {hint}", module.location
-        ) from None
+    except InternalError as error:
+        if step.stands_alone:
+            raise
+        hint = "it needs the passes before it in the pipeline; if they all ran, this is a bug"
+        raise Diagnostic(f"{error}; {hint}", module.location) from None
     try:
         mlir.verify(module)
     except Diagnostic as error:

@@ -22,6 +22,8 @@ OUT_OF_PLACE = "num-tensor-out-of-place"
 class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
     """Turns tensors into buffers, with as few allocations and copies as is safe."""
 
+    stands_alone = True
+
     def run(self, module: Operation) -> Statistics:
         statistics = Counter(dict.fromkeys((ALLOCATIONS, IN_PLACE, OUT_OF_PLACE), 0))
         for each in module.find(ModuleOp):

@@ -36,6 +36,8 @@ class OutlineMemoizeRegions(
 ):
     """With `cache_dynamic`, a region that captures scalars keeps that many results per device."""
 
+    stands_alone = True
+
     cache_dynamic: int = 0
 
     def run(self, module: Operation) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tensmith.compiler.ir.core import Operation
+from tensmith.errors import Error, InternalError
 
 Statistics = Counter[str]
 
@@ -21,6 +22,8 @@ class Pass:
 
     registry: ClassVar[dict[str, type[Pass]]] = {}
     name: ClassVar[str]
+    stands_alone: ClassVar[bool] = False
+    """It takes any valid IR, and so needs no other pass before it."""
 
     def __init_subclass__(cls, name: str, aliases: tuple[str, ...] = ()) -> None:
         cls.name = name
@@ -51,10 +54,19 @@ def run_passes(
     for step in passes:
         start = time.perf_counter()
         with collector_paused():
-            statistics = step.run(module) or Counter()
+            statistics = _run(step, module)
         report = PassReport(step, time.perf_counter() - start, statistics)
         for observe in observers:
             observe(module, report)
+
+
+def _run(step: Pass, module: Operation) -> Statistics:
+    try:
+        return step.run(module) or Counter()
+    except (Error, ImportError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise InternalError(f"{step.name} failed ({type(error).__name__}: {error})") from error
 
 
 @contextmanager
