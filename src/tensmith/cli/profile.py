@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import json
-import statistics
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensmith import hal
-from tensmith.cli.common.display import duration, table
+from tensmith.cli.common.display import describe_arrays, duration, table
 from tensmith.cli.common.options import Request, json_option, takes_request
+from tensmith.cli.common.report import Report
+from tensmith.cli.common.timings import FIGURES, Row, rows_of
 from tensmith.formats.atomic import atomic_write
+from tensmith.formats.formulas import sizes_of
 from tensmith.formats.manifest import Site
 from tensmith.runtime.profiler import Span, profile_call
 
@@ -24,19 +25,6 @@ if TYPE_CHECKING:
 
 _WARM_UP_RUNS = 2
 _LAYER_COLUMNS = 70
-
-
-@dataclass(frozen=True)
-class Row:
-    """A dispatch, or all dispatches of one kernel. Work is None where shapes are dynamic."""
-
-    kernel: str
-    schedule: str
-    layers: tuple[str, ...]
-    count: int
-    ms: float
-    gflops: float | None
-    gbps: float | None
 
 
 @click.command("profile")
@@ -67,6 +55,11 @@ class Row:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the last call's timeline, for Perfetto.",
 )
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a page with the layers, a roofline and the arena over time.",
+)
 @click.option("--no-ceilings", is_flag=True, help="Do not measure the machine's peak rates.")
 @json_option
 def command(
@@ -75,6 +68,7 @@ def command(
     by: str,
     top: int,
     trace: Path | None,
+    html: Path | None,
     no_ceilings: bool,
     as_json: bool,
 ) -> None:
@@ -86,9 +80,18 @@ def command(
     with request.open() as function:
         arrays = request.all_inputs(function)
         calls = [profile_call(function, arrays) for _ in range(_WARM_UP_RUNS + runs)]
-        device, sites = function.machine.resources.device, function.machine.resources.family.sites
+        device, family = function.machine.resources.device, function.machine.resources.family
         ceilings = None if no_ceilings else _ceilings(device)
-    rows = _rows(calls[_WARM_UP_RUNS:], sites, lambda n: sites[n].kernel if by == "kernel" else n)
+    inputs = {spec.name: array for spec, array in zip(function.inputs, arrays, strict=True)}
+    sizes = sizes_of(function.inputs, {name: array.shape for name, array in inputs.items()})
+    sites, timed = family.sites, calls[_WARM_UP_RUNS:]
+    rows = rows_of(timed, sites, sizes, lambda n: sites[n].kernel if by == "kernel" else n)
+    if html:
+        threads = f", threads: {device.info.threads}" * bool(device.info.threads)
+        facts = [describe_arrays(inputs), f"{_totals(rows)} on {device.info.name}{threads}"]
+        page = Report(request.model.name, facts, rows, ceilings, calls[-1], family, sizes)
+        with atomic_write(html) as file:
+            file.write(page.to_html())
     if trace:
         with atomic_write(trace) as file:
             file.write(json.dumps(_timeline(calls[-1], sites)).encode())
@@ -114,62 +117,27 @@ def _ceilings(device: hal.Device) -> Ceilings | None:
     return measure_ceilings(device)
 
 
-def _rows(
-    calls: Sequence[list[Span]], sites: Sequence[Site], key: Callable[[int], object]
-) -> list[Row]:
-    """In the order in which they first ran."""
-    nanoseconds: dict[object, list[int]] = defaultdict(lambda: [0] * len(calls))
-    for number, spans in enumerate(calls):
-        for span in spans:
-            nanoseconds[key(span.site)][number] += span.duration_ns
-    groups: dict[object, list[Site]] = defaultdict(list)
-    for span in calls[-1]:
-        groups[key(span.site)].append(sites[span.site])
-    return [_row(group, statistics.median(nanoseconds[name])) for name, group in groups.items()]
-
-
-def _row(group: list[Site], nanoseconds: float) -> Row:
-    def rate(amounts: list[int | None]) -> float | None:
-        return None if None in amounts else sum(filter(None, amounts)) / max(nanoseconds, 1)
-
-    return Row(
-        kernel=group[0].kernel,
-        schedule=group[0].schedule,
-        layers=tuple(dict.fromkeys(layer for site in group for layer in site.layers)),
-        count=len(group),
-        ms=nanoseconds / 1e6,
-        gflops=rate([site.flops for site in group]),
-        gbps=rate([site.bytes for site in group]),
-    )
-
-
 def _print(rows: list[Row], top: int, ceilings: Ceilings | None) -> None:
     total = sum(row.ms for row in rows)
     rows = sorted(rows, key=lambda row: -row.ms)
-    header = ["ms", "share", "count", "GFLOP/s", "GB/s", "roof", "kernel", "schedule", "layers"]
-    click.echo(table([header, *(_cells(row, total, ceilings) for row in rows[:top])], 6))
+    header = [*FIGURES, "kernel", "schedule", "layers"]
+    click.echo(table([header, *(_cells(row, total, ceilings) for row in rows[:top])], len(FIGURES)))
     if rest := rows[top:]:
         click.echo(f"and {len(rest)} more, with {duration(sum(row.ms for row in rest) / 1e3)}")
-    click.echo(f"{sum(row.count for row in rows)} dispatches in {duration(total / 1e3)}")
+    click.echo(_totals(rows))
     if ceilings:
         click.echo(f"ceilings: {ceilings.gflops:.0f} GFLOP/s, {ceilings.gbps:.1f} GB/s")
 
 
 def _cells(row: Row, total: float, ceilings: Ceilings | None) -> list[str]:
-    roof = None
-    if ceilings and row.gflops is not None and row.gbps is not None:
-        roof = max(row.gflops / ceilings.gflops, row.gbps / ceilings.gbps)
     layers = ", ".join(row.layers)
-    return [
-        f"{row.ms:.3f}",
-        f"{row.ms / (total or 1):.1%}",
-        str(row.count),
-        *("-" if rate is None else f"{rate:.1f}" for rate in (row.gflops, row.gbps)),
-        "-" if roof is None else f"{roof:.0%}",
-        row.kernel,
-        row.schedule,
-        layers if len(layers) <= _LAYER_COLUMNS else f"{layers[: _LAYER_COLUMNS - 3]}...",
-    ]
+    shown = layers if len(layers) <= _LAYER_COLUMNS else f"{layers[: _LAYER_COLUMNS - 3]}..."
+    return [*row.figures(total, ceilings), row.kernel, row.schedule, shown]
+
+
+def _totals(rows: list[Row]) -> str:
+    seconds = sum(row.ms for row in rows) / 1e3
+    return f"{sum(row.count for row in rows)} dispatches in {duration(seconds)}"
 
 
 def _timeline(spans: list[Span], sites: Sequence[Site]) -> dict[str, Any]:

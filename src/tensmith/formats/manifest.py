@@ -69,8 +69,9 @@ class Site:
     kernel: str
     layers: tuple[str, ...] = ()
     schedule: str = ""
-    flops: int | None = None
-    bytes: int | None = None
+    flops: int | str | None = None
+    bytes: int | str | None = None
+    """Both are formulas, as `formats.formulas` reads them."""
 
 
 @dataclass(frozen=True)

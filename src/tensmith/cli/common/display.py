@@ -1,6 +1,11 @@
 """Figures and tables as plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensmith.formats.manifest import describe_tensor
 
 
 def duration(seconds: float) -> str:
@@ -14,6 +19,10 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return f"{count} bytes"
+
+
+def describe_arrays(arrays: Mapping[str, np.ndarray[Any, Any]]) -> str:
+    return ", ".join(f"{name}: {describe_tensor(x.dtype, x.shape)}" for name, x in arrays.items())
 
 
 def printable(text: str) -> str:

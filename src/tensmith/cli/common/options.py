@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 import tensmith
-from tensmith.cli.common.values import gather, make_up
+from tensmith.cli.common.samples import Recipe, make_up
+from tensmith.cli.common.values import gather
 from tensmith.formats.container import is_container
+from tensmith.formats.manifest import Signature
 from tensmith.runtime.devices import families_for
 from tensmith.runtime.function import Function
 
@@ -82,14 +84,14 @@ class Request:
                 )
             yield model.functions[name]
 
-    def given_inputs(self, function: Function) -> dict[str, NDArray[Any]]:
+    def given_inputs(self, function: Function | Signature) -> dict[str, NDArray[Any]]:
         texts = [*(f"@{path.removeprefix('@')}" for path in self.input_files), *self.inputs]
         return gather(texts, function.inputs, "input")
 
     def all_inputs(self, function: Function) -> list[NDArray[Any]]:
         """Ready for the call, with those that were not given made up."""
         return function.prepare(
-            **make_up(function.inputs, self.given_inputs(function), self.shapes)
+            **make_up(function.inputs, self.given_inputs(function), self.shapes, Recipe())
         )
 
 

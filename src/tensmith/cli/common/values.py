@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,8 +12,7 @@ import numpy as np
 from tensmith.cli.common.literals import is_type, parse_literal
 from tensmith.cli.common.tensor_files import Entry, read_tensors
 from tensmith.errors import InputError
-from tensmith.formats.manifest import Dimension, TensorSpec
-from tensmith.runtime.inputs import is_inexact
+from tensmith.formats.manifest import TensorSpec
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,7 +21,6 @@ Given: TypeAlias = "str | NDArray[Any]"
 """A literal that waits for its spec, or an array from a file."""
 
 _IGNORED = "(ignored)"
-_MADE_UP_LENGTH = 128
 
 
 def gather(texts: Iterable[str], specs: Sequence[TensorSpec], role: str) -> dict[str, NDArray[Any]]:
@@ -90,42 +88,3 @@ def _settle(value: Given, spec: TensorSpec) -> NDArray[Any]:
     # This is how NumPy saves bfloat16 and the other types that it does not know.
     is_raw = value.dtype == np.dtype((np.void, spec.dtype.itemsize))
     return value.view(spec.dtype) if is_raw and spec.dtype.type.__module__ != "numpy" else value
-
-
-def make_up(
-    specs: Sequence[TensorSpec],
-    given: Mapping[str, NDArray[Any]],
-    shapes: Mapping[str, Sequence[int | str]],
-) -> dict[str, NDArray[Any]]:
-    """`given`, and the other inputs too: random floats, and zeros, which are valid as indices.
-
-    A dynamic size that nothing settles is 1 on the first axis and 128 on the others.
-    """
-    if unknown := sorted(shapes.keys() - {spec.name for spec in specs}):
-        inputs = ", ".join(map(str, specs))
-        raise InputError(
-            f"--shape names the unknown input {unknown[0]!r}; the inputs are ({inputs})"
-        )
-    wanted = {**shapes, **{name: array.shape for name, array in given.items()}}
-    sizes: dict[Dimension, int] = {}
-    for spec in specs:
-        pairs = zip(spec.shape, wanted.get(spec.name, ()), strict=False)
-        sizes.update((d, size) for d, size in pairs if isinstance(d, str) and isinstance(size, int))
-
-    def size_of(axis: int, dimension: Dimension) -> int:
-        if isinstance(dimension, int):
-            return dimension
-        default = _MADE_UP_LENGTH if axis else 1
-        return default if dimension is None else sizes.setdefault(dimension, default)
-
-    random = np.random.default_rng(0)
-    arrays = dict(given)
-    for spec in (spec for spec in specs if spec.name not in given):
-        shape = [size_of(*each) for each in enumerate(wanted.get(spec.name, spec.shape))]
-        try:
-            arrays[spec.name] = np.full(shape, spec.dtype.kind == "b", spec.dtype)
-        except ValueError as error:
-            raise InputError(f"cannot make up input {spec.name!r}: {error}") from None
-        if is_inexact(spec.dtype):
-            arrays[spec.name][...] = random.standard_normal(shape, np.float32)
-    return arrays

@@ -16,8 +16,9 @@ from tensmith.compiler.codegen.targets import VULKAN, parse_target
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
 from tensmith.compiler.hal.varying import Varying
-from tensmith.compiler.ir import Attribute, Builder, Operation, Pass, Statistics, SymbolRef, expr
+from tensmith.compiler.ir import Builder, Index, Operation, Pass, Statistics, SymbolRef, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.optimize.formulas import formula_of
 from tensmith.compiler.optimize.shapes import Shapes
 
 EXECUTABLE = "kernels"
@@ -39,7 +40,8 @@ class _Generated:
     grid: Grid
     parameters: Parameters
     failures: list[Failure]
-    work: dict[str, Attribute]
+    schedule: str
+    work: dict[str, Index]
 
     @property
     def name(self) -> str:
@@ -88,11 +90,11 @@ def _generate(
     failures: list[Failure] = []
     start = partial(Kernel, f"kernel{ordinal}", dispatch, signature, failures)
     schedule, grid, kernels = backend.generate(start)
-    work = {"schedule": schedule, **count_work(dispatch, signature, kernels[0].shapes)}
+    work = count_work(dispatch, signature, kernels[0].shapes)
     variants = [kernel.finish() for kernel in kernels]
     for variant in variants:
         read_parameters(variant, signature, grid, parameters)
-    return _Generated(variants, grid, parameters, failures, work)
+    return _Generated(variants, grid, parameters, failures, schedule, work)
 
 
 def _export(kernel: _Generated, ordinal: int, signature: Signature) -> hal.ExecutableExportOp:
@@ -119,7 +121,10 @@ def _launch(
     launch = tsm.LaunchOp(symbol, grid, constants, signature.buffers, written, failures)
     if kernel.parameters.numbers:
         launch.parameters = kernel.parameters.numbers
-    launch.attributes[tsm.WORK] = {"layers": layers_of(dispatch), **kernel.work}
+    launch.attributes[tsm.WORK] = {"layers": layers_of(dispatch), "schedule": kernel.schedule} | {
+        name: formula_of(expr.substitute(count, signature.variables), shapes)
+        for name, count in kernel.work.items()
+    }
     builder.insert(launch)
     dispatch.erase()
 

@@ -2,14 +2,12 @@
 
 from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import arith, linalg, tsm
-from tensmith.compiler.ir import Attribute, Index, Operation, expr, types
+from tensmith.compiler.ir import Index, Operation, expr, types
 from tensmith.compiler.optimize.shapes import Shapes
 
 
-def count_work(
-    dispatch: tsm.DispatchOp, signature: Signature, shapes: Shapes
-) -> dict[str, Attribute]:
-    """The arithmetic and the least memory traffic, where shapes are static."""
+def count_work(dispatch: tsm.DispatchOp, signature: Signature, shapes: Shapes) -> dict[str, Index]:
+    """The arithmetic and the least memory traffic, in terms of the signature's variables."""
     arguments = dispatch.body.arguments
     looked_up = {value for op in dispatch.body for value in op.captures()}
     traffic = expr.total(
@@ -17,8 +15,13 @@ def count_work(
         for n, strided in signature.tensors.items()
         if arguments[n] not in looked_up
     )
-    counts = {"flops": expr.total(_flops(op, shapes) for op in dispatch.body), "bytes": traffic}
-    return {name: count for name, count in counts.items() if isinstance(count, int)}
+    flops = expr.total(_flops(op, shapes) for op in dispatch.body)
+    counts = {"flops": flops, "bytes": traffic}
+    return {
+        name: count
+        for name, count in counts.items()
+        if all(variable.name in signature.variables for variable in expr.variables(count))
+    }
 
 
 def layers_of(dispatch: tsm.DispatchOp) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """Gathers launches into batches, and gives each batch's own buffers a place in its arena."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 
-from tensmith.compiler.bufferize.arena import Lifetime, plan_arena
+from tensmith.compiler.bufferize.arena import Lifetime, Plan, plan_arena
 from tensmith.compiler.dialects import cf, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.hal import flow
 from tensmith.compiler.hal.hazards import Accesses, accesses_of
@@ -10,6 +11,8 @@ from tensmith.compiler.hal.varying import Varying
 from tensmith.compiler.hal.views import Views, base_of, byte_width
 from tensmith.compiler.ir import Block, Builder, Index, Operation, Pass, Statistics, Value, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
+from tensmith.compiler.optimize.formulas import formula_of
+from tensmith.compiler.optimize.shapes import Shapes
 from tensmith.errors import CompileError
 
 _MAX_BYTES = 2**56
@@ -90,7 +93,26 @@ def _plan(batch: hal_commands.BatchOp, views: Views, varying: Varying) -> int:
         assert buffer.op is not None
         buffer.op.replace_with([part])
     batch.set_operands([views.emit(outside, plan.size)])
+    _explain(batch, plan, lifetimes, views.shapes)
     return len(own)
+
+
+def _explain(
+    batch: hal_commands.BatchOp, plan: Plan, lifetimes: list[Lifetime], shapes: Shapes
+) -> None:
+    """The batch's first launch takes the plan to the manifest, for `inspect` and `profile`."""
+    launch = batch.find(tsm.LaunchOp)[0]
+    if tsm.WORK not in launch.attributes:
+        return
+    spell = cache(partial(formula_of, shapes=shapes))
+    buffers = tuple(
+        (spell(placement.offset), spell(size), first, last)
+        for placement, (size, first, last) in zip(plan.placements, lifetimes, strict=True)
+    )
+    *_, function, _module = batch.ancestors()
+    name = function.attributes.get("sym_name", "")
+    arena = {"function": name, "bytes": spell(plan.size), "buffers": buffers}
+    launch.attributes[tsm.WORK] = launch.attributes[tsm.WORK] | {"arena": arena}
 
 
 def _belongs_to(batch: hal_commands.BatchOp, base: Value) -> bool:

@@ -44,7 +44,7 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     }
     failures, sites = module.attributes.get(FAILURES, ()), tuple(writer.sites)
     entries = (op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public)
-    notes = {"copies": list(module.attributes.get(COPIES, ()))}
+    notes = {"copies": list(module.attributes.get(COPIES, ())), "arenas": writer.arenas}
     code = Family(family, host_program, executables, failures, sites, notes)
     state = tuple(state_of(module)), module.attributes.get(IDENTITY, "")
     return Program(Manifest(tuple(map(signature_of, entries)), (code,), *state), writer.blobs)
@@ -54,6 +54,7 @@ class _Writer:
     def __init__(self, module: Operation) -> None:
         self.blobs = Blobs()
         self.sites: list[Site] = []
+        self.arenas: list[dict[str, object]] = []
         self.functions = flow.host_functions(module)
         self._weights: dict[tuple[Block, str], int] = {}
         self._globals = [op for op in module.body if isinstance(op, util.GlobalOp)]
@@ -172,6 +173,9 @@ class _Writer:
     def _site(self, dispatch: hal_commands.DispatchOp) -> int:
         work = dispatch.attributes.get(tsm.WORK, {})
         layers = work.get("layers") or tuple(filter(None, [dispatch.location.layer]))
+        if arena := work.get("arena"):
+            buffers = [list(buffer) for buffer in arena["buffers"]]
+            self.arenas.append(arena | {"site": len(self.sites), "buffers": buffers})
         figures = work.get("schedule", ""), work.get("flops"), work.get("bytes")
         self.sites.append(Site(dispatch.attributes.get(KERNEL, ""), tuple(layers), *figures))
         return len(self.sites) - 1
