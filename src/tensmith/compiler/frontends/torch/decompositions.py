@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from tensmith.compiler.frontends.torch.exporting import explained
+from tensmith.compiler.frontends.torch.exporting import explained, whole_recurrent_layers
 from tensmith.compiler.frontends.torch.importer import calls
 from tensmith.compiler.frontends.torch.registry import rule_for
 
@@ -19,8 +19,11 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
     """Tracing again takes as long as the export did, so it is done only where needed."""
     if all(rule_for(node.target) for node in calls(program.graph_module)):
         return program
-    with explained("PyTorch cannot decompose the program"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
+    with (
+        explained("PyTorch cannot decompose the program"),
+        whole_recurrent_layers(),
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+    ):
         return program.run_decompositions(decompositions())
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.utils import _pytree as pytree
 
 from tensmith.compiler.frontends import builder as tb
@@ -29,6 +30,27 @@ def explained(failure: str) -> Iterator[None]:
     except Exception as error:
         cause = "\n".join(str(error).strip().splitlines()[:_QUOTED_LINES])
         raise CompileError(f"{failure}: {type(error).__name__}: {cause}") from error
+
+
+@contextmanager
+def whole_recurrent_layers() -> Iterator[None]:
+    """To learn their shapes, PyTorch would unroll them, which is slow and fixes their length."""
+    aten = torch.ops.aten
+    ops = aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input
+    with ExitStack() as stack:
+        for op in ops:
+            stack.enter_context(_register_rnn_while_loop_decomposition(op, _recurrent_shapes))
+            op._dispatch_cache.clear()
+            stack.callback(op._dispatch_cache.clear)
+        yield
+
+
+def _recurrent_shapes(x: torch.Tensor, initial: Any, *options: Any) -> tuple[torch.Tensor, ...]:
+    *_, bidirectional, batch_first = options
+    states = [initial] if isinstance(initial, torch.Tensor) else initial
+    time_first = x.transpose(0, 1) if batch_first else x
+    y = x.new_empty(*time_first.shape[:2], states[0].shape[-1] * (1 + bidirectional))
+    return y.transpose(0, 1) if batch_first else y, *(x.new_empty(state.shape) for state in states)
 
 
 def load(path: Path) -> ExportedProgram:
@@ -52,7 +74,8 @@ def export(
         x = tensors[spec.name] = _resized(tensors[spec.name], dims)
         dynamic[x] = {axis: Dim.DYNAMIC for axis, dim in enumerate(dims) if isinstance(dim, str)}
     args, kwargs = tree.unflatten([tensors.get(n, x) for n, x in zip(names, leaves, strict=True)])
-    with explained(f"torch.export cannot trace {type(module).__name__}"), torch.no_grad():
+    failure = f"torch.export cannot trace {type(module).__name__}"
+    with explained(failure), whole_recurrent_layers(), torch.no_grad():
         return torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic if shapes else None, strict=False
         )

@@ -33,7 +33,7 @@ def calls(module: fx.GraphModule) -> Iterator[fx.Node]:
 def check_support(module: fx.GraphModule) -> None:
     """Lists every op that has no meaning here, in one error."""
     unknown = (node for node in calls(module) if rule_for(node.target) is None)
-    refuse_unsupported((_op_name(node), _label(node)) for node in unknown)
+    refuse_unsupported((_op_name(node), label_of(node)) for node in unknown)
 
 
 def run(module: fx.GraphModule, *inputs: Any) -> list[Any]:
@@ -56,7 +56,7 @@ def _attribute(value: object) -> object:
 
 
 def _in_layer(node: fx.Node, args: Any, kwargs: Any) -> Any:
-    label = _label(node)
+    label = label_of(node)
     try:
         with tb.layer(label):
             return _conformed(_apply(node, args, dict(kwargs)), node.meta.get("val"), node)
@@ -114,7 +114,7 @@ def _op_name(node: fx.Node) -> str:
     return getattr(node.target, "__name__", str(node.target))
 
 
-def _label(node: fx.Node) -> str:
+def label_of(node: fx.Node) -> str:
     """The innermost module's path, and the node's own name."""
     paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     path = paths[-1].removeprefix("L['self']").lstrip(".") if paths else ""

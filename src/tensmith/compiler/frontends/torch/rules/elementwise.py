@@ -39,9 +39,9 @@ def _sign(x: Tensor) -> Tensor:
     return x if x.dtype == dtypes.bool_ else (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
-_SAME_NAME = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc exp exp2 expm1
-    floor floor_divide fmod log log10 log1p log2 maximum minimum relu remainder rsqrt sigmoid silu
-    sin sinh sqrt tan tanh trunc bitwise_and bitwise_or bitwise_xor leaky_relu"""
+_SAME_NAME = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc exp exp2
+    expm1 floor floor_divide fmod log log10 log1p log2 maximum minimum relu remainder rsqrt
+    sigmoid silu sin sinh sqrt tan tanh trunc bitwise_and bitwise_or bitwise_xor leaky_relu"""
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(tb, name) for name in _SAME_NAME.split()},
     "abs": tb.absolute,

@@ -17,6 +17,8 @@ from tensmith.compiler.frontends.torch.rules.creation import dropout
 from tensmith.compiler.frontends.torch.rules.shapes import with_axis
 from tensmith.compiler.ir import Index
 
+_BY_KEY = 1  # the type of a mask that pads keys
+
 
 @rule("matmul", "mm", "bmm", "mv", "dot", "vdot", "_int_mm")
 def matmul(a: Tensor, b: Tensor, *_: object, dtype: DType) -> Tensor:
@@ -29,6 +31,12 @@ def addmm(
 ) -> Tensor:
     y = scaled(matmul(a, b, dtype=dtype), alpha)
     return y if beta == 0 else y + scaled(bias.astype(y.dtype), beta)
+
+
+@rule("addbmm")
+def addbmm(bias: Tensor, a: Tensor, b: Tensor, *, dtype: DType, **factors: Operand) -> Tensor:
+    rows, columns = tb.flatten(tb.moveaxis(a, 0, 1), 1), tb.flatten(b, 0, 2)
+    return addmm(bias, rows, columns, dtype=dtype, **factors)
 
 
 @rule("linear")
@@ -161,3 +169,44 @@ def flash_attention(
     q: Tensor, k: Tensor, v: Tensor, *flags: Any, attn_mask: Tensor | None = None, **scale: Any
 ) -> list[Tensor | None]:
     return [attention(q, k, v, attn_mask, *flags, enable_gqa=True, **scale), None]
+
+
+@rule("_native_multi_head_attention")
+def multi_head_attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> list[Any]:
+    """What `nn.MultiheadAttention` becomes where PyTorch takes its fast path."""
+    depth, heads, weight, bias, *projection, mask, wants_weights, averages, mask_type = rest
+    parts = zip(
+        (query, key, value), *(tb.split(x, [depth] * 3, 0) for x in (weight, bias)), strict=True
+    )
+    q, k, v = (tb.split_heads(linear(*part), heads) for part in parts)
+    if mask is not None:
+        mask = mask[:, None, None] if mask_type == _BY_KEY and mask.rank == 2 else mask
+        mask = tb.where(mask.astype(dtypes.bool_), -math.inf, tb.constant(0, q.dtype))
+    scale = (depth // heads) ** -0.5
+    y = tb.merge_heads(tb.attention(q, k, v, mask, scale)).astype(query.dtype)
+    weights = tb.softmax(_affine(tb.einsum("bhmd,bhnd->bhmn", q, k) * scale, None, mask), -1)
+    weights = tb.mean(weights, 1) if averages else weights
+    return [linear(y, *projection), weights if wants_weights else None]
+
+
+@rule("_transformer_encoder_layer_fwd")
+def encoder_layer(x: Tensor, *rest: Any) -> Tensor:
+    """Likewise for `nn.TransformerEncoderLayer`."""
+    of_attention, (uses_gelu, norm_first, epsilon), weights = rest[:6], rest[6:9], rest[9:17]
+    mask, mask_type = rest[17:]
+
+    def attend(x: Tensor) -> Tensor:
+        y: Tensor = multi_head_attention(x, x, x, *of_attention, mask, False, False, mask_type)[0]
+        return y
+
+    def feed_forward(x: Tensor) -> Tensor:
+        hidden = (tb.gelu if uses_gelu else tb.relu)(linear(x, *weights[4:6]))
+        return linear(hidden.astype(x.dtype), *weights[6:])
+
+    def norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return native_layer_norm(x, x.shape[-1:], weight, bias, epsilon)[0].astype(x.dtype)
+
+    for block, affine in (attend, weights[:2]), (feed_forward, weights[2:4]):
+        y = x + block(norm(x, *affine) if norm_first else x).astype(x.dtype)
+        x = y if norm_first else norm(y, *affine)
+    return x

@@ -156,6 +156,18 @@ def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
     return tb.compute((*x.shape[:-2], length), lambda i: x.at(*i, i[-1]))
 
 
+@rule("diagonal_scatter")
+def diagonal_scatter(x: Tensor, update: Tensor, offset: int, first: int, second: int) -> Tensor:
+    rows, columns = x.axis(first), x.axis(second)
+
+    def place(i: Sequence[Any]) -> list[Any]:
+        others = iter(i)
+        along = {rows: i[-1] + max(-offset, 0), columns: i[-1] + max(offset, 0)}
+        return [along[n] if n in along else next(others) for n in range(x.rank)]
+
+    return tb.scatter(x, update.astype(x.dtype), place, independent=update.rank)
+
+
 @rule("unfold")
 def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if x.rank == 0:

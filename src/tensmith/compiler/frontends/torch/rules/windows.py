@@ -87,7 +87,7 @@ def _average_pool(
     return tb.sum_pool(x, tb.ceiled(x, window) if ceil_mode else window) / divisor
 
 
-def _bins(length: Index, count: Index) -> Tensor:
+def bins_of(length: Index, count: Index) -> Tensor:
     """Which elements of an axis each output of an adaptive pool takes, as `[count, length]`."""
     starts, places = tb.arange(count)[:, None] * length, tb.arange(length) * count
     return (places + count > starts) & (places < starts + length)
@@ -107,7 +107,7 @@ def _adaptive_average_pool(rank: int, x: Tensor, counts: Sizes) -> Tensor:
     if window := _even_window(x, counts):
         return tb.average_pool(x, window, ceil_mode=False, count_padding=True)
     for axis, count in zip(range(x.rank - rank, x.rank), counts, strict=True):
-        bins = _bins(x.shape[axis], count)
+        bins = bins_of(x.shape[axis], count)
         total = tb.sum(tb.where(bins, tb.moveaxis(x, axis, -1)[..., None, :], 0), -1)
         x = tb.moveaxis(total / tb.sum(bins.astype(x.dtype), -1), -1, axis)
     return x
@@ -120,7 +120,7 @@ def _adaptive_max_pool(rank: int, x: Tensor, counts: Sizes) -> tuple[Tensor, Ten
     )
     for axis, count in zip(range(-1, -rank - 1, -1), per_axis(counts, rank)[::-1], strict=True):
         x, positions = tb.moveaxis(x, axis, -1), tb.moveaxis(positions, axis, -1)
-        bins = _bins(x.shape[-1], count)
+        bins = bins_of(x.shape[-1], count)
         best = tb.argmax(tb.where(bins, x[..., None, :], dtypes.limits(x.dtype)[0]), -1)
         best = tb.maximum(best, tb.argmax(bins, -1))
         x, positions = (

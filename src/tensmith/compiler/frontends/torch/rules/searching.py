@@ -1,0 +1,127 @@
+"""Looking things up in order: searches, ranks, runs and bags."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.torch.promotion import cast, result_type
+from tensmith.compiler.frontends.torch.registry import rule
+from tensmith.compiler.frontends.torch.rules.indexing import embedding, scatter, scatter_reduce
+from tensmith.compiler.frontends.torch.rules.shapes import with_axis
+from tensmith.compiler.ir import Index
+
+_MOST_BITS = 32  # of the length of a dynamic axis that is searched
+
+
+@rule("searchsorted")
+def searchsorted(
+    boundaries: Tensor,
+    values: Operand,
+    *,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+    out_int32: bool = False,
+) -> Tensor:
+    """A binary search with a fixed number of steps, so that it vectorises."""
+    dtype = result_type(boundaries, values)
+    boundaries = boundaries if sorter is None else tb.take_along_axis(boundaries, sorter, -1)
+    padded, x = tb.pad(boundaries.astype(dtype), [(1, 0)]), cast(values, dtype)
+    length = boundaries.shape[-1]
+
+    def element(i: tb.Position) -> Scalar:
+        passed, end = tb.scalar(0, dtypes.int64), tb.scalar(length, dtypes.int64)
+        for bit in reversed(range(length.bit_length() if isinstance(length, int) else _MOST_BITS)):
+            further = (passed + 2**bit).minimum(end)
+            boundary = padded.at(*i[: padded.rank - 1], further)
+            stops = boundary > x.at(*i) if right or side == "right" else boundary >= x.at(*i)
+            passed = stops.select(passed, further)
+        return passed
+
+    return tb.compute(x.shape, element)
+
+
+rule("bucketize")(lambda values, boundaries, **options: searchsorted(boundaries, values, **options))
+
+
+@rule("repeat_interleave.Tensor")
+def repeat_interleave(counts: Tensor, *, output_size: Index | None = None) -> Tensor:
+    total = sizes.as_size(tb.sum(counts).integer(), "the sum of the repeats")
+    if output_size is not None:
+        total = sizes.same_size(total, output_size, "output_size and the sum of the repeats")
+    return searchsorted(tb.cumsum(counts, 0), tb.arange(total), right=True)
+
+
+def _running_best(combine: Callable[..., Scalar], end: int, x: Tensor, axis: int) -> list[Tensor]:
+    y = with_axis(x)
+    best = tb.cumulative(y, axis, combine, dtypes.limits(x.dtype)[end])
+    records = tb.where(tb.equal(y, best) | tb.isnan(y), tb.iota(y.shape, y.axis(axis)), 0)
+    return [z.reshape(x.shape) for z in (best, tb.cumulative(records, axis, Scalar.maximum, 0))]
+
+
+rule("cummax.default")(partial(_running_best, Scalar.maximum, 0))
+rule("cummin.default")(partial(_running_best, Scalar.minimum, 1))
+
+
+@rule("kthvalue.default")
+def kthvalue(x: Tensor, k: Index, axis: int, keepdim: bool) -> list[Tensor]:
+    best = tb.top_k(with_axis(x), k, axis, largest=False)
+    found = [tb.narrow(y, axis, k - 1, 1) for y in best]
+    return found if keepdim and x.rank else [tb.squeeze(y, axis) for y in found]
+
+
+@rule("median.dim")
+def median_along(x: Tensor, axis: int, keepdim: bool) -> list[Tensor]:
+    value, position = kthvalue(x, (with_axis(x).shape[axis] + 1) // 2, axis, keepdim)
+    if not x.is_float or x.rank == 0:
+        return [value, position]
+    peak, first = tb.max(x, axis, keepdim), tb.argmax(x, axis, keepdim)
+    return [tb.where(tb.isnan(peak), peak, value), tb.where(tb.isnan(peak), first, position)]
+
+
+rule("median.default")(lambda x: median_along(tb.flatten(x), 0, False)[0])
+
+
+def _runs(x: Tensor) -> list[Tensor]:
+    """Of a vector: each run's value, each element's run, and each run's length."""
+    starts = tb.pad(tb.not_equal(x[1:], x[:-1]), [(1, 0)], True)[: x.size]
+    firsts = tb.flatnonzero(starts)
+    bounds = tb.concatenate([firsts, tb.from_known([x.size])], 0)
+    lengths = tb.narrow(bounds, 0, 1, firsts.size) - tb.narrow(bounds, 0, 0, firsts.size)
+    return [tb.take(x, firsts, 0), tb.cumsum(starts.astype(dtypes.int64), 0) - 1, lengths]
+
+
+@rule("_unique2")
+def unique(x: Tensor, _: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor | None]:
+    ordered, positions = tb.top_k(tb.flatten(x), x.size, 0, largest=False)
+    values, runs, counts = _runs(ordered)
+    inverse = scatter(runs, 0, positions, runs).reshape(x.shape)
+    return [values, inverse if wants_inverse else None, counts if wants_counts else None]
+
+
+@rule("bincount")
+def bincount(x: Tensor, weights: Tensor | None, least: Index, *, dtype: dtypes.DType) -> Tensor:
+    x = x.astype(dtypes.int64)
+    count = sizes.as_size(tb.maximum(tb.max(x) + 1, least).integer(), "the number of bins")
+    return scatter(
+        tb.full((count,), 0, dtype), 0, x, 1 if weights is None else weights, reduce="sum"
+    )
+
+
+@rule("_embedding_bag", "_embedding_bag_forward_only")
+def embedding_bag(table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> list[Any]:
+    _, mode, _, weights, has_last_offset, padding = rest
+    count = offsets.size - int(has_last_offset)
+    rows = embedding(table, indices).widened()
+    rows = rows if weights is None else rows * weights.widened()[:, None]
+    # One more bag takes what belongs to none.
+    bags = searchsorted(offsets, tb.arange(indices.size), right=True) - 1
+    bags = tb.broadcast_to(tb.where(tb.equal(indices, padding), count, bags)[:, None], rows.shape)
+    zeros = tb.full((count + 1, rows.shape[1]), 0, rows.dtype)
+    pooled = scatter_reduce(zeros, 0, bags, rows, ["sum", "mean", "amax"][mode], include_self=False)
+    return [pooled[:count], None, None, None]
