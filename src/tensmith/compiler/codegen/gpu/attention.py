@@ -14,7 +14,7 @@ from functools import partial
 from tensmith.compiler.codegen.emitter import ONE
 from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.gpu.contraction.workers import multiply_add
-from tensmith.compiler.codegen.gpu.workgroup import BUSY_WORKGROUPS, QUAD, Gpu, Workgroup
+from tensmith.compiler.codegen.gpu.workgroup import CORES, QUAD, Gpu, Workgroup
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.codegen.softmax import higher, weight
@@ -43,7 +43,7 @@ class Attention:
         self.block = _TEAM * min(4, 1 << (_TILE_WORDS // size // _TEAM).bit_length() - 1)
         self.teams = 16 if size <= 128 else 8
         all_queries = expr.estimate(expr.product(self.heads), 1) * expr.estimate(self.queries)
-        is_large = all_queries >= 4 * self.teams * BUSY_WORKGROUPS and self.queries != 1
+        is_large = all_queries >= 4 * self.teams * CORES and self.queries != 1
         self.rows = 2 if is_large and size <= 64 else 1  # queries of a team
         self.group = Workgroup(kernel, device, self.teams * _TEAM)
         self.team, self.member = self.group.places(self.group.thread, (self.teams, _TEAM))

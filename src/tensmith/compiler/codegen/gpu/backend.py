@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tensmith.compiler.codegen import spirv
@@ -15,9 +15,8 @@ from tensmith.compiler.dialects import func, gpu, hal
 from tensmith.compiler.ir import UNIT
 from tensmith.formats.spirv import Abi, SpirvExecutable
 
-PORTABLE = Gpu()
-SUBGROUPS = Gpu(subgroup=32, memory_bytes=48 << 10)
-MATRICES = Gpu(subgroup=32, has_matrices=True, memory_bytes=48 << 10)
+SUBGROUPS = Gpu(subgroup=32, memory_bytes=48 << 10, most_threads=512, unrolled_steps=16)
+MATRICES = replace(SUBGROUPS, has_matrices=True, is_f16=True)
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,16 @@ class GpuBackend:
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
         kernels = [start(False)]
         plans = {emit_kernel(kernels[0], self.best)}
-        views = kernels[0].function.find(gpu.TileMemoryOp)
-        needs_memory = any(view.end > PORTABLE.memory_bytes for view in views)
-        if needs_memory or gpu.SUBGROUP in kernels[0].function.attributes:
+        if (
+            kernels[0].function.find(gpu.BarrierOp)
+            or gpu.SUBGROUP in kernels[0].function.attributes
+        ):
             kernels.append(start(False))
-            plans.add(emit_kernel(kernels[1], PORTABLE))
+            plans.add(emit_kernel(kernels[1], Gpu(is_f16=self.best.is_f16)))
         check_that_loops_ended(kernels[-1])
         for kernel in kernels:
             kernel.function.attributes[gpu.INDEX_BITS] = index_bits(kernel)
-        if self.best.has_matrices:
+        if kernels[0].function.find(gpu.MatrixProductOp):
             kernels[0].function.attributes[gpu.ROUNDS_LOOSELY] = UNIT
         [(schedule, grid)] = plans
         return schedule, grid, kernels

@@ -1,7 +1,7 @@
 """The schedule that takes any dispatch: each thread computes an element, or four neighbours.
 
-Where reductions are long, or serve a whole row as a normalisation's do, a team of threads takes each
-row: it works through the reductions together, and then shares out the row's elements.
+Where reductions are long, or serve a whole row as a normalisation's do, a team of threads takes
+each row: it works through the reductions together, and then shares out the row's elements.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import partial
 
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.gpu.workgroup import (
-    BUSY_WORKGROUPS,
+    CORES,
     MAX_THREADS,
     QUAD,
     Gpu,
@@ -27,7 +27,7 @@ from tensmith.compiler.optimize.access import Element, Position
 from tensmith.compiler.optimize.combiners import combiner_of, has_control_flow
 from tensmith.compiler.optimize.shapes import Shape
 
-_BUSY_THREADS = BUSY_WORKGROUPS * MAX_THREADS
+_BUSY_THREADS = CORES * MAX_THREADS
 _LEAST_THREADS = 64
 _SHORT = 32  # steps of a reduction that one thread does best alone
 _UNROLLED_TURNS = 8  # so that their loads are in flight together

@@ -15,8 +15,8 @@ from tensmith.compiler.ir import Index, MemRefType, Type, Value, expr, types
 
 QUAD = Lanes(4, 4)
 """The words that one instruction loads."""
-BUSY_WORKGROUPS = 128
-"""About how many it takes to give every core of a large GPU something to do."""
+CORES = 132
+"""Of a large GPU. It takes as many workgroups to give each something to do."""
 MAX_THREADS = 256
 
 
@@ -29,6 +29,11 @@ class Gpu:
     has_matrices: bool = False
     memory_bytes: int = 32 << 10
     """Of a workgroup."""
+    most_threads: int = MAX_THREADS
+    unrolled_steps: int = 4
+    """Of a sum. Software devices take long to compile more."""
+    is_f16: bool = False
+    """Whether the executable is compiled for that precision, in any of its variants."""
 
 
 class Workgroup:

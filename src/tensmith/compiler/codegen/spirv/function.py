@@ -1,7 +1,7 @@
 """A kernel while it is printed, and the table that says how each op is.
 
-GPUs compute one scalar per thread, so a vector is printed as its lanes; only loads and stores see it
-whole. An integer or a narrow float is held in a 32-bit or 64-bit register, with zeros above it.
+GPUs compute one scalar per thread, so a vector is printed as its lanes; only loads and stores see
+it whole. An integer or a narrow float is held in 32 or 64 bits, with zeros above it.
 """
 
 from __future__ import annotations

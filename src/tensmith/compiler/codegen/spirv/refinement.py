@@ -1,4 +1,4 @@
-"""Vulkan lets a quotient or a root be some units off in the last place, so that 6 / 3 need not be 2.
+"""Vulkan lets a quotient or a root be a little off, so that 6 / 3 need not be 2.
 
 Models floor and round such results. One step of Newton's method, with an exact residual, puts them
 right.

@@ -5,7 +5,7 @@ from tensmith.compiler.codegen.gpu.contraction.operands import Operands
 from tensmith.compiler.codegen.gpu.contraction.tiled import add_slices
 from tensmith.compiler.codegen.gpu.contraction.workers import multiply_add
 from tensmith.compiler.codegen.gpu.workgroup import (
-    BUSY_WORKGROUPS,
+    CORES,
     MAX_THREADS,
     QUAD,
     Gpu,
@@ -23,7 +23,7 @@ _STEPS_IN_FLIGHT = 8
 def emit_few_rows(kernel: Kernel, device: Gpu, contraction: Contraction, rows: int) -> Grid:
     columns = contraction.extents[contraction.column]
     depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)), unknown=512)
-    quads = 8 if expr.estimate(columns) >= 32 * BUSY_WORKGROUPS else 4
+    quads = 8 if expr.estimate(columns) >= 32 * CORES else 4
     slices = min(MAX_THREADS // quads, max(8, power_of_two_above(depth // _STEPS_IN_FLIGHT)))
     group = Workgroup(kernel, device, slices * quads)
     e, operands, element = group.e, Operands(group, contraction), contraction.sum_type

@@ -56,7 +56,7 @@ class Operands:
     ) -> Value:
         """What was read at `step`, as an `element`; zero past the end of the sum.
 
-        This is apart from reading, so that a thread can do other work while its loads are in flight.
+        This is apart from reading, so that a thread can work while its loads are in flight.
         """
         use = self.contraction.left if is_left else self.contraction.right
         x = Scalar(self.e, value, self.contraction.is_unsigned(use)).to(element)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tensmith.compiler.codegen.emitter import Lanes
@@ -19,6 +20,7 @@ from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.optimize.contraction import Contraction
 
+_SUMS_BYTES = 20 << 10  # more would leave room for fewer workgroups on a core
 _ROW_BLOCKS_TOGETHER = 8  # so that the workgroups that run at once read few distinct tiles
 
 
@@ -33,8 +35,9 @@ class _Part(NamedTuple):
 
 class TiledProduct:
     def __init__(self, kernel: Kernel, device: Gpu, contraction: Contraction) -> None:
-        uses_matrices = device.has_matrices and _suits_matrix_units(contraction)
-        self.tiling = tiling = choose_tiling(contraction, uses_matrices, device)
+        suits_matrices = _suits_matrix_units(contraction)
+        uses_matrices = suits_matrices and device.has_matrices
+        self.tiling = tiling = choose_tiling(contraction, suits_matrices, device)
         threads = math.prod(tiling.workers) * (device.subgroup if uses_matrices else 1)
         self.group = group = Workgroup(kernel, device, threads)
         self.e, self.operands = group.e, Operands(group, contraction)
@@ -129,34 +132,33 @@ class TiledProduct:
             )
 
     def _finish(self) -> None:
-        """The sums pass through memory: there slices meet, and one copy of the epilogue serves all."""
+        """Sums pass through memory: there slices meet, and one copy of the epilogue serves all."""
         e, group, tiling, workers = self.e, self.group, self.tiling, self.workers
         band, width = tiling.rows // workers.bands, tiling.columns + workers.padding
-        at_once = workers.bands
-        while (
-            tiling.slices * at_once * band * width * 4 > max(group.used_bytes, 20 << 10)
-            and at_once > 1
-        ):
-            at_once //= 2
-        group.used_bytes, height = 0, at_once * band
-        sums = group.tile((tiling.slices, height, width), self.operands.contraction.sum_type)
-        quads, rounds = tiling.columns // QUAD.width, workers.bands // at_once
-        for round in e.loop(rounds):
-            for number in range(rounds):
-                for _ in e.when(rounds == 1 or e.less(round - number, 1, unsigned=True)):
+        room = max(group.used_bytes, _SUMS_BYTES) // (4 * tiling.slices * band * width)
+        at_once = math.gcd(workers.bands, 1 << max(1, room).bit_length() - 1)
+        group.used_bytes, rounds = 0, workers.bands // at_once
+        shape = tiling.slices, at_once * band, width
+        sums = group.tile(shape, self.operands.contraction.sum_type)
+        for number in e.loop(rounds):
+            for case in range(rounds):
+                for _ in e.when(rounds == 1 or e.less(number - case, 1, unsigned=True)):
                     for n in range(at_once):
-                        place = Array(sums.buffer, n * band * width, sums.strides)
-                        workers.store_band(number * at_once + n, place)
+                        workers.store_band(
+                            case * at_once + n, replace(sums, offset=n * band * width)
+                        )
             group.barrier()
-            for turn in e.loop(-(-height * quads // group.threads)):
-                for cell in group.within(turn * group.threads + group.thread, height * quads):
-                    row, quad = expr.delinearize(cell, (height, quads))
-                    total = add_slices(group, sums, tiling.slices, row, quad * QUAD.width)
-                    self.operands.finish(
-                        total, self.top + round * height + row, self.first + quad * QUAD.width
-                    )
+            self._store_rows(sums, self.top + number * at_once * band, at_once * band)
             if rounds > 1:
                 group.barrier()
+
+    def _store_rows(self, sums: Array, top: Index, height: int) -> None:
+        group, quads = self.group, self.tiling.columns // QUAD.width
+        for turn in self.e.loop(math.ceil(height * quads / group.threads)):
+            for cell in group.within(turn * group.threads + group.thread, height * quads):
+                row, quad = expr.delinearize(cell, (height, quads))
+                total = add_slices(group, sums, self.tiling.slices, row, quad * QUAD.width)
+                self.operands.finish(total, top + row, self.first + quad * QUAD.width)
 
 
 def add_slices(group: Workgroup, sums: Array, slices: int, row: Index, column: Index) -> Value:

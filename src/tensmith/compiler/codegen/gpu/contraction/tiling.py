@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
-from tensmith.compiler.codegen.gpu.workgroup import BUSY_WORKGROUPS, Gpu
+from tensmith.compiler.codegen.gpu.workgroup import CORES, Gpu
 from tensmith.compiler.dialects.gpu import MATRIX_SIZE
 from tensmith.compiler.ir import expr
 from tensmith.compiler.optimize.contraction import Contraction
@@ -15,7 +16,7 @@ PADDING_BYTES = 16
 
 @dataclass(frozen=True)
 class Tiling:
-    """A workgroup computes a block of the result, in stages that each take `depth` steps of the sum.
+    """A workgroup computes a block of the result, in stages of `depth` steps of the sum.
 
     A *worker* (a thread, or a subgroup with matrix units) keeps `share` of the block in registers.
     If there are more workers than shares, *slices* of them split each stage, and add up at the end.
@@ -31,56 +32,60 @@ class Tiling:
     """With two, a stage is written while the last is still being read, which saves a barrier."""
     turns_left: bool = False
     """Whether the left operand's tile has its rows innermost, which needs fewer registers."""
+    speed: float = 1
+    """TFLOP/s of one core of an H100. Only the ratios matter."""
 
     @property
     def workers(self) -> tuple[int, int, int]:
         return self.slices, self.rows // self.share[0], self.columns // self.share[1]
 
-    def fitted(self, steps: int, item: int, least_steps: int, device: Gpu) -> Tiling:
-        """With shorter stages, if the sum is short or the device has too little memory."""
+    def fitted(self, steps: int, uses_matrices: bool, device: Gpu) -> Tiling:
+        """With fewer slices or shorter stages, if the sum is short or the device is small."""
+        item, least_steps, size = (2, MATRIX_SIZE, device.subgroup) if uses_matrices else (4, 4, 1)
+        if math.prod(self.workers) * size > device.most_threads:
+            return replace(self, slices=self.slices // 2).fitted(steps, uses_matrices, device)
         padding, half = PADDING_BYTES // item, self.depth // 2
         tiles = self.rows * (self.depth + padding) + self.depth * (self.columns + padding)
-        is_too_large = self.buffers * tiles * item > device.memory_bytes
-        if not is_too_large and (half < steps or half < least_steps):
+        if self.buffers * tiles * item <= device.memory_bytes and half < max(steps, least_steps):
             return self
-        if half < least_steps * self.slices:
-            smaller = replace(self, depth=half, slices=max(1, self.slices // 2))
-            return smaller.fitted(steps, item, least_steps, device)
-        return replace(self, depth=half).fitted(steps, item, least_steps, device)
+        shorter = replace(self, depth=half, slices=min(self.slices, half // least_steps))
+        return shorter.fitted(steps, uses_matrices, device)
 
 
-# Both lists have the same blocks, largest first.
+# Both lists have the same blocks.
 FOR_THREADS = (
-    Tiling(128, 128, 8, (8, 8), buffers=2, turns_left=True),
-    Tiling(64, 64, 32, (4, 4)),
-    Tiling(32, 32, 128, (4, 4), slices=4),
-    Tiling(16, 16, 256, (4, 4), slices=16),
+    Tiling(128, 128, 8, (16, 8), buffers=2, turns_left=True, speed=0.31),
+    Tiling(64, 64, 32, (8, 4), slices=2, speed=0.25),
+    Tiling(32, 64, 64, (4, 4), slices=4, speed=0.22),
+    Tiling(32, 32, 128, (4, 4), slices=8, speed=0.2),
+    Tiling(16, 32, 128, (4, 4), slices=8, speed=0.13),
+    Tiling(16, 16, 256, (4, 4), slices=16, speed=0.1),
 )
 FOR_MATRIX_UNITS = (
-    Tiling(128, 128, 32, (64, 32), buffers=2),
-    Tiling(64, 64, 128, (32, 32), slices=2),
-    Tiling(32, 32, 256, (32, 32), slices=8),
-    Tiling(16, 16, 256, (16, 16), slices=8),
+    Tiling(128, 128, 32, (64, 64), speed=1.3),
+    Tiling(64, 64, 128, (32, 32), slices=2, speed=0.8),
+    Tiling(32, 64, 128, (32, 32), slices=4, speed=0.55),
+    Tiling(32, 32, 256, (16, 16), slices=4, speed=0.43),
+    Tiling(16, 32, 256, (16, 32), slices=8, speed=0.28),
+    Tiling(16, 16, 256, (16, 16), slices=8, speed=0.15),
 )
 
 
-def choose_tiling(contraction: Contraction, uses_matrices: bool, device: Gpu) -> Tiling:
-    """The block depends on the shapes alone, since all variants of a kernel share a grid."""
-    batches, rows, columns, steps = (
-        expr.estimate(expr.product(contraction.sizes(loops)), unknown)
-        for loops, unknown in (
-            (contraction.batch, 4),
-            (contraction.rows, 128),
-            ((contraction.column,), 512),
-            (contraction.depth, 512),
-        )
-    )
+def choose_tiling(contraction: Contraction, suits_matrices: bool, device: Gpu) -> Tiling:
+    """Takes the block with which the busiest core is done first."""
 
-    def is_worthwhile(tiling: Tiling) -> bool:
-        blocks = -(-rows // tiling.rows) * -(-columns // tiling.columns)
-        is_mostly_used = 4 * rows * columns >= 3 * blocks * tiling.rows * tiling.columns
-        return is_mostly_used and 4 * batches * blocks >= 3 * BUSY_WORKGROUPS
+    def size(loops: tuple[int, ...], unknown: int) -> int:
+        return expr.estimate(expr.product(contraction.sizes(loops)), unknown)
 
+    batches, rows = size(contraction.batch, 4), size(contraction.rows, 64)
+    columns, steps = size((contraction.column,), 512), size(contraction.depth, 512)
+
+    def duration(tiling: Tiling) -> float:
+        blocks = batches * math.ceil(rows / tiling.rows) * math.ceil(columns / tiling.columns)
+        return math.ceil(blocks / CORES) * tiling.rows * tiling.columns / tiling.speed
+
+    # All variants of a kernel share a grid, so the best one decides on the block.
+    leading = FOR_MATRIX_UNITS if suits_matrices and device.is_f16 else FOR_THREADS
+    uses_matrices = suits_matrices and device.has_matrices
     tilings = FOR_MATRIX_UNITS if uses_matrices else FOR_THREADS
-    tiling = next(filter(is_worthwhile, tilings), tilings[-1])
-    return tiling.fitted(steps, *((2, MATRIX_SIZE) if uses_matrices else (4, 4)), device)
+    return tilings[leading.index(min(leading, key=duration))].fitted(steps, uses_matrices, device)

@@ -1,4 +1,4 @@
-"""The two ways to multiply the tiles of a stage: with each thread's own arithmetic, or matrix units."""
+"""The two ways to multiply the tiles of a stage: thread by thread, or on matrix units."""
 
 from __future__ import annotations
 
@@ -67,7 +67,9 @@ class Threads:
     def multiply(self, left: Array, right: Array, sums: list[Value]) -> None:
         memory, steps = self.group.memory, self.tiling.depth // self.tiling.slices
         first, length = self._slice * steps, 1 if self.tiling.turns_left else QUAD.width
-        for start in range(0, steps, length):
+        unrolled = min(steps, self.group.device.unrolled_steps)
+        turns = self.group.e.loop(steps // unrolled, sums)
+        for start in (t * unrolled + n for t in turns for n in range(0, unrolled, length)):
             for n, factors in enumerate(self._left_factors(left, first + start)):
                 step = first + start + n
                 quads = [
