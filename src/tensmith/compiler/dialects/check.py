@@ -1,4 +1,4 @@
-"""The assertions of a test file."""
+"""The assertions of a test file, as IREE spells them and, without parentheses, as StableHLO does."""
 
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.ir.kinds import ARRAY, INTEGER, Kind, require_shape
-from tensmith.compiler.ir.text import Parser, Printer
+from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.elements import spell_number
 
 
@@ -50,11 +50,13 @@ class ExpectAllTrueOp(ExpectOp, name="check.expect_all_true"): ...
 class ExpectEqOp(ExpectOp, name="check.expect_eq"):
     expected = Operand()
     syntax = "($actual, $expected) attr-dict : type($actual)"
+    input_syntax = "$actual, $expected attr-dict : type($actual) attr-dict"
 
 
 class ExpectEqConstOp(ExpectOp, name="check.expect_eq_const"):
     value = Property[DenseElements]()
     syntax = "($actual, $value) attr-dict : type($actual)"
+    input_syntax = "$actual, $value attr-dict"
 
 
 class _Tolerance(Property[FloatAttr]):
@@ -73,13 +75,38 @@ class ExpectCloseOp(ExpectOp):
 
     atol = _Tolerance(default=FloatAttr(float(np.float32(1e-4)), types.f32))
     rtol = _Tolerance(default=FloatAttr(0.0, types.f32))
+    tolerance = Property[FloatAttr | None](default=None)
+    """StableHLO's name for `atol`."""
+
+    @property
+    def absolute(self) -> float:
+        """The number as it was written, which an f32 only comes near."""
+        return self.tolerance.value if self.tolerance else float(str(np.float32(self.atol.value)))
 
 
 class ExpectAlmostEqOp(ExpectCloseOp, name="check.expect_almost_eq"):
     expected = Operand()
     syntax = "($actual, $expected{, atol $atol}{, rtol $rtol}) attr-dict : type($actual)"
+    input_syntax = "$actual, $expected{, tolerance = custom(tolerance)} : type($actual) attr-dict"
+
+    @classmethod
+    def parse_tolerance(cls, parser: Parser, parts: Parts) -> None:
+        parts.attributes["tolerance"] = parser.attribute(types.f64)
 
 
 class ExpectAlmostEqConstOp(ExpectCloseOp, name="check.expect_almost_eq_const"):
     value = Property[DenseElements]()
     syntax = "($actual, $value{, atol $atol}{, rtol $rtol}) attr-dict : type($actual)"
+    input_syntax = "$actual, $value{, tolerance = $tolerance} attr-dict"
+
+
+class ExpectWithinUlpsOp(ExpectOp, name="check.expect_close"):
+    """Bounds the distance in steps from one float to the next. Only NaN is near NaN."""
+
+    expected = Operand()
+    max_ulp_difference = Property[int](default=3)
+    min_ulp_difference = Property[int](default=0)
+    syntax = (
+        "$actual, $expected{, max_ulp_difference = $max_ulp_difference}"
+        "{, min_ulp_difference = $min_ulp_difference} attr-dict : type($actual), type($expected)"
+    )

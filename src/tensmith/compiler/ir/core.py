@@ -98,6 +98,8 @@ class Operation:
     registered: ClassVar[bool] = True
     syntax: ClassVar[str | None] = None
     """The custom form, in the language of `ir.text.syntax`."""
+    input_syntax: ClassVar[str | None] = None
+    """A form that is only read: where there is no `syntax`, or else where no `(` comes next."""
 
     result_kinds: ClassVar[tuple[Kind, ...] | None] = None
     """None where the results vary, or `infer_results` gives them."""

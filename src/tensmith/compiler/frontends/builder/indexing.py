@@ -104,24 +104,43 @@ def scatter(
 
     Updates that differ in their first `independent` axes must have different targets.
     """
-    common_dtype(x, updates)
 
-    def write(result: Buffer, place: tuple[Scalar, ...], new: Scalar) -> None:
-        result[place] = new if combine is None else combine(result[place], new)
+    def combined(old: Scalar, new: Scalar) -> list[Scalar]:
+        return [new if combine is None else combine(old, new)]
 
-    def code(point: Point, result: Buffer) -> None:
-        with each_position(updates.shape[independent:]) as rest:
-            place, new = tuple(map(as_index, target(point + rest))), updates.at(*point, *rest)
+    return scatter_many([x], [updates], target, combined, independent, skip_outside)[0]
+
+
+def scatter_many(
+    xs: Sequence[Tensor],
+    updates: Sequence[Tensor],
+    target: Callable[[Point], Sequence[Coordinate]],
+    combine: Callable[..., Sequence[Scalar]],
+    independent: int = 0,
+    skip_outside: bool = False,
+) -> list[Tensor]:
+    """`scatter` on tensors of one shape together. `combine` gets the old elements, then the new."""
+    for x, update in zip(xs, updates, strict=True):
+        common_dtype(x, update)
+
+    def write(results: Sequence[Buffer], place: Point, source: Point) -> None:
+        new = combine(*(result[place] for result in results), *(u.at(*source) for u in updates))
+        for result, element in zip(results, new, strict=True):
+            result[place] = element
+
+    def code(point: Point, *results: Buffer) -> None:
+        with each_position(updates[0].shape[independent:]) as rest:
+            place = tuple(map(as_index, target(point + rest)))
             if not skip_outside:
-                write(result, place, new)
+                write(results, place, point + rest)
                 return
             inside = scalar(1, dtypes.bool_)
-            for n, size in zip(place, x.shape, strict=True):
+            for n, size in zip(place, xs[0].shape, strict=True):
                 inside &= (n >= 0) & (n < scalar(size))
             with when(inside):
-                write(result, place, new)
+                write(results, place, point + rest)
 
-    return procedure(updates.shape[:independent], [x], code)[0]
+    return procedure(updates[0].shape[:independent], xs, code)
 
 
 def scatter_along_axis(

@@ -303,10 +303,11 @@ class Parser(AttributeParser):
         kind = next(filter(None, map(Operation.registry.get, spellings)), None)
         if kind is None:
             raise self.error(f"the op '{token[0]}' is unknown", token.start())
-        if kind.syntax is None:
+        syntax = (self.at("(") and kind.syntax) or kind.input_syntax or kind.syntax
+        if syntax is None:
             raise self.error(f"'{kind.name}' has only the generic form", token.start())
         parts = Parts(kind)
-        compile_syntax(kind).parse(self, parts)
+        compile_syntax(kind, syntax).parse(self, parts)
         op = parts.build()
         self._settle(op, token.start(), has_results=parts.results is not None)
         try:

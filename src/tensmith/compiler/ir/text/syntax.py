@@ -340,15 +340,15 @@ class _Optional(Syntax):
         return super().print(printer, op) if present else ""
 
 
-_compiled: dict[type[Operation], Syntax] = {}
+_compiled: dict[tuple[type[Operation], str], Syntax] = {}
 
 
-def compile_syntax(kind: type[Operation]) -> Syntax:
-    if kind in _compiled:
-        return _compiled[kind]
-    text = kind.syntax or ""
+def compile_syntax(kind: type[Operation], text: str | None = None) -> Syntax:
+    text = text or kind.syntax or ""
+    if (kind, text) in _compiled:
+        return _compiled[kind, text]
     tokens = _TOKEN.finditer(text if text.startswith(("(", "<")) else f" {text}")
-    return _compiled.setdefault(kind, Syntax(_Compiler(kind).sequence(tokens)))
+    return _compiled.setdefault((kind, text), Syntax(_Compiler(kind).sequence(tokens)))
 
 
 class _Compiler:

@@ -2,7 +2,15 @@
 
 from tensmith.compiler.dialects import arith, cf, check, linalg, tensor
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import AffineMap, Builder, TensorType, Value, types
+from tensmith.compiler.ir import (
+    AffineMap,
+    Builder,
+    FloatType,
+    IntegerType,
+    TensorType,
+    Value,
+    types,
+)
 from tensmith.compiler.optimize.idioms import as_value, filled, sizes_of, widened
 from tensmith.compiler.optimize.rules import Rules
 from tensmith.compiler.optimize.shapes import Shapes
@@ -42,9 +50,22 @@ def _holds(op: check.ExpectOp, actual: Scalar, expected: Scalar | None = None) -
         return actual.equals(0) if isinstance(op, check.ExpectFalseOp) else actual.differs(0)
     if not actual.is_float:
         return actual.equals(expected)
+    if isinstance(op, check.ExpectWithinUlpsOp):
+        distance = _ulps_between(actual, expected)
+        return (distance >= op.min_ulp_difference) & (distance <= op.max_ulp_difference)
     a, b = (x.to(widened(x.element)) for x in (actual, expected))
     same = a.equals(b) | (a.differs(a) & b.differs(b))
     if not isinstance(op, check.ExpectCloseOp):
         return same
     error = abs(a - b)
-    return same | ((error <= abs(b) * op.rtol.value + op.atol.value) & (error < float("inf")))
+    return same | ((error <= abs(b) * op.rtol.value + op.absolute) & (error < float("inf")))
+
+
+def _ulps_between(a: Scalar, b: Scalar) -> Scalar:
+    assert isinstance(a.element, FloatType)
+    bits = IntegerType(a.element.width)
+    m, n = (abs(x).bitcast(bits, unsigned=True).to(types.i64, unsigned=True) for x in (a, b))
+    steps = (a < 0).equals(b < 0).select(m.maximum(n) - m.minimum(n), m + n)
+    finite = (abs(a) < float("inf")) & (abs(b) < float("inf"))
+    same = a.equals(b) | (a.differs(a) & b.differs(b))
+    return same.select(0, finite.select(steps, -1))
