@@ -97,4 +97,7 @@ def _sums_products(op: linalg.GenericOp) -> bool:
 
 
 def _before_widening(value: Value) -> Value:
-    return value.op.operand if isinstance(value.op, _WIDENINGS) else value
+    op = value.op
+    if isinstance(op, arith.ExtSIOp) and op.operand.type == types.i1:
+        return value  # this makes -1 of true, of which schedules make 1
+    return op.operand if isinstance(op, _WIDENINGS) else value

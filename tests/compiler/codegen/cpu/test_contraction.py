@@ -1,7 +1,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.compiled import compile_verified
+from support.compiled import compile_verified, run_compiled
+from support.mlir import parse
 from support.models import assert_matches, build, check_model, normal, weights
 
 import tensmith
@@ -112,3 +113,25 @@ def test_a_lesser_variant_works_on_the_leaders_grid_and_weights(monkeypatch):
 @pytest.mark.parametrize("columns", [256, 300])
 def test_large_weights_that_arrive_as_inputs(columns):
     check_model(tb.matmul, normal(2, 50, 260), normal(2, 260, columns))
+
+
+@pytest.mark.parametrize(("extension", "true"), [("extsi", -1), ("extui", 1)])
+def test_products_with_truth_values(extension, true):
+    module = parse(f"""
+        func.func @main(%a: tensor<3xi32>, %b: tensor<3x5xi1>, %c: tensor<5xi32>) -> tensor<5xi32> {{
+          %r = linalg.generic {{
+              indexing_maps = [affine_map<(n, k) -> (k)>, affine_map<(n, k) -> (k, n)>,
+                               affine_map<(n, k) -> (n)>],
+              iterator_types = ["parallel", "reduction"]}}
+              ins(%a, %b : tensor<3xi32>, tensor<3x5xi1>) outs(%c : tensor<5xi32>) {{
+          ^bb0(%x: i32, %y: i1, %total: i32):
+            %wide = arith.{extension} %y : i1 to i32
+            %product = arith.muli %x, %wide : i32
+            %sum = arith.addi %total, %product : i32
+            linalg.yield %sum : i32
+          }} -> tensor<5xi32>
+          return %r : tensor<5xi32>
+        }}""")
+    a, b = np.int32([1, 2, 4]), normal(3, 5) > 0
+    [result] = run_compiled(module, a, b, np.zeros(5, np.int32))
+    np.testing.assert_array_equal(result, a @ b * true)
