@@ -391,3 +391,17 @@ def test_nested_modules_and_ops_outside_functions():
     }
     """
     assert output(text, BOUNDARIES).count("memref.global") == 2
+
+
+def test_a_tensor_of_unknown_rank_is_never_copied_or_computed_on():
+    text = """
+        func.func @f(%t: tensor<*xf32> {bufferization.writable = false}) {
+          call @write(%t) : (tensor<*xf32>) -> ()
+          return
+        }
+        func.func private @write(tensor<*xf32>)"""
+    with pytest.raises(CompileError, match="must be copied, but has no known rank"):
+        output(text, BOUNDARIES)
+    with pytest.raises(CompileError, match=r"the type tensor<\*xf32>"):
+        transform(text, make_pass("normalize"))
+    assert_refused(ONE_WRITE.replace("<4x", "<*x"), "takes no value of unknown rank")

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.facts import Facts
-from tensmith.compiler.bufferize.interface import layer_of
+from tensmith.compiler.bufferize.interface import layer_of, owner_of
 from tensmith.compiler.dialects.bufferization import (
     COPY_REASON,
     AllocTensorOp,
     MaterializeInDestinationOp,
 )
 from tensmith.compiler.ir import UNIT, Builder, Use, Value
+from tensmith.compiler.ir.types import is_unranked
 
 SHAPE_ONLY = "tensmith.shape_only"
 """Marks an `alloc_tensor` that takes sizes and memory space from its `copy`, but no contents."""
@@ -79,6 +80,8 @@ def _insert(facts: Facts, copies: Iterable[_Copy]) -> None:
 
 
 def _make(builder: Builder, tensor: Value, reason: str | None, into: Value | None) -> Value:
+    if is_unranked(tensor.type):
+        raise owner_of(tensor).error("gives a tensor that must be copied, but has no known rank")
     if into is None:
         allocation = builder.insert(AllocTensorOp(tensor.type, copy=tensor))
         allocation.attributes |= {COPY_REASON: reason} if reason else {SHAPE_ONLY: UNIT}

@@ -7,7 +7,7 @@ from itertools import pairwise
 from tensmith.compiler.dialects.slicing import SliceOp
 from tensmith.compiler.ir import DYNAMIC, AffineMap, MemRefType, StridedLayout, expr
 from tensmith.compiler.ir.attributes import dim
-from tensmith.compiler.ir.types import static_shape
+from tensmith.compiler.ir.types import is_unranked, static_shape
 
 Groups = Sequence[Sequence[int]]
 
@@ -21,7 +21,17 @@ def with_identity_layout(type: MemRefType) -> MemRefType:
 
 
 def with_dynamic_layout(type: MemRefType) -> MemRefType:
+    if is_unranked(type):
+        return type
     return replace(type, layout=StridedLayout((DYNAMIC,) * type.rank, DYNAMIC))
+
+
+def cast(type: MemRefType, shape: Sequence[int]) -> MemRefType:
+    """What is known of the layout when the same buffer is given this shape."""
+    result = type.with_shape(shape)
+    if is_unranked(type) or is_unranked(result):
+        return with_dynamic_layout(with_identity_layout(result))
+    return result
 
 
 def from_affine_map(layout: AffineMap) -> StridedLayout | None:
@@ -39,6 +49,8 @@ def can_cast(source: MemRefType, target: MemRefType) -> bool:
     """Whether every buffer of type `source`, if it has the sizes of `target`, has its layout."""
     if source.memory_space != target.memory_space:
         return False
+    if is_unranked(source) or is_unranked(target):
+        return cast(source, target.shape) == target
     if source.layout == target.layout:
         return True
     have, need = layout_of(source), layout_of(target)

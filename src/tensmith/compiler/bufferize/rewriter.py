@@ -13,6 +13,7 @@ from tensmith.compiler.dialects.bufferization import COPY_REASON, ToBufferOp, To
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import DYNAMIC, Block, Builder, MemRefType, Operation, Type, Value
 from tensmith.compiler.ir.rewrite import is_dead
+from tensmith.compiler.ir.types import is_unranked
 
 
 class Rewriter:
@@ -124,6 +125,8 @@ class Rewriter:
         return self.builder.emit(memref.DimOp(buffer, self.value(axis)))
 
     def sizes(self, buffer: Value) -> list[Mixed]:
+        if is_unranked(buffer.type):
+            raise self._op.error("needs a copy of a tensor whose rank is unknown")
         return [self.size(buffer, axis) for axis in range(buffer.shaped.rank)]
 
     def value(self, size: Mixed) -> Value:

@@ -66,6 +66,14 @@ class AllocTensorOp(Operation, name="bufferization.alloc_tensor"):
             require_equal("the type of 'copy'", self.copy.type, self.result.type)
 
 
+class DeallocTensorOp(Operation, name="bufferization.dealloc_tensor"):
+    """Frees the buffer of an `alloc_tensor`."""
+
+    tensor = Operand(TENSOR)
+    result_kinds = ()
+    syntax = "$tensor attr-dict : type($tensor)"
+
+
 class ToTensorOp(Operation, name="bufferization.to_tensor"):
     """`restrict` promises that no other tensor is made of the same memory."""
 

@@ -8,7 +8,7 @@ from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
 from tensmith.compiler.dialects.rules import (
     require_alike,
-    require_axes,
+    require_axis,
     require_dynamic,
     require_element,
     require_indices,
@@ -139,9 +139,7 @@ class DimOp(Operation, name="memref.dim"):
         return [types.index]
 
     def verify(self) -> None:
-        axis = constant_int(self.axis)
-        require(self.source.shaped.rank, "needs a source that has axes")
-        require_axes("its index", [] if axis is None else [axis], self.source.shaped.rank)
+        require_axis(self.source, constant_int(self.axis))
 
 
 class CastOp(Operation, name="memref.cast"):

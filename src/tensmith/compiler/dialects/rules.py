@@ -34,6 +34,13 @@ def require_axes(what: str, axes: Sequence[int], rank: int) -> None:
     require(valid, f"expects {what} to name distinct axes below {rank}")
 
 
+def require_axis(array: Value, axis: int | None) -> None:
+    """None stands for an axis that is known only at run time."""
+    require(array.shaped.rank, "needs a source that has axes")
+    if axis is not None and not types.is_unranked(array.type):
+        require_axes("its index", [axis], array.shaped.rank)
+
+
 def require_block(block: Block, arguments: Sequence[Type], yielded: Sequence[Type]) -> None:
     require_equal("the block's arguments", types_of(block.arguments), list(arguments))
     require_equal("the yielded values", types_of(block.terminator.operands), list(yielded))

@@ -52,6 +52,18 @@ def _require_access(base: Value, indices: Sequence[Value], value: Value, *lanes:
         require_shape("each vector", other.shaped.shape, value.shaped.shape)
 
 
+class CreateMaskOp(Operation, name="vector.create_mask"):
+    """True for the first `sizes[n]` lanes along each axis."""
+
+    pure = True
+    sizes = Operands(INDEX)
+    result_kinds = (MASK,)
+    syntax = "$sizes attr-dict : type(results)"
+
+    def verify(self) -> None:
+        require_equal("the number of sizes", len(self.sizes), max(1, self.result.shaped.rank))
+
+
 class BroadcastOp(Operation, name="vector.broadcast"):
     pure = True
     source = Operand()
@@ -194,7 +206,7 @@ class MaskedStoreOp(Operation, name="vector.maskedstore"):
 class GatherOp(Operation, name="vector.gather"):
     """Loads lane `n` from `base[indices + offsets[n]]`."""
 
-    base = Operand(MEMREF)
+    base = Operand(ARRAY)
     indices = Operands(INDEX)
     offsets = Operand(VECTOR)
     mask = Operand(MASK)

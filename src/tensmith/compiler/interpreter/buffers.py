@@ -50,7 +50,7 @@ def _alloc(op: memref.AllocLike, machine: Machine) -> Buffer:
     return Buffer.around(undefined(shape, type.element).copy())
 
 
-@MEANINGS.of(memref.DeallocOp, memref.PrefetchOp)
+@MEANINGS.of(bufferization.DeallocTensorOp, memref.DeallocOp, memref.PrefetchOp)
 def _no_effect(op: Operation, machine: Machine) -> None:
     pass
 

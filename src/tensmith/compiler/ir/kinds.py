@@ -47,6 +47,8 @@ ARRAY = TENSOR | MEMREF
 
 def shapes_agree(a: Sequence[int], b: Sequence[int]) -> bool:
     """Whether the shapes can be equal at run time."""
+    if types.UNRANKED in (a, b):
+        return True
     return len(a) == len(b) and all(x == y or DYNAMIC in (x, y) for x, y in zip(a, b, strict=True))
 
 

@@ -15,6 +15,9 @@ from tensmith.compiler.ir.expr import Index
 DYNAMIC = -(2**63)
 """Stands for a size, offset or stride that is known only at run time."""
 
+UNRANKED = (DYNAMIC + 1,)
+"""Stands for the shape of a tensor or memref whose very rank is known only at run time."""
+
 
 class Type:
     __slots__ = ()
@@ -76,7 +79,7 @@ class ShapedType(Type):
 
     @property
     def is_static(self) -> bool:
-        return DYNAMIC not in self.shape
+        return DYNAMIC not in self.shape and self.shape != UNRANKED
 
     @property
     def size(self) -> int:
@@ -180,6 +183,10 @@ def element_for(dtype: np.dtype[Any]) -> Type:
     return IntegerType(8 * dtype.itemsize) if dtype.kind == "u" else _ELEMENTS[dtype]
 
 
+def is_unranked(type: Type) -> bool:
+    return isinstance(type, ShapedType) and type.shape == UNRANKED
+
+
 def element_of(type: Type) -> Type:
     return type.element if isinstance(type, ShapedType) else type
 
@@ -199,4 +206,4 @@ def tensor_type(shape: Sequence[object], element: Type) -> TensorType:
 
 
 def spell_size(size: int) -> str:
-    return "?" if size == DYNAMIC else str(size)
+    return "?" if size == DYNAMIC else "*" if size in UNRANKED else str(size)

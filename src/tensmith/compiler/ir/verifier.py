@@ -9,7 +9,14 @@ from tensmith.compiler.ir.core import SEGMENT_SIZES, Block, Operation, Region, V
 from tensmith.compiler.ir.diagnostics import InvalidOp, require, require_equal
 from tensmith.compiler.ir.dominance import dominator_tree
 from tensmith.compiler.ir.kinds import ANY
-from tensmith.compiler.ir.types import UNRESOLVED, IntegerType
+from tensmith.compiler.ir.types import UNRESOLVED, IntegerType, is_unranked
+
+# The ops, and whole dialects, that only pass a value on or ask for its shape.
+_TAKE_ANY_RANK = (
+    *("builtin.", "func.", "cf.", "arith.select", "bufferization.to_"),
+    *("scf.if", "scf.while", "scf.condition", "scf.execute_region", "scf.yield"),
+    *(f"{dialect}.{op}" for dialect in ("tensor", "memref") for op in ("cast", "dim", "rank")),
+)
 
 
 def verify(root: Operation) -> None:
@@ -81,6 +88,8 @@ def _check_declarations(op: Operation) -> None:
     check_operands(op)
     check_result_kinds(op)
     check_properties(op)
+    if any(is_unranked(value.type) for value in (*op.operands, *op.results)):
+        require(op.name.startswith(_TAKE_ANY_RANK), "takes no value of unknown rank")
     if op.successor_count is not None:
         require_equal("the number of successors", len(op.successors), op.successor_count)
     if op.region_count is not None:

@@ -99,7 +99,7 @@ class Shapes:
         if not isinstance(value.type, ShapedType):
             return (self._variable(value, None),)
         return tuple(
-            self._variable(value, axis) if size == DYNAMIC else size
+            self._variable(value, axis) if size < 0 else size
             for axis, size in enumerate(value.type.shape)
         )
 
@@ -163,8 +163,7 @@ def _concat(shapes: Shapes, op: tensor.ConcatOp, result: Value) -> list[Index]:
 
 def _dim(shapes: Shapes, op: tensor.DimOp | memref.DimOp, result: Value) -> Index | None:
     axis = arith.constant_int(op.axis)
-    ranked = isinstance(op.source.type, ShapedType)
-    if axis is None or not ranked or not 0 <= axis < op.source.shaped.rank:
+    if axis is None or types.is_unranked(op.source.type) or not 0 <= axis < op.source.shaped.rank:
         return None
     return shapes.of(op.source)[axis]
 
@@ -176,7 +175,7 @@ def _affine(shapes: Shapes, op: affine.ApplyOp, result: Value) -> Index:
 
 def _source(shapes: Shapes, op: Operation, result: Value) -> Shape | None:
     source = op.operands[0]
-    return shapes.of(source) if isinstance(source.type, ShapedType) else None
+    return None if any(types.is_unranked(v.type) for v in (source, result)) else shapes.of(source)
 
 
 def _arithmetic(shapes: Shapes, op: arith.BinaryOp, result: Value) -> Index | None:

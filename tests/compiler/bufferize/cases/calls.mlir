@@ -179,3 +179,20 @@ func.func @declared(%t: tensor<4xi32>) -> tensor<4xi32> {
   call @reader(%t) : (tensor<4xi32>) -> ()
   return %t : tensor<4xi32>
 }
+
+// -----
+
+// Tensors of unknown rank come in, and go out to a function that prints them.
+func.func private @show(tensor<*xf32> {bufferization.access = "read"})
+func.func @any_rank(%a: tensor<*xf32>, %t: tensor<8xf32>, %x: f32) -> (tensor<*xf32>, index) {
+  %c1 = arith.constant 1 : index
+  %part = tensor.extract_slice %t[1] [3] [2] : tensor<8xf32> to tensor<3xf32>
+  %shown = tensor.cast %part : tensor<3xf32> to tensor<*xf32>
+  %new = tensor.insert %x into %t[%c1] : tensor<8xf32>
+  call @show(%shown) : (tensor<*xf32>) -> ()
+  %matrix = tensor.cast %a : tensor<*xf32> to tensor<?x?xf32>
+  %set = tensor.insert %x into %matrix[%c1, %c1] : tensor<?x?xf32>
+  %r = tensor.cast %set : tensor<?x?xf32> to tensor<*xf32>
+  %size = tensor.dim %a, %c1 : tensor<*xf32>
+  return %r, %size : tensor<*xf32>, index
+}

@@ -143,3 +143,17 @@ func.func @main(%x: i32, %n: index) -> tensor<?xi32> {
   }
   return %r : tensor<?xi32>
 }
+
+// -----
+
+// A gather reads what was there before a write, and then the buffer is freed.
+func.func @gather(%x: f32, %i: index, %at: vector<4xi32>, %v: vector<4xf32>) -> vector<4xf32> {
+  %new = bufferization.alloc_tensor() : tensor<8xf32>
+  %t = linalg.fill ins(%x : f32) outs(%new : tensor<8xf32>) -> tensor<8xf32>
+  %later = tensor.insert %x into %t[%i] : tensor<8xf32>
+  %mask = vector.create_mask %i : vector<4xi1>
+  %r = vector.gather %t[%i] [%at], %mask, %v
+      : tensor<8xf32>, vector<4xi32>, vector<4xi1>, vector<4xf32> into vector<4xf32>
+  bufferization.dealloc_tensor %t : tensor<8xf32>
+  return %r : vector<4xf32>
+}

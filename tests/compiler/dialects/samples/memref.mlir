@@ -49,3 +49,14 @@ func.func @transfers(%t: tensor<8x8xf32>, %i: index, %x: f32, %k: vector<[4]xi1>
   } : vector<[4]xi1> -> tensor<8x8xf32>
   return %2 : tensor<8x8xf32>
 }
+
+// -----
+
+func.func @any_rank(%m: memref<*xf32, 1>, %t: tensor<*xi8>, %n: index) -> vector<4xi1> {
+  %rank = tensor.rank %t : tensor<*xi8>
+  %ranked = memref.cast %m : memref<*xf32, 1> to memref<?x3xf32, 1>
+  %new = bufferization.alloc_tensor() : tensor<2xf32>
+  bufferization.dealloc_tensor %new : tensor<2xf32>
+  %mask = vector.create_mask %n : vector<4xi1>
+  return %mask : vector<4xi1>
+}

@@ -20,6 +20,7 @@ from tensmith.compiler.ir import (
     Operation,
     Region,
     TensorType,
+    Use,
     Value,
 )
 
@@ -60,6 +61,16 @@ class AllocTensor(Allocating[bufferization.AllocTensorOp]):
             reason = op.attributes.get(bufferization.COPY_REASON, f"{layer_of(op)} asks for a copy")
             rewriter.copy(source, buffer, reason)
         return [buffer]
+
+
+@models(bufferization.DeallocTensorOp)
+class DeallocTensor(Model[bufferization.DeallocTensorOp]):
+    def reads(self, use: Use) -> bool:
+        return False
+
+    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+        rewriter.builder.insert(memref.DeallocOp(self.op.tensor))
+        return []
 
 
 @models(tensor.FromElementsOp)

@@ -20,7 +20,7 @@ from tensmith.compiler.ir import (
 )
 
 
-@models(check.ExpectOp)
+@models(check.ExpectOp, vector.GatherOp)
 class Reader(Model[Operation]):
     """Takes a memref just as it takes a tensor."""
 

@@ -59,7 +59,7 @@ class Cast(View[tensor.CastOp]):
         return True
 
     def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
-        return types.of(self.op.source).with_shape(value.shaped.shape)
+        return layouts.cast(types.of(self.op.source), value.shaped.shape)
 
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         return [rewriter.cast(self.op.source, rewriter.types.of(self.op.result))]

@@ -36,6 +36,7 @@ ALIAS = re.compile(r"[#!][\w$.-]+", re.ASCII)
 _MAX_EXPANSION = 1 << 20  # characters that an alias may stand for, beyond the text's own length
 _PLAIN_TYPE = re.compile(r"[a-z]+<[\w?]+>|[fi][0-9]+\b|index\b", re.ASCII)
 _INTEGER_TYPE = re.compile(r"([su]?)i([1-9][0-9]{0,6})")
+_ANY_RANK = re.compile(r"\*\s*x")
 _DIMENSION = re.compile(r"(?:([0-9]{1,19})|\?|\[([0-9]{1,19})\])\s*x")
 _LITERAL = re.compile(rf"\s*{STRING}|(?:[^>/]++|//[^\n]*)*+")
 _BRACKET = re.compile(rf"{STRING}|->|>=|<=|[<>]")
@@ -172,15 +173,17 @@ class AttributeParser(Scanner):
     def _shaped_type(self, keyword: str) -> ShapedType:
         self.expect("<")
         start = self.position
-        if self.at("*"):
-            raise self.error(f"a {keyword} of unknown rank is not supported")
-        sizes = list(iter(lambda: self.match(_DIMENSION), None))
+        unranked = keyword != "vector" and self.match(_ANY_RANK)
+        sizes = [] if unranked else list(iter(lambda: self.match(_DIMENSION), None))
         shape = tuple(int(size[1] or size[2] or DYNAMIC) for size in sizes)
+        shape = types.UNRANKED if unranked else shape
         scalable = tuple(axis for axis, size in enumerate(sizes) if size[2])
         element = self.type()
         allowed = min(shape, default=1) > 0 if keyword == "vector" else not scalable
-        if not allowed or max(shape, default=0) >= 2**63:
+        if not allowed:
             raise self.error(f"a {keyword} cannot have this shape", start)
+        if max(shape, default=0) >= 2**63:
+            raise self.error(f"a size must be less than 2^63, but one is {max(shape)}", start)
         if isinstance(element, ShapedType | types.FunctionType):
             raise self.error(f"a {keyword} of {element} is not supported", start)
         type: ShapedType
@@ -199,6 +202,8 @@ class AttributeParser(Scanner):
     def _memref_type(self, shape: tuple[int, ...], element: Type) -> types.MemRefType:
         start, layout, space = self.position, None, self._extra()
         if isinstance(space, StridedLayout | AffineMap):
+            if shape == types.UNRANKED:
+                raise self.error("a memref of unknown rank has no layout", start)
             with self.reporting(start):
                 layout = _layout(space, len(shape))
             space = self._extra()

@@ -67,5 +67,6 @@ def _type_fault(type: Type) -> str | None:
     if isinstance(type, TensorType):
         if math.prod(size for size in type.shape if size > 0) > _MAX_ELEMENTS:
             return f"the type {type}, which has more than 2^40 elements"
-        return f"the type {type}" if type.encoding else _type_fault(type.element)
+        is_plain = not type.encoding and not types.is_unranked(type)
+        return _type_fault(type.element) if is_plain else f"the type {type}"
     return None if type in _ELEMENTS else f"the type {type}"

@@ -87,8 +87,17 @@ def allocation(op: bufferization.AllocTensorOp, builder: Builder, shapes: Shapes
 
 
 @RULES.on(tensor.RankOp)
-def rank(op: tensor.RankOp, builder: Builder, shapes: Shapes) -> Value:
-    return arith.constant(builder, op.source.shaped.rank)
+def rank(op: tensor.RankOp, builder: Builder, shapes: Shapes) -> Value | None:
+    type = op.source.shaped
+    return None if types.is_unranked(type) else arith.constant(builder, type.rank)
+
+
+@RULES.on(bufferization.DeallocTensorOp)
+def deallocation(
+    op: bufferization.DeallocTensorOp, builder: Builder, shapes: Shapes
+) -> list[Value]:
+    """The host program frees every buffer by itself."""
+    return []
 
 
 @RULES.on(tensor.DimOp)
