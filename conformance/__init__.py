@@ -3,8 +3,11 @@
 A runner is a module of this package with `run(corpora: Path | None) -> Iterator[Suite]`.
 """
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from tensmith import hal
 
 
 @dataclass
@@ -27,3 +30,10 @@ def corpus(corpora: Path | None, name: str) -> Path:
     if corpora is None or not (corpora / name).is_dir():
         raise Absent(f"no folder {name} in $TENSMITH_CORPORA")
     return corpora / name
+
+
+def devices() -> list[str]:
+    """The families that this machine can run, or that it must if TENSMITH_REQUIRE_TOOLS is 1."""
+    os.environ.setdefault("TENSMITH_VULKAN_VALIDATION", "1")
+    is_required = os.environ.get("TENSMITH_REQUIRE_TOOLS") == "1"
+    return ["cpu", "vulkan"] if is_required or hal.get_driver("vulkan").list_devices() else ["cpu"]

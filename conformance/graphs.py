@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import tensmith
-from conformance import Suite
+from conformance import Suite, devices
 from tensmith.compiler import interpreter
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
@@ -187,7 +187,7 @@ def disagreement(seed: int, targets: Sequence[str]) -> str | None:
 
 
 def run(corpora: Path | None, seeds: range = range(_IN_CI)) -> Iterator[Suite]:
-    targets = ["cpu"]
+    targets = devices()
     suite = Suite("random graphs", note=", ".join(targets))
     for seed in seeds:
         try:

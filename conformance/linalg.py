@@ -4,16 +4,21 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from conformance import Suite, corpus
+from conformance import Suite, corpus, devices
 from tensmith.compiler.checking import run_file
 
 _NARROW_TYPE = re.compile(r"the type (f[468]E\w+|i[2-7])\b")
 
 
 def run(corpora: Path | None) -> Iterator[Suite]:
-    suite = Suite("linalg", note="test functions")
-    for path in sorted(corpus(corpora, "linalg").glob("*.mlir")):
-        for outcome in run_file(path):
+    paths = sorted(corpus(corpora, "linalg").glob("*.mlir"))
+    return (_suite(paths, device) for device in devices())
+
+
+def _suite(paths: list[Path], device: str) -> Suite:
+    suite = Suite(f"linalg on {device}", note="test functions")
+    for path in paths:
+        for outcome in run_file(path, device):
             case, report = f"{path.name}: {outcome.name}", "\n".join(outcome.failures)
             if narrow := _NARROW_TYPE.search(report):
                 suite.known[case] = f"{narrow[1]} is not supported"
@@ -21,4 +26,4 @@ def run(corpora: Path | None) -> Iterator[Suite]:
                 suite.failed[case] = report or "no kernel ran"
             else:
                 suite.passed += 1
-    yield suite
+    return suite

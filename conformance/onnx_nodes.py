@@ -4,13 +4,14 @@
 rewrites the table of docs/operators.md.
 """
 
+import multiprocessing
 import re
 import warnings
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import click
@@ -22,7 +23,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import tensmith
-from conformance import Suite
+from conformance import Suite, devices
 from tensmith.compiler.frontends.onnx.registry import RULES
 
 SAMPLE_EVERY = 8
@@ -81,7 +82,7 @@ def _array(value: object) -> np.ndarray:
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
-def _verdict(number: int) -> tuple[str, str]:
+def _verdict(number: int, device: str) -> tuple[str, str]:
     """Whether the case passed, failed or is known to fail, and why."""
     case = cases()[number]
     refused, different = (
@@ -89,7 +90,7 @@ def _verdict(number: int) -> tuple[str, str]:
         for table in (REFUSED, DIFFERENT)
     )
     try:
-        check(case)
+        check(case, device)
     except Exception as error:
         if refused and isinstance(error, tensmith.CompileError | tensmith.RunError):
             return "known", f"refused: {refused}"
@@ -99,11 +100,13 @@ def _verdict(number: int) -> tuple[str, str]:
     return ("failed", "passes, but is listed") if refused or different else ("passed", "")
 
 
-def _suite(name: str, numbers: Sequence[int]) -> Suite:
+def _suite(name: str, numbers: Sequence[int], device: str) -> Suite:
     suite = Suite(name, skipped=len(cases()) - len(numbers), note=f"onnx {onnx.__version__}")
-    with ProcessPoolExecutor() as pool:
+    # Vulkan does not survive a fork.
+    context = multiprocessing.get_context("spawn" if device == "vulkan" else None)
+    with ProcessPoolExecutor(mp_context=context) as pool:
         for number, (verdict, why) in zip(
-            numbers, pool.map(_verdict, numbers, chunksize=8), strict=True
+            numbers, pool.map(partial(_verdict, device=device), numbers, chunksize=8), strict=True
         ):
             if verdict == "passed":
                 suite.passed += 1
@@ -114,7 +117,9 @@ def _suite(name: str, numbers: Sequence[int]) -> Suite:
 
 def run(corpora: Path | None) -> Iterator[Suite]:
     hashes = (zlib.crc32(case.name.encode()) for case in cases())
-    yield _suite("ONNX nodes (sample)", [n for n, h in enumerate(hashes) if h % SAMPLE_EVERY == 0])
+    sample = [n for n, h in enumerate(hashes) if h % SAMPLE_EVERY == 0]
+    for device in devices():
+        yield _suite(f"ONNX nodes on {device} (sample)", sample, device)
 
 
 def _op_of(case: TestCase) -> str:
@@ -162,11 +167,13 @@ def _tables(suite: Suite) -> Iterator[str]:
 @click.command()
 @click.argument("pattern", default="")
 @click.option("--docs", is_flag=True, help="Write the results to docs/operators.md.")
-def main(pattern: str, docs: bool) -> None:
+@click.option("--device", type=click.Choice(["cpu", "vulkan"]), default="cpu")
+def main(pattern: str, docs: bool, device: str) -> None:
     """Run every case, or those whose names match a pattern."""
-    if docs and pattern:
-        raise click.UsageError("--docs needs all cases")
-    suite = _suite("ONNX nodes", [n for n, c in enumerate(cases()) if re.search(pattern, c.name)])
+    if docs and (pattern or device != "cpu"):
+        raise click.UsageError("--docs needs all cases, on the CPU")
+    numbers = [n for n, case in enumerate(cases()) if re.search(pattern, case.name)]
+    suite = _suite("ONNX nodes", numbers, device)
     for name, why in suite.failed.items():
         click.echo(f"FAILED  {name}: {why}")
     click.echo(f"{suite.passed} passed, {len(suite.failed)} failed, {len(suite.known)} known")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 from support.onnx_models import Fixed, normal, one_node, parse
+from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith import InputError, LoadError, RunError
@@ -18,8 +19,10 @@ from tensmith.hal.drivers.dylib import features
 NAN = float("nan")
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture(params=["cpu", "vulkan"])
 def device(request):
+    if request.param == "vulkan":
+        require_vulkan()
     return request.param
 
 
