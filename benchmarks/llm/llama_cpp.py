@@ -1,4 +1,4 @@
-"""llama.cpp as a peer: a GGUF file of the same weights, and the figures of its own `llama-bench`."""
+"""llama.cpp as a peer: a GGUF file of the same weights, and the figures of its `llama-bench`."""
 
 import json
 import re

@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx
 import pytest
 from click.testing import CliRunner
+from support.decoders import Conversation, decoder_onnx
 from support.programs import check_embedder, embedder, embedder_inputs, embedder_onnx
 
 import tensmith
@@ -78,3 +79,16 @@ def test_unsupported_ops_are_listed_together_and_the_old_output_stays():
 def test_mistakes(arguments, status, cause):
     embedder().save("done.tsm")
     assert cause in compile(arguments, status)
+
+
+def test_state_and_capacity():
+    onnx.save(decoder_onnx(), "decoder.onnx")
+    compile("decoder.onnx --state past.*=present.* --capacity 4")
+    model, talk = tensmith.load("decoder.tsm"), Conversation()
+    talk.say(4, model)
+    with pytest.raises(tensmith.InputError, match="capacity of 4"):
+        model(*talk.inputs(1))
+    for name in ("bench", "profile --no-ceilings"):  # Each call starts from an empty cache.
+        arguments = f"{name} decoder.tsm --shape ids=1x3 --shape mask=1x3 --runs 3"
+        assert CliRunner().invoke(main, arguments.split()).exit_code == 0
+    assert "expected INPUT=OUTPUT" in compile("decoder.onnx --state past", status=2)

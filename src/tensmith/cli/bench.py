@@ -36,10 +36,10 @@ def command(request: Request, seconds: float, runs: int | None, as_json: bool) -
     with request.open() as function:
         arrays = request.all_inputs(function)
         threads = function.machine.resources.device.info.threads
-        call = partial(function, *arrays)
-        (first,) = _time(call, 1, 0)
-        _time(call, 1, 0 if runs else seconds * _WARM_UP_SHARE)
-        times = np.array(_time(call, runs or _MIN_RUNS, 0 if runs else seconds))
+        measure = partial(_time, partial(function, *arrays), function.state.reset)
+        (first,) = measure(1, 0)
+        measure(1, 0 if runs else seconds * _WARM_UP_SHARE)
+        times = np.array(measure(runs or _MIN_RUNS, 0 if runs else seconds))
     figures = {
         "median": float(np.median(times)),
         "mean": float(times.mean()),
@@ -67,11 +67,14 @@ def command(request: Request, seconds: float, runs: int | None, as_json: bool) -
     click.echo(", ".join(f"{name} {duration(figure)}" for name, figure in figures.items()))
 
 
-def _time(call: Callable[[], object], runs: int, seconds: float) -> "array[float]":
+def _time(
+    call: Callable[[], object], reset: Callable[[], None], runs: int, seconds: float
+) -> "array[float]":
     """The times of at least `runs` calls, which together last at least `seconds`."""
     times = array("d")
     deadline = time.perf_counter() + seconds
     while len(times) < runs or time.perf_counter() < deadline:
+        reset()  # or a cache would fill up
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -79,7 +79,10 @@ def command(
     """
     with request.open() as function:
         arrays = request.all_inputs(function)
-        calls = [profile_call(function, arrays) for _ in range(_WARM_UP_RUNS + runs)]
+        calls = []
+        for _ in range(_WARM_UP_RUNS + runs):
+            function.state.reset()  # or a cache would fill up
+            calls.append(profile_call(function, arrays))
         device, family = function.machine.resources.device, function.machine.resources.family
         ceilings = None if no_ceilings else _ceilings(device)
     inputs = {spec.name: array for spec, array in zip(function.inputs, arrays, strict=True)}

@@ -41,6 +41,7 @@ class Opcode(enum.IntEnum):
     ASSERT = 8  # <- condition, whether the inputs are to blame, pieces of the message...
     CREATE_CACHE = 9  # cache <- capacity
     CALL_CACHED = 10  # values... <- cache, function, arguments...; the arguments are the key
+    LOAD_GLOBALS = 11  # values... <- globals...
 
     ADD = 20  # integer <- left, right; so are all up to LESS_EQUAL
     SUBTRACT = 21

@@ -81,8 +81,10 @@ class Context:
     def execute(
         self, recording: Recording, table: tuple[Memory, ...], parameters: tuple[int, ...]
     ) -> None:
-        blank = [slot for slot, memory in enumerate(table) if id(memory) in self.blank]
-        self.blank.difference_update(map(id, table))
+        ids = [*map(id, table)]
+        written = self.blank.intersection(ids)
+        self.blank -= written
+        blank = [*map(ids.index, written)]
         self.resources.device.queues[0].execute(recording.commands, table, parameters, blank)
 
     def note_data_dependence(self) -> None:

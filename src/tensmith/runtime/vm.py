@@ -49,11 +49,16 @@ class Machine:
         """Whether that function may load or store a mutable global."""
         function, globals = self.module.functions[number], self.module.globals
         for opcode, _, operands in (each for block in function.blocks for each in block):
-            if opcode is Opcode.CALL and any(each.mutable for each in globals):
+            if opcode is Opcode.CALL:
+                named: Sequence[Any] = range(len(globals))
+            elif opcode in (Opcode.LOAD_GLOBAL, Opcode.STORE_GLOBAL):
+                named = [function.constants[~operands[0]]]
+            elif opcode is Opcode.LOAD_GLOBALS:
+                named = [function.constants[~operand] for operand in operands]
+            else:
+                continue
+            if any(globals[each].mutable for each in named):
                 return True
-            if opcode in (Opcode.LOAD_GLOBAL, Opcode.STORE_GLOBAL):
-                if globals[int(function.constants[~operands[0]] or 0)].mutable:
-                    return True
         return False
 
     def call(self, number: int, arguments: Sequence[Any], context: Context) -> list[Any]:
@@ -93,6 +98,8 @@ class Machine:
                 if not callers:
                     return values
                 function, registers, code, results = callers.pop()
+            elif opcode is Opcode.LOAD_GLOBALS:
+                values = [*map(context.resources.globals.__getitem__, values)]
             elif opcode is Opcode.CALL_CACHED:
                 values = values[0](*values[1:])
             elif opcode is Opcode.CREATE_CACHE:

@@ -14,8 +14,12 @@ def import_source(
     source: object,
     example_inputs: Sequence[object] | None = None,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    has_siblings: bool = False,
 ) -> ModuleOp:
-    """Each frontend is imported only for its own sources, since their libraries load slowly."""
+    """Each frontend is imported only for its own sources, since their libraries load slowly.
+
+    `has_siblings` says that other entry points will join this one, and may change its state.
+    """
     if shapes is not None and not isinstance(shapes, Mapping):
         raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
     if isinstance(source, str | os.PathLike):
@@ -40,7 +44,7 @@ def import_source(
     if kind == "pt2":
         from tensmith.compiler.frontends import torch
 
-        return torch.import_model(source, example_inputs, shapes)  # type: ignore[arg-type]
+        return torch.import_model(source, example_inputs, shapes, has_siblings)  # type: ignore[arg-type]
     if example_inputs is not None:
         raise CompileError("this model declares its own inputs; pin them with shapes= instead")
     if kind == "onnx":

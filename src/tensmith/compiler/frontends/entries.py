@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from tensmith.compiler.dialects import func, util
+from tensmith.compiler.dialects import func, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import import_source
 from tensmith.compiler.hal.symbols import Symbols
@@ -21,7 +21,7 @@ def has_entries(source: object) -> bool:
 
 
 def import_entries(sources: Mapping[str, object], example_inputs: Any, shapes: Any) -> ModuleOp:
-    """Mutable globals of one name are one. Equal weights are merged when the file is written."""
+    """They share their state. Equal weights are merged later, when the file is written."""
     if not sources or not all(isinstance(name, str) and name for name in sources):
         raise CompileError(f"expected entry points by name, but the names are {list(sources)}")
     if isinstance(example_inputs, Mapping) and not example_inputs.keys() <= sources.keys():
@@ -35,7 +35,9 @@ def import_entries(sources: Mapping[str, object], example_inputs: Any, shapes: A
         by_entry = isinstance(example_inputs, Mapping)
         examples = example_inputs.get(name) if by_entry else example_inputs
         try:
-            module = import_source(source, examples, shapes_of(name, sources, shapes))
+            module = import_source(
+                source, examples, shapes_of(name, sources, shapes), len(sources) > 1
+            )
             _move_into(merged, symbols, module, name)
         except CompileError as error:
             raise CompileError(f"entry point {name!r}: {error}") from error.__cause__
@@ -59,6 +61,8 @@ def _move_into(merged: ModuleOp, symbols: Symbols, module: Operation, name: str)
     if not chosen:
         raise CompileError(f"it has several functions, and none is named {name!r}")
     builder, ops, renamed = Builder(merged.body), module.body.ops, {}
+    earlier = [op for op in merged.body if _is_state(op)]
+    stored = {op.symbol.name for each in (merged, module) for op in each.find(util.GlobalStoreOp)}
     for op in ops:
         old = op.attributes.get("sym_name")
         if op in chosen:
@@ -66,7 +70,9 @@ def _move_into(merged: ModuleOp, symbols: Symbols, module: Operation, name: str)
             builder.insert(op)
         elif old is None:
             builder.insert(op)
-        elif not _is_shared(op, symbols.get(old)):
+        elif twin := _twin_of(op, earlier, stored):
+            renamed[old] = twin.sym_name
+        else:
             op.attributes["sym_visibility"] = "private"
             renamed[old] = symbols.define(builder, op).attributes["sym_name"]
     for op in (nested for top in ops for nested in top.walk()):
@@ -75,18 +81,34 @@ def _move_into(merged: ModuleOp, symbols: Symbols, module: Operation, name: str)
                 op.attributes[key] = SymbolRef(renamed[value.name])
 
 
-def _is_shared(op: Operation, earlier: Operation | None) -> bool:
-    if not (isinstance(op, util.GlobalOp) and isinstance(earlier, util.GlobalOp)):
-        return False
-    if not (op.is_mutable and earlier.is_mutable):
-        return False
-    a, b = op.initial_value, earlier.initial_value
+def _is_state(op: Operation) -> TypeGuard[util.GlobalOp]:
+    return isinstance(op, util.GlobalOp) and bool(op.is_mutable)
+
+
+def _twin_of(op: Operation, earlier: list[util.GlobalOp], stored: set[str]) -> util.GlobalOp | None:
+    """The same state in an earlier entry point: in the same memory, or else of the same name."""
+    if not _is_state(op):
+        return None
+    name, place = op.attributes.setdefault(tsm.NAME, op.sym_name), _place(op)
+    if twin := next((other for other in earlier if place and _place(other) == place), None):
+        return twin
+    if (
+        twin := next((other for other in earlier if other.attributes[tsm.NAME] == name), None)
+    ) is None:
+        return None
+    a, b = op.initial_value, twin.initial_value
     are_dense = isinstance(a, DenseElements) and isinstance(b, DenseElements)
-    if op.type != earlier.type or not (_same_bytes(a, b) if are_dense else a == b):
-        raise CompileError(
-            f"its state {op.sym_name!r} differs in type or initial value from an earlier entry's"
-        )
-    return True
+    if op.type == twin.type and (_same_bytes(a, b) if are_dense else a == b):
+        return twin
+    if stored & {op.sym_name, twin.sym_name}:
+        raise CompileError(f"its state {name!r} has another type or first value than before")
+    return None
+
+
+def _place(op: util.GlobalOp) -> Hashable:
+    if not isinstance(contents := op.initial_value, DenseElements) or not contents.array.size:
+        return None
+    return contents.array.ctypes.data, contents.array.strides, contents.type
 
 
 def _same_bytes(a: Any, b: Any) -> bool:

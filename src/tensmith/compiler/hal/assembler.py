@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from tensmith.compiler.ir import Value
 from tensmith.formats.bytecode import Constant, Function, Instruction, Opcode
 
+_LOADS = Opcode.LOAD_GLOBAL, Opcode.LOAD_GLOBALS
+
 
 class Assembler:
     """Each value has a register of its own, unless it is bound to another's."""
@@ -43,7 +45,11 @@ class Assembler:
         return len(self._blocks) - 1
 
     def emit(self, opcode: Opcode, results: Sequence[int], operands: Sequence[int]) -> None:
-        self._blocks[self.block].append(Instruction(opcode, results, operands))
+        block = self._blocks[self.block]
+        if opcode is Opcode.LOAD_GLOBAL and block and block[-1].opcode in _LOADS:
+            _, earlier, numbers = block.pop()  # A decoder loads dozens for each token.
+            opcode, results, operands = _LOADS[1], [*earlier, *results], [*numbers, *operands]
+        block.append(Instruction(opcode, results, operands))
 
     def compute(self, opcode: Opcode, *operands: int) -> int:
         result = self.temporary()

@@ -22,7 +22,7 @@ class Varying:
     def __init__(self, module: Operation, shapes: Shapes) -> None:
         self._shapes = shapes
         self._steps: dict[Value, int] = {}
-        self._rounded: dict[str, Index] = {}
+        self._rounded: dict[Index, Index] = {}
         for function in flow.host_functions(module):
             for op in flow.host_ops(function):
                 self._steps |= dict.fromkeys(op.results, self._step_after(op))
@@ -35,9 +35,9 @@ class Varying:
         sources = (self._shapes.source(variable) for variable in expr.variables(index))
         return max((self._step(*source) for source in sources), default=FIXED)
 
-    def most(self, index: Index, depth: int = _DEEPEST_CHOICE) -> Index:
+    def most(self, index: Index) -> Index:
         """At least `index`, and the same for many calls."""
-        return self._bound(index, True, depth)
+        return self._bound(index, True, _DEEPEST_CHOICE)
 
     def _step_after(self, op: Operation) -> int:
         match op:
@@ -69,46 +69,54 @@ class Varying:
         )
 
     def _product(self, atoms: expr.Monomial, above: bool, depth: int) -> Index:
-        """Where signs are not known, a value is its own bound."""
         if len(atoms) == 1:
             return self._atom(atoms[0], above, depth)
-        unsure = sum(not expr.at_most(0, expr.from_terms({(atom,): 1})) for atom in atoms)
-        if unsure > above:
-            return expr.from_terms({atoms: 1})
-        return expr.product(expr.maximum(self._atom(atom, above, depth), 0) for atom in atoms)
+        ranges = [[self._atom(atom, side, depth) for side in (False, True)] for atom in atoms]
+        if all(expr.at_most(0, low) for low, _ in ranges):
+            return expr.product(ends[above] for ends in ranges)
+        magnitude = expr.product(expr.maximum(high, -low) for low, high in ranges)
+        return magnitude if above else -magnitude
 
     def _atom(self, atom: expr.Atom, above: bool, depth: int) -> Index:
         itself = expr.from_terms({(atom,): 1})
         if self.step_of(itself) <= EXACT:
             return itself
         if isinstance(atom, expr.Var):
-            if above:
-                return self._variable_above(atom, itself, depth)
-            return itself if atom.low is None else atom.low
+            return self._variable(atom, above, depth)
         left = self._bound(atom.left, above, depth)
         if atom.function != "floordiv":
             choose = expr.minimum if atom.function == "min" else expr.maximum
             return choose(left, self._bound(atom.right, above, depth))
         if self.step_of(atom.right) <= EXACT:
             return left // atom.right
-        return expr.maximum(left, 0) if above else itself
+        return expr.maximum(left, 0) if above else expr.minimum(left, 0)
 
-    def _variable_above(self, variable: expr.Var, itself: Index, depth: int) -> Index:
-        source, axis = self._shapes.source(variable)
-        if variable.end is not None:
+    def _variable(self, variable: expr.Var, above: bool, depth: int) -> Index:
+        if above and variable.end is not None:
             return variable.end - 1
+        if not above and variable.low is not None:
+            return variable.low
+        source, axis = self._shapes.source(variable)
         match op := source.op if axis is None else None:
             case arith.SelectOp() if depth:
-                a, b = (self.most(self._shapes.index(v), depth - 1) for v in op.operands[1:])
-                return expr.maximum(a, b)
+                a, b = (
+                    self._bound(self._shapes.index(v), above, depth - 1) for v in op.operands[1:]
+                )
+                return expr.maximum(a, b) if above else expr.minimum(a, b)
             case arith.IndexCastUIOp() if op.operands[0].type == types.i1:
-                return 1
-        if variable.name not in self._rounded:
+                return int(above)
+        itself = expr.from_terms({(variable,): 1})
+        if above:
+            return self._rounded_up(itself, source, axis, least=1)
+        return -self._rounded_up(-itself, source, axis, least=0)
+
+    def _rounded_up(self, index: Index, source: Value, axis: int | None, least: int) -> Index:
+        if index not in self._rounded:
             step = self._step(source, axis)
             builder = Builder.after(source.op) if source.op else Builder.at_start(source.block)
-            steps = self._shapes.emit(builder, expr.maximum(expr.ceildiv(itself, step), 1))
+            steps = self._shapes.emit(builder, expr.maximum(expr.ceildiv(index, step), least))
             # Without a barrier, the rounding would sink into the recording, behind its key.
             key = builder.emit(util.OptimizationBarrierOp([steps]))
             self._steps[key] = FIXED
-            self._rounded[variable.name] = expr.maximum(self._shapes.index(key), 1) * step
-        return self._rounded[variable.name]
+            self._rounded[index] = expr.maximum(self._shapes.index(key), least) * step
+        return self._rounded[index]

@@ -38,8 +38,9 @@ def feed_back(module: Operation, entries: list[Entry], pairs: list[Pair], capaci
         variable = variables[pair.name] = symbols.define(builder, _declare(pair, capacity))
         if pair.axis is not None:
             # Tensors that all start empty and always grow alike have one length.
-            alike = tuple((e in pair.inputs, pair.growth(e, pair.axis)) for e in entries)
-            alike += tuple(e in pair.outputs for e in entries)  # type: ignore[assignment]
+            alike = tuple(
+                (e in pair.inputs, e in pair.outputs, pair.growth(e, pair.axis)) for e in entries
+            )
             if alike not in lengths:
                 length = util.GlobalOp("length", types.index, mutable=True)
                 lengths[alike] = symbols.define(builder, length)
@@ -169,9 +170,8 @@ class _Rewriter:
             self._new_lengths[symbol] = ends[-1]
             self._require_room(ends[-1], pair.name)
         for part, start, size in zip(parts, ends, sizes, strict=False):
-            if (static := part.shaped.shape[axis]) != DYNAMIC:
-                size = static  # type: ignore[assignment]
-            offsets, extents, strides = _window(whole, axis, start, size)
+            static = part.shaped.shape[axis]
+            offsets, extents, strides = _window(whole, axis, start, size if static < 0 else static)
             part = cast_to(builder, part, types.tensor_type(extents, part.shaped.element))
             whole = builder.emit(tensor.InsertSliceOp(part, whole, offsets, extents, strides))
         if concat and appends:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tensmith.compiler.dialects import arith, cf, func, tensor, tsm, util
 from tensmith.compiler.hal import flow
 from tensmith.compiler.ir import UNIT, Builder, Operation, Pass, TensorType, Value
 
 _Access = util.GlobalLoadOp | util.GlobalStoreOp
+_SCALAR = arith.ElementwiseOp | arith.ConstantOp | tensor.DimOp
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,7 @@ def _written_over(old: Value, new: Value, function: Operation) -> Value:
     if not isinstance(old.type, TensorType) or not old.type.is_static or old.op is None:
         return new
     old.op.attributes[tsm.IN_PLACE] = UNIT
-    origin = new
-    while isinstance(origin.op, tensor.InsertSliceOp | tensor.InsertOp):
-        origin = origin.op.dest
-    if origin is old:
+    if _first_destination(new) is old:
         return new
     if isinstance(new.op, tsm.DispatchOp) and new.op.block is function.body:
         destination = new.op.uses[len(new.op.inputs) + new.index]
@@ -79,29 +78,31 @@ def _written_over(old: Value, new: Value, function: Operation) -> Value:
     return builder.emit(tensor.InsertSliceOp(new, old, [0] * rank, old.type.shape, [1] * rank))
 
 
+def _first_destination(value: Value) -> Value:
+    while True:
+        match op := value.op:
+            case tensor.InsertSliceOp() | tensor.InsertOp():
+                value = op.dest
+            case tsm.DispatchOp():
+                value = op.outputs[value.index]
+            case _:
+                return value
+
+
 def _refuse_inputs_first(function: Operation) -> None:
     """Moves the checks of the inputs' shapes ahead of all work, which might change the state."""
-    early = {value for value in function.body.arguments}
-    checks, movable = [], []
-    is_leading = True
-    for op in function.body:
-        is_leading &= isinstance(op, util.GlobalLoadOp)
-        is_scalar = isinstance(op, arith.ElementwiseOp | arith.ConstantOp | tensor.DimOp)
-        if is_leading:
-            early.update(op.results)
-            anchor = op
-        elif is_scalar and early.issuperset(op.operands):
+    loads = list(takewhile(lambda op: isinstance(op, util.GlobalLoadOp), function.body))
+    early = {*function.body.arguments, *(load.result for load in loads)}
+    movable = []
+    for op in function.body if loads else ():
+        is_check = isinstance(op, cf.AssertOp) and cf.INPUT_ERROR in op.attributes
+        if (is_check or isinstance(op, _SCALAR)) and early.issuperset(op.operands):
             early.update(op.results)
             movable.append(op)
-        elif isinstance(op, cf.AssertOp) and cf.INPUT_ERROR in op.attributes:
-            if op.condition in early:
-                checks.append(op)
-                movable.append(op)
-    if not checks or not isinstance(function.body.first, util.GlobalLoadOp):
-        return
-    needed = set(checks)
+    needed: set[Operation | None] = {op for op in movable if isinstance(op, cf.AssertOp)}
     for op in reversed(movable):
         if op in needed:
-            needed.update(value.op for value in op.operands if value.op)  # type: ignore[misc]
-    for op in filter(needed.__contains__, movable):
-        anchor = op if anchor.next is op else function.body.insert(op, anchor.next)
+            needed.update(value.op for value in op.operands)
+    for op in filter(needed.__contains__, reversed(movable)):
+        if loads[-1].next is not op:
+            function.body.insert(op, loads[-1].next)

@@ -12,6 +12,9 @@ from tensmith.compiler.ir import Index, expr, types
 from tensmith.compiler.optimize.access import is_windowed
 from tensmith.compiler.optimize.contraction import Contraction
 
+PANEL = "tensmith.panel"
+"""On a contraction: the width in which its weights are packed, to suit another entry point."""
+
 _MIN_WORKGROUP_PRODUCTS = 1 << 18  # about two microseconds
 _WANTED_WORKGROUPS = 48
 _MIN_BAND_ROWS, _MAX_BAND_ROWS = 128, 512
@@ -46,6 +49,7 @@ def steps_per_instruction(contraction: Contraction) -> int:
 
 def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None = None) -> Tile:
     rows = expr.product(contraction.sizes(contraction.rows))
+    panel = contraction.op.attributes.get(PANEL, 0) if columns is None else 0
     columns = contraction.extents[contraction.column] if columns is None else columns
     # Without an instruction for it, a sum of byte products needs both halves of each operand.
     halves = steps_per_instruction(contraction) > 1 and not any(
@@ -55,7 +59,7 @@ def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None 
     width = lanes_of(target, contraction.sum_type)
     slides = is_windowed(contraction.op)
     run = contraction.extents[contraction.rows[-1]] if slides and contraction.rows else 0
-    return choose_tile(registers - (not target.has_fma), width, rows, columns, run)
+    return choose_tile(registers - (not target.has_fma), width, rows, columns, run, panel)
 
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:

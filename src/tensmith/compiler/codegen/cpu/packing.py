@@ -1,10 +1,12 @@
 """How a CPU wants its weights: in panels as wide as its register tile."""
 
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.cpu.blocking import steps_per_instruction, tile_for
+from tensmith.compiler.codegen.cpu.blocking import PANEL, steps_per_instruction, tile_for
 from tensmith.compiler.codegen.packing import Panel, pack_weights
-from tensmith.compiler.codegen.targets import parse_target
+from tensmith.compiler.codegen.targets import CpuTarget, parse_target
 from tensmith.compiler.dialects import arith, linalg, tensor
 from tensmith.compiler.ir import UNIT, AffineMap, Builder, Operation, Pass, Value, expr
 from tensmith.compiler.ir.attributes import dim
@@ -22,6 +24,7 @@ class PackWeights(Pass, name="pack-weights"):
 
     def run(self, module: Operation) -> None:
         shapes, target = Shapes(module), parse_target(self.target)
+        _agree_on_panels(module, shapes, target)
         pack_weights(module, lambda c: Panel(tile_for(c, target).columns, steps_per_instruction(c)))
         for op in module.find(linalg.GenericOp):
             contraction = match_contraction(op, shapes)
@@ -30,16 +33,33 @@ class PackWeights(Pass, name="pack-weights"):
                 contraction.right.set(_packed_at_run_time(contraction, width, shapes))
 
 
+def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> None:
+    """Entry points pack equal weights alike, so the file has one copy. The most rows decide."""
+    alike: dict[Hashable, list[tuple[Operation, Contraction]]] = defaultdict(list)
+    for function in module.body:
+        for op in function.find(linalg.GenericOp):
+            if (c := match_contraction(op, shapes)) and access.is_constant(c.right.value):
+                sizes = tuple(c.sizes((c.column, *c.depth)))
+                alike[sizes, c.sum_type, c.right.value.shaped.element].append((function, c))
+    for users in alike.values():
+        if len({function for function, _ in users}) > 1:
+            leader = max((contraction for _, contraction in users), key=_typical_rows)
+            width = tile_for(leader, target).columns
+            for _, contraction in users:
+                contraction.op.attributes[PANEL] = width
+
+
+def _typical_rows(contraction: Contraction) -> int:
+    return expr.estimate(expr.product(contraction.sizes(contraction.rows)))
+
+
 def _repays_packing(contraction: Contraction) -> bool:
-    rows, depth = (
-        expr.estimate(expr.product(contraction.sizes(loops)))
-        for loops in (contraction.rows, contraction.depth)
-    )
+    depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)))
     columns = contraction.extents[contraction.column]
     return (
         isinstance(columns, int)
         and min(columns, depth) >= _LEAST_SIDE
-        and rows >= _LEAST_ROWS
+        and _typical_rows(contraction) >= _LEAST_ROWS
         and not access.is_constant(contraction.right.value)
         and steps_per_instruction(contraction) == 1
     )

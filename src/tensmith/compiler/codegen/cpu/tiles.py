@@ -28,14 +28,18 @@ class Tile:
         return self.vectors * self.width
 
 
-def choose_tile(registers: int, width: int, rows: Index, columns: Index, run: Index = 0) -> Tile:
+def choose_tile(
+    registers: int, width: int, rows: Index, columns: Index, run: Index = 0, panel: int = 0
+) -> Tile:
     """The tile that covers a `rows` by `columns` result in the fewest cycles.
 
     The left operand's rows are evenly spaced within each `run` of them, or throughout if that is 0.
+    A `panel` other than 0 is the number of columns that the tile must have.
     """
     candidates = [
         Tile(tile_rows, vectors, width)
         for vectors in range(1, _MAX_VECTORS + 1)
+        if panel in (0, vectors * width)
         for tile_rows in range(1, _MAX_ROWS + 1)
         if tile_rows <= _MAX_SCATTERED_ROWS or run % tile_rows == 0
         if (tile_rows + 1) * vectors + 1 <= registers

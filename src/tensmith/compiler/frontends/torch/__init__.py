@@ -18,6 +18,7 @@ def import_model(
     source: Path | torch.nn.Module | ExportedProgram,
     example_inputs: object = None,
     shapes: tb.ShapeOverrides | None = None,
+    has_siblings: bool = False,
 ) -> ModuleOp:
     if isinstance(source, torch.nn.Module):
         source = exporting.export(source, example_inputs, shapes)
@@ -25,6 +26,4 @@ def import_model(
         raise CompileError("this program declares its own inputs; pin them with shapes= instead")
     elif isinstance(source, Path):
         source = exporting.load(source)
-    module = ModuleOp()
-    module.body.insert(import_program("main", source, shapes))
-    return module
+    return import_program(source, shapes, has_siblings)

@@ -8,12 +8,13 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, OutputKind
 
-from tensmith.compiler.dialects import func
+from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes
 from tensmith.compiler.frontends.refusals import plain_errors
 from tensmith.compiler.frontends.torch import importer, trees
 from tensmith.compiler.frontends.torch.arrays import as_array
+from tensmith.compiler.frontends.torch.buffers import Buffers
 from tensmith.compiler.frontends.torch.decompositions import decomposed
 from tensmith.compiler.frontends.torch.guards import require_guards
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
@@ -22,23 +23,31 @@ from tensmith.errors import CompileError
 
 
 def import_program(
-    name: str, exported: ExportedProgram, shapes: tb.ShapeOverrides | None = None
-) -> func.FuncOp:
+    exported: ExportedProgram, shapes: tb.ShapeOverrides | None, has_siblings: bool
+) -> ModuleOp:
     program = decomposed(exported)
     _refuse_mutation(program)
     importer.check_support(program.graph_module)
-    inputs = _Inputs(exported, shapes)
+    inputs, buffers = _Inputs(exported, shapes), Buffers(program, has_siblings)
 
     def main(*arguments: tb.Tensor) -> list[tuple[str, tb.Tensor]]:
         given = iter(inputs.bind(arguments))
         values = [
-            next(given) if spec.kind == InputKind.USER_INPUT else _stored(program, spec)
+            next(given)
+            if spec.kind == InputKind.USER_INPUT
+            else buffers.read(spec, _stored(program, spec))
             for spec in program.graph_signature.input_specs
         ]
-        return _outputs(program, importer.run(program.graph_module, *values))
+        results = importer.run(program.graph_module, *values)
+        buffers.write(results)
+        return _outputs(program, results)
 
     with plain_errors():
-        return tb.entry_point(name, inputs.declared, main)
+        function = tb.entry_point("main", inputs.declared, main)
+    module = ModuleOp()
+    for op in (*buffers.variables.values(), function):
+        module.body.insert(op)
+    return module
 
 
 class _Inputs:
@@ -105,10 +114,10 @@ def _refuse_mutation(program: ExportedProgram) -> None:
                 f"the model writes to its input {spec.target!r}, but inputs are read-only; "
                 "let it work on a clone"
             )
-        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN):
+        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN, OutputKind.BUFFER_MUTATION):
             raise CompileError(
-                f"the model changes {spec.target!r} as it runs, which is not supported; "
-                "if it is in training mode, call .eval() first"
+                f"the model changes {spec.target!r} as it runs, but only buffers can be state; "
+                "register it with register_buffer"
             )
 
 
@@ -118,7 +127,7 @@ def _outputs(program: ExportedProgram, results: list[Any]) -> list[tuple[str, tb
     returned = [result for spec, result in specs if spec.kind == OutputKind.USER_OUTPUT]
     named = zip(trees.output_names(program.call_spec.out_spec), returned, strict=True)
     outputs = [(name, as_output(x)) for name, x in named if not isinstance(x, str | None)]
-    if not outputs:
+    if not outputs and not program.graph_signature.buffers_to_mutate:
         raise CompileError("the model has no outputs")
     return outputs
 
