@@ -1,9 +1,14 @@
 """Counts what a dispatch does, for profiles."""
 
+import math
+
 from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import arith, linalg, tsm
 from tensmith.compiler.ir import Index, Operation, expr, types
+from tensmith.compiler.optimize.access import UNROLLED
 from tensmith.compiler.optimize.shapes import Shapes
+
+_NO_ARITHMETIC = (arith.CastOp, arith.CompareOp, arith.SelectOp)
 
 
 def count_work(dispatch: tsm.DispatchOp, signature: Signature, shapes: Shapes) -> dict[str, Index]:
@@ -26,12 +31,12 @@ def count_work(dispatch: tsm.DispatchOp, signature: Signature, shapes: Shapes) -
 
 def layers_of(dispatch: tsm.DispatchOp) -> tuple[str, ...]:
     """The layers whose arithmetic is done here; failing that, those whose elements are moved."""
-    computing = [op for op in dispatch.body if isinstance(op, tsm.AttentionOp) or _arithmetic(op)]
+    computing = [op for op in dispatch.body if isinstance(op, tsm.AttentionOp) or _elementwise(op)]
     named = (op.location.layer for op in computing or [dispatch])
     return tuple(dict.fromkeys(layer for layer in named if layer))
 
 
-def _arithmetic(op: Operation) -> int:
+def _elementwise(op: Operation) -> int:
     return sum(isinstance(nested, arith.ElementwiseOp) for nested in op.walk())
 
 
@@ -41,5 +46,7 @@ def _flops(op: Operation, shapes: Shapes) -> Index:
         keys, features = shapes.of(op.value)[-2:]
         return expr.product(rows) * keys * (depth + features) * 2
     if isinstance(op, linalg.GenericOp):
-        return expr.product(shapes.loops(op)) * _arithmetic(op)
+        free = sum(isinstance(nested, _NO_ARITHMETIC) for nested in op.walk())
+        sharing = math.prod(op.attributes[UNROLLED].values) if UNROLLED in op.attributes else 1
+        return expr.product(shapes.loops(op)) * (_elementwise(op) - free) // sharing
     return 0
