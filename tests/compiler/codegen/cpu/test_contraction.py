@@ -118,7 +118,8 @@ def test_large_weights_that_arrive_as_inputs(columns):
 @pytest.mark.parametrize(("extension", "true"), [("extsi", -1), ("extui", 1)])
 def test_products_with_truth_values(extension, true):
     module = parse(f"""
-        func.func @main(%a: tensor<3xi32>, %b: tensor<3x5xi1>, %c: tensor<5xi32>) -> tensor<5xi32> {{
+        func.func @main(%a: tensor<3xi32>, %b: tensor<3x5xi1>, %c: tensor<5xi32>)
+            -> tensor<5xi32> {{
           %r = linalg.generic {{
               indexing_maps = [affine_map<(n, k) -> (k)>, affine_map<(n, k) -> (k, n)>,
                                affine_map<(n, k) -> (n)>],
