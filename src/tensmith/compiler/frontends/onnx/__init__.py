@@ -12,7 +12,7 @@ from tensmith.compiler.frontends.onnx.importer import Importer
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype
 from tensmith.errors import CompileError
 
-__all__ = ["import_model", "rules"]
+__all__ = ["import_loaded", "import_model", "rules"]
 
 _NO_NAMES = ("", "?", "-1", "None")  # what exporters write for a dimension that has no name
 
@@ -21,6 +21,12 @@ def import_model(
     source: Path | onnx.ModelProto, shapes: tb.ShapeOverrides | None = None
 ) -> ModuleOp:
     model, weights = files.load(source) if isinstance(source, Path) else (source, files.Weights())
+    return import_loaded(model, weights, shapes)
+
+
+def import_loaded(
+    model: onnx.ModelProto, weights: files.Weights, shapes: tb.ShapeOverrides | None
+) -> ModuleOp:
     graph = model.graph
     if not graph.output:
         raise CompileError("the model has no outputs")

@@ -16,17 +16,13 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
 from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule, TensorList
+from tensmith.compiler.frontends.refusals import LayerError, plain_errors, refuse_unsupported
 from tensmith.errors import CompileError
 
 OLDEST_OPSET = 7
 _DEEPEST_NESTING = 40
-_LISTED_LAYERS = 3
 
 FunctionKey = tuple[str, str, str]
-
-
-class _LayerError(CompileError):
-    """Already says which layer it is about."""
 
 
 @dataclass(frozen=True)
@@ -46,26 +42,21 @@ class Importer:
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
 
     def run(self, inputs: Mapping[str, tb.Tensor]) -> list[Any]:
-        try:
+        with plain_errors():
             return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
-        except _LayerError as error:
-            raise CompileError(*error.args) from error.__cause__
 
     def check_support(self) -> None:
         """Lists every op that has no meaning here, in one error."""
         nodes = list(self._reachable_nodes())
         _check_texts(self.model.graph, nodes)
         _check_opset(self.opsets.get("", OLDEST_OPSET), nodes)
-        layers: dict[str, list[str]] = {}
-        for node in nodes:
-            domain = _domain(node.domain)
-            defined = _key(node) in self.functions or (domain, node.op_type) in RULES
-            if not defined and _function_schema(node, self.opsets) is None:
-                name = f"{domain}.{node.op_type}" if domain else node.op_type
-                layers.setdefault(name, []).append(_label(node))
-        if layers:
-            lines = (f"  {op}: {_listed(names)}" for op, names in sorted(layers.items()))
-            raise CompileError("\n".join(["the model uses ops that are not supported:", *lines]))
+        refuse_unsupported(
+            (f"{_domain(node.domain)}.{node.op_type}".removeprefix("."), label_of(node))
+            for node in nodes
+            if _key(node) not in self.functions
+            and (_domain(node.domain), node.op_type) not in RULES
+            and _function_schema(node, self.opsets) is None
+        )
 
     def _reachable_nodes(self) -> Iterator[NodeProto]:
         pending: list[GraphProto | FunctionProto] = [self.model.graph]
@@ -93,17 +84,17 @@ class Importer:
             )
         scope = replace(outer, depth=outer.depth + 1)
         for node in in_execution_order(graph):
-            own = f"{scope.caller}/{_label(node)}" if scope.caller else _label(node)
+            own = f"{scope.caller}/{label_of(node)}" if scope.caller else label_of(node)
             label = scope.caller if scope.hidden else own
             try:
                 with tb.layer(label):
                     results = self._node(node, label, scope)
-            except _LayerError:
+            except LayerError:
                 raise
             except CompileError as error:
                 if scope.hidden:
                     raise
-                raise _LayerError(f"layer {label!r} ({node.op_type}): {error}") from error.__cause__
+                raise LayerError(f"layer {label!r} ({node.op_type}): {error}") from error.__cause__
             scope.values.update((n, x) for n, x in zip(node.output, results, strict=False) if n)
 
     def _node(self, node: NodeProto, label: str, scope: _Scope) -> Sequence[Any]:
@@ -292,10 +283,5 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
-def _label(node: NodeProto) -> str:
+def label_of(node: NodeProto) -> str:
     return node.name or next((name for name in node.output if name), node.op_type)
-
-
-def _listed(layers: list[str]) -> str:
-    more = len(layers) - _LISTED_LAYERS
-    return ", ".join(map(repr, layers[:_LISTED_LAYERS])) + (f" and {more} more" if more > 0 else "")

@@ -21,7 +21,7 @@ def in_execution_order(graph: GraphProto | FunctionProto) -> list[NodeProto]:
     while pending:
         n = pending.pop()
         if n not in needs:
-            needs[n] = {producers[name] for name in _reads(nodes[n]) if name in producers}
+            needs[n] = {producers[name] for name in reads(nodes[n]) if name in producers}
             pending += needs[n]
     if all(earlier < n for n, needed in needs.items() for earlier in needed):
         return [nodes[n] for n in sorted(needs)]
@@ -38,11 +38,11 @@ def _output_names(graph: GraphProto | FunctionProto) -> list[str]:
     return [o.name for o in graph.output] if isinstance(graph, GraphProto) else list(graph.output)
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def reads(node: NodeProto) -> Iterator[str]:
     """The names that a node takes from the graph around it, also through its subgraphs."""
     yield from node.input
     for graph in subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        used = (*_output_names(graph), *(name for inner in graph.node for name in _reads(inner)))
+        used = (*_output_names(graph), *(name for inner in graph.node for name in reads(inner)))
         yield from (name for name in used if name not in own)
