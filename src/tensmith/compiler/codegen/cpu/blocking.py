@@ -19,6 +19,7 @@ _MIN_WORKGROUP_PRODUCTS = 1 << 18  # about two microseconds
 _WANTED_WORKGROUPS = 48
 _MIN_BAND_ROWS, _MAX_BAND_ROWS = 128, 512
 _ROWS_THAT_HIDE_A_STREAM = 48  # with fewer, a core would wait for its weights
+_ROWS_THAT_A_STREAM_COSTS = 8  # so one row takes about as long
 _STEPS_IN_A_ROUND_BLOCK = 32
 
 
@@ -70,10 +71,11 @@ def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
     )
     cache = target.l2_bytes * group // types.dtype_of(contraction.sum_type).itemsize
     row_tiles, panels = -(-rows // tile.rows), -(-columns // tile.columns)
-    least = -(-_MIN_WORKGROUP_PRODUCTS * group // (min(rows, tile.rows) * tile.columns * depth))
+    streams = batch * columns * depth > cache // 4
+    busy_rows = max(min(rows, tile.rows), _ROWS_THAT_A_STREAM_COSTS * streams)
+    least = -(-_MIN_WORKGROUP_PRODUCTS * group // (busy_rows * tile.columns * depth))
     share = max(least, batch * row_tiles * panels // _WANTED_WORKGROUPS)  # tiles in a workgroup
 
-    streams = batch * columns * depth > cache // 4
     if not streams and rows > columns:  # a workgroup takes all the columns of a few rows
         most = max(1, min(share // panels, cache // 8 // (depth * tile.rows)))
         return Blocking(tile, _even_share(row_tiles, most) * tile.rows, panels * tile.columns)

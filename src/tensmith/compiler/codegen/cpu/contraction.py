@@ -245,7 +245,11 @@ class ContractionSchedule:
         line = _CACHE_LINE // types.dtype_of(stream.array.buffer.shaped.element).itemsize
         if tiles == 1 or (rows.height < self.tile.rows and not isinstance(tiles, int)):
             # The hardware follows a stream that is read only once, given a nudge across pages.
-            ahead, count = _LINES_IN_A_PAGE * line + done * stream.step, 1
+            # But decoding bytes keeps a core too busy to run ahead, so it asks for every line.
+            ahead = _LINES_IN_A_PAGE * line + done * stream.step
+            count = (
+                -(-steps * stream.step // line) if line == _CACHE_LINE and self.group == 1 else 1
+            )
         else:
             pace = expr.ceildiv(stream.step, tiles)
             ahead = expr.product(block.lengths) * stream.step + done * pace
