@@ -70,7 +70,7 @@ class TiledProduct:
 
     def _sum(self, stages: Index) -> None:
         group, tiling, sums = self.group, self.tiling, self.workers.sums
-        lefts, rights = self._tiles()
+        left, right = self._left_tile(), self._padded(tiling.depth, tiling.columns)
         parts = [
             *self._parts(True, tiling.rows, tiling.depth),
             *self._parts(False, tiling.depth, tiling.columns),
@@ -78,36 +78,25 @@ class TiledProduct:
         carried = [*sums, *(self._load(part, 0) for part in parts)]
         for stage in self.e.loop(stages, carried):
             sums[:], loaded = carried[: len(sums)], carried[len(sums) :]
-            left, right = (_pick(tiles, stage % tiling.buffers) for tiles in (lefts, rights))
             for part, value in zip(parts, loaded, strict=True):
                 self._store(value, part, stage, left if part.is_left else right)
             group.barrier()
             if stages != 1:
-                following = self.e.named(expr.minimum(stage + 1, stages - 1), stages)
+                following = group.clamped(stage + 1, stages)
                 loaded = [self._load(part, following) for part in parts]
             self.workers.multiply(left, right, sums)
-            if tiling.buffers == 1:
-                group.barrier()
+            group.barrier()
             carried[:] = [*sums, *loaded]
         sums[:] = carried[: len(sums)]
-        if tiling.buffers > 1:
-            group.barrier()
 
-    def _tiles(self) -> tuple[Array, Array]:
-        """Both are indexed by buffer, row and column."""
-        tiling = self.tiling
+    def _left_tile(self) -> Array:
+        if not self.tiling.turns_left:
+            return self._padded(self.tiling.rows, self.tiling.depth)
+        turned = self._padded(self.tiling.depth, self.tiling.rows)
+        return replace(turned, strides=turned.strides[::-1])
 
-        def padded(rows: int, columns: int) -> Array:
-            return self.group.tile(
-                (tiling.buffers, rows, columns + self.padding), self.workers.element
-            )
-
-        right = padded(tiling.depth, tiling.columns)
-        if not tiling.turns_left:
-            return padded(tiling.rows, tiling.depth), right
-        turned = padded(tiling.depth, tiling.rows)
-        buffer, step, row = turned.strides
-        return Array(turned.buffer, 0, (buffer, row, step)), right
+    def _padded(self, rows: int, columns: int) -> Array:
+        return self.group.tile((rows, columns + self.padding), self.workers.element)
 
     def _parts(self, is_left: bool, rows: int, columns: int) -> Iterator[_Part]:
         group, chunks = self.group, columns // self.lanes.width
@@ -173,7 +162,3 @@ def _suits_matrix_units(contraction: Contraction) -> bool:
     """The range of bf16 is wider than that of f16."""
     elements = {use.value.shaped.element for use in (contraction.left, contraction.right)}
     return elements <= {types.f16, types.f32}
-
-
-def _pick(tiles: Array, number: Index) -> Array:
-    return Array(tiles.buffer, number * tiles.strides[0], tiles.strides[1:])

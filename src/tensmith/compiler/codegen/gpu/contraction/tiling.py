@@ -28,8 +28,6 @@ class Tiling:
     depth: int
     share: tuple[int, int]
     slices: int = 1
-    buffers: int = 1
-    """With two, a stage is written while the last is still being read, which saves a barrier."""
     turns_left: bool = False
     """Whether the left operand's tile has its rows innermost, which needs fewer registers."""
     speed: float = 1
@@ -46,7 +44,7 @@ class Tiling:
             return replace(self, slices=self.slices // 2).fitted(steps, uses_matrices, device)
         padding, half = PADDING_BYTES // item, self.depth // 2
         tiles = self.rows * (self.depth + padding) + self.depth * (self.columns + padding)
-        if self.buffers * tiles * item <= device.memory_bytes and half < max(steps, least_steps):
+        if tiles * item <= device.memory_bytes and half < max(steps, least_steps):
             return self
         shorter = replace(self, depth=half, slices=min(self.slices, half // least_steps))
         return shorter.fitted(steps, uses_matrices, device)
@@ -54,19 +52,19 @@ class Tiling:
 
 # Both lists have the same blocks.
 FOR_THREADS = (
-    Tiling(128, 128, 8, (16, 8), buffers=2, turns_left=True, speed=0.31),
+    Tiling(128, 128, 16, (16, 8), turns_left=True, speed=0.32),
     Tiling(64, 64, 32, (8, 4), slices=2, speed=0.25),
-    Tiling(32, 64, 64, (4, 4), slices=4, speed=0.22),
+    Tiling(32, 64, 64, (8, 4), slices=8, speed=0.23),
     Tiling(32, 32, 128, (4, 4), slices=8, speed=0.2),
-    Tiling(16, 32, 128, (4, 4), slices=8, speed=0.13),
-    Tiling(16, 16, 256, (4, 4), slices=16, speed=0.1),
+    Tiling(16, 32, 128, (4, 4), slices=16, speed=0.16),
+    Tiling(16, 16, 256, (4, 4), slices=32, speed=0.11),
 )
 FOR_MATRIX_UNITS = (
-    Tiling(128, 128, 32, (64, 64), speed=1.3),
+    Tiling(128, 128, 32, (64, 64), speed=1.2),
     Tiling(64, 64, 128, (32, 32), slices=2, speed=0.8),
-    Tiling(32, 64, 128, (32, 32), slices=4, speed=0.55),
+    Tiling(32, 64, 128, (16, 32), slices=2, speed=0.57),
     Tiling(32, 32, 256, (16, 16), slices=4, speed=0.43),
-    Tiling(16, 32, 256, (16, 32), slices=8, speed=0.28),
+    Tiling(16, 32, 256, (16, 16), slices=8, speed=0.28),
     Tiling(16, 16, 256, (16, 16), slices=8, speed=0.15),
 )
 

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from support.gpu import check_on_gpu
+from support.models import normal
+
+from tensmith.compiler.frontends import builder as tb
+
+
+def attend(query, key, value, mask=None, zero_masked_rows=False):
+    return tb.attention(query, key, value, mask, 0.3, zero_masked_rows)
+
+
+def operands(queries, keys, depth=8, features=12, heads=2):
+    query, key = normal(heads, queries, depth), normal(heads, keys, depth) + 1
+    return [query, key, normal(heads, keys, features)]
+
+
+def test_dynamic_lengths(variant):
+    others = [
+        [*operands(q, k), normal(q, k)] for q, k in [(1, 1), (1, 70), (40, 130), (0, 3), (9, 0)]
+    ]
+    check_on_gpu(attend, *operands(5, 7), normal(5, 7), dims={5: "q", 7: "k"}, also=others)
+
+
+@pytest.mark.parametrize("zero_masked_rows", [False, True])
+def test_masks_that_hide_a_whole_block_or_a_whole_row(zero_masked_rows):
+    (query, key, value), mask = operands(18, 80), normal(2, 18, 80)
+    mask[0, :, :70] = mask[1, -1] = -np.inf
+    query[0, 2, 3] = np.nan
+    check_on_gpu(lambda *xs: attend(*xs, zero_masked_rows), query, key, value, mask)
+
+
+@pytest.mark.parametrize(
+    "sizes", [(3, 20, 256, 200), (3, 20, 5, 7), (450, 9, 8, 12, 20)], ids=["wide", "odd", "many"]
+)
+def test_other_sizes(sizes):
+    check_on_gpu(attend, *operands(*sizes), tolerance=1e-4)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from support.gpu import load
+from support.models import build
+
+import tensmith
+from tensmith.compiler import mlir
+from tensmith.compiler.frontends import builder as tb
+
+
+def test_a_loop_is_never_cut_short_unnoticed():
+    ones = np.ones(70_000, np.int32)
+    with load(build(lambda x: tb.cumsum(x, 0), ones, dims={ones.size: "n"})) as model:
+        assert model(ones[:60_000])[-1] == 60_000
+        try:
+            outcome = model(ones)[-1]
+        except tensmith.RunError as error:
+            outcome = str(error).rpartition(": ")[2]
+    assert outcome in (70_000, "it loops for longer than this device allows")
+
+
+def test_a_dynamic_shape_past_32_bits_is_refused():
+    x = np.ones(3, np.float32)
+    module = build(lambda x: tb.cumsum(tb.reshape(x, (-1, 1)) + x, 0)[-1], x, dims={3: "n"})
+    with load(module) as model:
+        assert model(x).tolist() == [6, 6, 6]
+        with pytest.raises(tensmith.RunError, match=r"more than \d+ elements"):
+            model(np.ones(50_000, np.float32))
+
+
+def test_a_body_computes_indices_in_64_bits():
+    module = mlir.parse("""
+        func.func @main(%x: tensor<5xi64>) -> tensor<5xi64> {
+          %y = linalg.generic {
+            indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]
+          } outs(%x : tensor<5xi64>) {
+          ^bb0(%old: i64):
+            %i = linalg.index 0 : index
+            %large = arith.constant 1000000007 : index
+            %product = arith.muli %i, %large : index
+            %wide = arith.index_cast %product : index to i64
+            %sum = arith.addi %old, %wide : i64
+            linalg.yield %sum : i64
+          } -> tensor<5xi64>
+          return %y : tensor<5xi64>
+        }""")
+    with load(module) as model:
+        assert model(np.zeros(5, np.int64)).tolist() == [n * 1000000007 for n in range(5)]

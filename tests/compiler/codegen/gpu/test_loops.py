@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from support.gpu import check_on_gpu, load
+from support.models import build, normal, weights
+
+import tensmith
+from tensmith.compiler.frontends import builder as tb
+
+MODELS = {
+    "views": lambda x: tb.pad(tb.transpose(x, (3, 0, 2, 1))[::-2], [(1, 2), (3, 0)], 7.0) + 1,
+    "concatenation": lambda x: tb.concatenate([x + weights(12), x], 1),
+    "group norm": lambda x: tb.standardize(x, [2, 3], 1e-5)[0],
+    "sum across": lambda x: tb.sum(x, [0, 2]),
+    "max pool": lambda x: tb.max_pool(x, [tb.Slide(3, 2, 1, 1, 1)] * 2),
+    "cumulative sum": lambda x: tb.cumsum(x, 2),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_dynamic_shapes(name):
+    others = [[normal(1, 19, 1, 12)], [normal(3, 19, 45, 12)]]
+    check_on_gpu(MODELS[name], normal(2, 19, 6, 12), dims={2: "n", 6: "h"}, also=others)
+
+
+@pytest.mark.parametrize("shape", [(67, 9), (3, 4100)])
+def test_teams_of_any_size_take_a_row(shape, variant):
+    check_on_gpu(lambda x: tb.softmax(x, -1), normal(*shape))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.float64])
+def test_teams_exchange_values_of_any_width(dtype, variant):
+    check_on_gpu(lambda x: tb.max(x, [1]), (normal(2, 1001) * 9 - 50).astype(dtype))
+
+
+def test_a_team_passes_on_a_nan(variant):
+    x = normal(3, 600)
+    x[0, 599] = x[1, 0] = np.nan
+    check_on_gpu(lambda x: (tb.max(x, [1]), tb.argmax(x, 1)), x)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64, np.bool_])
+def test_quads_of_any_width(dtype, variant):
+    x = np.abs(normal(300, 128) * 2).astype(np.int8).astype(dtype)
+    check_on_gpu(lambda x: tb.concatenate([x[::-1], x[:, ::-1]], 1), x)
+
+
+def test_an_index_that_is_in_range_only_in_32_bits_fails_the_run(variant):
+    def model(table, indices):
+        with tb.layer("lookup"):
+            return tb.take(table, indices, 0)
+
+    table = normal(10, 8)
+    with load(build(model, table, np.array([3]))) as loaded:
+        with pytest.raises(tensmith.RunError, match="lookup: an index is out of range"):
+            loaded(table, np.array([2**32 + 3]))
+        assert loaded(table, np.array([3])).tolist() == table[3:4].tolist()
+
+
+def test_more_constants_than_can_be_pushed(variant):
+    sizes = range(2, 17)
+    arrays = [normal(size) for size in sizes]
+    dims = {size: f"n{size}" for size in sizes}
+    check_on_gpu(lambda *xs: sum(x[-1:] for x in xs), *arrays, dims=dims)
