@@ -36,7 +36,8 @@ def decoder_onnx(seed=0, has_past=True):
             present.value = {join.format("value", "v")}
             turned = Transpose <perm = [0, 1, 3, 2]> (present.key)  scores = MatMul(q, turned)
             column = Unsqueeze(positions, second)  causal = LessOrEqual(all, column)
-            flags = Cast <to = 9> (mask)  wide = Unsqueeze(flags, middle)  allowed = And(wide, causal)
+            flags = Cast <to = 9> (mask)  wide = Unsqueeze(flags, middle)
+            allowed = And(wide, causal)
             bias = Where(allowed, nothing, lowest)  masked = Add(scores, bias)
             weights = Softmax(masked)  mixed = MatMul(weights, present.value)
             back = Transpose <perm = [0, 2, 1, 3]> (mixed)  y = Reshape(back, merge)

@@ -67,14 +67,15 @@ def test_running_past_the_capacity_is_refused_and_changes_nothing():
         model(*talk.inputs(1))
 
 
-def check_fed_back(source, state, calls, first, **options):
+def check_fed_back(source, state, calls, first):
     """`first` is the state's value before the first call."""
-    model = tensmith.load(tensmith.compile(source, state=state, capacity=12, **options))
+    model = tensmith.load(tensmith.compile(source, state=state, capacity=12))
     session, held = onnxruntime.InferenceSession(source.SerializeToString()), first
     for inputs in calls:
         expected, *values = session.run(None, inputs | held)
         held = dict(zip(first, values, strict=True))
         np.testing.assert_allclose(model(**inputs), expected, atol=1e-5)
+    return model
 
 
 UPDATES = {
@@ -110,21 +111,28 @@ def test_a_state_of_one_size_starts_as_zeros():
     check_fed_back(source, {"*0": "*1"}, [{"x": normal(t, 1, 3)} for t in (3, 1, 2)], zeros)
 
 
-def test_group_query_attention_keeps_its_cache():
-    source = parse("""
-        (float[1, n, 32] q, float[1, n, 16] k, int32[1] last, int32 total,
-         float[1, 1, m, 16] k0, float[1, 1, m, 16] v0)
-        => (float[1, n, 32] y, float[1, 1, ?, 16] k1, float[1, 1, ?, 16] v1) {
+def test_group_query_attention_writes_into_its_cache():
+    source = parse(
+        """(float[1, n, 32] q, float[1, n, 16] k, int32[1, t] mask,
+            float[1, 1, m, 16] k0, float[1, 1, m, 16] v0)
+        => (float[1, n, 32] y, float[1, 1, t, 16] k1, float[1, 1, t, 16] v1) {
+            count = ReduceSum <keepdims = 0> (mask, second)  last = Sub(count, one)
+            size = Size(mask)  total = Cast <to = 6> (size)
             y, k1, v1 = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1>
                 (q, k, k, k0, v0, last, total)
-        }""")
+        }""",
+        second=[1],
+        one=np.int32(1),
+    )
     calls = [
         {"q": normal(1, n, 32, seed=t), "k": normal(1, n, 16, seed=t)}
-        | {"last": np.array([t - 1], np.int32), "total": np.array(t, np.int32)}
-        for n, t in [(3, 3), (1, 4), (1, 5)]
+        | {"mask": np.ones((1, t), np.int32)}
+        for n, t in [(3, 3), (1, 4), (1, 5), (1, 6)]
     ]
     empty = dict.fromkeys(["k0", "v0"], np.zeros((1, 1, 0, 16), np.float32))
-    check_fed_back(source, {"*0": "*1"}, calls, empty)
+    model = check_fed_back(source, {"*0": "*1"}, calls, empty)
+    assert counters(model).command_buffers_recorded == 2
+    assert not model.functions["main"].machine.resources.family.notes["copies"]
 
 
 @pytest.mark.parametrize(

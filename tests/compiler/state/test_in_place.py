@@ -77,7 +77,8 @@ UPDATES = {
         False,
     ),
     "in a loop": (
-        """%0 = arith.constant 0 : index  %1 = arith.constant 1 : index  %3 = arith.constant 3 : index
+        """%0 = arith.constant 0 : index  %1 = arith.constant 1 : index
+        %3 = arith.constant 3 : index
         scf.for %i = %0 to %3 step %1 {
           %c = util.global.load @a : $  %n = arith.addf %c, %x : $  util.global.store %n, @a : $
         }

@@ -7,12 +7,12 @@ checked once for each shape.
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from tensmith.compiler.dialects import cf, memref, tensor, tsm
+from tensmith.compiler.dialects import arith, cf, memref, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import SliceOp
 from tensmith.compiler.hal import flow
 from tensmith.compiler.hal.views import Views
-from tensmith.compiler.ir import Builder, Index, Operation, Pass, TensorType, Value, expr
+from tensmith.compiler.ir import Builder, Index, Operation, Pass, TensorType, Value, expr, types
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class BoundsChecks:
     def guard(self, op: Operation) -> None:
         self._builder = Builder.before(op)
         match op:
+            case cf.AssertOp():
+                self._learn(op.condition.op)
             case memref.AllocLike():
                 self._not_negative(self._sizes(op.result))
             case memref.LoadOp() | memref.StoreOp():
@@ -52,6 +54,18 @@ class BoundsChecks:
                 self._not_negative(after)
                 self._equal([expr.product(before)], [expr.product(after)])
 
+    def _learn(self, test: Operation | None) -> None:
+        """What the program has asserted itself need not be checked again."""
+        if isinstance(test, arith.CmpIOp) and (test.predicate, test.lhs.type) == (
+            "sle",
+            types.index,
+        ):
+            low, high = map(self._views.shapes.index, test.operands)
+            self._is_new("not negative", high - low)
+
+    def _at_most(self, a: Index, b: Index) -> bool:
+        return (self._builder.block, "not negative", b - a) in self._checked or expr.at_most(a, b)
+
     def _slices(self, op: SliceOp, extents: Sequence[Index]) -> None:
         for *entries, extent in zip(op.offsets, op.sizes, op.strides, extents, strict=True):
             first, count, step = map(self._views.shapes.index, entries)
@@ -61,7 +75,7 @@ class BoundsChecks:
     def _slice(self, first: Index, count: Index, step: Index, extent: Index, what: str) -> None:
         last = first + (count - 1) * step
         is_inside = any(
-            expr.at_most(0, rise) and expr.at_most(0, low) and expr.at_most(high + 1, extent)
+            expr.at_most(0, rise) and expr.at_most(0, low) and self._at_most(high + 1, extent)
             for rise, low, high in ((step, first, last), (-step, last, first))
         )
         if count != 0 and not is_inside and self._is_new("within", first, count, step, extent):

@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import accumulate
 
-from tensmith.compiler.dialects import arith, cf, tensor, tsm, util
+from tensmith.compiler.dialects import arith, cf, linalg, tensor, tsm, util
 from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.hal.symbols import Symbols
 from tensmith.compiler.ir import (
@@ -69,25 +70,30 @@ def _declare(pair: Pair, capacity: int) -> util.GlobalOp:
 
 
 def _mark_growing_inputs(entry: Entry, pairs: list[Pair], capacity: int) -> None:
-    """An axis that says nothing of how much is appended may follow the state, as a mask's does."""
-    growing = [(p, p.axis) for p in pairs if p.axis is not None and entry in p.inputs]
-    if not growing:
-        return
+    following, attributes = _sizes_that_follow(entry, pairs), []
+    for port in entry.inputs.values():
+        shape = entry.shapes.of(port.value) if port.dynamic_axes else ()
+        limits = tuple(capacity if _variables([size]) & following else 0 for size in shape)
+        attributes.append({**port.attributes, **({tsm.CAPACITY: limits} if any(limits) else {})})
+    entry.function.arg_attrs = tuple(attributes)
+
+
+def _sizes_that_follow(entry: Entry, pairs: list[Pair]) -> set[expr.Var]:
+    """The inputs' sizes that may grow with the state, as a mask's does. Only speed rests on it."""
     shapes = entry.shapes
+    growing = [(p, p.axis) for p in pairs if p.axis is not None and entry in p.inputs]
     held = _variables([shapes.of(pair.inputs[entry].value)[axis] for pair, axis in growing])
-    steady = _variables([pair.growth(entry, axis) for pair, axis in growing]) - held
+    steady = _variables([pair.growth(entry, axis) for pair, axis in growing])
+    if not growing or steady & held:  # The new length is given, and not how much is added.
+        return steady
     for check in entry.function.find(cf.AssertOp):
         test = check.condition.op
         if isinstance(test, arith.CmpIOp) and test.lhs.type == types.index:
             compared = _variables([shapes.index(side) for side in test.operands])
             if compared & steady and not compared & held:
                 steady |= compared
-    attributes = []
-    for port in entry.inputs.values():
-        shape = shapes.of(port.value) if port.dynamic_axes else ()
-        limits = tuple(capacity if _variables([size]) - steady else 0 for size in shape)
-        attributes.append({**port.attributes, **({tsm.CAPACITY: limits} if any(limits) else {})})
-    entry.function.arg_attrs = tuple(attributes)
+    tensors = [port.value for port in entry.inputs.values() if port.dynamic_axes]
+    return _variables([size for value in tensors for size in shapes.of(value)]) - steady
 
 
 def _variables(indices: Sequence[Index]) -> set[expr.Var]:
@@ -121,7 +127,7 @@ class _Rewriter:
             if pair.axis is None:
                 value = cast_to(self._end, value, whole.type)
             else:
-                value = self._grown(pair, variable, whole, live, value)
+                value = self._grown(variable, whole, live, value, pair.axis)
             self._end.insert(util.GlobalStoreOp(value, variable.sym_name))
 
     def finish(self, pairs: list[Pair]) -> None:
@@ -150,43 +156,65 @@ class _Rewriter:
         return self._old_lengths[symbol]
 
     def _grown(
-        self, pair: Pair, variable: util.GlobalOp, whole: Value, live: Value, new: Value
+        self, variable: util.GlobalOp, whole: Value, live: Value, new: Value, axis: int
     ) -> Value:
-        """`whole` with `new` at its start. Only what a concatenation adds to `live` is written."""
-        axis, concat = pair.axis, new.op
-        assert axis is not None
-        appends = (
-            isinstance(concat, tensor.ConcatOp)
-            and (concat.inputs[0], concat.axis) == (live, axis)
-            and concat.block is self._return.block
-        )
-        builder = Builder.before(concat) if concat and appends else self._end
-        parts = concat.operands[1:] if concat and appends else [new]
-        ends = [self._length(variable) if appends else arith.constant(builder, 0)]
+        """`whole` with `new` at its start. What only lengthens `live` does so where that lies."""
+        first = new
+        while isinstance(first.op, tsm.ProcedureOp):  # such as a scatter into the new rows
+            first = first.op.outputs[first.index]
+        op = first.op
+        if op and op.block is self._return.block and op.operands[:1] == [live]:
+            builder = Builder.before(op)
+            if parts := _appended(builder, op, axis):
+                whole, end = self._insert(builder, variable, whole, parts, self._length(variable))
+                op.replace_with([cast_to(builder, _prefix(builder, whole, axis, end), first.type)])
+                if new is first:
+                    return whole
+        return self._insert(self._end, variable, whole, [new], arith.constant(self._end, 0))[0]
+
+    def _insert(
+        self,
+        builder: Builder,
+        variable: util.GlobalOp,
+        whole: Value,
+        parts: list[Value],
+        start: Value,
+    ) -> tuple[Value, Value]:
+        """Returns the new `whole`, and where the last of `parts` ends in it."""
+        axis, symbol = (variable.attributes[tsm.GROWTH][key] for key in ("axis", "length"))
         sizes = [builder.emit(tensor.DimOp(part, arith.constant(builder, axis))) for part in parts]
-        for size in sizes:
-            ends.append(builder.emit(arith.AddIOp(ends[-1], size)))
-        if (symbol := variable.attributes[tsm.GROWTH]["length"]) not in self._new_lengths:
+        ends = [*accumulate(sizes, lambda a, b: builder.emit(arith.AddIOp(a, b)), initial=start)]
+        if symbol not in self._new_lengths:
             self._new_lengths[symbol] = ends[-1]
-            self._require_room(ends[-1], pair.name)
-        for part, start, size in zip(parts, ends, sizes, strict=False):
+            self._require_room(builder, ends[-1], variable.attributes[tsm.NAME])
+        for part, offset, size in zip(parts, ends, sizes, strict=False):
             static = part.shaped.shape[axis]
-            offsets, extents, strides = _window(whole, axis, start, size if static < 0 else static)
+            offsets, extents, strides = _window(whole, axis, offset, size if static < 0 else static)
             part = cast_to(builder, part, types.tensor_type(extents, part.shaped.element))
             whole = builder.emit(tensor.InsertSliceOp(part, whole, offsets, extents, strides))
-        if concat and appends:
-            grown = _prefix(builder, whole, axis, ends[-1])
-            concat.replace_with([cast_to(builder, grown, new.type)])
-        return whole
+        return whole, ends[-1]
 
-    def _require_room(self, length: Value, name: str) -> None:
-        builder = Builder.after(length.op) if length.op else self._top
+    def _require_room(self, builder: Builder, length: Value, name: str) -> None:
         fits = builder.emit(arith.CmpIOp("sle", length, arith.constant(builder, self._capacity)))
         message = (
             f"this call would grow the state {name!r} past its capacity of {self._capacity}; "
             "reset the model, or compile it with a larger capacity"
         )
         builder.insert(cf.AssertOp(fits, message, input_error=True))
+
+
+def _appended(builder: Builder, op: Operation, axis: int) -> list[Value]:
+    """What `op` adds to the end of its first operand along `axis`, if that is all that it does."""
+    if isinstance(op, tensor.ConcatOp) and op.axis == axis:
+        return op.inputs[1:]
+    if not isinstance(op, tensor.PadOp) or op.body.first is not op.body.last:
+        return []
+    [fill], shape = op.body.terminator.operands, op.source.shaped.shape
+    others = (*op.low, *op.high[:axis], *op.high[axis + 1 :])
+    if fill.block is op.body or any(width != 0 for width in others):
+        return []
+    sizes = [op.high[axis] if n == axis else size for n, size in enumerate(shape)]
+    return [builder.emit(linalg.FillOp(fill, builder.emit(tensor.EmptyOp(sizes, fill.type))))]
 
 
 def _window(

@@ -10,7 +10,7 @@ IDENTITY = "tensmith.identity"  # on the module
 
 
 def identify(module: Operation) -> None:
-    """Notes a hash of a stateful source's ops and numbers, which targets and options leave alone."""
+    """Notes a hash of a stateful source's ops and numbers, which no target or option changes."""
     if IDENTITY in module.attributes or not any(op.is_mutable for op in module.find(util.GlobalOp)):
         return
     module.attributes[IDENTITY] = digest(module)
