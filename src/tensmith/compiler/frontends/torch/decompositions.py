@@ -24,7 +24,10 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         whole_recurrent_layers(),
         warnings.catch_warnings(action="ignore", category=FutureWarning),
     ):
-        return program.run_decompositions(decompositions())
+        result = program.run_decompositions(decompositions())
+    # Decompositions may assume more of the sizes, and what a file said of them would be lost.
+    result._guards_code = list(dict.fromkeys(program._guards_code + result._guards_code))
+    return result
 
 
 @cache

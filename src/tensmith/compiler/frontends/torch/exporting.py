@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,6 +21,10 @@ from tensmith.compiler.frontends.torch.trees import input_names
 from tensmith.errors import CompileError
 
 _QUOTED_LINES = 8
+_ADVICE = {
+    "Cache'> in output": "pass use_cache=False among the example inputs",
+    "data-dependent expression": "Python cannot branch on a tensor's values; use torch.cond",
+}
 
 
 @contextmanager
@@ -29,7 +34,8 @@ def explained(failure: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = "\n".join(str(error).strip().splitlines()[:_QUOTED_LINES])
-        raise CompileError(f"{failure}: {type(error).__name__}: {cause}") from error
+        advice = "".join(f" ({text})" for symptom, text in _ADVICE.items() if symptom in cause)
+        raise CompileError(f"{failure}{advice}: {type(error).__name__}: {cause}") from error
 
 
 @contextmanager
@@ -37,7 +43,8 @@ def whole_recurrent_layers() -> Iterator[None]:
     """To learn their shapes, PyTorch would unroll them, which is slow and fixes their length."""
     aten = torch.ops.aten
     ops = aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input
-    with ExitStack() as stack:
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
         for op in ops:
             stack.enter_context(_register_rnn_while_loop_decomposition(op, _recurrent_shapes))
             op._dispatch_cache.clear()

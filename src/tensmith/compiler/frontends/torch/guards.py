@@ -67,8 +67,15 @@ def _evaluate(node: ast.expr, inputs: Mapping[Path, Any]) -> Any:
         case ast.Call(function, operands):
             return apply(ast.unparse(function), *operands)
         case ast.Subscript(ast.Call(ast.Attribute(source, "size")), ast.Constant(int(axis))):
-            return inputs[_path(source)].shape[axis]
-    return inputs[_path(node)]
+            return _input(source, inputs).shape[axis]
+    return _input(node, inputs)
+
+
+def _input(node: ast.expr, inputs: Mapping[Path, Any]) -> Any:
+    """Guards go through `*args` and `**kwargs`, whose elements are parameters in a signature."""
+    path = _path(node)
+    spellings = path, ("_".join(map(str, path[:2])), *path[2:]), path[1:]
+    return inputs[next((spelling for spelling in spellings if spelling in inputs), path)]
 
 
 def _path(node: ast.expr) -> Path:

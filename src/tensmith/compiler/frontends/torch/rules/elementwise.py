@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, where
+from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, special, where
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.torch.promotion import cast, computed, result_type, scaled
 from tensmith.compiler.frontends.torch.registry import Rule, rule
@@ -67,6 +68,9 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "clamp_min": tb.maximum,
     "clamp_max": tb.minimum,
     "hardtanh": tb.clip,
+    "lgamma": partial(tb.elementwise, special.lgamma),
+    "digamma": partial(tb.elementwise, special.digamma),
+    "erfinv": partial(tb.elementwise, special.erfinv),
     "relu6": lambda x: tb.clip(x, 0, 6),
     "hardsigmoid": lambda x: tb.clip(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * tb.clip(x + 3, 0, 6) / 6,

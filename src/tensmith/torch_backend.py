@@ -1,0 +1,175 @@
+"""`torch.compile(model, backend="tensmith")`, for inference. Only that name is public."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import TracingContext
+
+from tensmith.compiler.cache import Part, cached
+from tensmith.compiler.dialects import arith
+from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.refusals import plain_errors
+from tensmith.compiler.frontends.torch import importer, watching
+from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
+from tensmith.compiler.frontends.torch.decompositions import decompositions
+from tensmith.compiler.frontends.torch.inputs import Symbols, declare
+from tensmith.compiler.frontends.torch.programs import as_output
+from tensmith.compiler.mlir import to_text
+from tensmith.compiler.pipeline import compile_module
+from tensmith.errors import CompileError, RunError
+from tensmith.formats.program import Program
+from tensmith.runtime.model import Model, load
+
+MOST_VERSIONS = 3
+"""So many sets of weights are compiled into one graph. Any further ones are passed as inputs."""
+
+
+def compile_graph(
+    graph: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    if unknown := set(options or ()) - {"threads"}:
+        raise CompileError(f"the only option is 'threads', but got {min(unknown)!r}")
+    threads = (options or {}).get("threads", torch.get_num_threads())
+    results = graph.graph.output_node().args[0]
+    assert isinstance(results, Sequence)
+    tracked = [getattr(_example(node), "requires_grad", False) for node in results]
+    final_mode = _drop_gradient_modes(graph)
+    with torch.no_grad():
+        forward = aot_module_simplified(
+            graph, example_inputs, partial(_Graph, threads=threads), decompositions=decompositions()
+        )
+
+    def call(*arguments: Any) -> list[Any]:
+        with torch.no_grad():
+            outputs = forward(*arguments)
+        if final_mode is not None:
+            torch.set_grad_enabled(final_mode)
+        return [_NoBackward.of(y) if on else y for y, on in zip(outputs, tracked, strict=True)]
+
+    return call
+
+
+def _example(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, fx.Node) else node
+
+
+def _drop_gradient_modes(graph: fx.GraphModule) -> bool | None:
+    """Returns the mode that the graph would have left behind."""
+    mode = None
+    for node in graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled):
+        mode = bool(node.args[0])
+        graph.graph.erase_node(node)
+    graph.recompile()
+    return mode
+
+
+class _NoBackward(torch.autograd.Function):
+    """Makes `backward` fail, where it would otherwise miss the gradients without a word."""
+
+    @classmethod
+    def of(cls, output: torch.Tensor) -> Any:
+        with torch.enable_grad():
+            return cls.apply(output, torch.empty(0, requires_grad=True))
+
+    @staticmethod
+    def forward(_: Any, output: torch.Tensor, __: torch.Tensor) -> torch.Tensor:
+        return output.detach()
+
+    @staticmethod
+    def backward(*_: Any) -> Any:
+        raise RunError("the tensmith backend is for inference, and computes no gradients")
+
+
+class _Graph:
+    """A functional ATen graph. It is compiled at its first call, which brings the weights."""
+
+    _boxed_call = True
+
+    def __init__(self, graph: fx.GraphModule, _: object, threads: int) -> None:
+        importer.check_support(graph)
+        self._graph, self._threads = graph, threads
+        self._inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+        results: Any = graph.graph.output_node().args[0]
+        self._outputs = [n.meta["val"] if isinstance(n, fx.Node) else n for n in results]
+        self._orders = [y.dim_order() if torch.is_tensor(y) else () for y in self._outputs]
+        self._weights = [n for n in _unchanged_parameters() if _is_static(self._inputs[n])]
+        self._versions: dict[tuple[int, ...], Model] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        with self._lock:
+            model = self._model_for(arguments)
+        results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
+        arrays = iter(results if isinstance(results, tuple) else [results])
+        outputs = zip(self._outputs, self._orders, strict=True)
+        return [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
+
+    def _model_for(self, arguments: list[Any]) -> Model:
+        if not self._versions:
+            watching.take_out_of_files([arguments[n] for n in self._weights])
+        key = tuple(watching.fingerprint(arguments[n]) for n in self._weights)
+        if key not in self._versions:
+            if len(self._versions) == MOST_VERSIONS:
+                self._weights, self._versions, key = [], {}, ()
+            module = self._import({n: as_array(arguments[n]) for n in self._weights})
+            self._versions[key] = load(_compiled(module), threads=self._threads)
+        return self._versions[key]
+
+    def _import(self, weights: Mapping[int, Any]) -> ModuleOp:
+        """An input is named by its position."""
+        given = {n: traced for n, traced in enumerate(self._inputs) if n not in weights}
+
+        def main(*arguments: tb.Tensor) -> list[tuple[str, tb.Tensor]]:
+            bound = Symbols().bind([*zip(map(str, given), given.values(), arguments, strict=True)])
+            values = dict(zip(given, bound, strict=True))
+            values |= {n: tb.constant(array) for n, array in weights.items()}
+            results = importer.run(self._graph, *(values[n] for n in sorted(values)))
+            return [
+                (f"output.{n}", tb.transpose(as_output(y), order))
+                for n, (y, order) in enumerate(zip(results, self._orders, strict=True))
+                if y is not None
+            ]
+
+        module = ModuleOp()
+        with plain_errors():
+            inputs = [declare(str(n), traced) for n, traced in given.items()]
+            module.body.insert(tb.entry_point("main", inputs, main))
+        return module
+
+
+def _compiled(module: ModuleOp) -> Program:
+    constants = (arith.constant_elements(op.result) for op in module.find(arith.ConstantOp))
+    parts: list[Part] = [to_text(module, locations=True, elide_above=0)]
+    parts += [elements.array for elements in constants if elements is not None]
+    return cached(lambda: parts, lambda: compile_module(module))
+
+
+def _unchanged_parameters() -> list[int]:
+    """The positions of the parameters and buffers that the graph being compiled only reads."""
+    facts = TracingContext.get().fw_metadata
+    if facts is None:
+        return []
+    return [n for n in facts.static_input_indices if not facts.input_info[n].mutates_data]
+
+
+def _is_static(traced: Any) -> bool:
+    return torch.is_tensor(traced) and all(isinstance(size, int) for size in traced.shape)
+
+
+def _as_input(argument: Any) -> Any:
+    return as_array(argument) if torch.is_tensor(argument) else argument
+
+
+def _as_result(array: Any, traced: Any, order: Sequence[int]) -> Any:
+    """A tensor is laid out as it would be in eager mode, since a later `view` may rely on that."""
+    if torch.is_tensor(traced):
+        return as_torch(array).permute([*map(order.index, range(len(order)))]).to(traced.device)
+    return bool(array) if isinstance(traced, bool | torch.SymBool) else array.item()

@@ -1,0 +1,160 @@
+"""Modules, exported programs and their files, from their signatures to their errors."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+from support.torch_models import Formula, assert_matches, check, noise
+from torch import nn
+from torch.export import Dim, export
+
+import tensmith
+from tensmith import CompileError, InputError
+
+Pair = namedtuple("Pair", "left right")
+
+
+def load(source, *example_inputs, **options):
+    return tensmith.load(tensmith.compile(source, *example_inputs, **options), threads=1)
+
+
+def exported(function, inputs, dims):
+    return export(Formula(function), tuple(inputs), dynamic_shapes=(tuple(dims),))
+
+
+class Nested(nn.Module):
+    def forward(self, pair, factor, *, batch, unused=None):
+        total = pair.left * factor + pair.right
+        return {"total": total, "parts": [batch["Image"], None, total.shape[0]]}
+
+
+def test_nested_inputs_and_outputs_are_flattened_under_their_paths():
+    x = noise(3)
+    given = {"pair": Pair(x, x), "factor": 2, "batch": {"Image": x}, "unused": None}
+    model = load(Nested(), given)
+    assert [spec.name for spec in model.inputs] == ["pair.left", "pair.right", "batch.Image"]
+    assert [spec.name for spec in model.outputs] == ["total", "parts.0", "parts.2"]
+    assert_matches(model, Nested(), Pair(x, x + 1), 2, batch={"Image": x + 2})
+
+
+def test_shapes_make_a_module_dynamic_even_from_an_example_of_one():
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    model = check(layer, noise(1, 5, 8), shapes={"src": ("batch", "seq", 8)})
+    assert model.outputs[0].shape == ("batch", "seq", 8)
+    for batch, length in (1, 1), (2, 7), (3, 4):
+        assert_matches(model, layer, noise(batch, length, 8))
+
+
+def test_a_recurrent_layer_takes_any_length():
+    torch.manual_seed(0)
+    layer = nn.LSTM(3, 4, batch_first=True).eval()
+    model = check(layer, noise(1, 5, 3), shapes={"input": ("batch", "time", 3)})
+    assert_matches(model, layer, noise(3, 9, 3))
+
+
+def test_derived_sizes_and_ranges_are_checked(tmp_path):
+    def function(x, y):
+        return x[1::2] + y[1:]
+
+    n = Dim("n", min=3, max=9)
+    program = exported(function, [noise(9), noise(5)], [{0: 2 * n + 1}, {0: n + 1}])
+    torch.export.save(program, path := tmp_path / "modèle 1.pt2")
+    for model in load(program), load(path):
+        assert_matches(model, function, noise(13), noise(7))
+        for sizes, cause in {
+            (12, 7): "must have the size",
+            (13, 6): "must have the size",
+            (5, 3): "at least",
+            (21, 11): "at most",
+        }.items():
+            with pytest.raises(InputError, match=cause):
+                model(*map(noise, sizes))
+
+
+def test_a_branch_that_the_trace_took_is_checked(tmp_path):
+    def function(x):
+        return x + 1 if x.shape[0] % 3 == 0 else x - 1
+
+    program = exported(function, [noise(6)], [{0: Dim.DYNAMIC}])
+    torch.export.save(program, path := tmp_path / "model.pt2")
+    for model in load(program), load(path):
+        assert_matches(model, function, noise(9))
+        with pytest.raises(InputError, match=r"assumes that .*shape\[0\] % 3"):
+            model(noise(7))
+
+
+def test_shapes_pin_an_export_but_cannot_loosen_it():
+    program = exported(torch.neg, [noise(4, 3)], [{0: Dim("batch", max=8)}])
+    assert load(program).inputs[0].shape == ("batch", 3)
+    assert load(program, shapes={"args_0": (2, 3)}).inputs[0].shape == (2, 3)
+    with pytest.raises(CompileError, match="at most 8"):
+        load(program, shapes={"args_0": (9, 3)})
+    with pytest.raises(CompileError, match="exported with size 3 on axis 1"):
+        load(program, shapes={"args_0": (2, "width")})
+
+
+def test_branches_and_loops_follow_the_data():
+    def function(x):
+        y = torch.cond(x.sum() > 0, lambda x: x.abs(), lambda x: x * x, (x,))
+        start = torch.tensor(0), y
+        return torch.while_loop(lambda n, y: y.sum() < 99, lambda n, y: (n + 1, y * 2), start)
+
+    model = check(function, torch.tensor([1.0, 2.0]))
+    assert_matches(model, function, torch.tensor([-7.0, 2.0]))
+
+
+def test_sizes_follow_the_data():
+    def function(x, count):
+        n = count.item()
+        torch._check(n >= 1)
+        return x[x > 0].repeat(n), x * x.max().item() / x.shape[0]
+
+    model = check(function, noise(5), torch.tensor(2), shapes={"args_0": ("n",)})
+    assert_matches(model, function, -noise(8).abs(), torch.tensor(3))
+    with pytest.raises(tensmith.RunError, match=">= 1"):
+        model(noise(5), 0)
+
+
+def test_a_program_keeps_the_weights_that_it_was_compiled_with():
+    table = nn.Embedding(300, 16)
+    model = check(table, torch.tensor([1]))
+    before = model([1])
+    table.weight.data.zero_()
+    np.testing.assert_array_equal(model([1]), before)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_tied_narrow_weights_are_stored_once(dtype):
+    torch.manual_seed(0)
+    table, head = nn.Embedding(4096, 64, dtype=dtype), nn.Linear(64, 4096, False)
+    head.weight = table.weight
+    module, tokens = nn.Sequential(table, head), torch.tensor([[1, 4095]])
+    program = tensmith.compile(module, (tokens,))
+    assert sum(blob.size for blob in program.blobs.values()) < 1.5 * table.weight.nbytes
+    assert_matches(tensmith.load(program), module, tokens)
+
+
+def test_unsupported_ops_are_listed_together_with_their_layers():
+    module = nn.Sequential(Formula(torch.rand_like), nn.ReLU(), Formula(torch.det))
+    with pytest.raises(CompileError, match=r"(?s)det: '2/.*rand_like: '0/rand_like'"):
+        tensmith.compile(module, (noise(2, 2),))
+
+
+@pytest.mark.parametrize(
+    ("module", "example_inputs", "cause"),
+    [
+        (nn.ReLU(), None, "needs example inputs"),
+        (nn.ReLU(), (noise(2), noise(2)), "do not fit ReLU.forward"),
+        (nn.Dropout(), (noise(2),), r"call \.eval\(\)"),
+        (nn.ReLU(inplace=True), (noise(2),), "writes to its input"),
+        (nn.Identity(), (noise(2, dtype=torch.complex64),), "complex64 is not supported"),
+        (nn.Linear(2, 2, device="meta"), (noise(2).to("meta"),), "'weight'.*meta device"),
+        (Formula(lambda x: x if x.sum() > 0 else -x), (noise(2),), "cannot trace Formula"),
+        (Formula(lambda x: None), (noise(2),), "no outputs"),
+    ],
+)
+def test_refusals(module, example_inputs, cause):
+    with pytest.raises(CompileError, match=cause):
+        tensmith.compile(module, example_inputs)

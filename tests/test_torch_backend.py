@@ -1,0 +1,100 @@
+import tomllib
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from support.torch_models import noise
+from torch import nn
+
+import tensmith
+from tensmith import torch_backend
+from tensmith.compiler.frontends.torch import watching
+
+
+@pytest.fixture(autouse=True)
+def compilations(monkeypatch):
+    """Lists the number of inputs of each program that is loaded."""
+    counts = []
+
+    def load(program, threads):
+        model = tensmith.load(program, threads=1)
+        counts.append(len(model.inputs))
+        return model
+
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    monkeypatch.setattr(torch_backend, "load", load)
+    return counts
+
+
+def compiled(module, **options):
+    """Through the entry point that the package declares."""
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    target = project["entry-points"]["torch_dynamo_backends"]["tensmith"]
+    return torch.compile(module, backend=EntryPoint("tensmith", target, "").load(), **options)
+
+
+@torch.no_grad()
+def test_weights_are_compiled_in_but_never_stale(compilations):
+    layer, x = nn.Linear(4, 3), noise(2, 4)
+    fast = compiled(layer)
+    changes = [
+        lambda: None,
+        lambda: layer(x),
+        lambda: layer.weight.data.mul_(2),
+        lambda: layer.load_state_dict(nn.Linear(4, 3).state_dict()),
+        lambda: setattr(layer, "bias", nn.Parameter(noise(3))),
+        lambda: layer.weight.add_(1),
+    ]
+    for change in changes:
+        change()
+        torch.testing.assert_close(fast(x), layer(x))
+    assert compilations == [1] * torch_backend.MOST_VERSIONS + [3]
+
+
+def test_a_fingerprint_sees_every_write_and_is_mostly_free(monkeypatch, tmp_path):
+    safetensors.torch.save_file({"w": noise(8)}, tmp_path / "w.safetensors")
+    weight = nn.Parameter(safetensors.torch.load_file(tmp_path / "w.safetensors")["w"])
+    watching.take_out_of_files([weight])
+    first = watching.fingerprint(weight)
+    with monkeypatch.context() as patch:
+        patch.setattr(watching, "as_array", None)
+        assert watching.fingerprint(weight) == first
+    view = weight.detach().numpy()
+    assert watching.fingerprint(weight) == first
+    view[3] += 1
+    assert watching.fingerprint(weight) != first
+
+
+@torch.inference_mode()
+def test_sizes_vary_without_another_compilation(compilations):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    fast = compiled(layer, dynamic=True)
+    for batch, length in (2, 5), (3, 7):
+        x, padding = noise(batch, length, 8), (torch.arange(length) > 3).expand(batch, -1)
+        torch.testing.assert_close(fast(x, None, padding), layer(x, None, padding))
+    assert len(compilations) == 1
+
+
+def test_mutation_views_and_graph_breaks_behave_as_in_eager_mode():
+    def function(x, counter):
+        counter += 1
+        y = x.t() * 2
+        torch._dynamo.graph_break()
+        return y.t().view(-1) + counter, x[0]
+
+    x, counter = noise(2, 3), torch.zeros(())
+    y, row = compiled(function)(x, counter)
+    torch.testing.assert_close(y, x.flatten() * 2 + 1)
+    assert counter == 1
+    assert row.data_ptr() == x.data_ptr()
+
+
+def test_backward_fails_and_forward_does_not():
+    layer, x = nn.Linear(4, 3), noise(2, 4)
+    y = compiled(layer)(x)
+    torch.testing.assert_close(y, layer(x))
+    with pytest.raises(tensmith.RunError, match="for inference"):
+        y.sum().backward()
