@@ -16,9 +16,12 @@ import tensmith
 from tensmith.compiler import mlir, pipeline
 from tensmith.compiler.dialects import arith, check, func, util
 from tensmith.compiler.dialects.builtin import ModuleOp, symbol_table
+from tensmith.compiler.dialects.stablehlo.base import HloOp
+from tensmith.compiler.dialects.stablehlo.elementwise import ConstantOp
+from tensmith.compiler.frontends import stablehlo
 from tensmith.compiler.frontends.mlir import entry_points, import_module
 from tensmith.compiler.hal.serialize import serialize
-from tensmith.compiler.ir import Builder, FloatType, Operation, ShapedType
+from tensmith.compiler.ir import Builder, FloatType, Operation, ShapedType, Value
 from tensmith.compiler.ir.passes import run_passes
 from tensmith.compiler.optimize.fold import FoldConstants
 from tensmith.compiler.optimize.idioms import runs_on_host
@@ -48,15 +51,24 @@ class _Expectation:
 
 def run_file(path: Path, device: str = "cpu") -> Iterator[Outcome]:
     """Runs each public function that takes no arguments. `// -----` separates modules."""
-    cases = mlir.split_cases(mlir.read_text(path))
-    modules = [mlir.parse(text, str(path), first_line=line) for line, text in cases]
-    tests = [
-        (m, f.sym_name) for m in modules for f in entry_points(m) if not f.function_type.inputs
-    ]
-    if not tests:
+    cases, found = list(mlir.split_cases(mlir.read_text(path))), False
+    for line, text in cases:
+        try:
+            module = mlir.parse(text, str(path), first_line=line)
+            if module.find(HloOp):
+                stablehlo.resolve_calls(module)
+        except CompileError as error:
+            if len(cases) == 1:
+                raise
+            found = True
+            yield Outcome(f"the case at line {line}", failures=[str(error)])
+            continue
+        for function in entry_points(module):
+            if not function.function_type.inputs:
+                found = True
+                yield _run_test(module, function.sym_name, device)
+    if not found:
         raise CompileError(f"{path} has no public function without arguments")
-    for module, name in tests:
-        yield _run_test(module, name, device)
 
 
 def _run_test(module: ModuleOp, name: str, device: str) -> Outcome:
@@ -102,11 +114,12 @@ def _return_operands(function: func.FunctionLike) -> list[_Expectation]:
     if not isinstance(end, func.ReturnLike) or is_called:
         return []
     expectations = []
+    compared: list[Value] = []
     for op in [op for op in function.body if isinstance(op, check.ExpectOp)]:
-        first = len(end.uses)
-        end.set_operands([*end.operands, *op.operands])
-        expectations.append(_Expectation(op, slice(first, len(end.uses))))
+        expectations.append(_Expectation(op, slice(len(compared), len(compared) + len(op.uses))))
+        compared += op.operands
         op.erase()
+    end.set_operands([*compared, *end.operands])
     function.attributes.pop("res_attrs", None)
     function.update_type()
     return expectations
@@ -114,7 +127,7 @@ def _return_operands(function: func.FunctionLike) -> list[_Expectation]:
 
 def _hide_constants(module: Operation) -> None:
     """Integer scalars stay visible, since they are mostly sizes and indices."""
-    for op in filter(runs_on_host, module.find(arith.ConstantOp)):
+    for op in filter(runs_on_host, [*module.find(arith.ConstantOp), *module.find(ConstantOp)]):
         is_shaped = isinstance(op.result.type, ShapedType)
         uses = [
             use
@@ -152,10 +165,11 @@ def _fault(op: check.ExpectOp, actual: Array, expected: Array | None = None) -> 
         return f"the shape is {actual.shape}, expected {expected.shape}"
     if actual.dtype.kind in "biu":
         wrong = actual != expected
+    elif isinstance(op, check.ExpectWithinUlpsOp):
+        distance = _ulps_between(actual, expected)
+        wrong = (distance < op.min_ulp_difference) | (distance > op.max_ulp_difference)
     else:
-        atol, rtol = (
-            (op.atol.value, op.rtol.value) if isinstance(op, check.ExpectCloseOp) else (0, 0)
-        )
+        atol, rtol = (op.absolute, op.rtol.value) if isinstance(op, check.ExpectCloseOp) else (0, 0)
         wrong = ~np.isclose(
             actual.astype(float), expected.astype(float), rtol, atol, equal_nan=True
         )
@@ -166,3 +180,12 @@ def _fault(op: check.ExpectOp, actual: Array, expected: Array | None = None) -> 
         f"{wrong.sum():,} of {actual.size:,} values differ; "
         f"at {list(first)} it is {actual[first]!s}, expected {expected[first]!s}"
     )
+
+
+def _ulps_between(a: Array, b: Array) -> Array:
+    """An infinity is near nothing but itself, and so is NaN."""
+    m, n = (np.asarray(abs(x)).view(f"u{x.itemsize}").astype(np.uint64) for x in (a, b))
+    with np.errstate(all="ignore"):
+        steps = np.where((a < 0) == (b < 0), np.maximum(m, n) - np.minimum(m, n), m + n)
+        same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, 0, np.where(np.isfinite(a) & np.isfinite(b), steps, 2**64 - 1))

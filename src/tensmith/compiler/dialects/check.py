@@ -1,4 +1,4 @@
-"""The assertions of a test file, as IREE spells them and, without parentheses, as StableHLO does."""
+"""The assertions of a test file, spelled as in IREE or, without parentheses, as in StableHLO."""
 
 from typing import ClassVar
 

@@ -22,6 +22,7 @@ def import_source(
     """
     if shapes is not None and not isinstance(shapes, Mapping):
         raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
+    kind: str
     if isinstance(source, str | os.PathLike):
         source = Path(source)
         kind = formats.identify(source)
@@ -31,6 +32,12 @@ def import_source(
         source, "torch.export", "ExportedProgram"
     ):
         kind = "pt2"
+    elif _is_instance(source, "jax.export", "Exported"):
+        kind = "exported"
+    elif callable(source) and "jax" in sys.modules:
+        from tensmith.compiler.frontends.jax import import_function
+
+        return import_function(source, example_inputs, shapes)
     elif isinstance(source, Mapping):
         raise CompileError(
             "a state dict holds weights but no graph; load it into its torch.nn.Module, "
@@ -39,7 +46,8 @@ def import_source(
     else:
         raise CompileError(
             f"cannot compile a {type(source).__name__}: expected a path, an onnx.ModelProto, "
-            "a torch.nn.Module or a torch.export.ExportedProgram"
+            "a torch.nn.Module, a torch.export.ExportedProgram, a JAX function "
+            "or a jax.export.Exported"
         )
     if kind == "pt2":
         from tensmith.compiler.frontends import torch
@@ -51,6 +59,10 @@ def import_source(
         from tensmith.compiler.frontends.onnx import import_model
 
         return import_model(source, shapes)  # type: ignore[arg-type]
+    if kind == "exported":
+        from tensmith.compiler.frontends.jax import import_exported
+
+        return import_exported(source, shapes)  # type: ignore[arg-type]
     if kind == "mlir":
         from tensmith.compiler.frontends.mlir import import_file
 

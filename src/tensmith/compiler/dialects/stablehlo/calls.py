@@ -84,5 +84,6 @@ define(
     "stablehlo",
     CommunicationOp,
     """all_gather all_reduce all_to_all async_done async_start collective_broadcast
-    collective_permute collective_reduce cross-replica-sum infeed outfeed recv reduce_scatter send""",
+    collective_permute collective_reduce cross-replica-sum infeed outfeed recv reduce_scatter
+    send""",
 )

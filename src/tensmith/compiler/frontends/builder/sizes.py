@@ -149,6 +149,12 @@ def same_size(a: Index, b: Index, what: str) -> Index:
     return simpler
 
 
+def same_shape(a: Sequence[Index], b: Sequence[Index], what: str) -> tuple[Index, ...]:
+    if len(a) != len(b):
+        raise CompileError(f"{what} must be equal, but there are {len(a)} and {len(b)} of them")
+    return tuple(same_size(m, n, what) for m, n in zip(a, b, strict=True))
+
+
 def broadcast_size(a: Index, b: Index) -> Index:
     """The size that two broadcast to."""
     if a == 1 or b == 1:

@@ -5,11 +5,15 @@ from pathlib import Path
 from tensmith.compiler import mlir
 from tensmith.compiler.dialects import func
 from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.dialects.stablehlo.base import HloOp
+from tensmith.compiler.dialects.stablehlo.regions import ReturnOp
 from tensmith.compiler.frontends.builder.entry import ShapeOverrides
 from tensmith.compiler.frontends.mlir import signatures
 from tensmith.compiler.frontends.mlir.guards import guard_shapes
 from tensmith.compiler.optimize.normalize import Normalize
 from tensmith.errors import CompileError
+
+_SELF_GUARDING = HloOp, ReturnOp, ModuleOp, func.FunctionLike, func.ReturnLike
 
 
 def import_file(path: Path, shapes: ShapeOverrides | None = None) -> ModuleOp:
@@ -21,12 +25,31 @@ def import_file(path: Path, shapes: ShapeOverrides | None = None) -> ModuleOp:
 
 def import_module(module: ModuleOp, shapes: ShapeOverrides | None = None) -> ModuleOp:
     """Turns `module` into core ops that are safe to run on any input."""
+    if module.find(HloOp):
+        return _import_stablehlo(module, shapes)
     for function in entry_points(module):
         signatures.describe(function)
     signatures.drop_signs(module)
     Normalize().run(module)
     signatures.pin_shapes(entry_points(module), shapes or {})
     guard_shapes(module)
+    return module
+
+
+def _import_stablehlo(module: ModuleOp, shapes: ShapeOverrides | None) -> ModuleOp:
+    from tensmith.compiler.frontends import stablehlo
+
+    stablehlo.prepare(module)
+    # StableHLO's rules assert what they need as they go.
+    needs_guards = not all(isinstance(op, _SELF_GUARDING) for op in module.walk())
+    for function in entry_points(module):
+        signatures.describe(function)
+    signatures.pin_shapes(entry_points(module), shapes or {})
+    stablehlo.translate(module)
+    signatures.drop_signs(module)
+    Normalize().run(module)
+    if needs_guards:
+        guard_shapes(module)
     return module
 
 

@@ -52,29 +52,29 @@ def drop_signs(module: Operation) -> None:
     for op in module.walk():
         arguments = (a for region in op.regions for block in region.blocks for a in block.arguments)
         for value in (*op.results, *arguments):
-            value.type = _signless(value.type)
+            value.type = signless(value.type)
         for key in {"value", "initial_value", "type", "function_type"} & op.attributes.keys():
-            op.attributes[key] = _signless(op.attributes[key])
+            op.attributes[key] = signless(op.attributes[key])
 
 
-def _signless(attribute: Attribute) -> Attribute:
+def signless(attribute: Attribute) -> Attribute:
     match attribute:
         case IntegerType(width, "s" | "u"):
             return IntegerType(width)
         case TensorType():
-            return attribute.with_element(_signless(attribute.element))
+            return attribute.with_element(signless(attribute.element))
         case FunctionType(inputs, results):
-            return FunctionType(tuple(map(_signless, inputs)), tuple(map(_signless, results)))
+            return FunctionType(tuple(map(signless, inputs)), tuple(map(signless, results)))
         case DenseElements():
-            return DenseElements(attribute.array, _signless(attribute.type))
+            return DenseElements(attribute.array, signless(attribute.type))
         case IntegerAttr(value, type):
-            return IntegerAttr(value, _signless(type))
+            return IntegerAttr(value, signless(type))
     return attribute
 
 
 def pin_shapes(functions: Sequence[func.FunctionLike], shapes: ShapeOverrides) -> None:
     """Applies `shapes=` to the inputs of that name in every function."""
-    inputs = [[_input(function, a) for a in function.body.arguments] for function in functions]
+    inputs = [[input_of(function, a) for a in function.body.arguments] for function in functions]
     known = {spec.name for specs in inputs for spec in specs}
     with_shapes(
         [s for specs in inputs for s in specs], {n: shapes[n] for n in shapes.keys() - known}
@@ -87,7 +87,7 @@ def pin_shapes(functions: Sequence[func.FunctionLike], shapes: ShapeOverrides) -
         function.update_type()
 
 
-def _input(function: func.FunctionLike, argument: Value) -> Input:
+def input_of(function: func.FunctionLike, argument: Value) -> Input:
     stated = function.argument_attributes(argument.index)
     axes = zip(getattr(argument.type, "shape", ()), stated[tsm.DIMS], strict=True)
     dims = tuple(name or None if size == DYNAMIC else size for size, name in axes)

@@ -1,0 +1,60 @@
+"""Triangular factors and systems, on the last two axes. Narrow floats are computed in f32."""
+
+from tensmith.compiler.dialects import math
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.builder.indexing import Point
+from tensmith.compiler.frontends.builder.nests import empty, filled, scalar
+from tensmith.compiler.frontends.builder.procedures import Buffer, each, fold_range, procedure
+from tensmith.compiler.frontends.builder.tensor import Tensor, common_dtype, replaced
+from tensmith.compiler.ir import Index
+from tensmith.errors import CompileError
+
+
+def _order(a: Tensor) -> Index:
+    if a.rank < 2 or not a.is_float:
+        raise CompileError(f"expected matrices of floats, but got {a}")
+    return sizes.same_size(*a.shape[-2:], "a square matrix's rows and columns")
+
+
+def cholesky(a: Tensor) -> Tensor:
+    """The lower factor, from the lower triangle. It holds NaN unless `a` is positive definite."""
+    order, wide = _order(a), a.widened()
+
+    def code(batch: Point, factor: Buffer) -> None:
+        def remainder(i: Scalar, j: Scalar) -> Scalar:
+            def step(rest: Scalar, k: Scalar) -> Scalar:
+                return rest - factor[*batch, i, k] * factor[*batch, j, k]
+
+            return fold_range(0, j, wide.at(*batch, i, j), step)
+
+        with each(0, order) as i:
+            with each(0, i) as j:
+                factor[*batch, i, j] = remainder(i, j) / factor[*batch, j, j]
+            factor[*batch, i, i] = remainder(i, i).apply(math.SqrtOp)
+
+    return procedure(a.shape[:-2], [filled(a.shape, 0, wide.dtype)], code)[0].astype(a.dtype)
+
+
+def solve_triangular(a: Tensor, b: Tensor, lower: bool, unit_diagonal: bool) -> Tensor:
+    """The `x` of `a @ x = b`. The other triangle of `a` is not read."""
+    order, dtype = _order(a), common_dtype(a, b)
+    sizes.same_shape(a.shape[:-1], b.shape[:-1], "the sizes of a matrix and its right-hand side")
+    a, b = a.widened(), b.widened()
+
+    def code(point: Point, x: Buffer) -> None:
+        *batch, column = point
+
+        def row(n: Scalar) -> Scalar:
+            return n if lower else scalar(order - 1) - n
+
+        def step(rest: Scalar, k: Scalar) -> Scalar:
+            return rest - a.at(*batch, row(n), row(k)) * x[*batch, row(k), column]
+
+        with each(0, order) as n:
+            rest = fold_range(0, n, b.at(*batch, row(n), column), step)
+            solved = rest if unit_diagonal else rest / a.at(*batch, row(n), row(n))
+            x[*batch, row(n), column] = solved
+
+    grid = replaced(b.shape, b.rank - 2)
+    return procedure(grid, [empty(b.shape, b.dtype)], code)[0].astype(dtype)

@@ -1,0 +1,51 @@
+"""Finds everything in a StableHLO module that has no meaning here."""
+
+from collections.abc import Iterator
+
+from tensmith.compiler.dialects import func
+from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.dialects.stablehlo.base import HloOp
+from tensmith.compiler.dialects.stablehlo.calls import CommunicationOp, CustomCallOp
+from tensmith.compiler.frontends.refusals import refuse_unsupported
+from tensmith.compiler.frontends.stablehlo.code import is_scalar_code, runs_on_scalars
+from tensmith.compiler.frontends.stablehlo.registry import RULES, key_of, pointwise_of
+from tensmith.compiler.frontends.stablehlo.values import holds_hlo
+from tensmith.compiler.ir import IntegerType, Operation, TensorType, Type, types
+
+_FLOATS = {types.f16, types.bf16, types.f32, types.f64}
+
+
+def refuse_unsupported_ops(module: ModuleOp) -> None:
+    faults = ((fault, str(op.location)) for op in module.walk() for fault in _faults(op))
+    refuse_unsupported(dict.fromkeys(faults))
+
+
+def _faults(op: Operation) -> Iterator[str]:
+    name = f"{op.name} {key_of(op)}" if isinstance(op, CustomCallOp) else op.name
+    parent = op.parent_op
+    if isinstance(op, CommunicationOp):
+        yield f"{name}, which communicates with other devices or the host"
+    elif isinstance(op, HloOp) and key_of(op) not in RULES and not pointwise_of(op):
+        yield name
+    elif isinstance(op, func.CallLike):
+        yield f"a call of @{op.callee.name}, which is recursive or has no body"
+    elif parent and is_scalar_code(parent) and not (op.terminator or runs_on_scalars(op)):
+        yield f"{name} inside {parent.name}"
+    values = [*op.operands, *op.results]
+    if isinstance(op, func.FunctionLike) and holds_hlo(op):
+        values = op.body.arguments
+        odd = (value.type for value in values if not isinstance(value.type, TensorType))
+        yield from (f"an input of the type {type}" for type in odd)
+    yield from (f"{name} on {fault}" for value in values if (fault := _type_fault(value.type)))
+
+
+def _type_fault(type: Type) -> str | None:
+    if not isinstance(type, TensorType):
+        return None
+    element = type.element
+    is_integer = isinstance(element, IntegerType) and element.width in (1, 8, 16, 32, 64)
+    if is_integer or element in _FLOATS or element == types.index:
+        return None
+    if str(element).startswith("complex"):
+        return "complex numbers"
+    return "quantised tensors" if str(element).startswith("!quant") else f"the type {element}"

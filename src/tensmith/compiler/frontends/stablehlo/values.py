@@ -1,0 +1,96 @@
+"""What a value of the source stands for while it is imported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.dialects.stablehlo.base import HloOp
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.builder.dtypes import DType, element_type
+from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.ir import DYNAMIC, Index, Operation, TensorType, Type, Value, types
+from tensmith.compiler.ir.kinds import shapes_agree
+from tensmith.errors import CompileError
+
+Item: TypeAlias = "tb.Tensor | tuple[Item, ...] | Value"
+"""A token is an empty tuple. Only ops of other dialects have values that are none of these two."""
+
+
+def holds_hlo(op: Operation) -> bool:
+    return any(isinstance(nested, HloOp) for nested in op.walk())
+
+
+def dtype_in(type: Type) -> DType:
+    return types.dtype_of(types.element_of(type))
+
+
+def leaves(items: Iterable[Item]) -> list[tb.Tensor]:
+    found: list[tb.Tensor] = []
+    for item in items:
+        if isinstance(item, Value):
+            raise CompileError(f"expected a tensor or a tuple, but got {item.type}")
+        found += leaves(item) if isinstance(item, tuple) else [item]
+    return found
+
+
+def with_leaves(items: Iterable[Item], new: Iterator[tb.Tensor]) -> list[Item]:
+    return [tuple(with_leaves(x, new)) if isinstance(x, tuple) else next(new) for x in items]
+
+
+def conformed(item: Item, declared: Type) -> Item:
+    """Holds a result to its declared type, and takes the sizes that only the type knows."""
+    if not isinstance(item, tb.Tensor) and not isinstance(declared, TensorType):
+        return item
+    if not (isinstance(item, tb.Tensor) and isinstance(declared, TensorType)):
+        raise CompileError(f"its result is no {declared}")
+    fits = item.dtype == dtype_in(declared) and shapes_agree(item.type.shape, declared.shape)
+    if not fits:
+        raise CompileError(f"its result is {item}, but is declared as {declared}")
+    shape = declared_shape(item.shape, declared)
+    if shape == item.shape:
+        return item
+    cast = tensor.CastOp(item.value, item.type.with_shape(shape))
+    return tb.Tensor(emit(cast), shape, item.dtype)
+
+
+def declared_shape(shape: Sequence[Index], declared: TensorType) -> tb.Shape:
+    stated = [n if size == DYNAMIC else size for n, size in zip(shape, declared.shape, strict=True)]
+    return sizes.same_shape(shape, stated, "a computed size and the declared one")
+
+
+def from_value(value: Value, declared: Type) -> Item:
+    if not isinstance(declared, TensorType):
+        return value
+    graph = current()
+    shape = [
+        graph.symbol(emit(tensor.DimOp(value, graph.index(axis)))) if size == DYNAMIC else size
+        for axis, size in enumerate(declared.shape)
+    ]
+    return tb.Tensor(value, shape, dtype_in(declared))
+
+
+def to_value(item: Item, declared: Type) -> Value:
+    if isinstance(item, Value):
+        return item
+    if isinstance(item, tuple) or not isinstance(declared, TensorType):
+        raise CompileError(f"only StableHLO's ops take a {declared}")
+    type = declared.with_element(element_type(item.dtype))
+    return item.value if item.value.type == type else emit(tensor.CastOp(item.value, type))
+
+
+def splat(x: tb.Tensor) -> tb.Tensor | None:
+    """The constant scalar that `x` repeats, if it plainly does."""
+    if (array := x.constant) is not None:
+        repeats = all(
+            n == 1 or not step for n, step in zip(array.shape, array.strides, strict=True)
+        )
+        return tb.constant(array.flat[0]) if array.size and repeats else None
+    if x.known is not None or not isinstance(fill := x.value.op, linalg.FillOp):
+        return None
+    number = arith.constant_number(fill.inputs[0])
+    return None if number is None else tb.constant(np.asarray(number), x.dtype)
