@@ -1,0 +1,41 @@
+"""What verifying needs of a source model, whatever its framework."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.frontends.builder import ShapeOverrides
+
+Array: TypeAlias = NDArray[Any]
+Shapes: TypeAlias = ShapeOverrides
+
+
+class Layer(NamedTuple):
+    name: str
+    op: str
+    reads: Sequence[Hashable]
+    writes: Sequence[Hashable]
+    comparable: bool
+    """Whether it writes plain tensors, every element of which is defined."""
+
+
+class Source(Protocol):
+    @property
+    def reference(self) -> str:
+        """What computes `expected`, for people."""
+
+    def expected(self, inputs: Sequence[Array]) -> list[Array]:
+        """The framework's own outputs. It may refuse the inputs with any exception."""
+
+    def imported(self) -> ModuleOp:
+        """A new module, for the compiler to use up."""
+
+    def layers(self) -> list[Layer]:
+        """In the order in which they run."""
+
+    def cut(self, values: Sequence[Any]) -> Source:
+        """The same model, but with outputs from among what its layers write."""
