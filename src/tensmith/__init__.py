@@ -41,7 +41,7 @@ _HOMES = {"Program": "formats.program", "Model": "runtime.model", "load": "runti
 
 def compile(
     source: object,
-    example_inputs: Sequence[object] | Mapping[str, Sequence[object]] | None = None,
+    example_inputs: Sequence[object] | Mapping[str, object] | None = None,
     *,
     targets: str | Sequence[str] = "cpu",
     shapes: _Shapes | Mapping[str, _Shapes] | None = None,
@@ -50,8 +50,9 @@ def compile(
     state: Mapping[str, str] | None = None,
     capacity: int = 2048,
 ) -> Program:
-    """Compiles the model at a path, or an `onnx.ModelProto`, or raises a `CompileError`.
+    """Compiles the model at a path, or one in memory, or raises a `CompileError`.
 
+    A `torch.nn.Module` needs `example_inputs`: its arguments, by position or by name.
     `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "vulkan" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
     With `precision="f16"`, a GPU multiplies matrices in f16 and sums in f32.

@@ -2,7 +2,7 @@
 
 A version counter misses writes through `.data`, and hashing every weight on every call costs
 nearly as much as a model does. So the memory is marked copy-on-write, with no second owner and
-hence no copy. PyTorch takes that mark off before anything can write, and only then is a hash needed.
+hence no copy. PyTorch takes that mark off before any write, and only then is a hash needed.
 """
 
 from contextlib import suppress
