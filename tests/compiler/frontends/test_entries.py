@@ -57,6 +57,19 @@ def test_private_names_do_not_clash(tmp_path):
     check_embedder(functions["main"], *embedder_inputs(2, 3))
 
 
+def test_a_global_that_one_file_only_reads_is_no_constant(tmp_path):
+    bodies = {
+        "get": "() -> i32 { %n = util.global.load @n : i32  return %n : i32 }",
+        "set": "(%n: i32) { util.global.store %n, @n : i32  return }",
+    }
+    for name, body in bodies.items():
+        text = f"util.global private mutable @n = 1 : i32  func.func @main{body}"
+        (tmp_path / f"{name}.mlir").write_text(text)
+    program = tensmith.compile({name: tmp_path / f"{name}.mlir" for name in bodies})
+    get, set = tensmith.load(program).functions.values()
+    assert [get(), set(5), get()] == [1, (), 5]
+
+
 @pytest.mark.parametrize(
     ("sources", "options", "message"),
     [

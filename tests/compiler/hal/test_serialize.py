@@ -57,7 +57,7 @@ def entry_opcodes(program):
 def test_a_call_computes_nothing_on_the_host(text):
     lookup = [Opcode.CALL_CACHED] if text == CHAIN else []
     call = [Opcode.ALLOCATE_RESULT, Opcode.ACQUIRE, Opcode.EXECUTE, Opcode.RELEASE, Opcode.RETURN]
-    assert sorted(entry_opcodes(compiled(text))) == sorted([Opcode.LOAD_GLOBAL] * 2 + lookup + call)
+    assert sorted(entry_opcodes(compiled(text))) == sorted([Opcode.LOAD_GLOBALS, *lookup, *call])
 
 
 def test_a_static_model_records_and_prepares_at_load():

@@ -45,6 +45,7 @@ DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does n
 # most that it usually is if it follows the state's length, and else 0.
 CAPACITY = "tensmith.capacity"
 GROWTH = "tensmith.growth"  # on a global: the "axis" that grows, and the global of its "length"
+SHARED = "tensmith.shared"  # on a global: code that is not in the module yet may store to it
 IN_PLACE = "tensmith.in_place"  # on a load: the function may overwrite it, since it stores another
 
 # An attribute of a launch: its layers, schedule, FLOPs and bytes, for profiles.

@@ -66,7 +66,7 @@ def import_source(
     if kind == "mlir":
         from tensmith.compiler.frontends.mlir import import_file
 
-        return import_file(source, shapes)  # type: ignore[arg-type]
+        return import_file(source, shapes, has_siblings)  # type: ignore[arg-type]
     raise CompileError(f"{source}: {kind} files are not supported")
 
 

@@ -65,6 +65,7 @@ def _move_into(merged: ModuleOp, symbols: Symbols, module: Operation, name: str)
     stored = {op.symbol.name for each in (merged, module) for op in each.find(util.GlobalStoreOp)}
     for op in ops:
         old = op.attributes.get("sym_name")
+        op.attributes.pop(tsm.SHARED, None)
         if op in chosen:
             op.attributes["sym_name"] = renamed[old] = name
             builder.insert(op)
@@ -112,4 +113,4 @@ def _place(op: util.GlobalOp) -> Hashable:
 
 
 def _same_bytes(a: Any, b: Any) -> bool:
-    return np.array_equal(*(np.ravel(each.array).view(np.uint8) for each in (a, b)))
+    return np.array_equal(np.ravel(a.array).view(np.uint8), np.ravel(b.array).view(np.uint8))

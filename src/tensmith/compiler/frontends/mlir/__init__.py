@@ -3,23 +3,29 @@
 from pathlib import Path
 
 from tensmith.compiler import mlir
-from tensmith.compiler.dialects import func
+from tensmith.compiler.dialects import func, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.dialects.stablehlo.regions import ReturnOp
 from tensmith.compiler.frontends.builder.entry import ShapeOverrides
 from tensmith.compiler.frontends.mlir import signatures
 from tensmith.compiler.frontends.mlir.guards import guard_shapes
+from tensmith.compiler.ir import UNIT
 from tensmith.compiler.optimize.normalize import Normalize
 from tensmith.errors import CompileError
 
 _SELF_GUARDING = HloOp, ReturnOp, ModuleOp, func.FunctionLike, func.ReturnLike
 
 
-def import_file(path: Path, shapes: ShapeOverrides | None = None) -> ModuleOp:
+def import_file(
+    path: Path, shapes: ShapeOverrides | None = None, has_siblings: bool = False
+) -> ModuleOp:
     module = mlir.read(path)
     if not entry_points(module):
         raise CompileError(f"{path} has no public function to compile")
+    for variable in module.find(util.GlobalOp):
+        if has_siblings and variable.is_mutable:
+            variable.attributes[tsm.SHARED] = UNIT
     return import_module(module, shapes)
 
 
