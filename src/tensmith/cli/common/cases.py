@@ -73,7 +73,7 @@ def cases(
 def _accepted(
     source: Source, specs: Sequence[TensorSpec], given: Mapping[str, Array], recipe: Recipe
 ) -> Case:
-    """Nothing says how long the tables are that integers look up, so this tries ever smaller ones."""
+    """Nothing says how long the tables are that ids look up, so this tries ever smaller ids."""
     has_integers = any(spec.dtype.kind in "iu" and spec.name not in given for spec in specs)
     for ids in _ID_RANGES:
         arrays = make_up(specs, given, {}, replace(recipe, ids=ids))
