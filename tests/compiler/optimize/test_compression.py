@@ -57,3 +57,12 @@ def test_weights_that_do_not_fit_are_refused():
 def test_an_unknown_format_is_refused():
     with pytest.raises(tensmith.CompileError, match="f16, bf16, int8, int4, but is 'int3'"):
         pipeline.passes(weights="int3")
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_a_single_row_scales_each_groups_sum(weights):
+    module = build(lambda x: x @ tb.constant(normal(96, 70)), normal(5, 96), dims={5: "rows"})
+    packed = run_until(module, "pack-weights", weights=weights)
+    model = tensmith.load(pipeline.compile_module(module, weights=weights))
+    for x in normal(1, 96), normal(9, 96):
+        assert_matches(model(x), interpreter.run(packed, "main", [x]))

@@ -17,19 +17,21 @@ from tensmith.compiler.codegen.cpu.blocking import (
     tile_for,
 )
 from tensmith.compiler.codegen.cpu.machine import Machine
+from tensmith.compiler.codegen.cpu.scales import STEPS_IN_A_GROUP, scale_of
 from tensmith.compiler.codegen.cpu.tiles import add_products, vectors_of
 from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
-from tensmith.compiler.dialects import arith, quantized
+from tensmith.compiler.dialects import arith, math, quantized
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Use, Value, expr, types
-from tensmith.compiler.optimize.access import Position
+from tensmith.compiler.optimize.access import Element, Position
 from tensmith.compiler.optimize.contraction import Contraction
 
 _UNROLLED_STEPS = 4
+_SUMS_THAT_HIDE_LATENCY = 8
 _CACHE_LINE = 64
 _SECOND_LEVEL = 2
 _LINES_IN_A_PAGE = 64
@@ -172,7 +174,8 @@ class ContractionSchedule:
         sums = [e.constant(0, self.sum_type, whole)] * len(cells)
         for _ in e.when(block.has_previous, sums):
             sums[:] = [memory.load(saved, slot(*cell), whole) for cell in cells]
-        self._sum(sums, rows, panel, block)
+        by_groups = rows.height == 1 and self._has_group_scales(block)  # it needs more registers
+        (self._sum_by_groups if by_groups else self._sum)(sums, rows, panel, block)
 
         if block.is_last is True and rows.count == rows.height and self.epilogue.is_light:
             for (row, vector), total in zip(cells, sums, strict=True):
@@ -186,6 +189,46 @@ class ContractionSchedule:
                     total = memory.load(saved, slot(n, vector), whole)
                     self._finish(total, rows.first + n, panel, vector)
 
+    def _sum_by_groups(self, sums: list[Value], rows: _Rows, panel: _Panel, block: _Block) -> None:
+        """Scales the sum of each group of quantised weights, instead of each weight."""
+        e, (*outer, start) = self.e, block.starts
+        for number in e.loop(block.lengths[-1] // STEPS_IN_A_GROUP, sums):
+            first = (*outer, start + number * STEPS_IN_A_GROUP)
+            scales = [self._scale(panel.column(n), first) for n in range(len(panel.vectors))]
+            parts = [e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * len(
+                sums
+            )
+            with e.scope():
+                self.elements.give(scales[0].tensor, e.constant(1, scales[0].tensor.shaped.element))
+                self._sum(
+                    parts, rows, panel, _Block([*first], [*block.lengths[:-1], STEPS_IN_A_GROUP])
+                )
+            for n, part in enumerate(parts):
+                scale, lanes = scales[n % len(scales)], panel.vectors[n % len(scales)]
+                factor = e.scalar(
+                    e.spread(self.elements.at(scale.tensor, scale.position, lanes), lanes)
+                )
+                sums[n] = e.emit(math.FmaOp(part, factor.to(self.sum_type).value, sums[n]))
+
+    def _has_group_scales(self, block: _Block) -> bool:
+        *outer, start = block.starts
+        if any(length != 1 for length in block.lengths[:-1]) or self.sum_type != types.f32:
+            return False
+        step = expr.counter("step", STEPS_IN_A_GROUP)
+        first = start + expr.var("group", 0) * STEPS_IN_A_GROUP
+        weight = Element(
+            self.contraction.right.value, self._right_position(0, (*outer, first + step))
+        )
+        scale = scale_of(weight, self.kernel.shapes)
+        is_whole = block.lengths[-1] % STEPS_IN_A_GROUP == 0
+        return is_whole and scale is not None and expr.as_var(step) not in scale.variables
+
+    def _scale(self, column: Index, step: Position) -> Element:
+        weight = Element(self.contraction.right.value, self._right_position(column, step))
+        scale = scale_of(weight, self.kernel.shapes)
+        assert scale is not None
+        return scale
+
     def _sum(self, sums: list[Value], rows: _Rows, panel: _Panel, block: _Block) -> None:
         e, group, (*outer_lengths, length) = self.e, self.group, block.lengths
         positions = [
@@ -195,15 +238,29 @@ class ContractionSchedule:
         is_short = isinstance(instructions, int) and instructions < 2 * _UNROLLED_STEPS
         unrolled = max(1, expr.estimate(instructions)) if is_short else _UNROLLED_STEPS
         add = self._add_products if group == 1 else self._add_byte_products
+        # A few sums would wait for their own last additions, so even and odd steps get one each.
+        size, ways = (
+            len(sums),
+            2 if len(sums) < _SUMS_THAT_HIDE_LATENCY and self.sum_type == types.f32 else 1,
+        )
+        sums += [e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * (
+            size * (ways - 1)
+        )
         for outer in e.loops(outer_lengths, sums):
             for start, count in e.tiles(instructions, unrolled, sums):
                 if count == unrolled and self.stream and self.blocking.streams:
                     done = expr.linearize([tile, *outer, start * group], [0, *block.lengths])
                     self._prefetch(self.stream, rows, panel, block, done, unrolled * group)
-                for n in range(count) if isinstance(count, int) else e.loop(count, sums):
+                steps = range(count) if isinstance(count, int) else e.loop(count, sums)
+                for way, n in zip(itertools.cycle(range(ways)), steps, strict=False):
                     offsets = zip(block.starts, [*outer, (start + n) * group], strict=True)
+                    part = sums[way * size : (way + 1) * size]
                     with e.scope():  # the tile leaves no register for a load that steps share
-                        add(sums, positions, panel, tuple(a + b for a, b in offsets))
+                        add(part, positions, panel, tuple(a + b for a, b in offsets))
+                    sums[way * size : (way + 1) * size] = part
+        for n, other in enumerate(sums[size:]):
+            sums[n] = (e.scalar(sums[n]) + e.scalar(other)).value
+        del sums[size:]
 
     def _add_products(
         self, sums: list[Value], rows: Sequence[Position], panel: _Panel, step: Position
