@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tensmith import hal
+from tensmith.hal import get_driver
 
 
 @dataclass
@@ -36,4 +36,4 @@ def devices() -> list[str]:
     """The families that this machine can run, or that it must if TENSMITH_REQUIRE_TOOLS is 1."""
     os.environ.setdefault("TENSMITH_VULKAN_VALIDATION", "1")
     is_required = os.environ.get("TENSMITH_REQUIRE_TOOLS") == "1"
-    return ["cpu", "vulkan"] if is_required or hal.get_driver("vulkan").list_devices() else ["cpu"]
+    return ["cpu", "vulkan"] if is_required or get_driver("vulkan").list_devices() else ["cpu"]
