@@ -46,7 +46,8 @@ REFUSED = {
     r"affine_grid_3d_align_corners_expanded": "the branches of an If give different ranks",
 }
 DIFFERENT = {
-    r"(logsoftmax_small_log_probability|sce_small_loss)_.*_expanded(_ver18)?": (
+    r"dft_inverse(_opset19)?": "the case expects its own rounding error, 2e-7, where the result is 0",
+    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
         "the expanded graph computes log(1 + tiny), which rounds to 0; the op itself passes"
     ),
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -97,7 +98,8 @@ def _verdict(number: int, device: str) -> tuple[str, str]:
         if different and isinstance(error, AssertionError):
             return "known", f"differs: {different}"
         return "failed", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-    return ("failed", "passes, but is listed") if refused or different else ("passed", "")
+    is_listed = refused or (different and device == "cpu")  # other devices round differently
+    return ("failed", "passes, but is listed") if is_listed else ("passed", "")
 
 
 def _suite(name: str, numbers: Sequence[int], device: str) -> Suite:

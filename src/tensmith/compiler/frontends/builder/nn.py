@@ -61,8 +61,9 @@ def gelu(x: Scalar) -> Scalar:
 
 @_activation
 def gelu_tanh(x: Scalar) -> Scalar:
-    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
-    return 0.5 * x * (1 + inner.apply(math_ops.TanhOp))
+    """`(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which does not cancel for negative `u`."""
+    exponent = -2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+    return x / (1 + exponent.apply(math_ops.ExpOp))
 
 
 def silu(x: Tensor) -> Tensor:
