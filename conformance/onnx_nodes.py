@@ -46,7 +46,7 @@ REFUSED = {
     r"affine_grid_3d_align_corners_expanded": "the branches of an If give different ranks",
 }
 DIFFERENT = {
-    r"dft_inverse(_opset19)?": "the case expects its own rounding error, 2e-7, where the result is 0",
+    r"dft_inverse(_opset19)?": "the case expects its own rounding error, 2e-7, in place of 0",
     r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
         "the expanded graph computes log(1 + tiny), which rounds to 0; the op itself passes"
     ),
