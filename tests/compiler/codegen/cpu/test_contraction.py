@@ -136,3 +136,9 @@ def test_products_with_truth_values(extension, true):
     a, b = np.int32([1, 2, 4]), normal(3, 5) > 0
     [result] = run_compiled(module, a, b, np.zeros(5, np.int32))
     np.testing.assert_array_equal(result, a @ b * true)
+
+
+def test_leftover_tiles_round_as_whole_ones_do(target):
+    a, b = np.ones((43, 200), np.float32), np.full((200, 70), 0.4, np.float32)
+    [product] = run_compiled(build(tb.matmul, a, b), a, b, targets=target)
+    assert len(np.unique(product)) == 1

@@ -239,10 +239,10 @@ class ContractionSchedule:
         unrolled = max(1, expr.estimate(instructions)) if is_short else _UNROLLED_STEPS
         add = self._add_products if group == 1 else self._add_byte_products
         # A few sums would wait for their own last additions, so even and odd steps get one each.
-        size, ways = (
-            len(sums),
-            2 if len(sums) < _SUMS_THAT_HIDE_LATENCY and self.sum_type == types.f32 else 1,
-        )
+        # A matrix's leftover tiles are too rare to gain, and would round unlike its other tiles.
+        is_lone_row = rows.height == 1 and expr.estimate(self.rows, 1) == 1
+        are_few = len(sums) < _SUMS_THAT_HIDE_LATENCY and self.sum_type == types.f32
+        size, ways = len(sums), 2 if is_lone_row and are_few else 1
         sums += [e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * (
             size * (ways - 1)
         )
