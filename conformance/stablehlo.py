@@ -1,7 +1,7 @@
 """StableHLO's and IREE's test files, compiled and run as `tensmith check` does.
 
-`python -m conformance stablehlo` takes a fixed sample. `python -m conformance.stablehlo` takes
-everything, and prints the results for each op and the reason for each failure.
+`python -m conformance.stablehlo [DEVICE]` prints the results for each op, and the reason for
+each failure.
 """
 
 import os
@@ -15,23 +15,27 @@ from conformance import Absent, Suite, corpus
 from tensmith.compiler.checking import Outcome, run_file
 from tensmith.errors import CompileError
 
-_STRIDES = {"testdata": 4, "ops": 2, "interpret": 4}
+_FOLDERS = ("testdata", "ops", "interpret")
 _OUT_OF_SCOPE = re.compile(
-    r"complex|quantised|the type (f[46]E\w+|[su]?i[24])\b|communicates|'interpreter\.\w+' is unknown"
-    r"|no public function without arguments"
+    r"complex|quantised|the type (f[46]E\w+|[su]?i[24])\b|communicates"
+    r"|'interpreter\.\w+' is unknown|no public function without arguments"
 )
 _REFUSED = re.compile(r"ops that are not supported:\n\s*(.+?):")
 _OPERAND_TYPES = re.compile(r"_(u?int\d|b?float\d|bool|$).*")
 # The cases that compile and then fail.
 _KNOWN = {
+    "conv_general_dilated_float32_2_3_9_float32_12_1_3.mlir: main": (
+        "its sums cancel, so another order of the terms is more than 3 ULP away"
+    ),
+    "cosh_float32_20_20_chlo.mlir: main": "an expected value is itself 4 ULP from the true one",
     "shape_assertion.mlir: tensor": "its assertion is false, and IREE drops assertions",
 }
 
 
 def run(corpora: Path | None) -> Iterator[Suite]:
-    for folder, stride in _STRIDES.items():
-        suite = Suite(f"stablehlo/{folder}", note=f"test functions in 1 file of {stride}")
-        for path in _files(corpora, folder)[::stride]:
+    for folder in _FOLDERS:
+        suite = Suite(f"stablehlo/{folder}", note="test functions")
+        for path in _files(corpora, folder):
             _record(path, [suite])
         yield suite
 
@@ -70,7 +74,7 @@ def _row(suite: Suite) -> str:
 
 def main(device: str = "cpu") -> int:
     corpora = os.environ.get("TENSMITH_CORPORA")
-    totals = [Suite(folder) for folder in _STRIDES]
+    totals = [Suite(folder) for folder in _FOLDERS]
     for total in totals:
         by_op: dict[str, list[Path]] = defaultdict(list)
         for path in _files(Path(corpora) if corpora else None, total.name):

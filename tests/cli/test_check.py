@@ -81,3 +81,37 @@ def test_a_file_with_nothing_to_run_fails(check, text, message):
     result = check(text)
     assert result.exit_code == 1
     assert message in result.output
+
+
+STABLEHLO = """
+  %a = stablehlo.constant dense<[0.0, 1.0, 0x7FC00000]> : tensor<3xf32>
+  %b = stablehlo.multiply %a, %a : tensor<3xf32>
+  %c = stablehlo.constant dense<[{}, {}, 0x7FC00000]> : tensor<3xf32>
+"""
+TYPES = "tensor<3xf32>, tensor<3xf32>"
+CLOSE = f"stablehlo.custom_call @check.expect_close(%b, %c) : ({TYPES}) -> ()"
+
+
+@pytest.mark.parametrize("place", ["{}", IN_A_LOOP], ids=["once", "in a loop"])
+@pytest.mark.parametrize(
+    ("zero", "one", "assertion", "holds"),
+    [
+        ("0x80000003", "0x3F800003", CLOSE, True),
+        ("0x80000004", "1.0", CLOSE, False),
+        ("0.0", "0x3F7FFFFC", CLOSE, False),
+        ("0.0", "0x7FC00000", CLOSE, False),
+        ("0.0", "0x3F800009", f"check.expect_close %b, %c, max_ulp_difference = 9 : {TYPES}", True),
+        ("0.0", "1.01", "check.expect_almost_eq %b, %c : tensor<3xf32>", False),
+        ("0.0", "1.01", "check.expect_almost_eq %b, %c, tolerance = 0.1 : tensor<3xf32>", True),
+    ],
+)
+def test_stablehlos_assertions(check, place, zero, one, assertion, holds):
+    result = check(function("f", STABLEHLO.format(zero, one) + place.format(assertion)))
+    assert result.exit_code == (not holds)
+    assert holds or "values differ" in result.output or "does not hold" in result.output
+
+
+def test_a_case_that_cannot_be_read_does_not_stop_the_others(check):
+    result = check("nonsense\n// -----\n" + function("good", expect("eq", 9.0)))
+    assert "FAIL test.mlir: the case at line 1" in result.output
+    assert "1 passed, 1 failed" in result.output

@@ -150,9 +150,18 @@ def test_a_random_key_is_passed_as_its_data():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "uint8", "bool"])
 def test_large_weights_arrive_whole(dtype):
     weights = np.asarray(jnp.asarray(np.maximum(normal(40, 50), 0) * 9).astype(dtype))
-    module = import_source(lambda: jnp.asarray(weights), ())
-    [constant] = module.find(arith.ConstantOp)
-    assert constant.value.array.tobytes() == weights.tobytes()
+    function = jax.jit(lambda: jnp.asarray(weights))
+    for module in (import_source(function, ()), import_source(jax.export.export(function)())):
+        [constant] = module.find(arith.ConstantOp)
+        assert constant.value.array.tobytes() == weights.tobytes()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
+def test_weights_that_are_closed_over_are_not_copied(wrap):
+    weights = jnp.asarray(normal(40, 50))
+    module = import_source(wrap(lambda x: x @ weights), (normal(40),))
+    arrays = (getattr(op.value, "array", 0) for op in module.find(arith.ConstantOp))
+    assert any(np.shares_memory(array, np.asarray(weights)) for array in arrays)
 
 
 def test_text_as_jax_prints_it(tmp_path):

@@ -106,7 +106,8 @@ class ExpectWithinUlpsOp(ExpectOp, name="check.expect_close"):
     expected = Operand()
     max_ulp_difference = Property[int](default=3)
     min_ulp_difference = Property[int](default=0)
-    syntax = (
+    syntax = None
+    input_syntax = (
         "$actual, $expected{, max_ulp_difference = $max_ulp_difference}"
         "{, min_ulp_difference = $min_ulp_difference} attr-dict : type($actual), type($expected)"
     )

@@ -10,9 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax.export import Exported
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
+from numpy.typing import NDArray
 
 from tensmith.compiler import mlir
 from tensmith.compiler.dialects import arith, func, tsm
@@ -22,7 +24,7 @@ from tensmith.compiler.frontends.builder.dtypes import element_type
 from tensmith.compiler.frontends.builder.entry import Input, ShapeOverrides, with_shapes
 from tensmith.compiler.frontends.mlir import import_module
 from tensmith.compiler.frontends.stablehlo.values import dtype_in
-from tensmith.compiler.ir import Builder, DenseElements, IntegerType, TensorType, types
+from tensmith.compiler.ir import Builder, DenseElements, IntegerType, TensorType, Value, types
 from tensmith.compiler.ir.text.elements import parse_literal
 from tensmith.errors import CompileError
 
@@ -41,19 +43,44 @@ def import_function(
     parameters = _parameters_of(function, len(example_inputs))
     try:
         specs = _specs(tuple(example_inputs), parameters, shapes)
-        traced = jax.jit(lambda *arguments: function(*arguments), keep_unused=True)
-        exported = jax.export.export(traced, platforms=[_PLATFORM])(*specs)
+        exported, weights = _export(function, specs)
     except CompileError:
         raise
     except Exception as error:  # The function is the user's, and may raise anything.
         cause = f"{type(error).__name__}: {error}"
         raise CompileError(f"JAX cannot trace the function: {cause}") from error
-    return import_exported(exported, None, parameters)
+    module, _ = _read(exported)
+    _add_entry_point(module, exported, ["", *parameters], weights)
+    return import_module(module)
 
 
-def import_exported(
-    exported: Exported, shapes: ShapeOverrides | None, parameters: Sequence[str] | None = None
-) -> ModuleOp:
+def import_exported(exported: Exported, shapes: ShapeOverrides | None) -> ModuleOp:
+    module, parameters = _read(exported)
+    _add_entry_point(module, exported, parameters)
+    return import_module(module, shapes)
+
+
+def _export(function: Callable[..., Any], specs: Any) -> tuple[Exported, list[NDArray[Any]]]:
+    """The large arrays that the function closes over become a first argument, uncopied."""
+    jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
+    traced = jitted.trace(*specs)
+    closed, outputs = traced.jaxpr, jax.tree.structure(traced.out_info)
+    avals = [variable.aval for variable in closed.jaxpr.constvars]
+    large = [n for n, x in enumerate(avals) if x.size > _MOST_PRINTED_ELEMENTS and not _is_key(x)]
+    weights = [np.asarray(closed.consts[n], avals[n].dtype) for n in large]
+
+    def opened(given: list[Any], *arguments: Any) -> Any:
+        constants = dict(enumerate(closed.consts)) | dict(zip(large, given, strict=True))
+        call = jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, list(constants.values())))
+        return outputs.unflatten(call(*jax.tree.leaves(arguments)))
+
+    opened.__name__ = traced.fun_name
+    export = jax.export.export(jax.jit(opened, keep_unused=True), platforms=[_PLATFORM])
+    return export([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in weights], *specs), weights
+
+
+def _read(exported: Exported) -> tuple[ModuleOp, list[str]]:
+    """The export's module, and the names of its parameters."""
     if exported.nr_devices > 1:
         raise CompileError(f"the export is sharded over {exported.nr_devices} devices, not one")
     if exported.ordered_effects:
@@ -62,13 +89,12 @@ def import_exported(
         source = stablehlo.deserialize_portable_artifact(context, exported.mlir_module_serialized)
         weights = _take_weights(source)
         text = source.operation.get_asm(enable_debug_info=True)
-        parameters = parameters or _stated_parameters(exported, source)
+        parameters = _stated_parameters(exported, source)
     module = mlir.parse(text, f"<{exported.fun_name}>")
     for op in module.find(ConstantOp):
         if _WEIGHT in op.attributes:
             op.value = _elements(weights[op.attributes.pop(_WEIGHT)], op.result.shaped)
-    _add_entry_point(module, exported, parameters)
-    return import_module(module, shapes)
+    return module, parameters
 
 
 def _parameters_of(function: Callable[..., Any], count: int) -> list[str]:
@@ -147,7 +173,7 @@ def _take_weights(source: Any) -> list[Any]:
     weights: list[Any] = []
 
     def take(op: Any) -> Any:
-        if op.name == ConstantOp.name and "complex" not in str(op.result.type):
+        if op.name == ConstantOp.name and _is_ordinary(op.result.type.element_type):
             value = op.attributes["value"]
             if len(value) > _MOST_PRINTED_ELEMENTS and not value.is_splat:
                 op.attributes[_WEIGHT] = ir.Attribute.parse(str(len(weights)))
@@ -157,6 +183,11 @@ def _take_weights(source: Any) -> list[Any]:
 
     source.operation.walk(take)
     return weights
+
+
+def _is_ordinary(element: Any) -> bool:
+    """Of the types that are not, the text is kept so that they can be refused."""
+    return bool(re.fullmatch(r"i1|u?i(8|16|32|64)|b?f16|f32|f64", str(element)))
 
 
 def _zero(like: Any) -> Any:
@@ -172,31 +203,43 @@ def _elements(weight: Any, type: types.ShapedType) -> DenseElements:
         return parse_literal(text[text.index("<") + 1 : text.index(">")], type)
 
 
-def _add_entry_point(module: ModuleOp, exported: Exported, parameters: Sequence[str]) -> None:
+def _add_entry_point(
+    module: ModuleOp,
+    exported: Exported,
+    parameters: Sequence[str],
+    weights: Sequence[NDArray[Any]] = (),
+) -> None:
     """JAX's `main` lacks the inputs that it does not use, and may want to know the platform."""
     inner = symbol_table(module)["main"]
     assert isinstance(inner, func.FuncOp)
     inner.sym_name, inner.sym_visibility = "exported main", "private"
     kept, signature = exported.module_kept_var_idx, inner.function_type
-    leading = len(signature.inputs) - len(kept)
+    leading, first = len(signature.inputs) - len(kept), len(weights)
     known = dict(zip(kept, signature.inputs[leading:], strict=True))
     inputs = [known.get(n) or _type_of(aval) for n, aval in enumerate(exported.in_avals)]
-    main = module.body.insert(func.FuncOp("main", inputs, signature.results))
+    main = module.body.insert(func.FuncOp("main", inputs[first:], signature.results))
     names = _input_names(_filled(exported.in_tree), parameters)
-    main.arg_attrs = tuple(map(_described, names, exported.in_avals, inputs))
+    main.arg_attrs = tuple(map(_described, names, exported.in_avals, inputs))[first:]
     main.res_attrs = tuple({tsm.NAME: name} for name in _output_names(_filled(exported.out_tree)))
-
     builder = Builder(main.body, location=inner.location)
+
+    def constant(array: Any, type: Any) -> Value:
+        return builder.emit(arith.ConstantOp(DenseElements(array, type)))
+
     platform = exported.platforms.index("cpu") if "cpu" in exported.platforms else 0
-    indices = (np.array(platform, dtype_in(type)) for type in signature.inputs[:leading])
-    arguments = [builder.emit(arith.ConstantOp(DenseElements(index))) for index in indices]
-    arguments += [main.body.arguments[n] for n in kept]
+    arguments = [constant(np.array(platform, dtype_in(t)), t) for t in signature.inputs[:leading]]
+    given = [*map(constant, weights, inputs), *main.body.arguments]
+    arguments += [given[n] for n in kept]
     call = builder.insert(func.CallOp(inner.sym_name, arguments, signature.results))
     builder.insert(func.ReturnOp(call.results))
 
 
+def _is_key(aval: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+
+
 def _type_of(aval: Any) -> TensorType:
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+    if _is_key(aval):
         aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
     dtype = np.dtype(aval.dtype)
     element = IntegerType(8 * dtype.itemsize, "u") if dtype.kind == "u" else element_type(dtype)

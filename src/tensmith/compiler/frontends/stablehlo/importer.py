@@ -74,7 +74,7 @@ class Importer:
             regions = [Code(self, region.blocks[0]) for region in op.regions]
             results = bound(RULES[key_of(op)], op, regions=regions)(*operands)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-            # Rules read like formulas, so an op of the wrong rank or arity trips over Python itself.
+            # Rules read like formulas, so a wrong rank or arity trips over Python itself.
             raise CompileError(f"it cannot be applied to {operands}: {error}") from error
         return results if isinstance(results, list) else [results]
 

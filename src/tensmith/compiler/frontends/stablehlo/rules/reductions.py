@@ -119,7 +119,7 @@ def _reduce_window(fold: _Fold, window: tb.Window, base_dilations: Axes) -> list
 
 
 def _as_running(x: tb.Tensor, window: tb.Window) -> tuple[int, bool] | None:
-    """JAX spells `cumsum` as windows as long as the axis. Gives that, and whether it is reversed."""
+    """JAX spells `cumsum` with a window as long as the axis. Gives that axis, and if reversed."""
     wide = [axis for axis, slide in enumerate(window) if slide != tb.Slide(1)]
     if len(wide) != 1 or not sizes.known_equal(size := window[wide[0]].size, x.shape[wide[0]]):
         return None
