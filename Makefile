@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+export ORT_DISABLE_TELEMETRY ?= 1
 
 .PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads bench-llm clean
 

@@ -12,6 +12,9 @@ pytest.register_assert_rewrite("support")
 # Any message of the Khronos validation layer then fails the call that caused it.
 os.environ.setdefault("TENSMITH_VULKAN_VALIDATION", "1")
 
+# Merely importing ONNX Runtime would report to its makers.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Workers fill the cores already, and the idle threads of NumPy's BLAS would spin on them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
