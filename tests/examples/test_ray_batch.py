@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from support.onnx_models import normal, parse
+from support.tools import require_module
+
+from tensmith.formats.cache_folder import cache_folder
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ROWS = 800
+# The example's own `main`, on a cluster of one machine, where a worker dies on its second batch.
+DRIVER = """
+import functools, os, signal, sys
+import ray, ray_batch
+
+class Doomed(ray_batch.Predictor):
+    batches = 0
+
+    def __call__(self, batch):
+        self.batches += 1
+        open(f"{folder}/worker-{os.getpid()}", "w").close()
+        if self.batches == 2:
+            try:
+                os.mkdir(f"{folder}/killed")
+                os.kill(os.getpid(), signal.SIGKILL)
+            except FileExistsError:
+                pass
+        return super().__call__(batch)
+
+folder = os.getcwd()
+ray.init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
+ray_batch.predict = functools.partial(ray_batch.predict, predictor=Doomed)
+ray_batch.main()
+"""
+
+
+def test_no_row_is_lost_when_a_worker_is_killed(tmp_path):
+    arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
+    x, w = normal(ROWS, 4), normal(4)
+    source = parse("(float[n, 4] x) => (float[n] y) { y = MatMul(x, w) }", w=w)
+    onnx.save(source, tmp_path / "model.onnx")
+    (tmp_path / "rows").mkdir()
+    for ids in np.split(np.arange(ROWS), 8):
+        rows = arrow.table({"id": ids, "x": list(x[ids])})
+        parquet.write_table(rows, tmp_path / "rows" / f"{ids[0]}.parquet")
+
+    # Without this file, Ray asks the clouds' metadata servers where it runs, statistics or not.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    environment = os.environ | {
+        "HOME": str(tmp_path),
+        "XDG_CACHE_HOME": str(cache_folder().parent),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # Or they starve beside other tests.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps it to the loopback.
+        "PYTHONPATH": os.pathsep.join([str(EXAMPLES), *sys.path]),
+    }
+    command = [sys.executable, "-c", DRIVER, "model.onnx", "rows", "results", "--workers", "2"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+
+    assert (tmp_path / "killed").exists()
+    assert len(list(tmp_path.glob("worker-*"))) >= 2
+    results = parquet.read_table(tmp_path / "results").sort_by("id")
+    assert results["id"].to_pylist() == list(range(ROWS))
+    np.testing.assert_allclose(results["y"].to_numpy(), x @ w, atol=1e-5)
