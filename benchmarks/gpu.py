@@ -22,6 +22,7 @@ import tensmith
 from benchmarks import gpu_workloads
 from benchmarks.worker import relative_error
 from benchmarks.workloads import MAIN, MODEL, TOLERANCE
+from tensmith import hal
 from tensmith.runtime.profiler import profile_call
 
 PRECISIONS = {"f32": torch.float32, "f16": torch.float16}
@@ -66,12 +67,12 @@ def torch_calls(module: torch.nn.Module, inputs: list[torch.Tensor]) -> tuple[Ca
     return eager, partial(call, replay)
 
 
-def model_rows(name: str, folder: Path, device: str) -> Iterator[tuple[list[str], bool]]:
+def model_rows(name: str, folder: Path) -> Iterator[tuple[list[str], bool]]:
     """For each precision: the cells of a row, and whether our result is right."""
     inputs, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npz")
     module = gpu_workloads.restore(name, folder)[0] if torch.cuda.is_available() else None
     for precision, dtype in PRECISIONS.items():
-        with tensmith.load(folder / f"{precision}.tsm", device) as model:
+        with tensmith.load(folder / f"{precision}.tsm", "vulkan") as model:
             error = relative_error([model(**inputs)], expected.values())
             ours = median_ms(partial(model, **inputs))
         theirs, their_error = ["", "", ""], 0.0
@@ -86,7 +87,7 @@ def model_rows(name: str, folder: Path, device: str) -> Iterator[tuple[list[str]
         )
 
 
-def matmul_row(precision: str, device: str) -> tuple[list[str], bool]:
+def matmul_row(precision: str) -> tuple[list[str], bool]:
     torch.manual_seed(0)
     a, b = torch.randn(2, MATMUL_SIZE, MATMUL_SIZE).to(PRECISIONS[precision])
     matrix = f"{'float' if precision == 'f32' else 'float16'}[{MATMUL_SIZE}, {MATMUL_SIZE}]"
@@ -94,7 +95,7 @@ def matmul_row(precision: str, device: str) -> tuple[list[str], bool]:
         <ir_version: 9, opset_import: ["" : 18]>
         main ({matrix} a, {matrix} b) => ({matrix} c) {{ c = MatMul(a, b) }}""")
     program = tensmith.compile(source, targets="vulkan", precision=precision)
-    with tensmith.load(program, device) as model:
+    with tensmith.load(program, "vulkan") as model:
         function = model.functions["main"]
         arrays = function.prepare(a.numpy(), b.numpy())
         error = relative_error([function(*arrays)], [(a.float() @ b.float()).numpy()])
@@ -120,19 +121,21 @@ def print_table(header: list[str], rows: Iterator[tuple[list[str], bool]]) -> bo
     return all(verdicts)
 
 
-def run(names: list[str], root: Path, device: str) -> bool:
+def run(names: list[str], root: Path) -> bool:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         list(pool.map(partial(prepare, root=root), names))
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     torch.set_grad_enabled(False)
+    with hal.create_device("vulkan") as gpu:
+        print(f"{gpu.info.name}, {gpu.info.platform}; PyTorch {torch.__version__}")
     times = ["Tensmith, ms", "PyTorch eager", "PyTorch CUDA graph"]
     models_are_right = print_table(
         ["Model", "Precision", *times, "Tensmith's error", "PyTorch's error"],
-        (row for name in names for row in model_rows(name, root / name, device)),
+        (row for name in names for row in model_rows(name, root / name)),
     )
     matmuls_are_right = print_table(
         [f"{MATMUL_SIZE}³ matmul", "Tensmith, TFLOP/s", "PyTorch", "Tensmith's error"],
-        (matmul_row(precision, device) for precision in PRECISIONS),
+        (matmul_row(precision) for precision in PRECISIONS),
     )
     return models_are_right and matmuls_are_right
 
@@ -140,11 +143,10 @@ def run(names: list[str], root: Path, device: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", "--model", action="append", choices=MAIN, help="default: all")
-    parser.add_argument("--device", default="vulkan")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the models")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        is_right = run(options.model or list(MAIN), options.keep or Path(temporary), options.device)
+        is_right = run(options.model or list(MAIN), options.keep or Path(temporary))
     sys.exit(None if is_right else "Error: a result is wrong")
 
 

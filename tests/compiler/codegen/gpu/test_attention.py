@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
-from support.gpu import check_on_gpu
-from support.models import normal
+from support.compiled import compile_verified
+from support.gpu import check_on_gpu, variants
+from support.models import build, normal
 
 from tensmith.compiler.frontends import builder as tb
+from tensmith.formats.spirv_module import read_requirements
 
 
 def attend(query, key, value, mask=None, zero_masked_rows=False):
@@ -35,3 +37,16 @@ def test_masks_that_hide_a_whole_block_or_a_whole_row(zero_masked_rows):
 )
 def test_other_sizes(sizes):
     check_on_gpu(attend, *operands(*sizes), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("size", [64, 128, 132, 256])
+def test_many_queries_of_any_size_fit_a_workgroup(size):
+    module = build(attend, *operands(600, 70, size, size, heads=16))
+    [kernel] = variants(compile_verified(module, "vulkan"))["vulkan"]
+    assert read_requirements(kernel).workgroup_bytes <= 32 << 10
+
+
+def test_a_single_query():
+    mask = normal(2, 1, 70)
+    mask[1] = -np.inf
+    check_on_gpu(lambda *xs: attend(*xs, True), *operands(1, 70), mask)

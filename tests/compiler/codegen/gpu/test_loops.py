@@ -4,6 +4,7 @@ from support.gpu import check_on_gpu, load
 from support.models import build, normal, weights
 
 import tensmith
+from tensmith.compiler import mlir
 from tensmith.compiler.frontends import builder as tb
 
 MODELS = {
@@ -18,7 +19,7 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_dynamic_shapes(name):
-    others = [[normal(1, 19, 1, 12)], [normal(3, 19, 45, 12)]]
+    others = [[normal(1, 19, 1, 12)], [normal(3, 19, 9, 12)]]
     check_on_gpu(MODELS[name], normal(2, 19, 6, 12), dims={2: "n", 6: "h"}, also=others)
 
 
@@ -61,3 +62,16 @@ def test_more_constants_than_can_be_pushed(variant):
     arrays = [normal(size) for size in sizes]
     dims = {size: f"n{size}" for size in sizes}
     check_on_gpu(lambda *xs: sum(x[-1:] for x in xs), *arrays, dims=dims)
+
+
+def test_a_sum_in_f16_is_rounded_at_every_step():
+    module = mlir.parse("""
+        func.func @main(%a: tensor<1x2048xf16>, %b: tensor<2048x2xf16>, %c: tensor<1x2xf16>)
+            -> tensor<1x2xf16> {
+          %d = linalg.matmul ins(%a, %b : tensor<1x2048xf16>, tensor<2048x2xf16>)
+                             outs(%c : tensor<1x2xf16>) -> tensor<1x2xf16>
+          return %d : tensor<1x2xf16>
+        }""")
+    a, b = np.ones((1, 2048), np.float16), np.full((2048, 2), 0.01, np.float16)
+    with load(module) as model:
+        assert model(a, b, np.zeros((1, 2), np.float16))[0, 0] == np.cumsum(b[:, 0])[-1]

@@ -85,6 +85,16 @@ def test_integers(dtype):
     assert_exact(formula, *pairs([0, 1, -1, 4, -9, 7, 40, limits.min, limits.max], dtype))
 
 
+@pytest.mark.parametrize("unsigned", [False, True])
+def test_widened_integers_against_constants(unsigned):
+    def formula(a):
+        x = a.to(a.element, unsigned).to(types.i64)
+        tests = [test for n in (0, -1, 2**31, 2**32) for test in (x < n, x > n, x.equals(n))]
+        return [*tests, (x < 0).select(x + 4, x).to(types.i64, unsigned=True) < 4]
+
+    assert_exact(formula, np.int32([0, 1, -1, -4, -5, 2**31 - 1, -(2**31)]))
+
+
 def test_truths():
     def formula(a, b):
         ordered = (arith.CmpIOp(predicate, a.value, b.value) for predicate in ("slt", "ult", "eq"))

@@ -23,11 +23,14 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import FloatType, Index, Value, expr, types
 
 _TEAM = 16
+_BLOCKS = (64, 32, 16)  # of keys; the largest that fits is taken
 _MAX_HEAD_SIZE = 256
-_TILE_WORDS = 4096  # of the keys or the values of a block
 
 
 def can_schedule(op: tsm.AttentionOp) -> bool:
+    """A single query would leave most threads idle; as three kernels, its keys are shared out."""
+    if op.query.shaped.shape[-2] == 1:
+        return False
     element, sizes = op.query.shaped.element, (op.query.shaped.shape[-1], op.value.shaped.shape[-1])
     is_single = isinstance(element, FloatType) and element.width <= 32
     return is_single and all(0 < n <= _MAX_HEAD_SIZE and n % QUAD.width == 0 for n in sizes)
@@ -40,11 +43,13 @@ class Attention:
         self.keys = kernel.shapes.of(op.key)[-2]
         self.depth, self.features = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
         size = max(self.depth, self.features)
-        self.block = _TEAM * min(4, 1 << (_TILE_WORDS // size // _TEAM).bit_length() - 1)
         self.teams = 16 if size <= 128 else 8
         all_queries = expr.estimate(expr.product(self.heads), 1) * expr.estimate(self.queries)
-        is_large = all_queries >= 4 * self.teams * CORES and self.queries != 1
+        is_large = all_queries >= 4 * self.teams * CORES
         self.rows = 2 if is_large and size <= 64 else 1  # queries of a team
+        height = self.teams * self.rows
+        room = device.memory_bytes // 4 - height * self.depth
+        self.block = next(n for n in _BLOCKS if n * (size + QUAD.width + height) <= room)
         self.group = Workgroup(kernel, device, self.teams * _TEAM)
         self.team, self.member = self.group.places(self.group.thread, (self.teams, _TEAM))
         self.quads = -(-self.features // QUAD.width // _TEAM)  # of features, for each member

@@ -24,7 +24,8 @@ from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element, Position
-from tensmith.compiler.optimize.combiners import combiner_of, has_control_flow
+from tensmith.compiler.optimize.combiners import Combiner, combiner_of, has_control_flow
+from tensmith.compiler.optimize.idioms import widened
 from tensmith.compiler.optimize.shapes import Shape
 
 _BUSY_THREADS = CORES * MAX_THREADS
@@ -82,10 +83,17 @@ def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Elem
 def _needs_team(kernel: Kernel, element: Element, shape: Shape) -> bool:
     op = element.tensor.op
     assert isinstance(op, linalg.GenericOp)
-    if _length(kernel, element) <= _SHORT or not combiner_of(op):
+    if _length(kernel, element) <= _SHORT or not _team_combiner(op):
         return False
     results = expr.estimate(expr.product(shape))
     return results < _BUSY_THREADS // 2 or (not access.is_windowed(op) and _walks_rows(op))
+
+
+def _team_combiner(op: linalg.GenericOp) -> Combiner | None:
+    """A sum in a narrow float depends so much on its order that it keeps it."""
+    combiner = combiner_of(op)
+    is_narrow = combiner is not None and widened(combiner.element) != combiner.element
+    return None if combiner and is_narrow and combiner.kind in ("add", "mul") else combiner
 
 
 def _walks_rows(op: linalg.GenericOp) -> bool:
@@ -107,7 +115,7 @@ def _reduce_together(group: Workgroup, element: Element, member: Index, team: in
     """Reductions whose steps must be taken in order are left to each thread."""
     e, elements, op = group.e, group.elements, element.tensor.op
     assert isinstance(op, linalg.GenericOp)
-    if (combiner := combiner_of(op)) is None or (element, ONE) in e.known:
+    if (combiner := _team_combiner(op)) is None or (element, ONE) in e.known:
         return
     totals = [e.constant(combiner.neutral, combiner.element)]
     for step, lanes in _shares(group, _steps(group.kernel, element), member, team, totals):

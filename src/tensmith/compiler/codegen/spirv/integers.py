@@ -95,7 +95,12 @@ def _zero_extend(f: Function, op: Operation, x: Id) -> Id:
 @prints_lanes(arith.ExtSIOp, arith.IndexCastOp)
 def _sign_extend(f: Function, op: Operation, x: Id) -> Id:
     source, target = ends_of(op)
-    return f.wrapped(f.resized(f.signed(x, source), source, target, Op.SConvert), target)
+    x = f.signed(x, source)
+    if f.register_bits(source) >= f.register_bits(target):
+        return f.wrapped(f.resized(x, source, target), target)
+    # Lavapipe miscompiles some comparisons with the result of OpSConvert.
+    sign = f.emit(Op.ShiftRightArithmetic, types.i32, x, f.constant(31))
+    return f.wrapped(from_words(f, [x, sign]), target)
 
 
 @prints_lanes(math.CtPopOp, math.CtlzOp, math.CttzOp)

@@ -89,7 +89,7 @@ class Module:
     def finish(self, threads: int) -> bytes:
         main, void = self.fresh(), self.type(Op.TypeVoid)
         start = [Op.Function, void, main, 0, self.type(Op.TypeFunction, void)]
-        instructions = [
+        instructions: list[Instruction] = [
             *self._preamble(main, threads),
             *self._annotations,
             *self._declarations,
@@ -109,8 +109,9 @@ class Module:
         needed = self.capabilities | ({Capability.SignedZeroInfNanPreserve} if floats else set())
         has_matrices = Capability.CooperativeMatrixKHR in needed
         has_addresses = Capability.PhysicalStorageBufferAddresses in needed
+        declared: list[Instruction] = [[Op.Capability, each] for each in sorted(needed)]
         return [
-            *([Op.Capability, capability] for capability in sorted(needed)),
+            *declared,
             *[[Op.Extension, *_text("SPV_KHR_cooperative_matrix")]] * has_matrices,
             [Op.ExtInstImport, self.glsl, *_text("GLSL.std.450")],
             [

@@ -53,8 +53,8 @@ class Tiling:
 # Both lists have the same blocks.
 FOR_THREADS = (
     Tiling(128, 128, 16, (16, 8), turns_left=True, speed=0.32),
-    Tiling(64, 64, 32, (8, 4), slices=2, speed=0.25),
-    Tiling(32, 64, 64, (8, 4), slices=8, speed=0.23),
+    Tiling(64, 64, 32, (8, 4), speed=0.24),
+    Tiling(32, 64, 64, (8, 4), slices=8, speed=0.22),
     Tiling(32, 32, 128, (4, 4), slices=8, speed=0.2),
     Tiling(16, 32, 128, (4, 4), slices=16, speed=0.16),
     Tiling(16, 16, 256, (4, 4), slices=32, speed=0.11),
