@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mmap import mmap
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -42,7 +43,9 @@ class Blobs(dict[str, Blob]):
 
 
 def _is_borrowed(array: object) -> bool:
-    """Whether it came through DLPack, so that another library may yet write to it."""
-    while isinstance(array, np.ndarray):
-        array = array.base
+    """Whether others may yet write to it: it maps a source file, or came through DLPack."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    if isinstance(array, memoryview):
+        return isinstance(array.obj, mmap)
     return type(array).__name__ == "PyCapsule"

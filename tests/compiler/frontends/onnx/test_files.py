@@ -9,6 +9,7 @@ import onnx
 import pytest
 from support.onnx_models import imported, interpreted, normal, parse
 
+import tensmith
 from tensmith import CompileError
 from tensmith.compiler.dialects import arith, tsm
 
@@ -133,6 +134,15 @@ def test_other_files_are_recognised(tmp_path, contents, message):
     (path := tmp_path / "model.onnx").write_bytes(contents)
     with pytest.raises(CompileError, match=message):
         imported(path)
+
+
+def test_a_program_outlives_the_overwriting_of_its_source(tmp_path):
+    path, weights = tmp_path / "model.onnx", W.ravel()
+    text = f"(float[{W.size}] x) => (float[{W.size}] y) {{ y = Add(x, w) }}"
+    onnx.save(parse(text, w=weights), path)
+    program = tensmith.compile(path)
+    onnx.save(parse(text, w=-weights), path)
+    np.testing.assert_array_equal(tensmith.load(program)(weights), 2 * weights)
 
 
 def test_other_sources_are_recognised(tmp_path):
