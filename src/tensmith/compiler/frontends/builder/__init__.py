@@ -65,7 +65,7 @@ from tensmith.compiler.frontends.builder.tensor import (
 )
 from tensmith.compiler.frontends.builder.windows import (
     Slide, Window, average_pool, ceiled, conv, conv_transpose, max_pool, max_pool_positions,
-    patches, reduce_window, sum_pool,
+    patches, reduce_window, sum_patches, sum_pool,
 )
 
 __all__ = [
@@ -89,7 +89,7 @@ __all__ = [
     "resample", "resample_nearest", "reshape", "rms_normalize", "rotate", "round_even", "row",
     "rsqrt", "scalar", "scatter", "scatter_along_axis", "scatter_nd", "shift_left", "shift_right",
     "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "split", "split_heads",
-    "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum", "sum_pool", "take",
-    "take_along_axis", "tan", "tanh", "tile", "top_k", "transpose", "triangle", "trunc",
-    "unflatten", "upsample", "where", "with_shapes",
+    "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum", "sum_patches",
+    "sum_pool", "take", "take_along_axis", "tan", "tanh", "tile", "top_k", "transpose", "triangle",
+    "trunc", "unflatten", "upsample", "where", "with_shapes",
 ]

@@ -95,6 +95,14 @@ def require(condition: Index, message: str) -> None:
         )
 
 
+def fixed(numbers: Sequence[Index], what: str) -> list[int]:
+    """Integers that have to be known at compile time."""
+    known = [n for n in numbers if isinstance(n, int)]
+    if len(known) < len(numbers):
+        raise CompileError(f"{what} must be constant; pin the sizes it depends on with shapes=")
+    return known
+
+
 def as_size(index: Index, what: str) -> Index:
     return nonnegative(index, f"{what} must not be negative, but is {describe(index)}")
 

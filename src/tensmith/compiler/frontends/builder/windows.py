@@ -10,6 +10,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, sizes
 from tensmith.compiler.frontends.builder.contractions import multiply_add
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.indexing import scatter
 from tensmith.compiler.frontends.builder.nests import (
     Position,
     accumulate,
@@ -248,3 +249,17 @@ def patches(x: Tensor, window: Window) -> Tensor:
         shape,
         lambda i: padded.at(*i[:lead], *window_position(window, i[x.rank :], i[lead : x.rank])),
     )
+
+
+def sum_patches(parts: Tensor, window: Window, lengths: Sequence[Index]) -> Tensor:
+    """The adjoint of `patches`: an image of `lengths`, with each element added where it lay."""
+    lead, places = parts.rank - 2 * len(window), parts.rank - len(window)
+
+    def target(i: Sequence[Scalar]) -> list[Scalar]:
+        moves = zip(window, i[lead:places], i[places:], strict=True)
+        return [*i[:lead], *(n * s.stride + k * s.dilation - scalar(s.low) for s, k, n in moves)]
+
+    wide = parts.widened()
+    image = full((*parts.shape[:lead], *lengths), 0, wide.dtype)
+    total = scatter(image, wide, target, Scalar.__add__, independent=lead, skip_outside=True)
+    return total.astype(parts.dtype)

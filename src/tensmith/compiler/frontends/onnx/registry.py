@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from onnx import helper
 
-from tensmith.compiler.frontends.builder import Tensor
+from tensmith.compiler.frontends.builder import Tensor, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
@@ -61,11 +61,7 @@ def integers(source: Integers) -> list[Index]:
 
 
 def fixed(source: Integers, what: str) -> list[int]:
-    """Integers that have to be known at compile time."""
-    numbers = [n for n in integers(source) if isinstance(n, int)]
-    if len(numbers) < len(integers(source)):
-        raise CompileError(f"{what} must be constant")
-    return numbers
+    return sizes.fixed(integers(source), what)
 
 
 def option(name: str, value: object, choices: dict[Any, T]) -> T:

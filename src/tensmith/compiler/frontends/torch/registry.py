@@ -6,13 +6,10 @@ and one named `node` the `fx.Node`. Results are converted to PyTorch's types aft
 may compute in f32 and leave the rounding to the importer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from torch._ops import HigherOrderOperator, OpOverload
-
-from tensmith.compiler.ir import Index
-from tensmith.errors import CompileError
 
 Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
@@ -40,11 +37,3 @@ def rule_for(target: object) -> Rule | None:
     if isinstance(target, HigherOrderOperator):
         return RULES.get(f"higher_order.{target.name()}")
     return RULES.get(target)
-
-
-def fixed(numbers: Sequence[Index], what: str) -> list[int]:
-    """Integers that have to be known at compile time."""
-    known = [n for n in numbers if isinstance(n, int)]
-    if len(known) < len(numbers):
-        raise CompileError(f"{what} must be constant; pin the sizes it depends on with shapes=")
-    return known

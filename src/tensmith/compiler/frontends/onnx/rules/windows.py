@@ -113,13 +113,7 @@ def max_unpool(x: Tensor, indices: Tensor, shape: Tensor | None = None, **rest: 
 @rule("Col2Im")
 def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **rest: Any) -> Tensor:
     lengths, block = shape_from(image_shape), shape_from(block_shape)
-    window, rank = window_for(lengths, block, **rest), len(lengths)
+    window = window_for(lengths, block, **rest)
     counts = list(map(Slide.count, window, lengths))
     parts = tb.unflatten(tb.unflatten(columns, 2, counts), 1, (-1, *block))
-
-    def target(i: Any) -> list[Any]:
-        moves = zip(window, i[2 : 2 + rank], i[2 + rank :], strict=True)
-        return [*i[:2], *(n * s.stride + k * s.dilation - tb.scalar(s.low) for s, k, n in moves)]
-
-    image = tb.full((*parts.shape[:2], *lengths), 0, columns.dtype)
-    return tb.scatter(image, parts, target, lambda a, b: a + b, independent=2, skip_outside=True)
+    return tb.sum_patches(parts, window, lengths)

@@ -8,7 +8,8 @@ from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Slide, Tensor, dtypes
-from tensmith.compiler.frontends.torch.registry import fixed, rule
+from tensmith.compiler.frontends.builder.sizes import fixed
+from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.ir import Index, expr
 
 Sizes = Sequence[Index]
@@ -153,15 +154,7 @@ def im2col(x: Tensor, taps: Sizes, dilations: Sizes, padding: Sizes, strides: Si
 def col2im(
     x: Tensor, shape: Sizes, taps: Sizes, dilations: Sizes, padding: Sizes, strides: Sizes
 ) -> Tensor:
-    """A transposed convolution whose filters each put one tap in its place."""
-    window = window_of(2, taps, strides, padding, dilations)
-    height, width = (slide.size for slide in window)
-    lengths = per_axis(shape, 2)
+    window, lengths = window_of(2, taps, strides, padding, dilations), per_axis(shape, 2)
+    parts = tb.unflatten(x, -2, (-1, *per_axis(taps, 2)))
     counts = list(map(Slide.count, window, lengths))
-    channels = x.shape[-2] // (height * width)
-    each_tap = tb.arange(height * width)
-    filters = tb.equal(each_tap[:, None], each_tap).astype(x.dtype).reshape((-1, 1, height, width))
-    images = x.reshape((expr.product(x.shape[:-2]) * channels, height * width, *counts))
-    spare = [(n + 2 * s.low - s.span) % s.stride for n, s in zip(lengths, window, strict=True)]
-    y = convolution(images, filters, None, strides, padding, dilations, True, spare, 1)
-    return y.reshape((*x.shape[:-2], channels, *lengths))
+    return tb.sum_patches(tb.unflatten(parts, -1, counts), window, lengths)
