@@ -27,7 +27,6 @@ from tensmith.compiler.optimize.fold import FoldConstants
 from tensmith.compiler.optimize.idioms import runs_on_host
 from tensmith.compiler.optimize.inline import Inline
 from tensmith.errors import CompileError, InputError, RunError
-from tensmith.runtime.devices import families_for
 
 Array = NDArray[Any]
 
@@ -50,7 +49,10 @@ class _Expectation:
 
 
 def run_file(path: Path, device: str = "cpu") -> Iterator[Outcome]:
-    """Runs each public function that takes no arguments. `// -----` separates modules."""
+    """Runs each public function that takes no arguments. `// -----` separates modules.
+
+    `device` is a particular one, and not "auto".
+    """
     cases, found = list(mlir.split_cases(mlir.read_text(path))), False
     for line, text in cases:
         try:
@@ -143,7 +145,7 @@ def _hide_constants(module: Operation) -> None:
 def _run(module: ModuleOp, name: str, device: str) -> tuple[list[Array], int]:
     """The function's results, and how many dispatches made them."""
     _hide_constants(module)
-    family = families_for(device)[-1]
+    family = device.partition(":")[0]
     passes = pipeline.passes(family)
     run_passes(import_module(module), [p for p in passes if not isinstance(p, FoldConstants)])
     with tensmith.load(serialize(module, family), device) as model:

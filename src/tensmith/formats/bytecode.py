@@ -87,9 +87,6 @@ class Opcode(enum.IntEnum):
     EXECUTE = 76  # <- device, commands, n, n buffers for the slots, parameters...; waits
 
 
-TERMINATORS = frozenset({Opcode.RETURN, Opcode.JUMP, Opcode.BRANCH})
-
-
 class Instruction(NamedTuple):
     opcode: Opcode
     results: Sequence[int]

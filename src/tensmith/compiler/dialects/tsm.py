@@ -41,6 +41,8 @@ NAME = "tensmith.name"
 DIMS = "tensmith.dims"  # one name for each axis, "" where there is none; equal names, equal sizes
 DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does not say it
 
+IDENTITY = "tensmith.identity"  # on a module with state: a hash of its source
+
 # On the load of a length, the most that it can be. On an entry point's argument, for each axis, the
 # most that it usually is if it follows the state's length, and else 0.
 CAPACITY = "tensmith.capacity"

@@ -13,7 +13,6 @@ from tensmith.compiler.hal.scalar_code import emit_scalar, register_value
 from tensmith.compiler.hal.signatures import signature_of, state_of
 from tensmith.compiler.hal.views import byte_width
 from tensmith.compiler.ir import Block, Operation, ShapedType, types
-from tensmith.compiler.state.identity import IDENTITY
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Global, Module, Opcode
@@ -46,7 +45,7 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     entries = (op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public)
     notes = {"copies": list(module.attributes.get(COPIES, ())), "arenas": writer.arenas}
     code = Family(family, host_program, executables, failures, sites, notes)
-    state = tuple(state_of(module)), module.attributes.get(IDENTITY, "")
+    state = tuple(state_of(module)), module.attributes.get(tsm.IDENTITY, "")
     return Program(Manifest(tuple(map(signature_of, entries)), (code,), *state), writer.blobs)
 
 

@@ -3,17 +3,15 @@
 import numpy as np
 from xxhash import xxh3_128
 
-from tensmith.compiler.dialects import util
+from tensmith.compiler.dialects import tsm, util
 from tensmith.compiler.ir import DenseElements, FloatAttr, IntegerAttr, Operation
-
-IDENTITY = "tensmith.identity"  # on the module
 
 
 def identify(module: Operation) -> None:
     """Notes a hash of a stateful source's ops and numbers, which no target or option changes."""
-    if IDENTITY in module.attributes or not any(op.is_mutable for op in module.find(util.GlobalOp)):
-        return
-    module.attributes[IDENTITY] = digest(module)
+    is_stateful = any(op.is_mutable for op in module.find(util.GlobalOp))
+    if is_stateful and tsm.IDENTITY not in module.attributes:
+        module.attributes[tsm.IDENTITY] = digest(module)
 
 
 def digest(module: Operation) -> str:

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.frontends import import_source
 from tensmith.compiler.frontends.entries import has_entries, import_entries, shapes_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.state.feedback import feed_back
-from tensmith.compiler.state.identity import IDENTITY, digest
+from tensmith.compiler.state.identity import digest
 from tensmith.compiler.state.pairs import batch_pins, find_pairs
 from tensmith.errors import CompileError
 
@@ -34,7 +35,7 @@ def import_with_state(
             shapes = {**(shapes or {}), **{k: v for own in pins.values() for k, v in own.items()}}
         module = load(source, example_inputs, shapes)
         entries, pairs = find_pairs(module, state)
-    module.attributes[IDENTITY] = digest(module)  # before the capacity is part of it
+    module.attributes[tsm.IDENTITY] = digest(module)  # before the capacity is part of it
     feed_back(module, entries, pairs, int(capacity))
     return module
 

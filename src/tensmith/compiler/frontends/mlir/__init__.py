@@ -7,8 +7,8 @@ from tensmith.compiler.dialects import func, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.dialects.stablehlo.regions import ReturnOp
+from tensmith.compiler.frontends import signatures
 from tensmith.compiler.frontends.builder.entry import ShapeOverrides
-from tensmith.compiler.frontends.mlir import signatures
 from tensmith.compiler.frontends.mlir.guards import guard_shapes
 from tensmith.compiler.ir import UNIT
 from tensmith.compiler.optimize.normalize import Normalize

@@ -7,8 +7,8 @@ builds each such function anew. Ops of other dialects may be mixed in, and are c
 from tensmith.compiler.dialects import func, sdy, tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.mlir.signatures import input_of
 from tensmith.compiler.frontends.refusals import plain_errors
+from tensmith.compiler.frontends.signatures import input_of
 from tensmith.compiler.frontends.stablehlo import rules
 from tensmith.compiler.frontends.stablehlo.calls import resolve_calls
 from tensmith.compiler.frontends.stablehlo.importer import Importer

@@ -11,8 +11,8 @@ from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.builder.graph import current
-from tensmith.compiler.frontends.mlir.signatures import drop_signs, signless
 from tensmith.compiler.frontends.refusals import LayerError
+from tensmith.compiler.frontends.signatures import drop_signs, signless
 from tensmith.compiler.frontends.stablehlo import values
 from tensmith.compiler.frontends.stablehlo.code import Code, is_scalar_code
 from tensmith.compiler.frontends.stablehlo.registry import (
