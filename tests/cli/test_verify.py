@@ -126,3 +126,9 @@ def test_the_interpreter_stands_in_for_ops_that_onnx_lacks():
 )
 def test_mistakes(arguments, status, cause):
     assert cause in verify(arguments, status)
+
+
+def test_an_old_quantized_model_has_onnx_as_its_reference():
+    text = "(uint8[n, 4] x) => (float[n, 4] y) { y = DequantizeLinear(x, scale, zero) }"
+    onnx.save(parse(text, 11, scale=np.float32(0.5), zero=np.uint8(3)), "old.onnx")
+    assert "evaluator of onnx" in verify("old.onnx --json")["reference"]

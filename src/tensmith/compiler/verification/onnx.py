@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_25
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends.onnx import files, import_loaded
@@ -24,6 +25,12 @@ _NO_TENSORS = (
     *("Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert"),
     *("SequenceMap", "SplitToSequence"),
 )
+
+
+class DequantizeLinear(DequantizeLinear_25):
+    """The evaluator has none for the opsets that quantisers write. Later ones only add to it."""
+
+    op_domain = ""
 
 
 def open_model(path: Path, shapes: Shapes | None) -> Source:
@@ -89,7 +96,7 @@ class OnnxSource:
         for tensor in external_tensors(model):
             inline: TensorProto = numpy_helper.from_array(self.weights.array(tensor), tensor.name)
             tensor.CopyFrom(inline)
-        return ReferenceEvaluator(model)
+        return ReferenceEvaluator(model, new_ops=[DequantizeLinear])
 
 
 def _copy(model: ModelProto) -> ModelProto:
