@@ -45,6 +45,13 @@ def test_tied_weights_are_stored_once_in_the_bits_asked_for(weights, bits, error
     assert np.linalg.norm(result - exact) < error * np.linalg.norm(exact)
 
 
+def test_tiny_weights_keep_their_precision():
+    x, tiny = normal(2, 300), TABLE * np.float32(1e-7)
+    module = build(lambda x: x @ tb.constant(tiny), x)
+    result = tensmith.load(pipeline.compile_module(module, weights="int8"))(x)
+    assert np.linalg.norm(result - x @ tiny) < 8e-3 * np.linalg.norm(x @ tiny)
+
+
 def test_weights_that_do_not_fit_are_refused():
     def model(x):
         with tb.layer("big"):

@@ -57,10 +57,8 @@ class CompressWeights(Pass, name="compress-weights"):
             parts = [(_narrowed(array, self.format, builder), 1)]
         else:
             codes, scales = _quantized(array, axis, 8 if self.format == "int8" else 4)
-            parts = [
-                (codes, 1 if self.format == "int8" else 2),
-                (_narrowed(scales, "f16", builder), _GROUP),
-            ]
+            scales = scales if _are_tiny(scales) else _narrowed(scales, "f16", builder)
+            parts = [(codes, 1 if self.format == "int8" else 2), (scales, _GROUP)]
 
         def decode(*stored: Value) -> Value:
             code, *scale = (Scalar(builder, value) for value in stored[:-1])
@@ -103,6 +101,11 @@ def _narrowed(array: NDArray[Any], format: str, builder: Builder) -> NDArray[Any
     return narrow
 
 
+def _are_tiny(scales: NDArray[Any]) -> bool:
+    """Such scales stay in f32. In f16 they would keep few bits, or be 0."""
+    return bool(abs(scales).max() < np.finfo(np.float16).smallest_normal)
+
+
 def _quantized(array: NDArray[Any], axis: int, bits: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Signed codes, and each group's scale. Codes of 4 bits go two to a byte, low half first."""
     *others, depth = (terms := np.moveaxis(array, axis, -1)).shape
@@ -113,7 +116,7 @@ def _quantized(array: NDArray[Any], axis: int, bits: int) -> tuple[NDArray[Any],
     lowest, high, low = -(1 << bits - 1), groups.max(-1), groups.min(-1)
     scales = np.where(high > -low, high, low) / lowest
     with np.errstate(all="ignore"):
-        rounded = scales.astype(np.float16).astype(np.float32)
+        rounded = scales if _are_tiny(scales) else scales.astype(np.float16).astype(np.float32)
         groups /= np.where(rounded == 0, 1, rounded)[..., None]
         codes = np.rint(groups, out=groups).clip(lowest, -lowest - 1, out=groups).astype(np.int8)
     codes = codes.reshape(*others, -1)
