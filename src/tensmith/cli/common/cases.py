@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from tensmith.cli.common.display import describe_arrays
 from tensmith.cli.common.samples import Recipe, has_batch, in_batches_of, make_up
 from tensmith.compiler.verification.source import Array, Source
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec
-from tensmith.runtime.inputs import check_shapes, convert
+from tensmith.runtime.inputs import check_shapes, convert, is_inexact
 
 _RECIPES = (Recipe(1, 32, 224), Recipe(3, 17, 96, seed=1), Recipe(2, 70, 224, seed=2))
 _ALL_EQUAL = Recipe(4, 4, 4)  # for dimensions that must agree, though their names do not say so
@@ -61,6 +63,9 @@ def cases(
             continue
         tried = True
         has_seen_batch |= any(len(case.inputs[spec.name]) > 1 for spec in batches)
+        if any(y.size and is_inexact(y.dtype) and np.isnan(y).all() for y in case.expected):
+            inputs = describe_arrays(case.inputs)
+            notes.append(f"({inputs}) shows little: an output of the reference is all NaN")
         yield case
     if not tried:
         raise InputError(f"{refusals[0]}\ngive it real inputs, with --inputs")
