@@ -72,12 +72,20 @@ def test_a_scan_and_its_gradient():
 
 
 def test_a_scan_of_any_length_reads_nothing_back():
-    function = partial(recurrent, normal(8, 8, scale=0.3))
+    function = partial(recurrent, normal(8, 8, scale=0.3), reverse=True)
     source = exported(function, "steps, 2, 8")
     module = import_source(source)
     assert module.find(scf.ForOp) and not module.find(tensor.ExtractOp)
     with loaded(source) as model:
         assert_agree(model(normal(7, 2, 8)), function(normal(7, 2, 8)))
+
+
+def test_a_loops_counter_wraps_and_rounds_as_its_type_does():
+    def step(i, totals):
+        real = lax.convert_element_type(i, np.float32)
+        return totals[0] + lax.rem(i * 1103515245 + 12345, 1000), totals[1] + real**16
+
+    check_compiled(lambda n: lax.fori_loop(0, 50, step, (n, 0.0)), np.int32(1))
 
 
 def test_loops_and_branches_on_data():

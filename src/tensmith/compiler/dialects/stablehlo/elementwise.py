@@ -1,6 +1,7 @@
 """Constants, and the ops that work element by element."""
 
 import re
+from typing import ClassVar
 
 from tensmith.compiler.dialects.stablehlo.base import HloOp, Int32, define, direction, ordering
 from tensmith.compiler.ir import Attribute, IntegerAttr, Property, types
@@ -36,7 +37,7 @@ class ConstantOp(HloOp, name="stablehlo.constant"):
 
 class ElementwiseOp(HloOp):
     result_kinds = (TENSOR,)
-    syntax = "$inputs attr-dict : custom(types)"
+    syntax: ClassVar[str | None] = "$inputs attr-dict : custom(types)"
 
 
 class UnaryOp(ElementwiseOp):

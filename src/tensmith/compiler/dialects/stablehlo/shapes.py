@@ -1,5 +1,7 @@
 """The ops that make, move and pick elements."""
 
+from typing import ClassVar
+
 from tensmith.compiler.dialects.stablehlo.base import HloOp, Record, ScalarCodeOp, Sizes
 from tensmith.compiler.ir import DenseArray, Property
 from tensmith.compiler.ir.kinds import TENSOR
@@ -8,7 +10,7 @@ from tensmith.compiler.ir.text import Parser, Parts
 
 class ShapeOp(HloOp):
     result_kinds = (TENSOR,)
-    syntax = "$inputs attr-dict : signature"
+    syntax: ClassVar[str | None] = "$inputs attr-dict : signature"
 
 
 class IotaOp(ShapeOp, name="stablehlo.iota"):

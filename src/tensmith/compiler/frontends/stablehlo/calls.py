@@ -50,8 +50,8 @@ def _resolve_custom_call(op: CustomCallOp, symbols: dict[str, Operation]) -> Non
         stated = {key: value for key, value in op.attributes.items() if key in kind.properties}
         _replace(op, kind, _DEFAULTS.get(name, {}) | stated)
     elif kind is not None and _is_chlo(name):
-        stated = op.attributes.get("mhlo.attributes")
-        _replace(op, kind, stated if isinstance(stated, dict) else {})
+        nested = op.attributes.get("mhlo.attributes")
+        _replace(op, kind, nested if isinstance(nested, dict) else {})
     else:
         for reference in op.attributes.pop("called_computations", ()):
             callee = symbols[reference.name]

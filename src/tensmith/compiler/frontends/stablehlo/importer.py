@@ -127,5 +127,5 @@ def _pointwise(op: Operation, entry: Pointwise, operands: list[tb.Tensor]) -> tb
     # With scalars in the place of their broadcasts, rules see exponents, divisors and the like.
     operands = [x if (number := values.splat(x)) is None else number for x in operands]
     if entry.on_tensors:
-        return tb.broadcast_to(bound(entry.on_tensors, op)(*operands), shape)
+        return tb.broadcast_to(values.wrapped(bound(entry.on_tensors, op)(*operands)), shape)
     return tb.broadcast_to(tb.elementwise(bound(entry.on_scalars, op), *operands), shape)

@@ -31,20 +31,22 @@ def _faults(op: Operation) -> Iterator[str]:
         yield f"a call of @{op.callee.name}, which is recursive or has no body"
     elif parent and is_scalar_code(parent) and not (op.terminator or runs_on_scalars(op)):
         yield f"{name} inside {parent.name}"
-    values = [*op.operands, *op.results]
+    values = [] if op.terminator else [*op.operands, *op.results]
     if isinstance(op, func.FunctionLike) and holds_hlo(op):
         values = op.body.arguments
         odd = (value.type for value in values if not isinstance(value.type, TensorType))
         yield from (f"an input of the type {type}" for type in odd)
-    yield from (f"{name} on {fault}" for value in values if (fault := _type_fault(value.type)))
+    takes_sizes = not isinstance(op, HloOp) or "dynamic" in op.name
+    faults = (_type_fault(value.type, takes_sizes) for value in values)
+    yield from (f"{name} on {fault}" for fault in faults if fault)
 
 
-def _type_fault(type: Type) -> str | None:
+def _type_fault(type: Type, allow_index: bool) -> str | None:
     if not isinstance(type, TensorType):
         return None
     element = type.element
     is_integer = isinstance(element, IntegerType) and element.width in (1, 8, 16, 32, 64)
-    if is_integer or element in _FLOATS or element == types.index:
+    if is_integer or element in _FLOATS or (allow_index and element == types.index):
         return None
     if str(element).startswith("complex"):
         return "complex numbers"

@@ -11,14 +11,16 @@ from tensmith.compiler.dialects import arith, linalg, tensor
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import sizes
-from tensmith.compiler.frontends.builder.dtypes import DType, element_type
+from tensmith.compiler.frontends.builder.dtypes import DType, element_type, limits
 from tensmith.compiler.frontends.builder.graph import current, emit
-from tensmith.compiler.ir import DYNAMIC, Index, Operation, TensorType, Type, Value, types
+from tensmith.compiler.ir import DYNAMIC, Index, Operation, TensorType, Type, Value, expr, types
 from tensmith.compiler.ir.kinds import shapes_agree
 from tensmith.errors import CompileError
 
 Item: TypeAlias = "tb.Tensor | tuple[Item, ...] | Value"
 """A token is an empty tuple. Only ops of other dialects have values that are none of these two."""
+
+_NEAR = 2**16
 
 
 def holds_hlo(op: Operation) -> bool:
@@ -81,6 +83,24 @@ def to_value(item: Item, declared: Type) -> Value:
         raise CompileError(f"only StableHLO's ops take a {declared}")
     type = declared.with_element(element_type(item.dtype))
     return item.value if item.value.type == type else emit(tensor.CastOp(item.value, type))
+
+
+def wrapped(x: tb.Tensor) -> tb.Tensor:
+    """Forgets symbolic elements that the type may not hold: symbols neither wrap nor round."""
+    if x.known is None or x.constant is not None:
+        return x
+    is_exact = not x.is_float and all(_fits(n, x.dtype) for n in x.integers())
+    return x if is_exact else tb.Tensor(x.value, x.shape, x.dtype)
+
+
+def _fits(number: Index, dtype: DType) -> bool:
+    """Sizes are taken to fit 32 bits, and so is a loop's counter give or take a size."""
+    low, high = map(int, limits(dtype))
+    if dtype.kind == "b" or (expr.at_most(low, number) and expr.at_most(number, high)):
+        return True
+    terms = expr.terms_of(number).items()
+    is_near = all(len(m) <= 1 and abs(c) <= (1 if m else _NEAR) for m, c in terms)
+    return dtype.itemsize >= 4 and (is_near or not current().depends_on_data(number))
 
 
 def splat(x: tb.Tensor) -> tb.Tensor | None:

@@ -60,7 +60,8 @@ def _switch(index: Index, branches: Sequence[Code]) -> list[Item]:
     """Runs the branch of that number, which is in range."""
     if len(branches) == 1:
         return branches[0].run()
-    middle, results = len(branches) // 2, []
+    middle = len(branches) // 2
+    results: list[Item] = []
 
     def run(first: int, last: int) -> list[tb.Tensor]:
         results[:] = _switch(index - first, branches[first:last])
@@ -94,14 +95,13 @@ def while_(*initial: Item, regions: list[Code]) -> list[Item]:
     test, body = regions
     handed_on = zip(body.block.arguments, body.block.terminator.operands, initial, strict=True)
     varying = [n for n, (before, after, _) in enumerate(handed_on) if before is not after]
-    counter = _counter(test, body, varying)
+    counter, limit = _counter(test, body, varying) or (None, None)
     carried = [n for n in varying if n != counter]
     first: Index = 0
     count: Index | None = None
-    if counter is not None:
+    if counter is not None and limit is not None:
         test.run(initial)
-        limit = test.importer.items[test.block.terminator.operands[0].op.operands[1]]  # type: ignore[union-attr]
-        first, last = (x.integer() for x in leaves([initial[counter], limit]))
+        first, last = (x.integer() for x in leaves([initial[counter], test.importer.items[limit]]))
         count = sizes.maximum(last - first, 0)
 
     def state(trips: Index, tensors: Sequence[tb.Tensor]) -> list[Item]:
@@ -125,8 +125,8 @@ def while_(*initial: Item, regions: list[Code]) -> list[Item]:
     return state(0 if count is None else count, final)
 
 
-def _counter(test: Code, body: Code, varying: Sequence[int]) -> int | None:
-    """The position of `i`, if the loop is `while i < limit: i += 1` with a fixed limit."""
+def _counter(test: Code, body: Code, varying: Sequence[int]) -> tuple[int, Value] | None:
+    """If the loop is `while i < limit: i += 1` with a fixed limit: where `i` is, and that limit."""
     comparison = next((value.op for value in test.block.terminator.operands), None)
     if not isinstance(comparison, CompareOp) or comparison.comparison_direction != "LT":
         return None
@@ -143,7 +143,7 @@ def _counter(test: Code, body: Code, varying: Sequence[int]) -> int | None:
     if limit in changing or following is None or following.name != "stablehlo.add":
         return None
     steps = [value for value in following.operands if value is not body.block.arguments[i.index]]
-    return i.index if len(steps) == 1 and _is_one(steps[0]) else None
+    return (i.index, limit) if len(steps) == 1 and _is_one(steps[0]) else None
 
 
 def _is_one(value: Value) -> bool:

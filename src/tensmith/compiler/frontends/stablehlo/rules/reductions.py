@@ -114,7 +114,7 @@ def _reduce_window(fold: _Fold, window: tb.Window, base_dilations: Axes) -> list
     if running is None or len(xs) > 1 or start.constant is None:
         return fold.finished(folds.fold_windows(xs, fold.starts, window, fold.combine))
     axis, backward = running
-    [x], first = fold.finished(xs), start.constant[()]
+    [x], first = fold.finished(xs), start.constant.item()
     return [tb.cumulative(x, axis, lambda a, b: fold.combine(a, b)[0], first, reverse=backward)]
 
 

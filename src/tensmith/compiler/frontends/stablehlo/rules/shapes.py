@@ -36,7 +36,7 @@ def constant(*, value: Attribute) -> tb.Tensor:
 
 @rule("chlo.constant_like")
 def constant_like(x: tb.Tensor, *, value: Attribute) -> tb.Tensor:
-    return tb.full(x.shape, getattr(value, "value", value), x.dtype)
+    return tb.full(x.shape, value if isinstance(value, int) else value.value, x.dtype)
 
 
 @rule("tensor.cast", "sdy.sharding_constraint", "sdy.reshard", "@Sharding", "@LayoutConstraint")
