@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads bench-llm clean
+.PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads bench-llm bench-gpu clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
@@ -39,6 +39,9 @@ bench: $(VENV)/has-bench ## Time Tensmith beside ONNX Runtime, OpenVINO and IREE
 
 bench-overheads: $(VENV)/has-bench ## Time a call of a tiny model, a load and an import
 	$(BIN)/python -m benchmarks.overheads $(ARGS)
+
+bench-gpu: $(VENV)/has-bench ## Time Tensmith on a GPU, beside PyTorch
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 bench-llm: $(VENV)/has-bench ## Time text generation beside ONNX Runtime and llama.cpp
 	$(BIN)/python -m benchmarks.llm speed $(ARGS)

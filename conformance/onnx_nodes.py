@@ -54,6 +54,10 @@ DIFFERENT = {
         "the case counts what overhangs in ceil mode; PyTorch, ONNX Runtime and Tensmith do not"
     ),
 }
+# Devices round differently, so on Vulkan these and the ones above may pass too.
+DIFFERENT_ON_VULKAN = {
+    r"geglu_tanh_expanded": "1 + tanh(x) cancels, and lavapipe has no fused multiply-add",
+}
 
 
 @cache
@@ -88,7 +92,7 @@ def _verdict(number: int, device: str) -> tuple[str, str]:
     case = cases()[number]
     refused, different = (
         next((why for p, why in table.items() if re.fullmatch(f"test_({p})", case.name)), None)
-        for table in (REFUSED, DIFFERENT)
+        for table in (REFUSED, DIFFERENT | (DIFFERENT_ON_VULKAN if device == "vulkan" else {}))
     )
     try:
         check(case, device)
@@ -98,7 +102,7 @@ def _verdict(number: int, device: str) -> tuple[str, str]:
         if different and isinstance(error, AssertionError):
             return "known", f"differs: {different}"
         return "failed", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-    is_listed = refused or (different and device == "cpu")  # other devices round differently
+    is_listed = refused or (different and device == "cpu")
     return ("failed", "passes, but is listed") if is_listed else ("passed", "")
 
 

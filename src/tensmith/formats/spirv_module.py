@@ -137,7 +137,8 @@ class _Reader:
         while (opcode := words[at] & 0xFFFF) != _FUNCTION:
             if not (length := words[at] >> 16):
                 raise ValueError("an instruction has no words")
-            yield opcode, words[at + 1 : at + length]
+            if opcode != _DECORATE or words[at + 2] == _BINDING_DECORATION:  # others are many
+                yield opcode, words[at + 1 : at + length]
             at += length
 
     def _read_mode(self, opcode: int, operands: Sequence[int]) -> None:
@@ -152,7 +153,7 @@ class _Reader:
             needs.workgroup_size = tuple(operands[2:])
         elif opcode == _EXECUTION_MODE and operands[1] in _FLOAT_CONTROLS:
             needs.features.add(f"{_FLOAT_CONTROLS[operands[1]]}Float{operands[2]}")
-        elif opcode == _DECORATE and operands[1] == _BINDING_DECORATION:
+        elif opcode == _DECORATE:
             needs.descriptors = max(needs.descriptors, operands[2] + 1)
 
     def _read_type(self, opcode: int, operands: Sequence[int]) -> None:

@@ -75,3 +75,12 @@ def test_a_sum_in_f16_is_rounded_at_every_step():
     a, b = np.ones((1, 2048), np.float16), np.full((2048, 2), 0.01, np.float16)
     with load(module) as model:
         assert model(a, b, np.zeros((1, 2), np.float16))[0, 0] == np.cumsum(b[:, 0])[-1]
+
+
+def test_reshapes_of_many_axes_compile_at_once():
+    def model(x):
+        for shape in [(5, 3, 4, 2, 3, 2), (3, 2, 5, 3, 2, 4)]:
+            x = tb.transpose(tb.reshape(x, shape), (0, 3, 1, 5, 2, 4))
+        return x + 1
+
+    check_on_gpu(model, normal(2, 3, 4, 5, 6))

@@ -149,11 +149,10 @@ def _lanes_for(shape: Shape) -> Lanes:
 
 
 def _position(group: Workgroup, number: Index, shape: Shape, lanes: Lanes) -> Position:
-    """Its divisions are left symbolic, so that they cancel in the addresses of plain tensors."""
     if lanes == ONE:
-        return expr.delinearize(number, shape)
+        return tuple(group.places(number, shape))
     last = max(axis for axis, size in enumerate(shape) if size != 1)
-    *outer, inner = expr.delinearize(number, (*shape[:last], shape[last] // lanes.width))
+    *outer, inner = group.places(number, (*shape[:last], shape[last] // lanes.width))
     return (*outer, inner * lanes.width + lanes.lane, *[0] * (len(shape) - last - 1))
 
 

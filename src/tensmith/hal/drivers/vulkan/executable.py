@@ -54,6 +54,7 @@ class VulkanExecutable(Executable):
         requirements: Sequence[Requirements],
         cache: Handle,
         optimize: bool,
+        is_saved: bool,
     ) -> None:
         counts = [_descriptors(source.abi, layout) for layout in self.layouts]
 
@@ -69,8 +70,11 @@ class VulkanExecutable(Executable):
         with ExitStack() as on_failure:
             shared = {n: PipelineLayout(self.device, n, on_failure) for n in set(counts)}
             # A driver takes up to hundreds of milliseconds for a kernel, without the GIL.
+            # One that it has saved takes less time than starting a thread.
             with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
-                self.pipelines = list(threads.map(create, range(len(counts))))
+                self.pipelines = list(
+                    (map if is_saved else threads.map)(create, range(len(counts)))
+                )
             on_failure.pop_all()
 
 
@@ -125,9 +129,10 @@ class VulkanExecutableCache(ExecutableCache):
             )
         executable = VulkanExecutable(self._device, source, requirements, layouts)
         cache, persistent = self._pipeline_cache, Caching.ALLOW_PERSISTENT_CACHING in caching
-        with cache.persisted(xxhash.xxh3_128_hexdigest(data)) if persistent else nullcontext():
+        name = xxhash.xxh3_128_hexdigest(data)
+        with cache.persisted(name) if persistent else nullcontext(False) as is_saved:
             optimize = Caching.ALLOW_OPTIMIZATION in caching
-            executable.compile(source, requirements, cache.handle, optimize)
+            executable.compile(source, requirements, cache.handle, optimize, is_saved)
         self._device.instance.raise_messages()
         return executable
 

@@ -31,15 +31,16 @@ class PipelineCache:
         )
 
     @contextmanager
-    def persisted(self, name: str) -> Iterator[None]:
+    def persisted(self, name: str) -> Iterator[bool]:
         """Loads the file of that name, and saves it afterwards if the block has added to it.
 
         Each executable has its own, so that no load pays for other models' pipelines.
+        Gives whether there was one.
         """
         file = cache_folder() / "pipelines" / self._key / name
         loaded = self._load(file)
         before = self._size() if loaded else _HEADER_BYTES
-        yield
+        yield loaded
         if self._size() > before:
             with suppress(OSError):  # A cache that cannot be written only costs time.
                 self._save(file)
