@@ -68,7 +68,7 @@ def _cost(kernel: Kernel, candidate: Flattening, reads: Reads, max_width: int, f
             if moving and not moving & element.variables:
                 continue  # it is computed once for a whole row
             # A reduction that gives one element has the lanes to itself.
-            shared = min(times, max_width) if width == 1 else 1
+            shared = min(max(times, 1), max_width) if width == 1 else 1
             total += times * _price(kernel, element, _Motion(vector, lane, width), shared)
     return total * -(-size // width) / size
 
