@@ -1,6 +1,7 @@
 """Modules, exported programs and their files, from their signatures to their errors."""
 
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +53,13 @@ def test_a_recurrent_layer_takes_any_length():
     layer = nn.LSTM(3, 4, batch_first=True).eval()
     model = check(layer, noise(1, 5, 3), shapes={"input": ("batch", "time", 3)})
     assert_matches(model, layer, noise(3, 9, 3))
+
+
+def test_a_size_may_be_a_small_part_of_an_input():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv1d(1, 4, 400, 320), Formula(lambda x: x - x.mean(2, True)))
+    model = check(module, noise(2, 1, 2000), shapes={"input": ("batch", 1, "samples")})
+    assert_matches(model, module, noise(1, 1, 4321))
 
 
 def test_derived_sizes_and_ranges_are_checked(tmp_path):
@@ -136,6 +144,21 @@ def test_tied_narrow_weights_are_stored_once(dtype):
     assert_matches(tensmith.load(program), module, tokens)
 
 
+def test_a_buffer_that_another_object_holds_is_still_one_tensor():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.holder = SimpleNamespace(total=torch.zeros(2))
+            self.register_buffer("total", self.holder.total)
+
+        def forward(self, x):
+            self.holder.total.add_(x)
+            return self.total * 2
+
+    model = load(Counter(), (noise(2),))
+    np.testing.assert_array_equal([model([1, 2]), model([1, 2])], [[2, 4], [4, 8]])
+
+
 def test_unsupported_ops_are_listed_together_with_their_layers():
     module = nn.Sequential(Formula(torch.rand_like), nn.ReLU(), Formula(torch.det))
     with pytest.raises(CompileError, match=r"(?s)det: '2/.*rand_like: '0/rand_like'"):
@@ -151,7 +174,11 @@ def test_unsupported_ops_are_listed_together_with_their_layers():
         (nn.ReLU(inplace=True), (noise(2),), "writes to its input"),
         (nn.Identity(), (noise(2, dtype=torch.complex64),), "complex64 is not supported"),
         (nn.Linear(2, 2, device="meta"), (noise(2).to("meta"),), "'weight'.*meta device"),
-        (Formula(lambda x: x if x.sum() > 0 else -x), (noise(2),), "cannot trace Formula"),
+        (
+            Formula(lambda x: x if x.sum() > 0 else -x),
+            (noise(2),),
+            "cannot trace Formula.*torch.cond",
+        ),
         (Formula(lambda x: None), (noise(2),), "no outputs"),
     ],
 )

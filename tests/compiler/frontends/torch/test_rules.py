@@ -62,6 +62,7 @@ def views(x):
         "windows": [x.diagonal(1, 3, 1), x.unfold(3, 3, 2), x.as_strided((3, 2), (5, 9), 4)],
         "shuffles": [F.pixel_shuffle(x, 2), x.repeat_interleave(2, 1), x.tril(1), x.triu(-1)],
         "pads": [F.pad(x, (2, -1, 0, 1), mode) for mode in ("constant", "reflect", "replicate")],
+        "bits": [x.view(torch.int32), x.view(torch.int16), x[..., :6].clone().view(torch.int64)],
         "ranges": [torch.arange(9, 2, -3), torch.arange(0, 1, 0.3), torch.linspace(0, 1, 5)],
     }
 
@@ -86,7 +87,12 @@ def subscripts(image, x, y, places):
         "put": [x.index_put((places[0],), y[0], True), x.index_add(1, places[0], y)],
         "masks": [x.masked_scatter(y > 0, y), x.masked_select(y > 0), (y > 0).nonzero()],
         "search": [torch.bucketize(x, y[0].sort()[0]), places.unique(return_inverse=True)],
-        "counts": [places[0].bincount(), x[0].repeat_interleave(places[0])],
+        "counts": [
+            places[0].bincount(),
+            x.histc(4),
+            x.histc(3, -1, 1),
+            x[0].repeat_interleave(places[0]),
+        ],
         "bags": [F.embedding_bag(places, x, mode=mode) for mode in ("sum", "mean", "max")],
     }
 
@@ -106,6 +112,7 @@ def layers(x, w):
     attend = F.scaled_dot_product_attention
     return {
         "products": [x.mT @ x, F.linear(w, w, w[:, 0]), w.addmm(w, w.T @ w, beta=2, alpha=3)],
+        "batched": torch.addbmm(x[0, 0, :, :5], x[0], x[1].mT),
         "norms": [F.layer_norm(x, (5, 7)), F.group_norm(x, 2, vector, vector), F.rms_norm(x, (7,))],
         "batches": [F.batch_norm(x, vector, vector.abs(), vector), F.instance_norm(x)],
         "softmax": [x.softmax(1), x.log_softmax(-1), torch.einsum("bchw,dc->bdw", x, w)],

@@ -6,6 +6,7 @@ import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from tensmith.errors import CompileError
 
 _QUOTED_LINES = 8
 _ADVICE = {
+    "compiled_fn to be GraphModule": "a buffer that the model changes must share no memory",
     "Cache'> in output": "pass use_cache=False among the example inputs",
     "data-dependent expression": "Python cannot branch on a tensor's values; use torch.cond",
 }
@@ -82,10 +84,19 @@ def export(
         dynamic[x] = {axis: Dim.DYNAMIC for axis, dim in enumerate(dims) if isinstance(dim, str)}
     args, kwargs = tree.unflatten([tensors.get(n, x) for n, x in zip(names, leaves, strict=True)])
     failure = f"torch.export cannot trace {type(module).__name__}"
+    trace = partial(
+        torch.export.export, module, args, kwargs, dynamic_shapes=dynamic if shapes else None
+    )
     with explained(failure), whole_recurrent_layers(), torch.no_grad():
-        return torch.export.export(
-            module, args, kwargs, dynamic_shapes=dynamic if shapes else None, strict=False
-        )
+        program = trace(strict=False)
+        return trace(strict=True) if _has_buffers_twice(program, module) else program
+
+
+def _has_buffers_twice(program: ExportedProgram, module: torch.nn.Module) -> bool:
+    """Non-strict tracing takes a buffer that a plain object also holds for a second tensor."""
+    buffers = {id(buffer) for buffer in module.buffers()}
+    names = program.graph_signature.lifted_tensor_constants
+    return any(id(program.constants[name]) in buffers for name in names)
 
 
 def _arguments(example_inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder import Operand, Tensor, bits, dtypes, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import rule
@@ -29,7 +29,12 @@ def copy(destination: Tensor, source: Operand, *_: object) -> Tensor:
 
 @rule("view.dtype")
 def reinterpret(x: Tensor, _: object, *, dtype: DType) -> Tensor:
-    return tb.bitcast(x, dtype)
+    """The last axis grows or shrinks to hold the same bytes."""
+    if x.dtype.itemsize == dtype.itemsize or dtypes.bool_ in (x.dtype, dtype):
+        return tb.bitcast(x, dtype)
+    if x.dtype.itemsize > dtype.itemsize:
+        return tb.flatten(bits.reinterpret(x, dtype), -2)
+    return bits.reinterpret(tb.unflatten(x, -1, (-1, dtype.itemsize // x.dtype.itemsize)), dtype)
 
 
 @rule("full.default")

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
+from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.torch.promotion import cast, scaled
 from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.frontends.torch.rules.creation import dropout
 from tensmith.compiler.frontends.torch.rules.shapes import with_axis
 from tensmith.compiler.ir import Index
+from tensmith.errors import CompileError
 
 _BY_KEY = 1  # the type of a mask that pads keys
 
@@ -37,6 +38,25 @@ def addmm(
 def addbmm(bias: Tensor, a: Tensor, b: Tensor, *, dtype: DType, **factors: Operand) -> Tensor:
     rows, columns = tb.flatten(tb.moveaxis(a, 0, 1), 1), tb.flatten(b, 0, 2)
     return addmm(bias, rows, columns, dtype=dtype, **factors)
+
+
+@rule("_grouped_mm", "transformers.grouped_mm_fallback")
+def grouped_matmul(
+    x: Tensor, weights: Tensor, ends: Tensor | None, bias: Tensor | None = None, *_: object
+) -> Tensor:
+    """A mixture of experts: each run of rows has a matrix of its own."""
+    if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
+        raise CompileError("only a matrix of rows by a stack of weights is supported, with no bias")
+    bounds = tb.pad(ends, [(1, 0)])
+
+    def step(n: Index, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        start, end = (sizes.as_size(k, "an offset") for k in tb.narrow(bounds, 0, n, 2).integers())
+        sizes.require(sizes.is_less(end, x.shape[0] + 1), "an offset lies beyond the last row")
+        rows = tb.narrow(x, 0, start, sizes.as_size(end - start, "a group's size"))
+        return [tb.insert_slice(carried[0], rows @ tb.row(weights, n), [start, 0])], []
+
+    zeros = tb.full((x.shape[0], weights.shape[2]), 0, x.dtype)
+    return tb.loop([zeros], step, weights.shape[0])[0][0]
 
 
 @rule("linear")

@@ -113,6 +113,19 @@ def bincount(x: Tensor, weights: Tensor | None, least: Index, *, dtype: dtypes.D
     )
 
 
+@rule("histc")
+def histc(x: Tensor, count: int, least: float, most: float) -> Tensor:
+    """Without a range, it takes the data's. An extra bin takes what lies outside."""
+    x = tb.flatten(x).widened()
+    ends = (tb.min(x), tb.max(x)) if least == most else (least, most)
+    low, high = (cast(end, x.dtype) for end in ends)
+    margin = tb.equal(low, high).astype(x.dtype)
+    low, high = low - margin, high + margin
+    bins = tb.minimum((x - low) * count / (high - low), count - 1)
+    bins = tb.where((x >= low) & (x <= high), bins, count).astype(dtypes.int64)
+    return scatter(tb.full((count + 1,), 0, dtypes.int64), 0, bins, 1, reduce="sum")[:count]
+
+
 @rule("_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> list[Any]:
     _, mode, _, weights, has_last_offset, padding = rest
