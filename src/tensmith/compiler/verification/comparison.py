@@ -8,7 +8,7 @@ import numpy as np
 
 from tensmith.compiler.verification.source import Array
 
-_TOLERANCE = 1e-3
+_TOLERANCE, _LOOSEST = 1e-3, 0.125
 _ROUNDINGS = 32  # Frameworks round narrow floats at different places.
 
 
@@ -52,6 +52,7 @@ def _typical(values: Array) -> float:
 
 def _default_tolerance(array: Array) -> float | None:
     try:
-        return max(_TOLERANCE, min(_ROUNDINGS * float(ml_dtypes.finfo(array.dtype).eps), 0.125))
+        epsilon = float(ml_dtypes.finfo(array.dtype).eps)  # type: ignore[no-untyped-call]
     except ValueError:
         return None
+    return min(max(_TOLERANCE, _ROUNDINGS * epsilon), _LOOSEST)

@@ -91,7 +91,7 @@ class OnnxSource:
         """It is fed the weights as inputs, so that they stay views of their files."""
         model = _copy(self.model)
         for field in ("node", "initializer", "sparse_initializer"):
-            model.graph.ClearField(field)  # type: ignore[arg-type]
+            model.graph.ClearField(field)
         model.graph.node.extend(in_execution_order(self.model.graph))
         for tensor in external_tensors(model):
             inline: TensorProto = numpy_helper.from_array(self.weights.array(tensor), tensor.name)

@@ -75,4 +75,4 @@ class Plot:
         return _BOTTOM - (_BOTTOM - _TOP) * self._up.share(value)
 
     def mark(self, tag: str, tooltip: str, **attributes: str | float) -> None:
-        add(add(self.svg, tag, class_="mark", **attributes), "title", tooltip)
+        add(add(self.svg, tag, "", class_="mark", **attributes), "title", tooltip)
