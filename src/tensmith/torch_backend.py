@@ -71,7 +71,7 @@ def _drop_gradient_modes(graph: fx.GraphModule) -> bool | None:
     return mode
 
 
-class _NoBackward(torch.autograd.Function):
+class _NoBackward(torch.autograd.Function):  # type: ignore[misc]
     """Makes `backward` fail, where it would otherwise miss the gradients without a word."""
 
     @classmethod

@@ -105,7 +105,7 @@ def _panels(array: NDArray[Any], axis: int, width: int) -> NDArray[Any]:
     everything = (slice(None),) * axis
     for number, start in enumerate(range(0, columns, width)):
         panel = np.moveaxis(array[(*everything, slice(start, start + width))], axis, -2)
-        panels[(*everything, number, ..., slice(panel.shape[-2]), slice(None))] = panel
+        np.moveaxis(panels, axis, 0)[number, ..., : panel.shape[-2], :] = panel
     return panels
 
 

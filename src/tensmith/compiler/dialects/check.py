@@ -106,7 +106,7 @@ class ExpectWithinUlpsOp(ExpectOp, name="check.expect_close"):
     expected = Operand()
     max_ulp_difference = Property[int](default=3)
     min_ulp_difference = Property[int](default=0)
-    syntax = None
+    syntax = None  # type: ignore[assignment]
     input_syntax = (
         "$actual, $expected{, max_ulp_difference = $max_ulp_difference}"
         "{, min_ulp_difference = $min_ulp_difference} attr-dict : type($actual), type($expected)"

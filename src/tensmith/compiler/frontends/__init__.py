@@ -52,7 +52,7 @@ def import_source(
     if kind == "pt2":
         from tensmith.compiler.frontends import torch
 
-        return torch.import_model(source, example_inputs, shapes, has_siblings)  # type: ignore[arg-type]
+        return torch.import_model(source, example_inputs, shapes, has_siblings)
     if example_inputs is not None:
         raise CompileError("this model declares its own inputs; pin them with shapes= instead")
     if kind == "onnx":
@@ -62,7 +62,7 @@ def import_source(
     if kind == "exported":
         from tensmith.compiler.frontends.jax import import_exported
 
-        return import_exported(source, shapes)  # type: ignore[arg-type]
+        return import_exported(source, shapes)
     if kind == "mlir":
         from tensmith.compiler.frontends.mlir import import_file
 

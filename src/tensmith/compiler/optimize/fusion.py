@@ -48,8 +48,8 @@ class FormDispatches(Pass, name="form-dispatches"):
             fusion = _Fusion(block, shapes)
             for group in fusion.groups:
                 outlining.outline(group.ops[::-1], fusion.read_in_place(group), shapes)
-            for op in fusion.absorbed:
-                op.erase()
+            for absorbed in fusion.absorbed:
+                absorbed.erase()
         erase_dead_ops(module)
         dispatches = module.find(tsm.DispatchOp)
         for dispatch in dispatches:

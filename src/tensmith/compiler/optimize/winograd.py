@@ -192,16 +192,17 @@ def _padded(
     """The image, grown with zeros to a whole number of tiles."""
     source, shape = convolution.image, list(shapes.of(convolution.image))
     low: list[Index] = [0] * 4
-    if isinstance(source.op, tensor.PadOp) and arith.constant_number(source.op.fill) == 0:
-        source, low = source.op.source, [shapes.index(size) for size in source.op.low]
+    if isinstance(pad := source.op, tensor.PadOp) and arith.constant_number(pad.fill) == 0:
+        source, low = pad.source, [shapes.index(size) for size in pad.low]
     for axis, size in zip(convolution.image_order[1:3], sides, strict=True):
         shape[axis] = expr.maximum(size, shape[axis])
     high = [
         new - old - before for new, old, before in zip(shape, shapes.of(source), low, strict=True)
     ]
-    amounts = ([shapes.mixed(builder, size) for size in sizes] for sizes in (low, high))
+    ahead, behind = ([shapes.mixed(builder, size) for size in sizes] for sizes in (low, high))
     zero = arith.constant(builder, 0, types.f32)
-    return builder.emit(tensor.PadOp(source, *amounts, zero, types.tensor_type(shape, types.f32)))
+    padded = types.tensor_type(shape, types.f32)
+    return builder.emit(tensor.PadOp(source, ahead, behind, zero, padded))
 
 
 def _pick(position: Scalar, choices: Sequence[Scalar]) -> Scalar:

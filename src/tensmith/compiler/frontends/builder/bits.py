@@ -66,7 +66,7 @@ def reduce_precision(x: Scalar, exponent_bits: int, mantissa_bits: int) -> Scala
     if exponent_bits < 1 or mantissa_bits < 0:
         raise CompileError(f"e{exponent_bits}m{mantissa_bits} is no format")
     dtype, y = dtype_of(x), x
-    own = ml_dtypes.finfo(dtype)
+    own = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     if (dropped := own.nmant - mantissa_bits) > 0:
         bits = as_signed(x)
         rounded = bits + ((bits >> dropped) & 1) + (2 ** (dropped - 1) - 1)

@@ -40,7 +40,7 @@ def _fold(
         return combine(*so_far, *(convert(x.at(*place(i, r)), dtype_of(s)) for x, s in pairs))
 
     initials = [
-        broadcast_to(x, shape) if x.constant is None else filled(shape, x.constant[()], x.dtype)
+        broadcast_to(x, shape) if x.constant is None else filled(shape, x.constant.item(), x.dtype)
         for x in starts
     ]
     return accumulate_many(initials, extents, step)

@@ -14,7 +14,7 @@ from tensmith.errors import CompileError
 def _order(a: Tensor) -> Index:
     if a.rank < 2 or not a.is_float:
         raise CompileError(f"expected matrices of floats, but got {a}")
-    return sizes.same_size(*a.shape[-2:], "a square matrix's rows and columns")
+    return sizes.same_size(a.shape[-2], a.shape[-1], "a square matrix's rows and columns")
 
 
 def cholesky(a: Tensor) -> Tensor:

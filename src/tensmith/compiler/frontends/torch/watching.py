@@ -45,7 +45,7 @@ def take_out_of_files(tensors: list[torch.Tensor]) -> None:
 
 
 def _is_alone(storage: torch.UntypedStorage) -> bool:
-    return torch._C._storage_Use_Count(storage._cdata) <= _OWN_REFERENCES
+    return int(torch._C._storage_Use_Count(storage._cdata)) <= _OWN_REFERENCES
 
 
 def _mapped_checkpoints() -> list[range]:

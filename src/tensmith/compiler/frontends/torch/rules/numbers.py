@@ -54,7 +54,7 @@ def _bitwise(
     return apply
 
 
-for _function, _on_reals, _on_integers in [
+_OPERATORS: list[tuple[object, Callable[..., Tensor], Callable[..., Index] | None]] = [
     (operator.add, tb.add, operator.add),
     (operator.sub, tb.subtract, operator.sub),
     (operator.mul, tb.multiply, operator.mul),
@@ -81,7 +81,8 @@ for _function, _on_reals, _on_integers in [
     (torch.sym_float, lambda x: x, None),
     (math.pow, tb.power, None),
     (math.sqrt, tb.sqrt, None),
-]:
+]
+for _function, _on_reals, _on_integers in _OPERATORS:
     rule(_function)(_arithmetic(_on_reals, _on_integers))
 
 for _name in ("sqrt", "log2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"):

@@ -29,7 +29,6 @@ rule("view_as", "reshape_as")(lambda x, other: tb.reshape(x, other.shape))
 rule("unflatten.int")(tb.unflatten)
 rule("unsqueeze")(lambda x, axis: tb.expand_dims(x, axis))
 rule("permute")(tb.transpose)
-rule("t")(lambda x: transpose(x, 0, -1))
 rule("flip")(lambda x, axes: tb.flip(x, *axes) if x.rank else x)
 rule("expand_as")(lambda x, other: tb.broadcast_to(x, other.shape))
 rule("tril")(lambda x, diagonal: tb.triangle(x, tb.from_known(diagonal), upper=False))
@@ -50,8 +49,8 @@ def squeeze(x: Tensor, axes: int | Sequence[int] | None = None, *, node: fx.Node
     return tb.squeeze(x, *(n for n in listed if x.rank and statically_known_true(traced[n] == 1)))
 
 
-@rule("transpose.int")
-def transpose(x: Tensor, first: int, second: int) -> Tensor:
+@rule("transpose.int", "t")
+def transpose(x: Tensor, first: int = 0, second: int = -1) -> Tensor:
     order = list(range(x.rank))
     if order:
         order[first], order[second] = order[second], order[first]

@@ -61,7 +61,7 @@ def convolution(
 @rule("conv1d", "conv2d", "conv3d")
 def conv(*arguments: Any) -> Tensor:
     *operands, groups = arguments
-    return convolution(*operands, False, [0], groups)  # type: ignore[call-arg, arg-type]
+    return convolution(*operands, False, [0], groups)  # type: ignore[call-arg]
 
 
 def _max_pool(rank: int, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
