@@ -77,7 +77,7 @@ def export(
     names = input_names(tree, _parameter_names(module, args, kwargs))
     tensors = {n: x for n, x in zip(names, leaves, strict=True) if isinstance(x, torch.Tensor)}
     open_inputs = [tb.Input(n, numpy_dtype(x.dtype), (None,) * x.ndim) for n, x in tensors.items()]
-    dynamic = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    dynamic = torch.export.ShapesCollection()
     for spec in tb.with_shapes(open_inputs, shapes):
         dims = spec.dims or ()
         x = tensors[spec.name] = _resized(tensors[spec.name], dims)
