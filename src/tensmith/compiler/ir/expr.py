@@ -241,10 +241,16 @@ def is_small(index: Index) -> bool:
     return len(terms) <= 32 and _depth(index) <= 8 and max(map(len, terms), default=0) <= 8
 
 
-def estimate(index: Index, unknown: int = 128) -> int:
-    """A typical value, for choices that affect only speed: every variable counts as `unknown`."""
-    number = substitute(index, {variable.name: unknown for variable in variables(index)})
-    assert isinstance(number, int)
+def estimate(index: Index, unknown: int | None = None) -> int:
+    """A typical value, for choices that affect only speed: every variable counts as `unknown`.
+
+    That is 128 by default, or more where that would leave next to nothing, as of strided audio.
+    """
+    for guess in (128, 2048, 32768) if unknown is None else (unknown,):
+        number = substitute(index, {variable.name: guess for variable in variables(index)})
+        assert isinstance(number, int)
+        if abs(number) > 2:
+            break
     return number
 
 

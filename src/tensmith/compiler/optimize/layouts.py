@@ -222,9 +222,8 @@ def _strides(value: Value, indexing: AffineMap, extents: Shape, shapes: Shapes) 
     origin = {f"loop{loop}": 0 for loop in range(len(point))}
 
     def stride(name: str, steps: int) -> float:
-        ends = (expr.substitute(address, origin | {name: count}) for count in (0, steps))
-        first, last = map(expr.estimate, ends)
-        return abs(last - first) / steps
+        first, last = (expr.substitute(address, origin | {name: count}) for count in (0, steps))
+        return abs(expr.estimate(last - first)) / steps
 
     return [
         stride(name, max(1, expr.estimate(n) - 1)) for name, n in zip(origin, extents, strict=True)

@@ -19,6 +19,7 @@ func.func @tensors(%q: tensor<?x4xf32>, %mask: tensor<?x?xf32>, %n: index) -> te
 
 func.func @kernel(%m: memref<?xf32>, %failure: i32) {
   %x = tsm.workgroup_id 0
+  %position = tsm.parameter %x : index
   tsm.fail %failure : i32
   tsm.launch @kernels::@main grid(%x, %x, %x) constants(%failure : i32) buffers(%m : memref<?xf32>)
       written [0] {failures = ["an index is out of range"]}

@@ -60,7 +60,7 @@ def _cycles(tile: Tile, rows: Index, columns: Index) -> float:
 def _cover(extent: Index, size: int) -> list[tuple[int, float]]:
     if isinstance(extent, int):
         return [(size, extent // size), (extent % size, extent % size > 0)]
-    typical = [expr.estimate(extent, unknown) for unknown in (16, 50, 128)]
+    typical = [max(0, expr.estimate(extent, n)) or n for n in (16, 50, 128)]
     return [(size, sum(-(-n // size) / max(n, 1) for n in typical))]
 
 
