@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.gpu import load
-from support.models import build
+from support.gpu import check_on_gpu, load
+from support.models import build, normal
 
 import tensmith
 from tensmith.compiler import mlir
@@ -46,3 +46,9 @@ def test_a_body_computes_indices_in_64_bits():
         }""")
     with load(module) as model:
         assert model(np.zeros(5, np.int64)).tolist() == [n * 1000000007 for n in range(5)]
+
+
+def test_a_position_of_many_axes_in_64_bits():
+    """A gather has 64-bit indices, and NVIDIA's driver got this position wrong."""
+    indices = np.arange(540).reshape(3, 1, 6, 6, 5) % 5
+    check_on_gpu(lambda x, i: tb.take_along_axis(x, i, 1), normal(3, 5, 6, 6, 5), indices)

@@ -64,6 +64,8 @@ def _arithmetic(f: Function, op: Operation, *operands: Id) -> Id:
     extended, register = [extend(x, element) for x in operands], f.register(element)
     if isinstance(opcode, Glsl):
         return f.wrapped(f.glsl(opcode, register, *extended), element)
+    if opcode in (Op.UDiv, Op.SDiv):
+        return f.wrapped(_quotient(f, opcode, register, *extended), element)
     result = f.wrapped(f.emit(opcode, register, *extended), element)
     if element == types.index and opcode in (Op.IAdd, Op.ISub, Op.IMul):
         a, b = (f.factors.get(x, 1) for x in operands)
@@ -71,12 +73,23 @@ def _arithmetic(f: Function, op: Operation, *operands: Id) -> Id:
     return result
 
 
+def _quotient(f: Function, opcode: Op, register: Type, a: Id, b: Id) -> Id:
+    """NVIDIA's driver miscompiles 64-bit indices such as `n / 5 - n / 30 * 6`. So each quotient is
+    hidden from its algebra, behind a zero that it cannot know: a workgroup id's highest bit."""
+    quotient = f.emit(opcode, register, a, b)
+    if register == types.i32:
+        return quotient
+    workgroup = f.resized(f.ids[2], types.index, register)
+    zero = f.emit(Op.ShiftRightLogical, register, workgroup, f.constant(31))
+    return f.emit(Op.BitwiseXor, register, quotient, zero)
+
+
 @prints_lanes(arith.RemSIOp)
 def _remainder(f: Function, op: Operation, a: Id, b: Id) -> Id:
     """Vulkan leaves its own instruction undefined for negative operands."""
     element = types.element_of(op.result.type)
     a, b, register = f.signed(a, element), f.signed(b, element), f.register(element)
-    multiple = f.emit(Op.IMul, register, f.emit(Op.SDiv, register, a, b), b)
+    multiple = f.emit(Op.IMul, register, _quotient(f, Op.SDiv, register, a, b), b)
     return f.wrapped(f.emit(Op.ISub, register, a, multiple), element)
 
 
