@@ -8,6 +8,7 @@ from conformance import Suite, corpus, devices
 from tensmith.compiler.checking import run_file
 
 _NARROW_TYPE = re.compile(r"the type (f[468]E\w+|i[2-7])\b")
+_LOOP_LIMIT = "loops for longer than this device allows"
 
 
 def run(corpora: Path | None) -> Iterator[Suite]:
@@ -22,6 +23,8 @@ def _suite(paths: list[Path], device: str) -> Suite:
             case, report = f"{path.name}: {outcome.name}", "\n".join(outcome.failures)
             if narrow := _NARROW_TYPE.search(report):
                 suite.known[case] = f"{narrow[1]} is not supported"
+            elif _LOOP_LIMIT in report:
+                suite.known[case] = "lavapipe ends a thread's loops after 65,535 trips"
             elif outcome.failures or not outcome.dispatches:
                 suite.failed[case] = report or "no kernel ran"
             else:
