@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 from weakref import proxy
 
@@ -19,12 +20,33 @@ from tensmith.runtime.operations import OPERATIONS, Context, Resources
 MAX_CALL_DEPTH = 100_000
 
 
+_Step = tuple[Opcode, Sequence[int], Callable[[list[Any]], Sequence[Any]]]
+"""An instruction, with a function that fetches its operands from the registers."""
+
+
+class _Routine:
+    """A function in the form that runs fastest, which matters when a new shape is recorded."""
+
+    def __init__(self, function: Function) -> None:
+        self.name, self.registers = function.name, function.registers
+        self.constants = list(reversed(function.constants))
+        self.blocks = [list(map(_as_step, block)) for block in function.blocks]
+
+
+def _as_step(instruction: Instruction) -> _Step:
+    opcode, results, operands = instruction
+    if len(operands) > 1:
+        return opcode, results, itemgetter(*operands)
+    one_or_none = slice(operands[0], operands[0] + 1 or None) if operands else slice(0)
+    return opcode, results, itemgetter(one_or_none)
+
+
 class _Caller(NamedTuple):
     """Where to go on when a function returns."""
 
-    function: Function
+    function: _Routine
     registers: list[Any]
-    code: Iterator[Instruction]
+    code: Iterator[_Step]
     results: Sequence[int]
 
 
@@ -36,6 +58,7 @@ class Machine:
 
     def __init__(self, family: Family, blobs: Blobs, device: hal.Device) -> None:
         self.module = Module.from_bytes(blobs[family.host_program].tobytes())
+        self._routines = list(map(_Routine, self.module.functions))
         unset = [None] * len(self.module.globals)
         self.resources = Resources(device, family, blobs.aligned(), unset, deque())
         for initializer in self.module.initializers:
@@ -78,12 +101,12 @@ class Machine:
         callers: list[_Caller] = []
         function, registers, code = self._enter(number, arguments)
         while True:
-            opcode, results, operands = next(code)
-            values = [registers[operand] for operand in operands]
-            if opcode in ARITHMETIC:
-                values = [ARITHMETIC[opcode](*values)]
-            elif opcode in OPERATIONS:
+            opcode, results, fetch = next(code)
+            values = fetch(registers)
+            if opcode in OPERATIONS:
                 values = [OPERATIONS[opcode](context, *values)]
+            elif opcode in ARITHMETIC:
+                values = [ARITHMETIC[opcode](*values)]
             elif opcode is Opcode.JUMP:
                 code = iter(function.blocks[values[0]])
             elif opcode is Opcode.BRANCH:
@@ -96,7 +119,7 @@ class Machine:
                 continue
             elif opcode is Opcode.RETURN:
                 if not callers:
-                    return values
+                    return list(values)
                 function, registers, code, results = callers.pop()
             elif opcode is Opcode.LOAD_GLOBALS:
                 values = [*map(context.resources.globals.__getitem__, values)]
@@ -112,10 +135,10 @@ class Machine:
 
     def _enter(
         self, number: int, arguments: Sequence[Any]
-    ) -> tuple[Function, list[Any], Iterator[Instruction]]:
-        function = self.module.functions[number]
+    ) -> tuple[_Routine, list[Any], Iterator[_Step]]:
+        function = self._routines[number]
         unset = [None] * (function.registers - len(arguments))
-        registers = [*arguments, *unset, *reversed(function.constants)]
+        registers = [*arguments, *unset, *function.constants]
         return function, registers, iter(function.blocks[0])
 
 

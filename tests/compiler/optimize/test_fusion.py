@@ -1,5 +1,5 @@
 import numpy as np
-from support.models import dispatches, normal, weights
+from support.models import check_model, dispatches, normal, weights
 
 from tensmith.compiler.frontends import builder as tb
 
@@ -34,6 +34,16 @@ def test_work_is_not_repeated_for_a_broadcast():
 
 def test_sums_across_rows_are_not_repeated_for_each_row():
     assert len(dispatches(lambda x: x - tb.sum(x, [0]), normal(50, 8))) == 2
+
+
+def test_arithmetic_on_single_numbers_joins_each_reader():
+    def model(x, low, high):
+        scale = (high - low) / 255
+        return x / scale, (x @ weights(8, 8)) * (scale * 2)
+
+    arrays = normal(4, 8), normal(), normal() + 3
+    assert len(dispatches(model, *arrays)) == 2
+    check_model(model, *arrays)
 
 
 def test_views_join_each_reader():

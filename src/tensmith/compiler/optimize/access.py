@@ -65,6 +65,18 @@ def is_reduction(op: Operation | None) -> bool:
     return isinstance(op, linalg.GenericOp) and bool(op.reduction_dims)
 
 
+def is_one_number(op: Operation) -> bool:
+    """Whether this is arithmetic that gives a single element, such as a scale."""
+    return (
+        isinstance(op, linalg.GenericOp)
+        and len(op.results) == 1
+        and all(size == 1 for size in op.result.shaped.shape)
+        and not op.reduction_dims
+        and STORED not in op.attributes
+        and all(isinstance(nested, _ARITHMETIC) for nested in op.body.ops[:-1])
+    )
+
+
 def is_windowed(op: linalg.GenericOp) -> bool:
     """Whether an input is read at sums or multiples of loops, as by a convolution or a pool."""
     reads = (read for indexing in op.maps for read in indexing.results)

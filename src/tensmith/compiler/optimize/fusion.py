@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tensmith.compiler.dialects import linalg, tensor, tsm
+from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.ir import (
     Block,
     Builder,
@@ -82,6 +82,17 @@ def _is_shareable(op: Operation) -> bool:
     """Whether each reader can have a copy of this op at next to no cost."""
     decodes = isinstance(op, linalg.GenericOp) and access.is_constant(op.results[0])
     return isinstance(op, linalg.FillOp) or access.is_view(op) or decodes
+
+
+def _is_trivial(op: Operation) -> bool:
+    """Whether this gives a single number, or only multiplies constants by some, as scales are."""
+    if access.is_one_number(op):
+        return True
+    if not isinstance(op, linalg.GenericOp) or op.reduction_dims or len(op.results) != 1:
+        return False
+    tensors = [use.value for use in access.tensors_read(op)]
+    is_product = [type(nested) for nested in op.body.ops[:-1]] in ([arith.MulFOp], [arith.MulIOp])
+    return is_product and all(access.is_constant(t) or t.shaped.rank == 0 for t in tensors)
 
 
 def _drop_unread_operands(op: linalg.StructuredOp, shapes: Shapes) -> None:
@@ -180,9 +191,13 @@ class _Fusion:
         return value in self._needed_by_host or any(op.block is not self.block for op in owners)
 
     def _is_free(self, op: Operation) -> bool:
-        if isinstance(op, tensor.PadOp):
-            return all(read.position is not None for read in self._reads[op.result])
-        return _is_shareable(op)
+        if _is_shareable(op):
+            return True
+        reads = self._reads[op.results[0]]
+        if any(read.position is None for read in reads):
+            return False
+        has_room = all(len(read.group.ops) < _MAX_GROUP_OPS for read in reads)
+        return isinstance(op, tensor.PadOp) or (has_room and _is_trivial(op))
 
     def _ends_epilogue(self, op: Operation) -> bool:
         anchor = self._anchors.get(op)

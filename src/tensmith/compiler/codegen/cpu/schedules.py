@@ -5,13 +5,16 @@ from tensmith.compiler.codegen.cpu.contraction import ContractionSchedule
 from tensmith.compiler.codegen.cpu.loops import emit_loops
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.cpu.procedure import emit_procedure
+from tensmith.compiler.codegen.elements import Elements
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.dialects import tsm
+from tensmith.compiler.optimize.access import is_one_number
 from tensmith.compiler.optimize.contraction import match_contraction
 
 
 def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
     """Returns the schedule's name, and the grid of workgroups that it needs."""
+    _compute_single_numbers(kernel, machine)
     for op in kernel.dispatch.body:
         if isinstance(op, tsm.ProcedureOp):
             return "procedure", emit_procedure(kernel, op)
@@ -20,3 +23,10 @@ def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
         if contraction := match_contraction(op, kernel.shapes):
             return "contraction", ContractionSchedule(kernel, machine, contraction).emit()
     return "loops", emit_loops(kernel, machine)
+
+
+def _compute_single_numbers(kernel: Kernel, machine: Machine) -> None:
+    """They come before all loops, which could not be sure that their inputs stay the same."""
+    if any(size != 1 for size in kernel.results[0].shaped.shape):
+        for op in filter(is_one_number, kernel.dispatch.body):
+            Elements(kernel, machine.lanes()).at(op.result, [0] * op.result.shaped.rank)
