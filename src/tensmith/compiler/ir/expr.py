@@ -63,11 +63,12 @@ Atom: TypeAlias = Var | Apply
 class Expr:
     """A polynomial that is not constant. Equal polynomials compare equal."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_text", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
+        self._text = ""  # kept once it is known, since terms are sorted by it
 
     def __hash__(self) -> int:
         return self._hash
@@ -120,6 +121,10 @@ class Expr:
         return other - self * (other // self)
 
     def __repr__(self) -> str:
+        self._text = self._text or self._spell()
+        return self._text
+
+    def _spell(self) -> str:
         text = ""
         for monomial, coefficient in sorted_terms(self):
             factors = [str(atom) for atom in monomial]
@@ -248,9 +253,9 @@ def estimate(index: Index, unknown: int | None = None) -> int:
     """
     for guess in (128, 2048, 32768) if unknown is None else (unknown,):
         number = substitute(index, {variable.name: guess for variable in variables(index)})
-        assert isinstance(number, int)
-        if abs(number) > 2:
+        if isinstance(number, int) and abs(number) > 2:
             break
+    assert isinstance(number, int)
     return number
 
 
