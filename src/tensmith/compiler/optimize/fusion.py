@@ -170,7 +170,7 @@ class _Fusion:
                 self.absorbed.append(op)
             else:
                 self._needed_by_host.update(op.operands, op.captures())
-        elif self._is_free(op) and not self._ends_epilogue(op):
+        elif self._is_free(op, escapes) and not self._ends_epilogue(op):
             self._share(op, reads)
             if escapes:
                 self._start_group(op)
@@ -190,14 +190,15 @@ class _Fusion:
         )
         return value in self._needed_by_host or any(op.block is not self.block for op in owners)
 
-    def _is_free(self, op: Operation) -> bool:
+    def _is_free(self, op: Operation, escapes: bool) -> bool:
         if _is_shareable(op):
             return True
         reads = self._reads[op.results[0]]
         if any(read.position is None for read in reads):
             return False
         has_room = all(len(read.group.ops) < _MAX_GROUP_OPS for read in reads)
-        return isinstance(op, tensor.PadOp) or (has_room and _is_trivial(op))
+        # What is stored anyway, such as a counter, is read back, so that its old value can die.
+        return isinstance(op, tensor.PadOp) or (has_room and not escapes and _is_trivial(op))
 
     def _ends_epilogue(self, op: Operation) -> bool:
         anchor = self._anchors.get(op)
