@@ -23,7 +23,6 @@ def find_epilogue(root: Operation, taken: Container[Operation], shapes: Shapes) 
     while waiting and len(run) < _MAX_OPS:
         if any(user.parent is not root.parent for user in waiting):
             break
-        root.block.number_ops()
         op = _earliest(waiting)
         position = None if op in taken else _position_in(op, positions, shapes)
         if position is None:

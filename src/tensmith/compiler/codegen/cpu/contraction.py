@@ -171,7 +171,7 @@ class ContractionSchedule:
         def slot(row: Index, vector: int) -> Position:
             return top + row, vector * whole.width + whole.lane
 
-        sums = [e.constant(0, self.sum_type, whole)] * len(cells)
+        sums = self._zeros(len(cells))
         for _ in e.when(block.has_previous, sums):
             sums[:] = [memory.load(saved, slot(*cell), whole) for cell in cells]
         by_groups = rows.height == 1 and self._has_group_scales(block)  # it needs more registers
@@ -195,9 +195,7 @@ class ContractionSchedule:
         for number in e.loop(block.lengths[-1] // STEPS_IN_A_GROUP, sums):
             first = (*outer, start + number * STEPS_IN_A_GROUP)
             scales = [self._scale(panel.column(n), first) for n in range(len(panel.vectors))]
-            parts = [e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * len(
-                sums
-            )
+            parts = self._zeros(len(sums))
             with e.scope():
                 self.elements.give(scales[0].tensor, e.constant(1, scales[0].tensor.shaped.element))
                 self._sum(
@@ -216,16 +214,12 @@ class ContractionSchedule:
             return False
         step = expr.counter("step", STEPS_IN_A_GROUP)
         first = start + expr.var("group", 0) * STEPS_IN_A_GROUP
-        weight = Element(
-            self.contraction.right.value, self._right_position(0, (*outer, first + step))
-        )
-        scale = scale_of(weight, self.kernel.shapes)
+        scale = scale_of(self._weight(0, (*outer, first + step)), self.kernel.shapes)
         is_whole = block.lengths[-1] % STEPS_IN_A_GROUP == 0
         return is_whole and scale is not None and expr.as_var(step) not in scale.variables
 
     def _scale(self, column: Index, step: Position) -> Element:
-        weight = Element(self.contraction.right.value, self._right_position(column, step))
-        scale = scale_of(weight, self.kernel.shapes)
+        scale = scale_of(self._weight(column, step), self.kernel.shapes)
         assert scale is not None
         return scale
 
@@ -243,9 +237,7 @@ class ContractionSchedule:
         is_lone_row = rows.height == 1 and expr.estimate(self.rows, 1) == 1
         are_few = len(sums) < _SUMS_THAT_HIDE_LATENCY and self.sum_type == types.f32
         size, ways = len(sums), 2 if is_lone_row and are_few else 1
-        sums += [e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * (
-            size * (ways - 1)
-        )
+        sums += self._zeros(size * (ways - 1))
         for outer in e.loops(outer_lengths, sums):
             for start, count in e.tiles(instructions, unrolled, sums):
                 if count == unrolled and self.stream and self.blocking.streams:
@@ -311,30 +303,33 @@ class ContractionSchedule:
             pace = expr.ceildiv(stream.step, tiles)
             ahead = expr.product(block.lengths) * stream.step + done * pace
             count = -(-(pace if isinstance(pace, int) else stream.step // 2) * steps // line)
-        _, start = self._right_at(panel.start, tuple(block.starts))
+        _, start = self._places(panel.start, tuple(block.starts))[0]
         for n in range(count):
             self.kernel.memory.prefetch(stream.array, start + ahead + n * line, _SECOND_LEVEL)
 
     def _find_stream(self) -> _Stream | None:
         depth, width = self.contraction.sizes(self.contraction.depth), self.blocking.tile.columns
         first = (0,) * len(depth)
-        if not self.elements.places(self.contraction.right.value, self._right_position(0, first)):
+        if not self._places(0, first):
             return None
-        array, start = self._right_at(0, first)
-        _, later = self._right_at(0, (*first[1:], 4))
-        _, next_panel = self._right_at(width, first)
+        array, start = self._places(0, first)[0]
+        _, later = self._places(0, (*first[1:], 4))[0]
+        _, next_panel = self._places(width, first)[0]
         step = (later - start) // 4
         if isinstance(step, int) and next_panel - start == expr.product(depth) * step:
             return _Stream(array, step)
         return None
 
-    def _right_position(self, column: Index, step: Position) -> Position:
-        indexing = self.contraction.op.maps[self.contraction.right.index]
-        return indexing(self._loops(self._row(0), column, step))
+    def _weight(self, column: Index, step: Position) -> Element:
+        right, loops = self.contraction.right, self._loops(self._row(0), column, step)
+        return Element(right.value, self.contraction.op.maps[right.index](loops))
 
-    def _right_at(self, column: Index, step: Position) -> tuple[Array, Index]:
-        position = self._right_position(column, step)
-        return self.elements.places(self.contraction.right.value, position)[0]
+    def _places(self, column: Index, step: Position) -> list[tuple[Array, Index]]:
+        weight = self._weight(column, step)
+        return self.elements.places(weight.tensor, weight.position)
+
+    def _zeros(self, count: int) -> list[Value]:
+        return [self.e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * count
 
     def _factor(
         self, use: Use, row: Position, column: Index, step: Position, lanes: Lanes
