@@ -13,6 +13,7 @@ from tensmith.compiler import pipeline
 from tensmith.compiler.dialects import arith, math, tsm
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.onnx.registry import RULES
+from tensmith.compiler.frontends.onnx.rules import quantization
 
 ENCODER = """(int64[batch, seq] ids, int64[batch, seq] mask) => (float[batch, seq, 4] y) {
     [lookup] rows = Gather(table, ids)
@@ -132,3 +133,42 @@ def test_an_old_quantized_model_has_onnx_as_its_reference():
     text = "(uint8[n, 4] x) => (float[n, 4] y) { y = DequantizeLinear(x, scale, zero) }"
     onnx.save(parse(text, 11, scale=np.float32(0.5), zero=np.uint8(3)), "old.onnx")
     assert "evaluator of onnx" in verify("old.onnx --json")["reference"]
+
+
+QUANTIZERS = {
+    "static": "[round] codes = QuantizeLinear(bent, scale, zero)",
+    "dynamic": "[round] codes, step, offset = DynamicQuantizeLinear(bent)",
+    "product": """first = QuantizeLinear(bent, scale, zero)
+        [round] codes = QLinearMatMul(first, scale, zero, w, scale, zero, scale, zero)""",
+}
+
+
+def save_quantized(quantizer):
+    text = f"""(float[n, 512] x) => (float[n, ?] y) {{
+        [squash] bent = Tanh(x)
+        {QUANTIZERS[quantizer]}
+        y = DequantizeLinear(codes, scale, zero)
+    }}"""
+    w = np.random.default_rng(0).integers(120, 137, (512, 64), np.uint8)
+    onnx.save(parse(text, scale=np.float32(0.008), zero=np.uint8(128), w=w), "codes.onnx")
+
+
+@pytest.mark.parametrize("quantizer", QUANTIZERS)
+def test_an_error_within_the_tolerance_may_change_a_rounding(monkeypatch, quantizer):
+    save_quantized(quantizer)
+    monkeypatch.setitem(RULES, ("", "Tanh"), lambda x: tb.tanh(x * 1.0003))
+    assert "round near-ties the same way" in verify("codes.onnx")
+
+
+@pytest.mark.parametrize("quantizer", ["static", "dynamic"])
+def test_a_quantizer_that_rounds_wrongly_is_found(monkeypatch, quantizer):
+    save_quantized(quantizer)
+    monkeypatch.setattr(quantization, "round_even", lambda x: tb.floor(x + 0.45))
+    assert verify("codes.onnx --json", status=1)["first_wrong_layer"]["layer"] == "round"
+
+
+def test_a_wrong_layer_is_found_behind_a_changed_rounding(monkeypatch):
+    save_quantized("static")
+    monkeypatch.setitem(RULES, ("", "Tanh"), lambda x: tb.tanh(x * 1.0003))
+    monkeypatch.setitem(RULES, ("", "DequantizeLinear"), lambda x, scale, _: x.astype(scale.dtype))
+    assert verify("codes.onnx --json", status=1)["first_wrong_layer"]["op"] == "DequantizeLinear"

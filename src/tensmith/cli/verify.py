@@ -15,12 +15,11 @@ import tensmith
 from tensmith.cli.common.cases import Case, cases
 from tensmith.cli.common.display import describe_arrays, printable, table
 from tensmith.cli.common.options import Request, json_option, takes_request
-from tensmith.compiler import pipeline
+from tensmith.cli.common.trial import Trial
 from tensmith.compiler.verification import open_source
 from tensmith.compiler.verification.blame import first_wrong_layer
-from tensmith.compiler.verification.comparison import Difference, compare
+from tensmith.compiler.verification.comparison import Difference
 from tensmith.compiler.verification.source import Source
-from tensmith.runtime.devices import families_for
 
 
 @click.command("verify")
@@ -52,16 +51,16 @@ class _Verifier:
     prints: bool
 
     def verify(self, source: Source) -> dict[str, Any]:
-        program = self._compile(source)
-        [signature] = program.manifest.functions
+        notes: list[str] = []
+        trial = Trial(source, self.request, self.tolerance)
+        [signature] = trial.program.manifest.functions
         names = [spec.name for spec in signature.outputs]
         self._say(f"reference: {printable(source.reference)}")
-        notes: list[str] = []
         results, wrong = [], None
         for case in cases(source, signature.inputs, self.request.given_inputs(signature), notes):
             self._say(printable(describe_arrays(case.inputs)) or "no inputs")
             try:
-                differences = self._differences(program, case)
+                differences = trial.differences(case, notes)
                 wrong = wrong or (case if any(each.fault for each in differences) else None)
             except (tensmith.InputError, tensmith.RunError) as error:
                 differences = [Difference(math.inf, math.inf, f"is missing: {error}")] * len(names)
@@ -80,20 +79,10 @@ class _Verifier:
         if self.prints:
             click.echo(text)
 
-    def _compile(self, source: Source) -> tensmith.Program:
-        return pipeline.compile_module(source.imported(), targets=families_for(self.request.device))
-
-    def _differences(self, program: tensmith.Program, case: Case) -> list[Difference]:
-        """Each case gets a model of its own, whose state is as new."""
-        with tensmith.load(program, self.request.device, self.request.threads) as model:
-            results = model(*case.inputs.values())
-        outputs = results if isinstance(results, tuple) else [results]
-        return [compare(*pair, self.tolerance) for pair in zip(outputs, case.expected, strict=True)]
-
     def _blame(self, source: Source, case: Case, notes: list[str]) -> dict[str, str] | None:
         def faults_of(cut: Source) -> list[str]:
-            differences = self._differences(self._compile(cut), Case.of(cut, case.inputs))
-            return [each.fault for each in differences]
+            trial = Trial(cut, self.request, self.tolerance)
+            return [each.fault for each in trial.differences(Case.of(cut, case.inputs), [])]
 
         self._say("looking for the first layer that differs")
         try:

@@ -8,7 +8,8 @@ import numpy as np
 
 from tensmith.compiler.verification.source import Array
 
-_TOLERANCE, _LOOSEST = 1e-3, 0.125
+TOLERANCE = 1e-3
+_LOOSEST = 0.125
 _ROUNDINGS = 32  # Frameworks round narrow floats at different places.
 
 
@@ -55,4 +56,4 @@ def _default_tolerance(array: Array) -> float | None:
         epsilon = float(ml_dtypes.finfo(array.dtype).eps)  # type: ignore[no-untyped-call]
     except ValueError:
         return None
-    return min(max(_TOLERANCE, _ROUNDINGS * epsilon), _LOOSEST)
+    return min(max(TOLERANCE, _ROUNDINGS * epsilon), _LOOSEST)

@@ -18,6 +18,7 @@ from tensmith.compiler.frontends.onnx import files, import_loaded
 from tensmith.compiler.frontends.onnx.importer import label_of
 from tensmith.compiler.frontends.onnx.order import in_execution_order, reads
 from tensmith.compiler.frontends.onnx.tensors import external_tensors
+from tensmith.compiler.verification import ties
 from tensmith.compiler.verification.interpreted import Interpreted
 from tensmith.compiler.verification.source import Array, Layer, Shapes, Source
 
@@ -86,6 +87,14 @@ class OnnxSource:
         model.graph.output.extend(map(helper.make_empty_tensor_value_info, values))
         return replace(self, model=model)
 
+    def codes(self) -> list[str]:
+        return [node.output[0] for node in ties.quantizers(self.model.graph)]
+
+    def rounding_towards(self, codes: Sequence[Array], tolerance: float) -> Source:
+        model = _copy(self.model)
+        ties.settle(model, codes, tolerance)
+        return replace(self, model=model)
+
     @cached_property
     def _evaluator(self) -> ReferenceEvaluator:
         """It is fed the weights as inputs, so that they stay views of their files."""
@@ -96,7 +105,7 @@ class OnnxSource:
         for tensor in external_tensors(model):
             inline: TensorProto = numpy_helper.from_array(self.weights.array(tensor), tensor.name)
             tensor.CopyFrom(inline)
-        return ReferenceEvaluator(model, new_ops=[DequantizeLinear])
+        return ReferenceEvaluator(model, new_ops=[DequantizeLinear, *ties.OPS])
 
 
 def _copy(model: ModelProto) -> ModelProto:

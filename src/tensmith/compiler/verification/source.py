@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -39,3 +39,14 @@ class Source(Protocol):
 
     def cut(self, values: Sequence[Any]) -> Source:
         """The same model, but with outputs from among what its layers write."""
+
+
+@runtime_checkable
+class Quantizing(Protocol):
+    """A source whose reference can be told which way to round a value that is all but a tie."""
+
+    def codes(self) -> Sequence[Hashable]:
+        """The values that its layers make by rounding floats, other than weights."""
+
+    def rounding_towards(self, codes: Sequence[Array], tolerance: float) -> Source:
+        """The same model, with each of `codes` that an error within `tolerance` would explain."""
