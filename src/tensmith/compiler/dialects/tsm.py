@@ -11,6 +11,7 @@ from tensmith.compiler.dialects.rules import (
     require_element,
     types_of,
 )
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge
 from tensmith.compiler.ir import (
     UNIT,
@@ -84,7 +85,10 @@ class AttentionOp(Operation, name="tsm.attention"):
     All operands have the same leading axes: query `[..., M, D]`, key `[..., N, D]`, value
     `[..., N, E]`, mask `[..., M, N]` and output `[..., M, E]`. A row whose scores are all -inf
     gives NaN; with `zero_nan_rows`, any row whose softmax is NaN has weights of zero instead.
+    With `mask_replaces`, a mask of `ABSORBING` or less stands in for its score, even for a NaN.
     """
+
+    ABSORBING = -1e30  # adding a score to a number this low does not change it
 
     pure = True
     query = Operand(ARRAY)
@@ -94,6 +98,7 @@ class AttentionOp(Operation, name="tsm.attention"):
     mask = OptionalOperand(ARRAY)
     scale = Property[FloatAttr]()
     zero_nan_rows = Property[UnitAttr | None](default=None)
+    mask_replaces = Property[UnitAttr | None](default=None)
     syntax = "$query, $key, $value into $output {mask($mask)} attr-dict : signature"
 
     def __init__(
@@ -105,12 +110,19 @@ class AttentionOp(Operation, name="tsm.attention"):
         mask: Value | None,
         scale: float,
         zero_nan_rows: bool,
+        mask_replaces: bool = False,
     ) -> None:
         attributes = {
             "scale": FloatAttr(scale, types.f64),
             "zero_nan_rows": UNIT if zero_nan_rows else None,
+            "mask_replaces": UNIT if mask_replaces else None,
         }
         super().__init__([query, key, value, output, mask], [output.type], attributes)
+
+    def masked(self, score: Scalar, mask: Scalar) -> Scalar:
+        if self.mask_replaces:
+            return (mask <= self.ABSORBING).select(mask, score + mask)
+        return score + mask
 
     def infer_results(self) -> list[Type]:
         return [self.output.type] if isinstance(self.output.type, TensorType) else []

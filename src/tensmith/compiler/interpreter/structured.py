@@ -294,7 +294,8 @@ def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
     query, key, value = (_widened(machine.array(v)) for v in (op.query, op.key, op.value))
     scores = op.scale.value * (query @ key.swapaxes(-1, -2))
     if op.mask is not None:
-        scores = scores + _widened(machine.array(op.mask))
+        mask = _widened(machine.array(op.mask))
+        scores = np.where(bool(op.mask_replaces) & (mask <= op.ABSORBING), mask, scores + mask)
     weights = _softmax(scores, -1)
     if op.zero_nan_rows:
         weights = np.where(np.isnan(weights), 0, weights)

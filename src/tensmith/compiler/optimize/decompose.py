@@ -42,7 +42,7 @@ def decompose_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
 
     def score(dot: Scalar, mask: Scalar | None = None) -> Scalar:
         scaled = dot * op.scale.value
-        return scaled if mask is None else scaled + mask.to(wide)
+        return scaled if mask is None else op.masked(scaled, mask.to(wide))
 
     def apply(formula: Callable[..., Scalar], *inputs: Value) -> Value:
         return computed(builder, empty(builder, sizes, wide), [(v, same) for v in inputs], formula)

@@ -33,6 +33,19 @@ def test_a_nan_spoils_only_its_own_query():
     check_model(attend, query, key, value)
 
 
+@pytest.mark.parametrize("mask_rows", [1, 34])
+def test_a_mask_that_replaces_scores_hides_a_nan_or_an_infinity(mask_rows):
+    def model(query, key, value, keep):
+        scores = tb.where(keep, query @ tb.transpose(key, (0, 2, 1)), -np.inf)
+        return tb.softmax(scores, -1) @ value
+
+    (query, key, value), keep = operands(34, 9), normal(mask_rows, 9) > -1
+    key[0, 3], key[1, 5], keep[:, [3, 5]] = np.nan, np.inf, False
+    [*_, last] = dispatches(model, query, key, value, keep)
+    assert last.find(tsm.AttentionOp)
+    check_model(model, query / 4, key, value, keep)
+
+
 def test_dynamic_lengths():
     others = [
         [*operands(q, k), normal(q, k)]

@@ -130,7 +130,7 @@ class Attention:
             mask = group.elements.at(
                 self.op.mask, (*self.head, query, group.clamped(key, self.keys))
             )
-            score += self.e.scalar(mask).to(types.f32)
+            score = self.op.masked(score, self.e.scalar(mask).to(types.f32))
         is_inside = self.e.is_less(key, self.keys)
         if isinstance(is_inside, bool):
             return score if is_inside else score.like(-math.inf)

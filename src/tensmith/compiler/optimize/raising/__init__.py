@@ -148,6 +148,7 @@ class _Emitter:
             self._mask(found.mask, [*batch, row, found.keys], element) if found.mask else None,
             found.scale,
             found.zero_nan_rows,
+            mask_replaces=any(isinstance(step, masks.Replace) for step in found.mask),
         )
         result = Element(self.builder.emit(attention), tuple(i for i, _ in (*batch, row, column)))
         arranged = self._arranged(result, found.output, op.result.shaped.element)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensmith.compiler.dialects import arith, linalg
+from tensmith.compiler.dialects import arith, linalg, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Builder, Type, Value
 from tensmith.compiler.optimize.access import Element
 from tensmith.compiler.optimize.raising.terms import Term
 
-_ABSORBING = -1e30  # adding a score to a number this low does not change it
+_ABSORBING = tsm.AttentionOp.ABSORBING
 _FAR_BELOW_SCORES = -1e8
 
 

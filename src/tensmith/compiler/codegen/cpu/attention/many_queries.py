@@ -92,9 +92,9 @@ class ManyQueries:
             for (row, query), total in zip(itertools.product(rows, queries), sums, strict=True):
                 score = e.scalar(total)
                 if mask is not None and is_by_key:
-                    score += head.splat(head.read(mask, 0, keys[row]))
+                    score = self.op.masked(score, head.splat(head.read(mask, 0, keys[row])))
                 elif mask is not None:
-                    score += head.load(self.scores, row, query)
+                    score = self.op.masked(score, head.load(self.scores, row, query))
                 head.store(score, self.scores, row, query)
 
     def _is_same_for_all_queries(self, mask: Value) -> bool:

@@ -69,7 +69,7 @@ def _score(
         rows = [products(first + expr.minimum(start + n, count - 1)).value for n in range(width)]
         score = reduce(Scalar.__add__, map(e.scalar, transpose(e, rows)))
         if op.mask is not None:
-            score += e.scalar(head.read(op.mask, query, first + start, lanes))
+            score = op.masked(score, e.scalar(head.read(op.mask, query, first + start, lanes)))
         score = e.scalar(e.less(lanes.lane, lanes.count, lanes)).select(score, -math.inf)
         head.store(score, scores, 0, start)
         highest[0] = higher(score, e.scalar(highest[0])).value
