@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.ir import Index, Operation, TensorType, Type, Use, Value, types
+from tensmith.compiler.ir import FloatType, Index, Operation, TensorType, Type, Use, Value, types
 from tensmith.compiler.optimize.access import Position, is_constant
+from tensmith.compiler.optimize.idioms import splat_number
 from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 DOT_PRODUCTS = "tensmith.dot_products"
@@ -78,6 +79,14 @@ def match_contraction(op: Operation | None, shapes: Shapes) -> Contraction | Non
         key=lambda found: (is_constant(found.right.value), parallel.index(found.column)),
         default=None,
     )
+
+
+def as_float_product(op: Operation | None) -> linalg.GenericOp | None:
+    """`op`, if it sums products of floats and starts from zero, however its loops run."""
+    if not isinstance(op, linalg.GenericOp) or not _sums_products(op):
+        return None
+    is_float = isinstance(op.result.shaped.element, FloatType)
+    return op if is_float and splat_number(op.outputs[0]) == 0 else None
 
 
 def _sums_products(op: linalg.GenericOp) -> bool:

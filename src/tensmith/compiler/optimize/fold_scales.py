@@ -14,8 +14,8 @@ from tensmith.compiler.interpreter.machine import Array
 from tensmith.compiler.interpreter.structured import per_loop
 from tensmith.compiler.ir import AffineMap, Builder, Operation, Value, types
 from tensmith.compiler.ir.attributes import dim
+from tensmith.compiler.optimize.contraction import as_float_product
 from tensmith.compiler.optimize.idioms import (
-    as_contraction,
     computed,
     constant_of,
     empty,
@@ -35,7 +35,7 @@ class _Affine:
 
 
 def fold_scales(module: Operation) -> int:
-    contractions = filter(None, map(as_contraction, module.find(linalg.GenericOp)))
+    contractions = filter(None, map(as_float_product, module.find(linalg.GenericOp)))
     with np.errstate(all="ignore"):
         return sum(_fold(op) for op in contractions)
 

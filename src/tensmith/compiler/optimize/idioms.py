@@ -142,24 +142,3 @@ def is_elementwise(op: Operation | None) -> bool:
         and not op.reduction_dims
         and op.maps[-1].is_permutation
     )
-
-
-def folded_term(op: Operation | None, *combiners: type[Operation]) -> Value | None:
-    """The `term` of a reduction whose body yields `combiner(accumulator, term)`."""
-    if not isinstance(op, linalg.GenericOp) or len(op.results) != 1 or not op.reduction_dims:
-        return None
-    accumulator, last = op.body.arguments[-1], op.body.terminator.operands[0].op
-    if not isinstance(last, combiners) or accumulator.users != [last]:
-        return None
-    return next((value for value in last.operands if value is not accumulator), None)
-
-
-def as_contraction(op: Operation | None) -> linalg.GenericOp | None:
-    """`op`, if it is a matmul or a convolution of floats: sums of `a * b` that start from zero."""
-    term = folded_term(op, arith.AddFOp)
-    if term is None or not isinstance(term.op, arith.MulFOp):
-        return None
-    assert isinstance(op, linalg.GenericOp)
-    factors = [v.op.operand if isinstance(v.op, arith.ExtFOp) else v for v in term.op.operands]
-    on_inputs = len(op.inputs) == 2 and set(factors) == set(op.body.arguments[:2])
-    return op if on_inputs and splat_number(op.outputs[0]) == 0 else None

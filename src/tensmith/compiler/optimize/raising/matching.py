@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from tensmith.compiler.dialects import arith, linalg, math
 from tensmith.compiler.ir import Index, Operation, expr
 from tensmith.compiler.optimize.access import counters, loops_at
-from tensmith.compiler.optimize.idioms import as_contraction, reads_whole
+from tensmith.compiler.optimize.contraction import as_float_product
+from tensmith.compiler.optimize.idioms import reads_whole
 from tensmith.compiler.optimize.raising.masks import Add, Replace, Scale, Step
 from tensmith.compiler.optimize.raising.terms import Reader, Term
 
@@ -31,7 +32,7 @@ def factors_of(op: linalg.GenericOp, point: tuple[Index, ...]) -> tuple[Term, Te
 
 
 def as_matmul(op: Operation | None) -> linalg.GenericOp | None:
-    found = as_contraction(op)
+    found = as_float_product(op)
     if found is None or len(found.reduction_dims) != 1:
         return None
     is_plain = all(map(reads_whole, found.body.arguments))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.ir import Index, Operation, ShapedType, Value
 from tensmith.compiler.optimize.access import Element, Position, loops_at, source_of
-from tensmith.compiler.optimize.idioms import folded_term, is_elementwise, reads_whole, splat_number
+from tensmith.compiler.optimize.idioms import is_elementwise, reads_whole, splat_number
 from tensmith.compiler.optimize.shapes import Shapes
 
 
@@ -85,7 +85,7 @@ class Reader:
     ) -> Term | None:
         """If `term` combines something along one loop, that thing at `step`."""
         found = self.resolve(term)
-        op, part = found.op, folded_term(found.op, combiner)
+        op, part = found.op, _folded_term(found.op, combiner)
         if part is None or not isinstance(op, linalg.GenericOp) or len(op.reduction_dims) != 1:
             return None
         if splat_number(op.outputs[0]) != start or not op.maps[-1].is_projected_permutation:
@@ -107,3 +107,13 @@ class Reader:
         if op is not None and is_elementwise(op):
             return Term(op.body.terminator.operands[0], loops_at(term.element))
         return None
+
+
+def _folded_term(op: Operation | None, combiner: type[Operation]) -> Value | None:
+    """The `term` of a reduction whose body yields `combiner(accumulator, term)`."""
+    if not isinstance(op, linalg.GenericOp) or len(op.results) != 1 or not op.reduction_dims:
+        return None
+    accumulator, last = op.body.arguments[-1], op.body.terminator.operands[0].op
+    if not isinstance(last, combiner) or accumulator.users != [last]:
+        return None
+    return next((value for value in last.operands if value is not accumulator), None)
