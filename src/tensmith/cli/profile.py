@@ -88,7 +88,7 @@ def command(
     inputs = {spec.name: array for spec, array in zip(function.inputs, arrays, strict=True)}
     sizes = sizes_of(function.inputs, {name: array.shape for name, array in inputs.items()})
     sites, timed = family.sites, calls[_WARM_UP_RUNS:]
-    rows = rows_of(timed, sites, sizes, lambda n: sites[n].kernel if by == "kernel" else n)
+    rows = rows_of(timed, sites, sizes, lambda n: sites[n].kernel if by == "kernel" else sites[n])
     if html:
         threads = f", threads: {device.info.threads}" * bool(device.info.threads)
         facts = [describe_arrays(inputs), f"{_totals(rows)} on {device.info.name}{threads}"]

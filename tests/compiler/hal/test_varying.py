@@ -39,7 +39,8 @@ def test_counters_and_scalar_inputs_key_no_recording(device):
     with tensmith.load(compile_verified(parse(COUNTING), device), device) as model:
         for bias in (1, -(2**40)):
             np.testing.assert_array_equal(model(x, bias), (np.arange(40) + bias) @ x)
-        assert counters(model).command_buffers_recorded <= 3
+        # Before the loop, after it, and for its runs of 16 and of 4 iterations.
+        assert counters(model).command_buffers_recorded <= 4
 
 
 def test_bounds_hold_at_every_length():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.rules import require_block, require_dynamic, types_of
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
 from tensmith.compiler.dialects.tensor import ParallelInsertSliceOp
@@ -63,6 +64,11 @@ class ForOp(Operation, name="scf.for"):
     @property
     def carried(self) -> list[Value]:
         return self.body.arguments[1:]
+
+    @property
+    def counts_up(self) -> bool:
+        """Whether the counter is an index that rises in steps of a known size."""
+        return self.step.type == types.index and (arith.constant_int(self.step) or 0) > 0
 
     def infer_results(self) -> list[Type]:
         return types_of(self.inits)

@@ -39,14 +39,15 @@ def _form_batches(block: Block) -> None:
         if isinstance(op, tsm.LaunchOp):
             launches.append(op)
             pending.add(op)
-        elif launches and _waits_for(op, pending):
+        elif launches and waits_for(op, pending):
             batch = Builder(block, op, launches[0].location).insert(hal_commands.BatchOp())
             for member in [*launches, hal.ReturnOp()]:
                 batch.body.insert(member)
             launches, pending = [], Accesses()
 
 
-def _waits_for(op: Operation, pending: Accesses) -> bool:
+def waits_for(op: Operation, pending: Accesses) -> bool:
+    """Whether the host can run `op` only once the launches with these accesses have ended."""
     match op:
         case memref.LoadOp() | memref.StoreOp():
             return pending.conflict_with(op.memref, writes=isinstance(op, memref.StoreOp))

@@ -5,10 +5,12 @@ from tensmith.compiler.hal.lower import LowerToHal
 from tensmith.compiler.hal.memoize import InlineLookups, OutlineMemoizeRegions
 from tensmith.compiler.hal.resource_caches import MaterializeResourceCaches
 from tensmith.compiler.hal.sinking import SinkIntoMemoizeRegions
+from tensmith.compiler.hal.unrolling import UnrollLoops
 from tensmith.compiler.ir import Pass
 from tensmith.compiler.optimize.cse import CommonSubexpressions
 
 HOST_PASSES: tuple[Pass, ...] = (
+    UnrollLoops(),
     FormBatches(),
     PlanMemory(),
     LowerToHal(),

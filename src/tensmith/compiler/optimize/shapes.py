@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensmith.compiler.dialects import affine, arith, func, linalg, memref, tensor, tsm, util
+from tensmith.compiler.dialects import affine, arith, func, linalg, memref, scf, tensor, tsm, util
 from tensmith.compiler.dialects.indices import emit_index
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
@@ -93,6 +93,10 @@ class Shapes:
         self._sources[name] = source, axis
         if isinstance(source.op, util.GlobalLoadOp) and tsm.CAPACITY in source.op.attributes:
             return expr.var(name, 0, source.op.attributes[tsm.CAPACITY] + 1)
+        loop = source.block.parent_op
+        if isinstance(loop, scf.ForOp) and source is loop.induction and loop.counts_up:
+            lowest = 0 if expr.at_most(0, self.index(loop.lower)) else None
+            return expr.var(name, lowest, self.index(loop.upper))
         return expr.var(name, None if axis is None else 0)
 
     def _unknown(self, value: Value) -> Shape:
