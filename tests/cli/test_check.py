@@ -115,3 +115,7 @@ def test_a_case_that_cannot_be_read_does_not_stop_the_others(check):
     result = check("nonsense\n// -----\n" + function("good", expect("eq", 9.0)))
     assert "FAIL test.mlir: the case at line 1" in result.output
     assert "1 passed, 1 failed" in result.output
+
+
+def test_a_binary_file_is_not_quoted(check):
+    assert check("\x08\x09:\x1b").output == "Error: test.mlir is a binary file, not MLIR text\n"

@@ -122,6 +122,8 @@ def test_the_interpreter_stands_in_for_ops_that_onnx_lacks():
         ("model.tsm", 2, "verify the source"),
         ("absent.onnx", 1, "cannot read absent.onnx"),
         ("model.mlir --function third", 1, "choose one of main, other"),
+        ("model.onnx --function other", 2, "has no function 'other'"),
+        ("model.onnx --tolerance nan", 2, "nan is not a number"),
         ("model.onnx --input ids=1x2xi64=50", 1, "the reference refuses (ids: int64[1, 2]"),
     ],
 )

@@ -9,8 +9,8 @@ from functools import partial
 import click
 import numpy as np
 
-from tensmith.cli.common.display import duration, printable
-from tensmith.cli.common.options import Request, json_option, takes_request
+from tensmith.cli.common.display import describe_device, duration, printable
+from tensmith.cli.common.options import NonNegative, Request, json_option, takes_request
 from tensmith.formats.manifest import describe_tensor
 
 _MIN_RUNS = 5
@@ -21,7 +21,7 @@ _WARM_UP_SHARE = 0.1
 @takes_request
 @click.option(
     "--seconds",
-    type=click.FloatRange(min=0),
+    type=NonNegative(),
     default=2.0,
     show_default=True,
     help="How long to keep calling.",
@@ -61,9 +61,7 @@ def command(request: Request, seconds: float, runs: int | None, as_json: bool) -
         return
     for name, each in inputs.items():
         click.echo(f"{printable(name)}: {describe_tensor(each.dtype, each.shape)}")
-    click.echo(
-        f"{times.size:,} calls on {request.device}" + f", threads: {threads}" * bool(threads)
-    )
+    click.echo(f"{times.size:,} calls on {describe_device(request.device, threads)}")
     click.echo(", ".join(f"{name} {duration(figure)}" for name, figure in figures.items()))
 
 

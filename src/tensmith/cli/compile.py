@@ -38,12 +38,19 @@ def _parse_state(_: click.Context, __: click.Parameter, texts: Sequence[str]) ->
     return state
 
 
+def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
+    if text is not None and not os.path.basename(text):  # `Path` would drop the last slash.
+        raise click.BadParameter(f"expected a file, such as {os.path.join(text, 'model.tsm')}")
+    return None if text is None else Path(text)
+
+
 @click.command("compile")
 @click.argument("model", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=click.Path(dir_okay=False, readable=False),
+    callback=_parse_output,
     help="The file to write.  [default: MODEL's name with .tsm, in this folder]",
 )
 @click.option(
@@ -99,7 +106,7 @@ def command(
     dump_ir: Path | None,
     quiet: bool,
 ) -> None:
-    """Compile MODEL, an .onnx or .mlir file, to a .tsm file."""
+    """Compile MODEL, an .onnx, .mlir or .pt2 file, to a .tsm file."""
     output = output or Path(f"{model.stem}.tsm")
     _check_paths(model, output)
     start = time.perf_counter()

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from tensmith.cli.common.display import printable
-from tensmith.cli.common.options import Request, takes_request
+from tensmith.cli.common.options import NonNegative, Request, takes_request
 from tensmith.cli.common.tensor_files import WRITABLE_SUFFIXES, widen, write_tensors
 from tensmith.cli.common.values import gather
 from tensmith.formats.manifest import describe_tensor
@@ -47,10 +47,10 @@ def _parse_files(_: click.Context, __: click.Parameter, texts: Sequence[str]) ->
     metavar="[NAME=]VALUE",
     help="Fail unless an output is close to this, written as for --input.",
 )
-@click.option("--atol", type=click.FloatRange(min=0), default=1e-4, show_default=True)
+@click.option("--atol", type=NonNegative(), default=1e-4, show_default=True)
 @click.option(
     "--rtol",
-    type=click.FloatRange(min=0),
+    type=NonNegative(),
     default=1e-4,
     show_default=True,
     help="A float is close if it is within atol + rtol * |expected|.",

@@ -14,7 +14,7 @@ import click
 import tensmith
 from tensmith.cli.common.cases import Case, cases
 from tensmith.cli.common.display import describe_arrays, printable, table
-from tensmith.cli.common.options import Request, json_option, takes_request
+from tensmith.cli.common.options import NonNegative, Request, json_option, takes_request
 from tensmith.cli.common.trial import Trial
 from tensmith.compiler.verification import open_source
 from tensmith.compiler.verification.blame import first_wrong_layer
@@ -26,7 +26,7 @@ from tensmith.compiler.verification.source import Source
 @takes_request
 @click.option(
     "--tolerance",
-    type=click.FloatRange(min=0),
+    type=NonNegative(),
     help="The most relative error in a float.  [default: 0.001; more for 16 bits or fewer]",
 )
 @json_option
@@ -54,6 +54,7 @@ class _Verifier:
         notes: list[str] = []
         trial = Trial(source, self.request, self.tolerance)
         [signature] = trial.program.manifest.functions
+        self.request.choose_function([signature.name])
         names = [spec.name for spec in signature.outputs]
         self._say(f"reference: {printable(source.reference)}")
         results, wrong = [], None

@@ -32,6 +32,7 @@ SPLIT_MARKER = "// -----"
 
 _SPLIT = re.compile(rf"{SPLIT_MARKER}(?![-0])[^\n]*")
 _BYTECODE_MAGIC = b"ML\xefR"
+_BINARY_START = re.compile(rb"(?s).{0,3}[\x01-\x08]")  # as ONNX models and ZIP archives have
 
 
 def parse(
@@ -84,6 +85,8 @@ def decode(data: bytes, filename: str) -> str:
     if data.startswith(_BYTECODE_MAGIC):
         raise CompileError(f"{filename} is MLIR bytecode; only the textual form can be read")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not wide and _BINARY_START.match(data):
+        raise CompileError(f"{filename} is a binary file, not MLIR text")
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

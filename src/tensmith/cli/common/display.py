@@ -25,6 +25,10 @@ def describe_arrays(arrays: Mapping[str, np.ndarray[Any, Any]]) -> str:
     return ", ".join(f"{name}: {describe_tensor(x.dtype, x.shape)}" for name, x in arrays.items())
 
 
+def describe_device(name: str, threads: int | None) -> str:
+    return f"{name}, threads: {threads}" if threads else name
+
+
 def printable(text: str) -> str:
     """Names come from the model, and must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -46,6 +47,19 @@ def shape_option(help: str) -> Callable[[Any], Any]:
     )
 
 
+class NonNegative(click.FloatRange):
+    """Click's ranges let NaN through, and no error is greater than a tolerance of NaN."""
+
+    def __init__(self) -> None:
+        super().__init__(min=0)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -75,14 +89,16 @@ class Request:
             targets = families_for(self.device)
             source = compile_file(self.model, targets=targets, shapes=self.shapes or None)
         with tensmith.load(source, self.device, self.threads) as model:
-            names = list(model.functions)
-            name = self.function or (names[0] if len(names) == 1 else "main")
-            if name not in names:
-                raise click.UsageError(
-                    f"{self.model} has no function {name!r}; "
-                    f"choose one with --function: {', '.join(names)}"
-                )
-            yield model.functions[name]
+            yield model.functions[self.choose_function(list(model.functions))]
+
+    def choose_function(self, names: Sequence[str]) -> str:
+        name = self.function or (names[0] if len(names) == 1 else "main")
+        if name not in names:
+            raise click.UsageError(
+                f"{self.model} has no function {name!r}; "
+                f"choose one with --function: {', '.join(names)}"
+            )
+        return name
 
     def given_inputs(self, function: Function | Signature) -> dict[str, NDArray[Any]]:
         texts = [*(f"@{path.removeprefix('@')}" for path in self.input_files), *self.inputs]

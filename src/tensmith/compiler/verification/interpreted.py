@@ -33,7 +33,7 @@ class Interpreted:
         self._module, self._function = module, entries.pop(name)
         for other in entries.values():
             other.attributes["sym_visibility"] = "private"
-        self.reference = "Tensmith's interpreter" + f" ({caveat})" * bool(caveat)
+        self.reference = "Tensmith's interpreter" + (f" ({caveat})" if caveat else "")
 
     def expected(self, inputs: Sequence[Array]) -> list[Array]:
         results = map(np.asarray, interpreter.run(self._module, self._function.sym_name, inputs))
