@@ -77,9 +77,8 @@ def main(query: str = QUERY, *sentences: str) -> None:
         compiled = Path(folder, "encoder.tsm")
         start = perf_counter()
         tensmith.compile(source).save(compiled)
-        print(
-            f"Compiled in {perf_counter() - start:.1f} s, to {compiled.stat().st_size / 1e6:.1f} MB"
-        )
+        megabytes = compiled.stat().st_size / 1e6
+        print(f"Compiled in {perf_counter() - start:.1f} s, to {megabytes:.1f} MB")
 
         start = perf_counter()
         with tensmith.load(compiled) as model:
@@ -87,14 +86,12 @@ def main(query: str = QUERY, *sentences: str) -> None:
             print(f"Loaded and ran once in {1e3 * (perf_counter() - start):.1f} ms")
             start = perf_counter()
             embeddings = embed(model, tokens)
-            print(
-                f"Ran {len(embeddings)} sentences again in {1e3 * (perf_counter() - start):.2f} ms"
-            )
+            milliseconds = 1e3 * (perf_counter() - start)
+            print(f"Ran {len(embeddings)} sentences again in {milliseconds:.2f} ms")
 
     print(f"\nClosest to: {query}")
-    for score, sentence in sorted(zip(embeddings[1:] @ embeddings[0], candidates, strict=True))[
-        ::-1
-    ]:
+    scores = embeddings[1:] @ embeddings[0]
+    for score, sentence in sorted(zip(scores, candidates, strict=True), reverse=True):
         print(f"  {score:5.2f}  {sentence}")
 
 

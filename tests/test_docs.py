@@ -41,6 +41,7 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     onnx.save(parse(CLASSIFIER, axes=np.int64([2, 3]), w=normal(3, 3)), "model.onnx")
+    Path("examples").symlink_to(ROOT / "examples")
     printed = ""
     for language, mark, text in blocks_of(page):
         assert not mark or MARK.fullmatch(mark)
