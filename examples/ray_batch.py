@@ -3,7 +3,8 @@
     pip install '.[ray]'
     python examples/ray_batch.py model.onnx rows/ results/ --workers 8 --target cpu:x86-64-v3
 
-The rows need a column for each input of the model, and gain one for each output.
+The rows need a column for each input of the model, and gain one for each output. A Ray that starts
+on this machine queries the clouds' metadata addresses; docs/deployment.md says how to stop that.
 """
 
 import argparse
