@@ -92,7 +92,7 @@ def has_tensor_signature(function: FunctionLike) -> bool:
 
 def _scopes_in(parent: Operation) -> Iterator[Operation]:
     """The functions, initializers and the like, each of which is analysed on its own."""
-    for op in (op for region in parent.regions for block in region.blocks for op in block):
+    for op in (op for block in parent.blocks for op in block):
         if op.regions and not isinstance(op, ModuleOp) and not model_for(op).keeps_tensors:
             if op.isolated:
                 yield op

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes
+from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes, vector_type
 from tensmith.compiler.codegen.kernel import Kernel
-from tensmith.compiler.dialects import arith, cf, linalg, math, memref, tensor
+from tensmith.compiler.dialects import arith, cf, linalg, math, memref, scf, tensor
 from tensmith.compiler.ir import (
     Block,
     Index,
-    IntegerType,
     Operation,
     Region,
     Value,
@@ -97,7 +96,7 @@ class Body:
             self._store(op)
         elif isinstance(op, cf.AssertOp):
             self.kernel.check(self.value(op.condition), self.lanes, op, op.message)
-        elif op.name.startswith("scf.") and self.lanes == ONE:
+        elif op.name.startswith("scf."):
             return self._control_flow(op)
         else:
             raise CompileError(f"{op.location}: {op.name} cannot run inside a kernel")
@@ -134,7 +133,7 @@ class Body:
         safe = b.differs(0)
         self.kernel.check(safe.value, self.lanes, op, "integer division by zero")
         if isinstance(op, (*_SIGNED_QUOTIENTS, arith.RemSIOp)):
-            width = a.element.width if isinstance(a.element, IntegerType) else 64
+            width = types.bit_width(a.element)
             fits = a.differs(-(1 << (width - 1))) | b.differs(-1)
             if not isinstance(op, arith.RemSIOp):  # whose result is 0, as it is for a divisor of 1
                 self.kernel.check(fits.value, self.lanes, op, "integer division overflows")
@@ -153,20 +152,27 @@ class Body:
     def _store(self, op: memref.StoreOp) -> None:
         element, guard = self._checked(op, op.memref, op.indices)
         value, array = self.value(op.value), self.kernel.arrays[element.tensor]
-        for _ in self.emitter.when(guard or True):
-            self.kernel.memory.store(value, array, element.position, ONE)
+        self.kernel.memory.store(value, array, element.position, self.lanes, guard)
 
     def _control_flow(self, op: Operation) -> list[Value]:
-        e = self.emitter
-        regions = [Region() for _ in op.regions]
+        """All lanes take the same path, which the schedule has made sure of."""
+        e, regions = self.emitter, [Region() for _ in op.regions]
         operands = [self.value(operand) for operand in op.operands]
-        copy = e.insert(op.create(operands, [r.type for r in op.results], op.attributes, regions))
+        if isinstance(op, scf.ForOp):
+            operands[3:] = self._spread(operands[3:])
+        results = [vector_type(result.type, self.lanes) for result in op.results]
+        copy = e.insert(op.create(operands, results, op.attributes, regions))
         for region, new_region in zip(op.regions, regions, strict=True):
             for block in region.blocks:
-                new_block = new_region.append(Block(a.type for a in block.arguments))
-                with e.region(new_block) as arguments:
-                    e.insert(block.terminator.create(self.run(block, arguments)))
+                taken = [argument.type for argument in block.arguments]
+                if isinstance(op, scf.ForOp):
+                    taken[1:] = results
+                with e.region(new_region.append(Block(taken))) as arguments:
+                    e.insert(block.terminator.create(self._spread(self.run(block, arguments))))
         return copy.results
+
+    def _spread(self, values: Sequence[Value]) -> list[Value]:
+        return [self.emitter.spread(value, self.lanes) for value in values]
 
 
 def _product_and_total(op: Operation) -> list[Value] | None:

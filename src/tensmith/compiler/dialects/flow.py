@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from tensmith.compiler.dialects.rules import require_dynamic, require_element
 from tensmith.compiler.ir import (
     DenseElements,
-    FloatType,
-    IntegerType,
     Operand,
     Operands,
     Operation,
@@ -15,6 +13,7 @@ from tensmith.compiler.ir import (
     Type,
     Value,
     require_equal,
+    types,
 )
 from tensmith.compiler.ir.kinds import INDEX, TENSOR, require_shape
 from tensmith.compiler.ir.text import Parser, Parts, Printer
@@ -93,9 +92,7 @@ class ReshapeOp(RetypeOp, name="flow.tensor.reshape"):
 
 
 def _bits(type: ShapedType) -> int:
-    return type.size * (
-        type.element.width if isinstance(type.element, IntegerType | FloatType) else 64
-    )
+    return type.size * types.bit_width(type)
 
 
 def _parse_sizes(parser: Parser) -> list[Value]:

@@ -1,6 +1,7 @@
 """Structured ops: loop nests described by indexing maps and a scalar body."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 from tensmith.compiler.dialects.cf import AssertOp
 from tensmith.compiler.dialects.rules import (
@@ -181,6 +182,12 @@ class GenericOp(StructuredOp, name="linalg.generic"):
     ) -> None:
         kinds = tuple(REDUCTION if n in reduction_dims else PARALLEL for n in range(maps[0].dims))
         super().__init__(inputs, outputs, {"indexing_maps": tuple(maps), "iterator_types": kinds})
+
+    def with_body_of(self, other: StructuredOp) -> Self:
+        """Takes the body away from the op that this one replaces."""
+        self.regions[0].blocks.clear()
+        self.regions[0].append(other.body)
+        return self
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:

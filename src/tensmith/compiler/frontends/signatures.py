@@ -50,8 +50,7 @@ def describe(function: func.FunctionLike) -> None:
 def drop_signs(module: Operation) -> None:
     """Inside the compiler it is the ops that know about signs, not the types."""
     for op in module.walk():
-        arguments = (a for region in op.regions for block in region.blocks for a in block.arguments)
-        for value in (*op.results, *arguments):
+        for value in op.defined_values():
             value.type = signless(value.type)
         for key in {"value", "initial_value", "type", "function_type"} & op.attributes.keys():
             op.attributes[key] = signless(op.attributes[key])

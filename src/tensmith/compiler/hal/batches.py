@@ -8,8 +8,18 @@ from tensmith.compiler.dialects import cf, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.hal import flow
 from tensmith.compiler.hal.hazards import Accesses, accesses_of
 from tensmith.compiler.hal.varying import Varying
-from tensmith.compiler.hal.views import Views, base_of, byte_width
-from tensmith.compiler.ir import Block, Builder, Index, Operation, Pass, Statistics, Value, expr
+from tensmith.compiler.hal.views import Views, base_of
+from tensmith.compiler.ir import (
+    Block,
+    Builder,
+    Index,
+    Operation,
+    Pass,
+    Statistics,
+    Value,
+    expr,
+    types,
+)
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
 from tensmith.compiler.optimize.formulas import formula_of
 from tensmith.compiler.optimize.shapes import Shapes
@@ -69,7 +79,7 @@ class PlanMemory(Pass, name="hal-plan-memory"):
 
 
 def size_in_bytes(buffer: Value, views: Views) -> Index:
-    size = expr.product(views.shapes.of(buffer)) * byte_width(buffer.shaped.element)
+    size = expr.product(views.shapes.of(buffer)) * types.byte_width(buffer.shaped.element)
     if any(factor > _MAX_BYTES for factor in expr.terms_of(size).values()):
         assert buffer.op is not None
         raise CompileError(f"{buffer.op.location}: no memory can hold a {buffer.type}")

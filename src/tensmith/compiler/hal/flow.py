@@ -77,7 +77,7 @@ def host_functions(module: Operation) -> list[Operation]:
 def host_ops(scope: Operation) -> list[Operation]:
     """The ops in `scope` from the top down, without the bodies that become kernels."""
     ops = []
-    for block in (block for region in scope.regions for block in region.blocks):
+    for block in scope.blocks:
         for op in block:
             ops += [op, *host_ops(op)] if structured_channels(op) else [op]
     return ops
@@ -123,7 +123,7 @@ def structured_channels(op: Operation) -> list[Channel]:
                 Channel([Sender(op.before.terminator, 1)], [Receiver(op.after), Receiver(op)]),
             ]
         case scf.IfOp() | scf.IndexSwitchOp() | scf.ExecuteRegionOp() | hal.MemoizeOp():
-            ends = [block.terminator for region in op.regions for block in region.blocks]
+            ends = [block.terminator for block in op.blocks]
             return [Channel([Sender(end, 0) for end in ends if not end.successors], [Receiver(op)])]
     return []
 

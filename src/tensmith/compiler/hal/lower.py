@@ -9,7 +9,7 @@ from tensmith.compiler.hal import devices, flow
 from tensmith.compiler.hal.batches import size_in_bytes
 from tensmith.compiler.hal.recording import Kernels, Recorder
 from tensmith.compiler.hal.symbols import Symbols
-from tensmith.compiler.hal.views import Views, base_of, byte_width
+from tensmith.compiler.hal.views import Views, base_of
 from tensmith.compiler.ir import (
     DYNAMIC,
     Builder,
@@ -72,8 +72,7 @@ def _lower_buffers(function: Operation, device: Value, views: Views) -> None:
     if entry:
         _lower_arguments(entry)
     for op in function.walk():
-        arguments = (a for region in op.regions for block in region.blocks for a in block.arguments)
-        for value in (*op.results, *arguments):
+        for value in op.defined_values():
             if isinstance(value.type, MemRefType):
                 value.type = hal.BUFFER
     if isinstance(function, func.FunctionLike):
@@ -93,7 +92,7 @@ def _lower(op: Operation, device: Value, views: Views, results: set[Value]) -> l
             return [Builder.before(op).emit(util.GlobalLoadOp(op.symbol.name, hal.BUFFER, True))]
         case memref.LoadOp() | memref.StoreOp():
             builder, element = Builder.before(op), op.memref.shaped.element
-            offset = views.emit(builder, views.of(op.memref).offset * byte_width(element))
+            offset = views.emit(builder, views.of(op.memref).offset * types.byte_width(element))
             if isinstance(op, memref.LoadOp):
                 return [builder.emit(hal_commands.LoadOp(op.memref, offset, element))]
             return builder.insert(hal_commands.StoreOp(op.value, op.memref, offset)).results

@@ -78,8 +78,8 @@ def _sites(module: Operation, symbols: Symbols) -> Iterator[_Site]:
 
 
 def _inner_first(scope: Operation) -> list[hal.MemoizeOp]:
-    blocks = (block for region in scope.regions for block in region.blocks)
-    inner = [found for block in blocks for op in block if op.regions for found in _inner_first(op)]
+    parents = (op for block in scope.blocks for op in block if op.regions)
+    inner = [found for op in parents for found in _inner_first(op)]
     return [*inner, scope] if isinstance(scope, hal.MemoizeOp) else inner
 
 

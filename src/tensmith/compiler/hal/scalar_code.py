@@ -11,8 +11,6 @@ from tensmith.compiler.hal.assembler import Assembler
 from tensmith.compiler.ir import (
     Attribute,
     FloatAttr,
-    FloatType,
-    IntegerType,
     Operation,
     Type,
     Value,
@@ -60,7 +58,7 @@ def register_value(attribute: Attribute, type: Type) -> int:
             bits = np.array(attribute.value).astype(types.dtype_of(type)).tobytes()
         return int.from_bytes(bits, "little", signed=True)
     number = int(attribute if isinstance(attribute, int) else attribute.value)
-    half = 1 << _width(type) - 1
+    half = 1 << types.bit_width(type) - 1
     return number & 1 if type == types.i1 else (number + half) % (2 * half) - half
 
 
@@ -110,7 +108,7 @@ def _guard_division(code: Assembler, op: arith.DivisionOp) -> None:
     if not divisor:
         code.require(code[op.rhs], f"integer division by zero in {op.location}")
     if type(op) in _SIGNED and (divisor is None or divisor < 0):
-        lowest = code.constant(-(1 << _width(op.result.type) - 1))
+        lowest = code.constant(-(1 << types.bit_width(op.result.type) - 1))
         not_lowest = code.compute(Opcode.NOT_EQUAL, code[op.lhs], lowest)
         not_minus_one = code.compute(Opcode.NOT_EQUAL, code[op.rhs], code.constant(-1))
         fits = code.compute(Opcode.OR, not_lowest, not_minus_one)
@@ -126,10 +124,6 @@ def _compare(code: Assembler, op: arith.CmpIOp) -> int:
     return code.compute(_RELATIONS[relation], lhs, rhs)
 
 
-def _width(type: Type) -> int:
-    return type.width if isinstance(type, IntegerType | FloatType) else 64
-
-
 def _signed(code: Assembler, value: Value) -> int:
     if value.type != types.i1:
         return code[value]
@@ -137,7 +131,7 @@ def _signed(code: Assembler, value: Value) -> int:
 
 
 def _unsigned(code: Assembler, value: Value) -> int:
-    width = _width(value.type)
+    width = types.bit_width(value.type)
     if (number := arith.constant_int(value)) is not None:
         return code.constant(number % (1 << width))
     if value.type == types.i1:
@@ -147,10 +141,10 @@ def _unsigned(code: Assembler, value: Value) -> int:
 
 def _narrowed(code: Assembler, register: int, cast: arith.CastOp) -> int:
     source, result = cast.operand.type, cast.result.type
-    fits = source != types.index and _width(source) <= _width(result)
+    fits = source != types.index and types.bit_width(source) <= types.bit_width(result)
     return register if fits else _wrapped(code, register, result)
 
 
 def _wrapped(code: Assembler, register: int, type: Type) -> int:
     opcode = Opcode.UNSIGNED if type == types.i1 else Opcode.SIGNED
-    return code.compute(opcode, register, code.constant(_width(type)))
+    return code.compute(opcode, register, code.constant(types.bit_width(type)))

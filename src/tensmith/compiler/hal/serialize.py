@@ -11,7 +11,6 @@ from tensmith.compiler.hal.lower import FAILURES
 from tensmith.compiler.hal.recording import KERNEL
 from tensmith.compiler.hal.scalar_code import emit_scalar, register_value
 from tensmith.compiler.hal.signatures import signature_of, state_of
-from tensmith.compiler.hal.views import byte_width
 from tensmith.compiler.ir import Block, Operation, ShapedType, types
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
@@ -113,7 +112,7 @@ class _Writer:
                     self._weights[key] = code.compute(Opcode.CONSTANT_BUFFER, *operands)
                 return self._weights[key]
             case hal_commands.LoadOp():
-                width = code.constant(byte_width(op.result.type))
+                width = code.constant(types.byte_width(op.result.type))
                 loaded = code.compute(Opcode.LOAD, code[op.buffer], code[op.offset], width)
                 is_bool = op.result.type == types.i1
                 return (
@@ -156,7 +155,7 @@ class _Writer:
             case hal_commands.AllocateResultOp():
                 return Opcode.ALLOCATE_RESULT, [code[op.size]]
             case hal_commands.StoreOp():
-                width = constant(byte_width(op.value.type))
+                width = constant(types.byte_width(op.value.type))
                 return Opcode.STORE, [code[op.buffer], code[op.offset], width, code[op.value]]
             case hal_commands.CreateOp():
                 return Opcode.CREATE_COMMANDS, [code[op.device]]

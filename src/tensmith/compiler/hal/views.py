@@ -44,10 +44,6 @@ def row_major(sizes: Sequence[Index]) -> Shape:
     return tuple(expr.product(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
-def byte_width(element: Type) -> int:
-    return types.dtype_of(element).itemsize
-
-
 def base_of(buffer: Value) -> Value:
     """The base under a flattened memref."""
     while isinstance(buffer.op, memref.ReinterpretCastOp):

@@ -12,7 +12,6 @@ from tensmith.compiler.ir import (
     Attribute,
     DenseElements,
     FloatType,
-    IntegerType,
     Operation,
     Type,
     Value,
@@ -23,23 +22,19 @@ MEANINGS = Meanings()
 Table = dict[type[Operation], Callable[..., Any]]
 
 
-def _width(element: Type) -> int:
-    return element.width if isinstance(element, IntegerType | FloatType) else 64
-
-
 def _signed(bits: Array, element: Type) -> Array:
-    spare = 64 - _width(element)
+    spare = 64 - types.bit_width(element)
     wide = bits.astype(np.int64, copy=False)
     return (wide << spare) >> spare if spare else wide
 
 
 def _unsigned(bits: Array, element: Type) -> Array:
-    return bits.astype(np.uint64) & np.uint64(2 ** _width(element) - 1)
+    return bits.astype(np.uint64) & np.uint64(2 ** types.bit_width(element) - 1)
 
 
 def _real(numbers: Array, element: Type) -> Array:
     """Exact, and wide enough that rounding one operation's result again does no harm."""
-    return numbers if _width(element) >= 32 else numbers.astype(np.float32)
+    return numbers if types.bit_width(element) >= 32 else numbers.astype(np.float32)
 
 
 def _double(numbers: Array, element: Type) -> Array:
@@ -49,7 +44,7 @@ def _double(numbers: Array, element: Type) -> Array:
 def stored(numbers: Any, element: Type) -> Array:
     """Rounds floats to `element`, and wraps integers."""
     array, dtype = np.asarray(numbers), types.dtype_of(element)
-    if not isinstance(element, FloatType) and _width(element) != 8 * dtype.itemsize:
+    if not isinstance(element, FloatType) and types.bit_width(element) != 8 * dtype.itemsize:
         array = (_unsigned if dtype.kind == "u" else _signed)(array, element)
     return array.astype(dtype, copy=False)
 
@@ -211,7 +206,7 @@ def _tabled(op: Operation, machine: Machine) -> Array:
         dividend, divisor = operands
         if np.any(divisor == 0):
             raise Trap("an integer is divided by zero")
-        lowest = -(2 ** (_width(_element(op.result)) - 1))
+        lowest = -(2 ** (types.bit_width(op.result.type) - 1))
         if reading is _signed and np.any((dividend == lowest) & (divisor == -1)):
             raise Trap("the lowest integer is divided by -1")
     return stored(function(*operands), _element(op.result))
@@ -219,7 +214,7 @@ def _tabled(op: Operation, machine: Machine) -> Array:
 
 @MEANINGS.of(math.CtlzOp, math.CttzOp)
 def _count_zeros(op: arith.UnaryOp, machine: Machine) -> Array:
-    [x], width = _read(op, machine, _unsigned), _width(_element(op.result))
+    [x], width = _read(op, machine, _unsigned), types.bit_width(op.result.type)
     if isinstance(op, math.CtlzOp):
         return stored(width - _bit_length(x), _element(op.result))
     return stored(np.minimum(np.bitwise_count(~x & (x - 1)), width), _element(op.result))
@@ -250,7 +245,7 @@ def _select(op: arith.SelectOp, machine: Machine) -> Any:
 @MEANINGS.of(arith.FPToSIOp, arith.FPToUIOp)
 def _float_to_integer(op: arith.CastOp, machine: Machine) -> Array:
     """Saturates, and takes NaN to zero."""
-    [x], width = _read(op, machine, _double), _width(_element(op.result))
+    [x], width = _read(op, machine, _double), types.bit_width(op.result.type)
     is_signed = isinstance(op, arith.FPToSIOp)
     low, end = (-(2 ** (width - 1)), 2 ** (width - 1)) if is_signed else (0, 2**width)
     wide = np.int64 if is_signed else np.uint64

@@ -222,6 +222,11 @@ class Operation:
         return self.regions[0].blocks[0]
 
     @property
+    def blocks(self) -> list[Block]:
+        """Those of all its regions."""
+        return [block for region in self.regions for block in region.blocks]
+
+    @property
     def block(self) -> Block:
         assert self.parent is not None, f"{self.name} is in no block"
         return self.parent
@@ -255,6 +260,10 @@ class Operation:
 
     def find(self, kind: type[OpT]) -> list[OpT]:
         return [op for op in self.walk() if isinstance(op, kind)]
+
+    def defined_values(self) -> list[Value]:
+        """The results, and the arguments of the op's own blocks."""
+        return [*self.results, *(argument for block in self.blocks for argument in block.arguments)]
 
     def captures(self) -> list[Value]:
         """The values from outside that the regions use."""

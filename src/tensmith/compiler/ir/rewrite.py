@@ -48,7 +48,7 @@ def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
 def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]]) -> bool:
     """Goes back over what a rule has made, so that a long cascade takes one sweep."""
     changed = False
-    for block in [block for region in scope.regions for block in region.blocks]:
+    for block in scope.blocks:
         op = block.first
         while op is not None:
             if op.regions:

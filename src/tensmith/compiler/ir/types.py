@@ -178,6 +178,17 @@ def dtype_of(element: Type) -> np.dtype[Any]:
     return _DTYPES[element]
 
 
+def bit_width(type: Type) -> int:
+    """Of a scalar, or of each element. An index counts as 64 bits."""
+    element = element_of(type)
+    return element.width if isinstance(element, IntegerType | FloatType) else 64
+
+
+def byte_width(type: Type) -> int:
+    """What a scalar, or each element, takes in memory."""
+    return dtype_of(element_of(type)).itemsize
+
+
 def element_for(dtype: np.dtype[Any]) -> Type:
     """The signless element type that holds `dtype`."""
     return IntegerType(8 * dtype.itemsize) if dtype.kind == "u" else _ELEMENTS[dtype]

@@ -62,8 +62,8 @@ def _host_blocks(op: Operation) -> list[Block]:
     """Inner blocks come first."""
     if isinstance(op, (*_COMPUTE, tsm.DispatchOp)):
         return []
-    blocks = [block for region in op.regions for block in region.blocks]
-    return [inner for block in blocks for child in block for inner in _host_blocks(child)] + blocks
+    children = (child for block in op.blocks for child in block)
+    return [inner for child in children for inner in _host_blocks(child)] + op.blocks
 
 
 def _copy_views_into(block: Block) -> None:

@@ -11,7 +11,7 @@ def _load(f: Function, op: Operation, base: Term, index: Term) -> Term:
     type = op.result.type
     address = _address(f, type, base, index, inbounds=True)
     stored = spell(_stored(type))
-    loaded = f.pinned(stored, f"load {stored}, {{0}}, align {_item_size(type)}", address)
+    loaded = f.pinned(stored, f"load {stored}, {{0}}, align {types.byte_width(type)}", address)
     return _from_memory(f, loaded, type)
 
 
@@ -19,7 +19,7 @@ def _load(f: Function, op: Operation, base: Term, index: Term) -> Term:
 def _store(f: Function, op: Operation, value: Term, base: Term, index: Term) -> None:
     type = op.operands[0].type
     address = _address(f, type, base, index, inbounds=True)
-    f.write(f"store {_to_memory(f, value, type)}, {address}, align {_item_size(type)}")
+    f.write(f"store {_to_memory(f, value, type)}, {address}, align {types.byte_width(type)}")
 
 
 @prints(vector.MaskedLoadOp, vector.GatherOp)
@@ -50,14 +50,15 @@ def _prefetch(f: Function, op: memref.PrefetchOp, base: Term, index: Term) -> No
 
 def _address(f: Function, type: Type, base: Term, index: Term, *, inbounds: bool) -> Term:
     flag = " inbounds" if inbounds else ""
-    return f.pure("ptr", f"getelementptr{flag} i{8 * _item_size(type)}, {{0}}, {{1}}", base, index)
+    bits = 8 * types.byte_width(type)
+    return f.pure("ptr", f"getelementptr{flag} i{bits}, {{0}}, {{1}}", base, index)
 
 
 def _masked_address(
     f: Function, type: Type, base: Term, index: Term, offsets: Term | None = None
 ) -> str:
     """Lanes that are masked off may lie outside the buffer, so this is never `inbounds`."""
-    size = _item_size(type)
+    size = types.byte_width(type)
     address = _address(f, type, base, index, inbounds=False)
     if offsets is not None:
         template = f"getelementptr i{8 * size}, {{0}}, {{1}}"
@@ -65,14 +66,10 @@ def _masked_address(
     return f"{address.type} align {size} {address.name}"
 
 
-def _item_size(type: Type) -> int:
-    return types.dtype_of(types.element_of(type)).itemsize
-
-
 def _stored(type: Type) -> Type:
     """Integers fill a whole power of two of bytes in memory."""
     if isinstance(types.element_of(type), IntegerType):
-        return types.like(type, IntegerType(8 * _item_size(type)))
+        return types.like(type, IntegerType(8 * types.byte_width(type)))
     return type
 
 

@@ -64,8 +64,7 @@ def _literal(number: float, element: Type) -> str:
         return f"0x{struct.pack('>d', number).hex()}"
     if isinstance(element, FloatType):
         return str(np.array(number, types.dtype_of(element)).view(np.int16))
-    width = element.width if isinstance(element, IntegerType) else 64
-    return str(int(number) % 2**width)
+    return str(int(number) % 2 ** types.bit_width(element))
 
 
 def quote(text: str) -> str:

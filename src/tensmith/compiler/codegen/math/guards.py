@@ -5,17 +5,12 @@ from tensmith.compiler.codegen.math.lanes import splat_number
 from tensmith.compiler.codegen.math.tables import Rewrites
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import Builder, IntegerType, Value, types
-
-
-def _width(value: Value) -> int:
-    element = types.element_of(value.type)
-    return element.width if isinstance(element, IntegerType) else 64
+from tensmith.compiler.ir import Builder, IntegerType, types
 
 
 def _saturate(op: arith.CastOp, builder: Builder) -> Scalar:
     """Numbers out of range give the nearest integer in range, and NaN gives zero."""
-    x, width = Scalar(builder, op.operand), _width(op.result)
+    x, width = Scalar(builder, op.operand), types.bit_width(op.result.type)
     is_signed = isinstance(op, arith.FPToSIOp)
     digits, precision = width - is_signed, format_of(x).mantissa + 1
     low = -(2**digits) if is_signed else 0
@@ -34,7 +29,7 @@ def _saturate(op: arith.CastOp, builder: Builder) -> Scalar:
 def _shift(op: arith.BinaryOp, builder: Builder) -> Scalar | None:
     """Shifting by the width or more shifts every bit out."""
     x, amount = Scalar(builder, op.lhs), Scalar(builder, op.rhs, unsigned=True)
-    last, known = _width(op.result) - 1, splat_number(amount)
+    last, known = types.bit_width(op.result.type) - 1, splat_number(amount)
     if known is not None and 0 <= known <= last:
         return None
     shifted = x.apply(type(op), amount.minimum(last))

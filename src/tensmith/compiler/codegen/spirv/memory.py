@@ -17,29 +17,29 @@ from tensmith.compiler.ir import IntegerType, Operation, Type, Value, VectorType
 def load(f: Function, buffer: Buffer, index: Id, element: Type, count: int = 1) -> Term:
     lanes = []
     for start, unit in _units(f, buffer, index, element, count):
-        pointer, access = buffer.pointer(f, start, _item_size(element), unit)
+        pointer, access = buffer.pointer(f, start, types.byte_width(element), unit)
         loaded = f.emit(Op.Load, unit_type(f, unit), pointer, *access)
         if unit > WORD:
             words = [f.emit(Op.CompositeExtract, types.i32, loaded, n) for n in range(unit // WORD)]
         else:
             words = [loaded if unit == WORD else f.emit(Op.UConvert, types.i32, loaded)]
-        lanes += unpack(f, words, element, unit // _item_size(element))
+        lanes += unpack(f, words, element, unit // types.byte_width(element))
     return lanes
 
 
 def store(f: Function, buffer: Buffer, index: Id, element: Type, lanes: Term) -> None:
     for number, (start, unit) in enumerate(_units(f, buffer, index, element, len(lanes))):
-        count = unit // _item_size(element)
+        count = unit // types.byte_width(element)
         words = pack(f, lanes[number * count :][:count], element)
         opcode = Op.CompositeConstruct if unit > WORD else Op.UConvert
         value = words[0] if unit == WORD else f.emit(opcode, unit_type(f, unit), *words)
-        pointer, access = buffer.pointer(f, start, _item_size(element), unit)
+        pointer, access = buffer.pointer(f, start, types.byte_width(element), unit)
         f.write(Op.Store, pointer, value, *access)
 
 
 def unpack(f: Function, words: list[Id], element: Type, count: int = 1) -> Term:
     """The first `count` elements that lie in `words`."""
-    bits = 8 * _item_size(element)
+    bits = 8 * types.byte_width(element)
     if bits == 64:
         stored = [from_words(f, words[2 * n : 2 * n + 2]) for n in range(count)]
     elif bits == 32:
@@ -57,7 +57,7 @@ def unpack(f: Function, words: list[Id], element: Type, count: int = 1) -> Term:
 
 
 def pack(f: Function, lanes: Term, element: Type) -> list[Id]:
-    bits = 8 * _item_size(element)
+    bits = 8 * types.byte_width(element)
     stored = [_stored(f, x, element) for x in lanes]
     if bits >= 32:
         return [word for x in stored for word in to_words(f, x, IntegerType(bits))]
@@ -66,7 +66,7 @@ def pack(f: Function, lanes: Term, element: Type) -> list[Id]:
 
 def _stored(f: Function, x: Id, element: Type) -> Id:
     """Integers fill a whole power of two of bytes in memory."""
-    slot = IntegerType(8 * _item_size(element))
+    slot = IntegerType(8 * types.byte_width(element))
     if f.bits(element) < slot.width and types.dtype_of(element).kind == "i":
         return f.wrapped(f.resized(f.signed(x, element), element, slot, Op.SConvert), slot)
     return to_bits(f, f.unsigned(x, element), element)
@@ -94,7 +94,7 @@ def _units(
     f: Function, buffer: Buffer, index: Id, element: Type, count: int
 ) -> Iterator[tuple[Id, int]]:
     """The first element and the bytes of each access."""
-    item, unit = _item_size(element), WIDEST_UNIT
+    item, unit = types.byte_width(element), WIDEST_UNIT
     while item * f.factors.get(index, 1) % unit or item * count % unit or not buffer.has_unit(unit):
         unit //= 2
     for first in range(0, count, unit // item):
@@ -103,10 +103,6 @@ def _units(
 
 def _after(f: Function, index: Id, offset: Id) -> Id:
     return index if f.numbers.get(offset) == 0 else f.emit(Op.IAdd, types.index, index, offset)
-
-
-def _item_size(element: Type) -> int:
-    return types.dtype_of(element).itemsize
 
 
 @prints(memref.LoadOp, vector.LoadOp)

@@ -29,9 +29,7 @@ def _rebuild(
     maps = [access for _, access in inputs] + [op.maps[count + n] for n in outputs]
     values = [value for value, _ in inputs]
     new = linalg.GenericOp(values, [op.outputs[n] for n in outputs], maps, op.reduction_dims)
-    new.regions[0].blocks.clear()
-    new.regions[0].append(op.body)
-    return builder.insert(new)
+    return builder.insert(new.with_body_of(op))
 
 
 def _accesses(op: linalg.GenericOp) -> list[Access]:

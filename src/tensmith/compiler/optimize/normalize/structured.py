@@ -26,10 +26,7 @@ def _generic_like(
 ) -> linalg.GenericOp:
     """Takes the body of `op`. The loops that do not index the outputs are the reductions."""
     reductions = [loop for loop in range(maps[0].dims) if loop not in maps[-1].used_dims]
-    generic = linalg.GenericOp(op.inputs, outputs, maps, reductions)
-    generic.regions[0].blocks.clear()
-    generic.regions[0].append(op.body)
-    return builder.insert(generic)
+    return builder.insert(linalg.GenericOp(op.inputs, outputs, maps, reductions).with_body_of(op))
 
 
 @RULES.on(linalg.StructuredOp)

@@ -58,9 +58,7 @@ def _faults(op: Operation) -> Iterator[str]:
     elif not isinstance(op, _ANYWHERE) and not (in_procedure and isinstance(op, _IN_PROCEDURES)):
         yield op.name
     if not in_procedure:
-        blocks = [block for region in op.regions for block in region.blocks]
-        values = [*op.results, *(argument for block in blocks for argument in block.arguments)]
-        yield from filter(None, (_type_fault(value.type) for value in values))
+        yield from filter(None, (_type_fault(value.type) for value in op.defined_values()))
 
 
 def _type_fault(type: Type) -> str | None:

@@ -176,7 +176,7 @@ def retype(op: flow.RetypeOp, builder: Builder, shapes: Shapes) -> Value | None:
     """Narrow elements make up a wide one with the lowest first."""
     type, bits = op.result.shaped, op.source
     sizes = merge(type.shape, op.result_sizes)
-    old, new = (getattr(value.shaped.element, "width", 64) for value in (op.source, op.result))
+    old, new = types.bit_width(op.source.type), types.bit_width(type)
     if old != new:
         if min(old, new) < 8:
             return None

@@ -34,8 +34,7 @@ Transfer = vector.TransferReadOp | vector.TransferWriteOp
 def retype_as_tensors(module: Operation) -> None:
     changed = False
     for op in module.walk():
-        arguments = (a for region in op.regions for block in region.blocks for a in block.arguments)
-        for value in (*op.results, *arguments):
+        for value in op.defined_values():
             if isinstance(value.type, VectorType):
                 value.type, changed = TensorType(value.type.shape, value.type.element), True
                 if isinstance(op, arith.ConstantOp):
