@@ -27,6 +27,8 @@ FAILURES = "tensmith.failures"  # on the module: the messages of failures 1, 2, 
 INPUTS, OUTPUTS = "tensmith.inputs", "tensmith.outputs"  # on an entry point: what callers see
 TYPE = "tensmith.type"  # in each entry of those, beside the attributes of the argument or result
 
+_Global = memref.GlobalOp | util.GlobalOp
+
 
 @dataclass(frozen=True)
 class LowerToHal(Pass, name="hal-lower"):
@@ -140,34 +142,18 @@ def _lower_arguments(entry: func.FunctionLike) -> None:
 def _lower_globals(module: Operation, device: util.GlobalOp) -> None:
     """One initializer, right after the device's, gives every buffer its first contents."""
     used = {load.symbol.name for load in module.find(util.GlobalLoadOp)}
-    initializers = module.find(util.InitializerOp)
-    at_load = (op for scope in initializers for op in scope.walk())
+    at_load = (op for scope in module.find(util.InitializerOp) for op in scope.walk())
     may_read_state = any(isinstance(op, func.CallLike) or _loads_state(op) for op in at_load)
     outside = Builder.after(devices.completions(module)[device.sym_name])
     initializer = outside.insert(util.InitializerOp())
     inside = Builder(initializer.body)
     loaded = devices.load(inside, device)
     for op in module.body:
-        if not isinstance(op, memref.GlobalOp | util.GlobalOp) or not isinstance(
-            op.type, MemRefType
-        ):
+        if not isinstance(op, _Global) or not isinstance(op.type, MemRefType):
             continue
-        is_variable = isinstance(op, util.GlobalOp)
-        if is_variable or op.sym_name in used:
-            if isinstance(op, memref.GlobalOp) and not (op.constant and op.initial_value):
-                raise CompileError(f"the global buffer @{op.sym_name} must be a constant")
-            mutable = "is_mutable" in op.attributes
-            lowered = util.GlobalOp(op.sym_name, hal.BUFFER, None, mutable)
-            if mutable:
-                described = (key for key in op.attributes if key.startswith("tensmith."))
-                lowered.attributes |= {TYPE: op.type} | {k: op.attributes[k] for k in described}
-            Builder.before(initializer).insert(lowered)
-            if mutable and not may_read_state and _is_zero(op.initial_value):
-                pass  # State starts as zeros, which need no room in the file.
-            elif isinstance(op.initial_value, DenseElements):
-                contents = op.initial_value
-                if mutable:  # Its source may go on changing it, as a PyTorch module does.
-                    contents = DenseElements(contents.array.copy(), contents.type)
+        if isinstance(op, util.GlobalOp) or op.sym_name in used:
+            Builder.before(initializer).insert(_as_buffer_global(op))
+            if (contents := _first_contents(op, may_read_state)) is not None:
                 buffer = inside.emit(hal_commands.ConstantOp(loaded, contents))
                 inside.insert(util.GlobalStoreOp(buffer, op.sym_name))
         op.erase()
@@ -176,9 +162,31 @@ def _lower_globals(module: Operation, device: util.GlobalOp) -> None:
         initializer.erase()
 
 
+def _as_buffer_global(op: _Global) -> util.GlobalOp:
+    if isinstance(op, memref.GlobalOp) and not (op.constant and op.initial_value):
+        raise CompileError(f"the global buffer @{op.sym_name} must be a constant")
+    lowered = util.GlobalOp(op.sym_name, hal.BUFFER, None, _is_state(op))
+    if _is_state(op):
+        described = (key for key in op.attributes if key.startswith("tensmith."))
+        lowered.attributes |= {TYPE: op.type} | {key: op.attributes[key] for key in described}
+    return lowered
+
+
+def _first_contents(op: _Global, is_read_at_load: bool) -> DenseElements | None:
+    contents = op.initial_value
+    if not isinstance(contents, DenseElements):
+        return None
+    if not _is_state(op):
+        return contents
+    if not is_read_at_load and not np.ravel(contents.array).view(np.uint8).any():
+        return None  # State starts as zeros, which need no room in the file.
+    # Its source may go on changing it, as a PyTorch module does.
+    return DenseElements(contents.array.copy(), contents.type)
+
+
+def _is_state(op: _Global) -> bool:
+    return "is_mutable" in op.attributes
+
+
 def _loads_state(op: Operation) -> bool:
     return isinstance(op, util.GlobalLoadOp) and not op.is_immutable
-
-
-def _is_zero(value: object) -> bool:
-    return isinstance(value, DenseElements) and not np.ravel(value.array).view(np.uint8).any()
