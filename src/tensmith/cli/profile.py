@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensmith import hal
-from tensmith.cli.common.display import describe_arrays, duration, table
+from tensmith.cli.common.display import describe_arrays, describe_device, duration, table
 from tensmith.cli.common.options import Request, json_option, takes_request
 from tensmith.cli.common.report import Report
 from tensmith.cli.common.timings import FIGURES, Row, rows_of
@@ -90,8 +90,8 @@ def command(
     sites, timed = family.sites, calls[_WARM_UP_RUNS:]
     rows = rows_of(timed, sites, sizes, lambda n: sites[n].kernel if by == "kernel" else sites[n])
     if html:
-        threads = f", threads: {device.info.threads}" * bool(device.info.threads)
-        facts = [describe_arrays(inputs), f"{_totals(rows)} on {device.info.name}{threads}"]
+        place = describe_device(device.info.name, device.info.threads)
+        facts = [describe_arrays(inputs), f"{_totals(rows)} on {place}"]
         page = Report(request.model.name, facts, rows, ceilings, calls[-1], family, sizes)
         with atomic_write(html) as file:
             file.write(page.to_html())

@@ -298,9 +298,8 @@ def _merge(
     expected = sum(len(each.bindings) for each in layout.set_layouts if each.push_only)
     if len(pushed) != expected:
         raise UsageError(f"{name} takes {expected} bindings, got {len(pushed)}")
-    if [each.layout for each in sets] != [
-        each for each in layout.set_layouts if not each.push_only
-    ]:
+    bound = [each for each in layout.set_layouts if not each.push_only]
+    if [each.layout for each in sets] != bound:
         raise UsageError(f"the descriptor sets do not match the layout of {name}")
     next_pushed, next_set = iter(pushed), iter(sets)
     bindings: list[Ref] = []

@@ -66,9 +66,8 @@ class Analysis:
 
     def _decide(self, use: Use) -> None:
         values = (use.value, *(alias.value for alias in self.facts.aliases[use]))
-        sets = self._sets_of(
-            values, *([self._write_alone(use)] if use in self.facts.writes else [])
-        )
+        write = [self._write_alone(use)] if use in self.facts.writes else []
+        sets = self._sets_of(values, *write)
         if len(sets) > 1 and (hazard := next(self._hazards_of_merging(sets), None)):
             self.hazards[use] = hazard
         else:

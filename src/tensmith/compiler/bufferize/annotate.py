@@ -33,7 +33,8 @@ def _annotate_summary(function: FunctionLike, summary: Summary) -> None:
     if any(attributes):
         function.arg_attrs = tuple(attributes)
     arguments = {result: argument for argument, result in summary.equivalent}
-    for end in function.returns[:1] if arguments else ():
+    if arguments and function.returns:
+        end = function.returns[0]
         positions = tuple(arguments.get(n, -1) for n in range(len(end.uses)))
         end.attributes["__equivalent_func_args__"] = positions
 

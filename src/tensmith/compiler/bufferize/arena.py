@@ -20,9 +20,8 @@ from tensmith.compiler.ir import Index, expr
 
 ALIGNMENT = 64
 
-_SPAN = (
-    256  # Buffers are filed by spans of this many steps, so that each meets only its neighbours.
-)
+_SPAN = 256
+"""Buffers are filed by spans of this many steps, so that each meets only its neighbours."""
 
 
 class Lifetime(NamedTuple):
@@ -136,9 +135,8 @@ class _Packing:
 
     def last_reuse(self, buffer: int) -> int:
         near = self._near(buffer)
-        shared = (self.offsets[near] < self._ends[buffer]) & (
-            self._ends[near] > self.offsets[buffer]
-        )
+        start, end = self.offsets[buffer], self._ends[buffer]
+        shared = (self.offsets[near] < end) & (self._ends[near] > start)
         earlier = near[shared & (self._lasts[near] < self._firsts[buffer])]
         out_of_sight = (self._firsts[buffer] // _SPAN - 1) * _SPAN - 1
         return int(self._lasts[earlier].max(initial=max(out_of_sight, -1)))
@@ -159,7 +157,10 @@ class _Packing:
         ended = near[has_ended]
         gaps = np.searchsorted(starts, self.offsets[ended])
         warm = gaps < np.searchsorted(starts, self._ends[ended])
-        return int(starts[gaps[warm][self._lasts[ended][warm].argmax()] if warm.any() else 0])
+        if not warm.any():
+            return int(starts[0])
+        freed_last = self._lasts[ended][warm].argmax()
+        return int(starts[gaps[warm][freed_last]])
 
     def _gaps(self, obstacles: NDArray[np.int64], size: int) -> NDArray[np.int64]:
         """Where the gaps begin that hold `size`, in order. The last one is open above."""

@@ -99,18 +99,17 @@ class SwitchOp(BranchLike, name="cf.switch"):
         """Emits a chain of two-way branches that does the same."""
         region = self.block.parent
         assert region is not None
-        passed = [
-            [use.value for use in self.successor_uses(n)] for n in range(len(self.successors))
-        ]
-        for case, target, arguments in zip(
-            self.cases, self.successors[1:], passed[1:], strict=True
-        ):
+        default, *edges = (
+            (target, [use.value for use in self.successor_uses(n)])
+            for n, target in enumerate(self.successors)
+        )
+        for case, (target, arguments) in zip(self.cases, edges, strict=True):
             value = arith.constant(builder, case, self.selector.type)
             matches = builder.emit(arith.CmpIOp("eq", self.selector, value))
             otherwise = region.append(Block())
             builder.insert(CondBranchOp(matches, target, arguments, otherwise, ()))
             builder = Builder(otherwise, location=self.location)
-        builder.insert(BranchOp(self.successors[0], passed[0]))
+        builder.insert(BranchOp(*default))
         return []
 
     def verify(self) -> None:

@@ -143,7 +143,9 @@ def _check_corners(accesses: Sequence[tuple[int, Index, int]], extents: Mapping[
     first = {f"d{loop}": 0 for loop, extent in extents.items() if extent != DYNAMIC}
     last = {f"d{loop}": extent - 1 for loop, extent in extents.items() if extent != DYNAMIC}
     for n, index, size in accesses:
-        for corner in (first, last) if size != DYNAMIC and dim_position(index) is None else ():
+        if size == DYNAMIC or dim_position(index) is not None:
+            continue
+        for corner in (first, last):
             try:
                 reached = substitute(index, corner)
             except ZeroDivisionError:

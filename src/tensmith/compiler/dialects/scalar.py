@@ -29,6 +29,10 @@ class Scalar:
     def is_float(self) -> bool:
         return isinstance(self.element, FloatType)
 
+    @property
+    def _zero_extends(self) -> bool:
+        return self.unsigned or self.element == types.i1
+
     def like(self, number: Number) -> Scalar:
         if isinstance(number, Scalar):
             return number
@@ -41,8 +45,9 @@ class Scalar:
         return Scalar(self.builder, self.builder.emit(op(*operands)), self.unsigned)
 
     def _binary(self, other: Number, real: Binary, signed: Binary, unsigned: Binary) -> Scalar:
-        is_unsigned = self.unsigned or self.element == types.i1
-        return self.apply(real if self.is_float else unsigned if is_unsigned else signed, other)
+        if self.is_float:
+            return self.apply(real, other)
+        return self.apply(unsigned if self._zero_extends else signed, other)
 
     def __add__(self, other: Number) -> Scalar:
         return self._binary(other, arith.AddFOp, arith.AddIOp, arith.AddIOp)
@@ -113,7 +118,7 @@ class Scalar:
         elif relation in ("eq", "ne"):
             op = arith.CmpIOp(relation, *operands)
         else:
-            sign = "u" if self.unsigned or self.element == types.i1 else "s"
+            sign = "u" if self._zero_extends else "s"
             op = arith.CmpIOp(sign + relation, *operands)
         return Scalar(self.builder, self.builder.emit(op))
 
@@ -150,8 +155,7 @@ class Scalar:
 
     def to(self, element: Type, unsigned: bool = False) -> Scalar:
         """Converts the number as C does; to i1, it asks whether the number is not zero."""
-        source = self.element
-        zero_extends = self.unsigned or source == types.i1
+        source, zero_extends = self.element, self._zero_extends
         if source == element:
             return Scalar(self.builder, self.value, unsigned)
         if element == types.i1:

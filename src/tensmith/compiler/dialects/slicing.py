@@ -81,11 +81,13 @@ class SliceOp(Operation):
         return kept
 
     def check_lists(self, offsets: int, rank: int) -> None:
-        lists = self.static_offsets, self.static_sizes, self.static_strides
-        first = len(self.variadic_groups) - 3
-        for n, (what, static) in enumerate(
-            zip(("offsets", "sizes", "strides"), lists, strict=True)
-        ):
+        lists = {
+            "offsets": self.static_offsets,
+            "sizes": self.static_sizes,
+            "strides": self.static_strides,
+        }
+        first = len(self.variadic_groups) - len(lists)
+        for n, (what, static) in enumerate(lists.items()):
             require_equal(f"the number of {what}", len(static), rank if n else offsets)
             require_dynamic(what, static, [use.value for use in group_uses(self, first + n)])
         negative = [n for n in (*self.static_offsets, *self.static_sizes) if DYNAMIC < n < 0]

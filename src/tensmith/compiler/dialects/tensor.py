@@ -356,9 +356,7 @@ class BitcastOp(Operation, name="tensor.bitcast"):
     def verify(self) -> None:
         require_shape("its result", self.result.shaped.shape, self.source.shaped.shape)
         before, after = self.source.shaped.element, self.result.shaped.element
-        if not (
-            isinstance(before, IntegerType | FloatType)
-            and isinstance(after, IntegerType | FloatType)
-        ):
+        numbers = IntegerType, FloatType
+        if not (isinstance(before, numbers) and isinstance(after, numbers)):
             raise InvalidOp("takes only integers and floats")
         require_equal("the width of an element", after.width, before.width)

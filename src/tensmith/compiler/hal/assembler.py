@@ -48,7 +48,8 @@ class Assembler:
         block = self._blocks[self.block]
         if opcode is Opcode.LOAD_GLOBAL and block and block[-1].opcode in _LOADS:
             _, earlier, numbers = block.pop()  # A decoder loads dozens for each token.
-            opcode, results, operands = _LOADS[1], [*earlier, *results], [*numbers, *operands]
+            opcode = Opcode.LOAD_GLOBALS
+            results, operands = [*earlier, *results], [*numbers, *operands]
         block.append(Instruction(opcode, results, operands))
 
     def compute(self, opcode: Opcode, *operands: int) -> int:

@@ -56,10 +56,9 @@ class BoundsChecks:
 
     def _learn(self, test: Operation | None) -> None:
         """What the program has asserted itself need not be checked again."""
-        if isinstance(test, arith.CmpIOp) and (test.predicate, test.lhs.type) == (
-            "sle",
-            types.index,
-        ):
+        if not isinstance(test, arith.CmpIOp):
+            return
+        if test.predicate == "sle" and test.lhs.type == types.index:
             low, high = map(self._views.shapes.index, test.operands)
             self._is_new("not negative", high - low)
 

@@ -65,9 +65,8 @@ class ControlFlow:
         code, head = self._code, self._code.new_block()
         self._go(head, op.body.arguments, [op.lower, *op.inits])
         code.block = head
-        code.block, exit = code.branch(
-            code.compute(Opcode.LESS, code[op.induction], code[op.upper])
-        )
+        goes_on = code.compute(Opcode.LESS, code[op.induction], code[op.upper])
+        code.block, exit = code.branch(goes_on)
         end = self._ops(op.body)
         code.move(code.all(op.carried), code.all(end.operands))
         code.emit(Opcode.ADD, [code[op.induction]], [code[op.induction], code[op.step]])

@@ -115,7 +115,7 @@ def channels(module: Operation) -> Iterator[Channel]:
 def structured_channels(op: Operation) -> list[Channel]:
     match op:
         case scf.ForOp():
-            senders = [Sender(op, 3), Sender(op.body.terminator, 0)]
+            senders = [Sender(op, op.operand_fields["inits"].group), Sender(op.body.terminator, 0)]
             return [Channel(senders, [Receiver(op.body, 1), Receiver(op)])]
         case scf.WhileOp():
             return [

@@ -225,10 +225,8 @@ class _Outliner:
     def _lookup(self, fetches: dict[util.GlobalOp, _Fetch]) -> util.FuncOp:
         function = self._function("lookup", self._captures.dynamics)
         function.attributes[LOOKUP] = UNIT
-        builder, arguments = (
-            Builder(function.body, None, self._op.location),
-            function.body.arguments,
-        )
+        builder = Builder(function.body, location=self._op.location)
+        arguments = function.body.arguments
         end: Callable[[Sequence[Value]], Operation] = util.ReturnOp
         for device, fetch in fetches.items():
             candidate = devices.load(builder, device, immutable=False)

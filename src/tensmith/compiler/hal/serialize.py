@@ -107,17 +107,17 @@ class _Writer:
             case util.NullOp():
                 return code.constant(None)
             case hal_commands.ConstantOp():  # Entry points share equal weights on the device too.
-                if (key := (op.block, blob := self.blobs.add(op.value.array))) not in self._weights:
+                blob = self.blobs.add(op.value.array)
+                if (key := (op.block, blob)) not in self._weights:
                     operands = code[op.device], code.constant(blob)
                     self._weights[key] = code.compute(Opcode.CONSTANT_BUFFER, *operands)
                 return self._weights[key]
             case hal_commands.LoadOp():
                 width = code.constant(types.byte_width(op.result.type))
                 loaded = code.compute(Opcode.LOAD, code[op.buffer], code[op.offset], width)
-                is_bool = op.result.type == types.i1
-                return (
-                    code.compute(Opcode.NOT_EQUAL, loaded, code.constant(0)) if is_bool else loaded
-                )
+                if op.result.type == types.i1:
+                    return code.compute(Opcode.NOT_EQUAL, loaded, code.constant(0))
+                return loaded
         return emit_scalar(code, op)
 
     def _instruction(self, code: Assembler, op: Operation) -> tuple[Opcode, list[int]] | None:
@@ -143,11 +143,8 @@ class _Writer:
                 accesses = (constant(1 + hal.ACCESSES.index(access)) for access in op.bindings)
                 return Opcode.CREATE_SET_LAYOUT, [*operands, *accesses]
             case hal.ExecutableLayoutCreateOp():
-                return Opcode.CREATE_LAYOUT, [
-                    operands[0],
-                    constant(op.push_constants),
-                    *operands[1:],
-                ]
+                device, *sets = operands
+                return Opcode.CREATE_LAYOUT, [device, constant(op.push_constants), *sets]
             case hal.PrepareOp():
                 modes = sum(1 << op.MODES.index(mode) for mode in op.caching_mode.split("|"))
                 options = [constant(op.executable.name), constant(modes)]

@@ -99,9 +99,8 @@ class Varying:
         source, axis = self._shapes.source(variable)
         match op := source.op if axis is None else None:
             case arith.SelectOp() if depth:
-                a, b = (
-                    self._bound(self._shapes.index(v), above, depth - 1) for v in op.operands[1:]
-                )
+                sides = map(self._shapes.index, (op.if_true, op.if_false))
+                a, b = (self._bound(side, above, depth - 1) for side in sides)
                 return expr.maximum(a, b) if above else expr.minimum(a, b)
             case arith.IndexCastUIOp() if op.operands[0].type == types.i1:
                 return int(above)

@@ -37,7 +37,7 @@ def run(module: Operation, name: str, arguments: Sequence[ArrayLike]) -> list[Ar
     if len(arguments) != len(expected):
         raise InputError(f"{name} takes {len(expected)} arguments, not {len(arguments)}")
     with np.errstate(all="ignore"):
-        control.initialize(machine)
+        control.initialize(machine, module)
         results = control.call(machine, function, list(map(_argument, arguments, expected)))
     return [result.array if isinstance(result, Buffer) else result for result in results]
 

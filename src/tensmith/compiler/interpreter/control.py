@@ -25,9 +25,9 @@ def call(machine: Machine, function: Operation, arguments: Sequence[Any]) -> lis
         return _run_region(machine, function.regions[0], arguments)
 
 
-def initialize(machine: Machine) -> None:
+def initialize(machine: Machine, module: Operation) -> None:
     """Gives the globals their first values."""
-    for op in machine.module.body if machine.module else ():
+    for op in module.body:
         if isinstance(op, util.GlobalOp) and op.initial_value is not None:
             machine.globals[op.sym_name] = array_of(op.initial_value, op.type)
         elif isinstance(op, util.InitializerOp):

@@ -83,7 +83,6 @@ class Machine:
     def __init__(self, meanings: dict[object, Meaning], module: Operation | None = None) -> None:
         self.meanings = meanings
         self.symbols = symbol_table(module) if module else {}
-        self.module = module
         self.globals: dict[str, Any] = {}
         self.values: dict[Value, Any] = {}
 

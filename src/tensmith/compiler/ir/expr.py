@@ -9,6 +9,7 @@ Divisors are taken to be positive.
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -18,6 +19,8 @@ Index: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 _PROOF_DEPTH = 12
+_SHALLOW = 2  # claims about atoms this deep are quicker to search than to try out
+_TRIALS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -401,6 +404,8 @@ def _nonnegative(index: Index, depth: int) -> bool:
 
     # The deepest atom goes first, since its bounds mention only shallower ones.
     atom = max((a for monomial in index.terms for a in monomial), key=lambda a: (a.depth, str(a)))
+    if atom.depth > _SHALLOW and _has_counterexample(index):
+        return False
     c, rest = _isolate(index, atom)
     if isinstance(atom, Apply) and atom.function != "floordiv":
         cases = (holds(c * side + rest) for side in (atom.left, atom.right))
@@ -410,7 +415,8 @@ def _nonnegative(index: Index, depth: int) -> bool:
     if not rising and not holds(-c):
         return False
     if isinstance(atom, Var):
-        bound = atom.low if rising else None if atom.end is None else atom.end - 1
+        highest = None if atom.end is None else atom.end - 1
+        bound = atom.low if rising else highest
         return bound is not None and holds(c * bound + rest)
     a, b = atom.left, atom.right
     if rising and holds(a) and holds(rest):
@@ -421,3 +427,39 @@ def _nonnegative(index: Index, depth: int) -> bool:
     if remainder == 0 and holds(whole * scaled + rest):
         return True
     return holds(c * scaled + b * rest + b - 1)
+
+
+def _has_counterexample(claim: Index) -> bool:
+    """The search for a proof that does not exist is exponential, so a few points are tried."""
+    values = (_value(claim, trial) for trial in range(_TRIALS))
+    return any(value is not None and value < 0 for value in values)
+
+
+def _value(index: Index, trial: int) -> int | None:
+    """At one point within the ranges, or None where that is no valid point."""
+    result = 0
+    for monomial, term in terms_of(index).items():
+        for atom in monomial:
+            if (factor := _atom_value(atom, trial)) is None:
+                return None
+            term *= factor
+        result += term
+    return result
+
+
+@lru_cache(maxsize=1 << 16)
+def _atom_value(atom: Atom, trial: int) -> int | None:
+    if isinstance(atom, Apply):
+        a, b = _value(atom.left, trial), _value(atom.right, trial)
+        if a is None or b is None or (atom.function == "floordiv" and b <= 0):
+            return None
+        return (
+            a // b
+            if atom.function == "floordiv"
+            else (min if atom.function == "min" else max)(a, b)
+        )
+    low = -1000 if atom.low is None else atom.low
+    if atom.end is None:
+        return low + zlib.crc32(f"{trial}{atom}".encode()) % 16**trial
+    end = _value(atom.end, trial)
+    return None if end is None or end <= low else end - 1 if trial % 2 else low

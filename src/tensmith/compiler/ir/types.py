@@ -217,4 +217,6 @@ def tensor_type(shape: Sequence[object], element: Type) -> TensorType:
 
 
 def spell_size(size: int) -> str:
-    return "?" if size == DYNAMIC else "*" if size in UNRANKED else str(size)
+    if size == DYNAMIC:
+        return "?"
+    return "*" if size in UNRANKED else str(size)

@@ -94,19 +94,30 @@ def _check_declarations(op: Operation) -> None:
         require_equal("the number of successors", len(op.successors), op.successor_count)
     if op.region_count is not None:
         require_equal("the number of regions", len(op.regions), op.region_count)
+    _check_place(op)
+    _check_regions(op)
+
+
+def _check_place(op: Operation) -> None:
     if op.terminator:
         require(op.next is None, "must be the last op of its block")
         require(not op.results, "cannot have results")
         parent = op.parent_op
         if parent and parent.registered and not op.successors and op.name not in parent.ends_with:
             raise InvalidOp(f"cannot end a block of '{parent.name}'")
+
+
+def _check_regions(op: Operation) -> None:
     for number, region in enumerate(op.regions):
         require(region.blocks or number in op.optional_regions, "has a region with no block")
         require(len(region.blocks) < 2 or op.multi_block, "takes only one block in a region")
-        for block in region.blocks if op.ends_with else ():
-            end = block.last
-            if end is None or not (end.terminator or (op.multi_block and not end.registered)):
-                raise InvalidOp(f"has a block that does not end in '{op.ends_with[0]}'")
+        if op.ends_with and not all(_is_closed(block, op) for block in region.blocks):
+            raise InvalidOp(f"has a block that does not end in '{op.ends_with[0]}'")
+
+
+def _is_closed(block: Block, parent: Operation) -> bool:
+    end = block.last
+    return end is not None and (end.terminator or (parent.multi_block and not end.registered))
 
 
 def _check_successors(op: Operation) -> None:

@@ -92,11 +92,10 @@ def _through(op: linalg.GenericOp, source: Value, before: _Affine) -> _Affine | 
     place = tuple(0 if size == 1 else dim(axis) for axis, size in enumerate(shape))
     known: dict[Value, Array | _Affine] = {}
     for value, access, argument in zip(op.inputs, op.maps, op.body.arguments, strict=False):
+        is_static = all(shape[n] > 0 for n in access.used_dims)
         if value is source and access(place) == place:
             known[argument] = before
-        elif (elements := arith.constant_elements(value)) and all(
-            shape[n] > 0 for n in access.used_dims
-        ):
+        elif is_static and (elements := arith.constant_elements(value)):
             known[argument] = per_loop(elements.array, access, extents)
     constants = [value.op for value in op.captures() if isinstance(value.op, arith.ConstantOp)]
     for nested in (*constants, *op.body.ops[:-1]):

@@ -287,8 +287,5 @@ class _Fusion:
     def _rereads(self, op: Operation, operand: Value) -> bool:
         if not isinstance(op, linalg.GenericOp):
             return False
-        points, elements = (
-            expr.product(self.shapes.loops(op)),
-            expr.product(self.shapes.of(operand)),
-        )
-        return not expr.at_most(points, elements)
+        points = expr.product(self.shapes.loops(op))
+        return not expr.at_most(points, expr.product(self.shapes.of(operand)))

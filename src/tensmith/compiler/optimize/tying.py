@@ -18,10 +18,8 @@ class TieWeights(Pass, name="tie-weights"):
             elements = arith.constant_elements(op.result)
             if elements is None or elements.is_splat or elements.type.rank != 2:
                 continue
-            array, place = (
-                elements.array,
-                (op.block, elements.type.element, elements.array.ctypes.data),
-            )
+            array = elements.array
+            place = op.block, elements.type.element, array.ctypes.data
             if (other := first.get((*place, array.T.shape, array.T.strides))) is not None:
                 op.replace_with([permuting.transposed(Builder.before(op), shapes, other, (1, 0))])
             else:

@@ -133,10 +133,17 @@ class _Rewriter:
     def finish(self, pairs: list[Pair]) -> None:
         for symbol, length in self._new_lengths.items():
             self._end.insert(util.GlobalStoreOp(length, symbol))
+        self._require_equal_lengths()
+        self._drop_ports(pairs)
+
+    def _require_equal_lengths(self) -> None:
+        self._named.pop("", None)
         for name, (first, *others) in self._named.items():
-            for other in others if name else ():
+            for other in others:
                 equal = self._top.emit(arith.CmpIOp("eq", first, other))
                 self._top.insert(cf.AssertOp(equal, f"the state has two sizes for {name!r}"))
+
+    def _drop_ports(self, pairs: list[Pair]) -> None:
         entry, function = self._entry, self._entry.function
         gone = {pair.inputs[entry].position for pair in pairs if entry in pair.inputs}
         function.arg_attrs = tuple(a for n, a in enumerate(function.arg_attrs) if n not in gone)
@@ -189,7 +196,9 @@ class _Rewriter:
             self._require_room(builder, ends[-1], variable.attributes[tsm.NAME])
         for part, offset, size in zip(parts, ends, sizes, strict=False):
             static = part.shaped.shape[axis]
-            offsets, extents, strides = _window(whole, axis, offset, size if static < 0 else static)
+            offsets, extents, strides = _window(
+                whole, axis, offset, size if static == DYNAMIC else static
+            )
             part = cast_to(builder, part, types.tensor_type(extents, part.shaped.element))
             whole = builder.emit(tensor.InsertSliceOp(part, whole, offsets, extents, strides))
         return whole, ends[-1]
@@ -222,7 +231,8 @@ def _window(
 ) -> tuple[list[Mixed], list[Mixed], list[Mixed]]:
     shape = whole.shaped.shape
     offsets = [start if n == axis else 0 for n in range(len(shape))]
-    return offsets, [size if n == axis else all for n, all in enumerate(shape)], [1] * len(shape)
+    sizes = [size if n == axis else extent for n, extent in enumerate(shape)]
+    return offsets, sizes, [1] * len(shape)
 
 
 def _prefix(builder: Builder, whole: Value, axis: int, length: Value) -> Value:

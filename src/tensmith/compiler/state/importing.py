@@ -40,10 +40,12 @@ def import_with_state(
     return module
 
 
+def _maps_names(state: object) -> bool:
+    return isinstance(state, Mapping) and all(isinstance(n, str) for n in (*state, *state.values()))
+
+
 def _check_options(state: object, capacity: object) -> None:
-    if state is not None and not (
-        isinstance(state, Mapping) and all(isinstance(n, str) for n in (*state, *state.values()))
-    ):
+    if state is not None and not _maps_names(state):
         raise CompileError(
             f'state must map inputs to outputs, as in {{"past.*": "present.*"}}, but is {state!r}'
         )

@@ -23,8 +23,10 @@ class UpdateStateInPlace(Pass, name="update-state-in-place"):
 
     def run(self, module: Operation) -> None:
         mutable = {op.sym_name for op in module.find(util.GlobalOp) if op.is_mutable}
+        if not mutable:
+            return
         called = flow.calls_by_callee(module)
-        for function in filter(flow.is_entry_point, module.body if mutable else ()):
+        for function in filter(flow.is_entry_point, module.body):
             is_straight = len(function.regions[0].blocks) == 1 and not function.find(func.CallLike)
             if is_straight and function.attributes["sym_name"] not in called:
                 _gather_accesses(function, mutable)
@@ -92,9 +94,11 @@ def _first_destination(value: Value) -> Value:
 def _refuse_inputs_first(function: Operation) -> None:
     """Moves the checks of the inputs' shapes ahead of all work, which might change the state."""
     loads = list(takewhile(lambda op: isinstance(op, util.GlobalLoadOp), function.body))
+    if not loads:
+        return
     early = {*function.body.arguments, *(load.result for load in loads)}
     movable = []
-    for op in function.body if loads else ():
+    for op in function.body:
         is_check = isinstance(op, cf.AssertOp) and cf.INPUT_ERROR in op.attributes
         if (is_check or isinstance(op, _SCALAR)) and early.issuperset(op.operands):
             early.update(op.results)

@@ -28,6 +28,12 @@ class Port(NamedTuple):
         return names[axis] if names else ""
 
     @property
+    def declared_shape(self) -> list[int | str | None]:
+        """As `shapes=` spells it."""
+        axes = enumerate(self.value.shaped.shape)
+        return [(self.dim_name(n) or None) if size == DYNAMIC else size for n, size in axes]
+
+    @property
     def dynamic_axes(self) -> list[int]:
         shape = self.value.type.shape if isinstance(self.value.type, TensorType) else ()
         return [axis for axis, size in enumerate(shape) if size == DYNAMIC]
@@ -164,10 +170,8 @@ def batch_pins(entry: Entry, pairs: list[Pair]) -> dict[str, tuple[int | str | N
     for port in entry.inputs.values():
         dynamic = port.dynamic_axes
         if pinned := [n for n in dynamic if (port.value, n) in places or port.dim_name(n) in names]:
-            pins[port.name] = tuple(
-                1 if n in pinned else port.dim_name(n) or None if n in dynamic else size
-                for n, size in enumerate(port.value.shaped.shape)
-            )
+            shape = enumerate(port.declared_shape)
+            pins[port.name] = tuple(1 if n in pinned else size for n, size in shape)
     return pins
 
 

@@ -52,9 +52,8 @@ class Loop(Model[OpT]):
             return
         for arguments, passed in self.handovers():
             for n, use in enumerate(passed):
-                if is_tensor(use.value) and not (
-                    n < len(arguments) and analysis.are_equivalent(arguments[n], use.value)
-                ):
+                stays = n < len(arguments) and analysis.are_equivalent(arguments[n], use.value)
+                if is_tensor(use.value) and not stays:
                     raise use.op.error(
                         f"operand #{n} is not equivalent to the corresponding iteration argument; "
                         "'allow-return-allocs-from-loops' allows that",

@@ -219,9 +219,9 @@ class ParallelInsertSlice(SliceInsertion):
         is_there = analysis.are_equivalent(source, dest) or self.lies_in_target(source)
         so_far = [op for op in self.op.block if not self.op.is_before(op)]
         written = {op.dest for op in so_far if isinstance(op, tensor.ParallelInsertSliceOp)}
-        if analysis.alias_set(source) in map(
-            analysis.alias_set, written - {dest} if is_there else written
-        ):
+        if is_there:
+            written.discard(dest)
+        if analysis.alias_set(source) in map(analysis.alias_set, written):
             reason = f"{layer_of(self.op)} inserts what an insertion may overwrite"
             yield ForcedCopy(self.source, reason)
 

@@ -255,7 +255,8 @@ class AttributeParser(Scanner):
     def _number(self, type: Type | None) -> Attribute:
         token = self.take(elements.NUMBER, "an attribute")
         if type is None:
-            type = self.type() if self.accept(":") else types.f64 if "." in token[0] else types.i64
+            implied = types.f64 if "." in token[0] else types.i64
+            type = self.type() if self.accept(":") else implied
         with self.reporting(token.start()):
             value = elements.parse_number(token[0], type)
         if isinstance(type, types.FloatType):

@@ -82,7 +82,9 @@ def needless_inputs(op: linalg.GenericOp, builder: Builder, shapes: Shapes) -> l
 
 @RULES.on(linalg.GenericOp)
 def unused_result(op: linalg.GenericOp, builder: Builder, shapes: Shapes) -> list[Value] | None:
-    for n, result in enumerate(op.results if len(op.results) > 1 else ()):
+    if len(op.results) < 2:
+        return None
+    for n, result in enumerate(op.results):
         position = len(op.inputs) + n
         if not result.uses and not op.reads(op.uses[position]) and _is_spare(op, position, ()):
             yielded = op.body.terminator.operands

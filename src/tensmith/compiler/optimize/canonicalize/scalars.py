@@ -37,14 +37,8 @@ _NEUTRAL: dict[type[Operation], float] = {
 }
 # The right operand that is the result, whatever the left one is.
 _ABSORBING: dict[type[Operation], float] = {arith.MulIOp: 0, arith.AndIOp: 0, arith.OrIOp: -1}
-_IDEMPOTENT = (
-    arith.AndIOp,
-    arith.OrIOp,
-    arith.MinSIOp,
-    arith.MaxSIOp,
-    arith.MinUIOp,
-    arith.MaxUIOp,
-)
+_EXTREMA = (arith.MinSIOp, arith.MaxSIOp, arith.MinUIOp, arith.MaxUIOp)
+_IDEMPOTENT = (arith.AndIOp, arith.OrIOp, *_EXTREMA)
 
 # For a cast, the casts before it that it undoes exactly.
 _UNDOES: dict[type[Operation], tuple[type[Operation], ...]] = {
@@ -76,7 +70,7 @@ def fold(op: Operation, builder: Builder, shapes: Shapes) -> Value | None:
     return constant_of(builder, result, op.result.type)
 
 
-@RULES.on(*_NEUTRAL, *_IDEMPOTENT[2:])
+@RULES.on(*_NEUTRAL, *_EXTREMA)
 def identities(op: arith.BinaryOp, builder: Builder, shapes: Shapes) -> Value | None:
     lhs, rhs = op.operands
     if lhs is rhs and isinstance(op, _IDEMPOTENT):
@@ -132,9 +126,12 @@ def _decide(relation: str, a: Index, b: Index) -> bool | None:
     if relation in ("eq", "ne"):
         differ = expr.at_most(a + 1, b) or expr.at_most(b + 1, a)
         return (relation == "eq") == (a == b) if differ or a == b else None
-    low, high = (a, b) if relation[0] == "l" else (b, a)
-    low = low + (relation[1] == "t")
-    return True if expr.at_most(low, high) else False if expr.at_most(high + 1, low) else None
+    low, high = (a, b) if relation in ("lt", "le") else (b, a)
+    if relation in ("lt", "gt"):
+        low += 1
+    if expr.at_most(low, high):
+        return True
+    return False if expr.at_most(high + 1, low) else None
 
 
 @RULES.on(arith.CmpIOp)

@@ -1,7 +1,5 @@
 """Rules for the ops that make, slice, pad and reshape tensors."""
 
-import numpy as np
-
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.dialects.slicing import Mixed, SliceOp
 from tensmith.compiler.ir import Builder, Operation, TensorType, Value, expr
@@ -145,22 +143,23 @@ def needless_parts(op: tensor.ConcatOp, builder: Builder, shapes: Shapes) -> Val
     return None
 
 
+def _constant_place(indices: list[Value]) -> list[int | None]:
+    return [arith.constant_int(index) for index in indices]
+
+
 @RULES.on(tensor.ExtractOp)
 def known_element(op: tensor.ExtractOp, builder: Builder, shapes: Shapes) -> Value | None:
     """Applies only where the place is known to exist, since an index out of range must fail."""
     source, producer = op.tensor, op.tensor.op
-    place = [arith.constant_int(index) for index in op.indices]
+    place = _constant_place(op.indices)
     point = tuple(index for index in place if index is not None)
     if len(point) < len(place) or not all(map(expr.within, point, shapes.of(source))):
         return None
     if isinstance(producer, tensor.FromElementsOp) and (runs_on_host(op) or not point):
-        return producer.elements[
-            int(np.ravel_multi_index(point, source.shaped.shape) if point else 0)
-        ]
-    if (
-        isinstance(producer, tensor.InsertOp)
-        and [*map(arith.constant_int, producer.indices)] == place
-    ):
+        number = expr.linearize(point, source.shaped.shape)
+        assert isinstance(number, int)
+        return producer.elements[number]
+    if isinstance(producer, tensor.InsertOp) and _constant_place(producer.indices) == place:
         return producer.scalar
     if elements := arith.constant_elements(source):
         return constant_of(builder, elements.array[point], op.result.type)

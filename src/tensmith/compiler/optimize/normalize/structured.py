@@ -85,9 +85,8 @@ def _as_procedure(op: linalg.StructuredOp, builder: Builder) -> list[Value]:
             for v, access in sources
         ]
         yielded = _inline_on_buffers(op, builder, elements, point, buffers)
-        for element, target, access in zip(
-            yielded, targets, op.maps[len(op.inputs) :], strict=True
-        ):
+        output_maps = op.maps[len(op.inputs) :]
+        for element, target, access in zip(yielded, targets, output_maps, strict=True):
             builder.insert(memref.StoreOp(element, target, place(access)))
         return []
 

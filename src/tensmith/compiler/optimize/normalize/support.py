@@ -35,8 +35,9 @@ _MAX_PLACES = 3
 def refuse_unsupported(module: Operation) -> None:
     """Names everything that cannot be compiled, in one error."""
     places: dict[str, dict[Location, None]] = {}
-    for op in module.walk():
-        for fault in _faults(op) if op is not module else ():
+    _, *ops = module.walk()
+    for op in ops:
+        for fault in _faults(op):
             places.setdefault(fault, {})[op.location] = None
     lines = [f"  {fault}: {_listed(list(where))}" for fault, where in places.items()]
     if lines:

@@ -39,7 +39,9 @@ def retype_as_tensors(module: Operation) -> None:
                 value.type, changed = TensorType(value.type.shape, value.type.element), True
                 if isinstance(op, arith.ConstantOp):
                     op.value = DenseElements(op.value.array, value.shaped)
-    for function in module.find(func.FunctionLike) if changed else ():
+    if not changed:
+        return
+    for function in module.find(func.FunctionLike):
         if not function.is_declaration:
             function.update_type()
 

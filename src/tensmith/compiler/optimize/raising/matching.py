@@ -110,7 +110,9 @@ def match_scores(reader: Reader, score: Term, budget: int = _MAX_STEPS) -> Score
         size = reader.shapes.loops(op)[op.reduction_dims[0]]
         [depth] = counters("depth", (size,))
         return Scores(factors_of(op, loops_at(found.element, [depth])), depth, size)
-    for inner, step in _ways_to_read(reader, found) if budget and not found.is_tensor else ():
+    if not budget or found.is_tensor:
+        return None
+    for inner, step in _ways_to_read(reader, found):
         attempt = reader.fork()
         if scores := match_scores(attempt, inner, budget - 1):
             reader.passed |= attempt.passed

@@ -14,9 +14,8 @@ def default_threads(root: Path = _ROOT) -> int:
     """The CPUs that the process may run on, cut down to its cgroups' quota of CPU time."""
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     for folder in _cgroup_folders(root, "cpu"):
-        match _numbers(folder / "cpu.max") or (
-            _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
-        ):
+        version1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        match _numbers(folder / "cpu.max") or version1:
             case [quota, period] if quota and period:
                 cpus = min(cpus, math.ceil(quota / period))
     return cpus
