@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from mmap import mmap
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -77,6 +78,9 @@ Ref: TypeAlias = tuple[Buffer | int, int, int]
 
 class Allocator(ABC):
     """Makes a device's buffers. Thread-safe."""
+
+    empty_result: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = staticmethod(np.empty)
+    """For Tensmith's own runtime: like `np.empty`, in the memory that the device fills fastest."""
 
     @abstractmethod
     def allocate(self, size: int) -> Buffer:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Memory: TypeAlias = "hal.Buffer | NDArray[Any]"
 """A buffer in a register: the device's, or the array of an input or a result."""
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Resources(NamedTuple):
     """What all calls of one loaded program share."""
@@ -70,7 +72,8 @@ class Context:
         """Whether the call has begun to change buffers or globals."""
 
     def allocate_result(self, size: int) -> NDArray[np.uint8]:
-        result = np.empty(self.resources.checked(size, "an output"), np.uint8)
+        shape = (self.resources.checked(size, "an output"),)
+        result = self.resources.device.allocator.empty_result(shape, _BYTE)
         self._results.append(result)  # Or its id could become another's.
         self.blank.add(id(result))
         return result

@@ -90,7 +90,8 @@ def _replay(
     fresh: set[int],
 ) -> Replay:
     execute, commands = resources.device.queues[0].execute, recording.commands
-    acquire, release, empty = resources.acquire, resources.spare_scratch.append, np.empty
+    acquire, release = resources.acquire, resources.spare_scratch.append
+    empty = resources.device.allocator.empty_result
 
     def run(inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         outputs = []

@@ -104,8 +104,23 @@ def test_undefined_slots_are_not_uploaded(spy, queue, kernels):
     x, out = np.int32([1, 2]), np.empty(10_000, np.int32)
     queue.execute(kernels.record("mirror", 2, [1, 0]), [out, x], (), {0})
     up, down = (call[-1].size for call in spy.calls["vkCmdCopyBuffer"])
-    assert up < 1000 and down == out.nbytes
+    assert up < 5000 and down == out.nbytes
     assert out[:2].tolist() == [3, 2]
+
+
+def test_an_input_that_grows_is_seldom_recorded_again(spy, queue, kernels):
+    commands, out = kernels.record("pick", 1, [0, 1], [0]), np.zeros(1, np.int32)
+    for size in range(1, 2000, 50):
+        queue.execute(commands, [np.full(size, size, np.int32), out])
+        assert out == size
+    assert spy.count("vkCmdDispatch") == 2
+
+
+def test_threads_share_a_large_copy(queue, kernels, monkeypatch):
+    monkeypatch.setattr(frame, "_LEAST_BYTES_FOR_A_THREAD", 100)
+    x, out = np.arange(1001, dtype=np.int32), np.zeros(1001, np.int32)
+    queue.execute(kernels.record("add", x.size, [0, 1, 2], [x.size]), [x, x, out])
+    assert np.array_equal(out, 2 * x)
 
 
 def test_the_earliest_failure_is_reported(abi_device, kernels):

@@ -44,6 +44,7 @@ DESCRIPTOR_TYPE_STORAGE_BUFFER = 7
 ERROR_DEVICE_LOST = -4
 ERROR_OUT_OF_DEVICE_MEMORY = -2
 ERROR_OUT_OF_HOST_MEMORY = -1
+EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT = 128
 INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR = 1
 MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT = 2
 MEMORY_PROPERTY_DEVICE_LOCAL_BIT = 1
@@ -263,6 +264,15 @@ class DeviceCreateInfo(Struct):
 class ExtensionProperties(Struct):
     _fields_ = (("extensionName", c_char * 256), ("specVersion", c_uint32))
 
+class ExternalMemoryBufferCreateInfo(Struct):
+    structure_type = 1000072000
+    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("handleTypes", c_uint32))
+
+class ImportMemoryHostPointerInfoEXT(Struct):
+    structure_type = 1000178000
+    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("handleType", c_uint32),
+        ("pHostPointer", c_void_p))
+
 class InstanceCreateInfo(Struct):
     structure_type = 1
     counts = (("ppEnabledLayerNames", "enabledLayerCount"),
@@ -290,6 +300,10 @@ class MemoryBarrier(Struct):
     structure_type = 46
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("srcAccessMask", c_uint32),
         ("dstAccessMask", c_uint32))
+
+class MemoryHostPointerPropertiesEXT(Struct):
+    structure_type = 1000178001
+    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("memoryTypeBits", c_uint32))
 
 class MemoryRequirements(Struct):
     _fields_ = (("size", c_uint64), ("alignment", c_uint64), ("memoryTypeBits", c_uint32))
@@ -709,6 +723,8 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkGetDeviceProcAddr": (c_void_p, c_void_p, c_char_p),
     "vkGetDeviceQueue": (None, c_void_p, c_uint32, c_uint32, POINTER(c_void_p)),
     "vkGetInstanceProcAddr": (c_void_p, c_void_p, c_char_p),
+    "vkGetMemoryHostPointerPropertiesEXT": (RESULT, c_void_p, c_uint32, c_void_p,
+        POINTER(MemoryHostPointerPropertiesEXT)),
     "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR": (RESULT, c_void_p, POINTER(c_uint32),
         POINTER(CooperativeMatrixPropertiesKHR)),
     "vkGetPhysicalDeviceFeatures2": (None, c_void_p, POINTER(PhysicalDeviceFeatures2)),

@@ -20,6 +20,7 @@ from tensmith.hal.buffer import (
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.vulkan.frame import Frames
 from tensmith.hal.drivers.vulkan.memory import Allocation, Heap, Span
+from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.errors import UsageError
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ class VulkanBuffer(Buffer):
 
 class VulkanAllocator(Allocator):
     def __init__(self, frames: Frames, tally: Tally) -> None:
-        self.heap = Heap(frames.device)
+        self.heap, self.pinned = Heap(frames.device), PinnedPool(frames.device)
+        self.empty_result = self.pinned.empty
         self._frames = frames
         self._tally = tally
 

@@ -38,8 +38,8 @@ class VulkanDevice(TimelineDevice):
         )
         self._tally = Tally()
         self._frames = Frames(self.logical)
-        self._queue = VulkanQueue(self._timeline, self._frames, self._tally)
         self.allocator = self._allocator = VulkanAllocator(self._frames, self._tally)
+        self._queue = VulkanQueue(self._timeline, self._frames, self._allocator.pinned, self._tally)
         self.queues = (self._queue,)
 
     @property
@@ -58,6 +58,7 @@ class VulkanDevice(TimelineDevice):
         self._queue.close()
         self._frames.idle.clear()
         self._allocator.heap.trim()
+        self._allocator.pinned.clear()
 
 
 class VulkanDriver(Driver):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.encoder import HOST, TRANSFER, Encoder
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.memory import Block, Span, round_up
+from tensmith.hal.drivers.vulkan.memory import Block, MappedBlock, Span, round_up
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,8 +27,20 @@ TRANSFER_BYTES = 8 << 20
 """The host moves a large buffer in pieces of this size."""
 
 _STEP_BYTES = 1 << 20
+_LEAST_BYTES_FOR_A_THREAD = 4 << 20
+_MOST_THREADS = 8
 _POLL_SECONDS = 0.005  # Waking from a blocking wait costs tens of microseconds.
 _FOREVER = 2**64 - 1
+
+
+def copy_bytes(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
+    """One core moves far less than the bus to a GPU carries, so several share a large copy."""
+    if source.size < 2 * _LEAST_BYTES_FOR_A_THREAD:
+        target[:] = source
+        return
+    ways = min(source.size // _LEAST_BYTES_FOR_A_THREAD, _MOST_THREADS, os.cpu_count() or 1)
+    with ThreadPoolExecutor(ways) as pool:
+        list(pool.map(np.copyto, np.array_split(target, ways), np.array_split(source, ways)))
 
 
 class Frame:
@@ -35,7 +49,7 @@ class Frame:
     def __init__(self, device: LogicalDevice, size: int) -> None:
         self.device, api = device, device.api
         self.size = size
-        self.staging, self.mirror = Block(device, size, mapped=True), Block(device, size)
+        self.staging, self.mirror = MappedBlock(device, size), Block(device, size)
         self.recordings: OrderedDict[Hashable, Recording] = OrderedDict()
         pool = vk.CommandPoolCreateInfo(
             flags=vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
@@ -54,20 +68,15 @@ class Frame:
 
     def copy(self, source: Span, target: Span) -> None:
         """Copies now, between `staging` and a buffer."""
-        encoder = self._transfers
-        encoder.begin()
-        encoder.copy(source, target)
-        encoder.barrier(TRANSFER, HOST)
-        encoder.end()
-        self.run(encoder)
+        self.run(self._encode([(source, target)]))
 
-    def run(self, encoder: Encoder) -> None:
-        """Whether this returns or raises, the device is done with the commands."""
+    def run(self, encoder: Encoder, copies: Sequence[tuple[Span, Span]] = ()) -> None:
+        """Runs the commands and then the copies. Whether this returns or raises, both are over."""
         device = self.device
-        self._commands.value = encoder.handle.value
-        self._value.value += 1
         try:
-            device.submit(self._submission)
+            self._submit(encoder)
+            if copies:  # They are encoded while the device is busy.
+                self._submit(self._encode(copies))
             self._poll()
             # After polling too: a lost device's semaphore may have any value, and this tells.
             device.api.vkWaitSemaphores(device.handle, self._completion, _FOREVER)
@@ -75,6 +84,20 @@ class Frame:
             device.drain()
             raise
         device.instance.raise_messages()
+
+    def _encode(self, copies: Sequence[tuple[Span, Span]]) -> Encoder:
+        encoder = self._transfers
+        encoder.begin()
+        for source, target in copies:
+            encoder.copy(source, target)
+        encoder.barrier(TRANSFER, HOST)
+        encoder.end()
+        return encoder
+
+    def _submit(self, encoder: Encoder) -> None:
+        self._commands.value = encoder.handle.value
+        self._value.value += 1
+        self.device.submit(self._submission)
 
     def _poll(self) -> None:
         query, handle = self.device.api.vkGetSemaphoreCounterValue, self.device.handle

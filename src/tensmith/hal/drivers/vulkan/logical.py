@@ -21,6 +21,8 @@ class Handle(ctypes.c_uint64):
     """A Vulkan object, which goes by `destroy` or with its last reference, before its device."""
 
     destroy: Callable[[], object]
+    keeps: object
+    """What must outlive it."""
 
 
 class LogicalDevice:

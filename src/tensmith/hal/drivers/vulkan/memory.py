@@ -14,6 +14,7 @@ import numpy as np
 
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
+from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 from tensmith.hal.errors import OutOfMemoryError
 
 if TYPE_CHECKING:
@@ -37,55 +38,65 @@ def round_up(size: int, step: int) -> int:
 
 
 class Block:
-    """One allocation with one `VkBuffer` over all of it: on the device, or mapped on the host."""
+    """One allocation on the device, with one `VkBuffer` over all of it."""
 
-    host: NDArray[np.uint8]
-    """If it is mapped. It is valid only while the block lives."""
+    address = 0
+    """Unless kernels cannot reach it by one."""
 
-    def __init__(self, device: LogicalDevice, size: int, mapped: bool = False) -> None:
-        physical, api = device.physical, device.api
+    def __init__(self, device: LogicalDevice, size: int) -> None:
+        physical = device.physical
         most = min(physical.properties11.maxMemoryAllocationSize, physical.memory_bytes())
         if size > most:
             raise OutOfMemoryError(
                 f"out of memory: {size:,} bytes are needed in one piece, "
                 f"and the device gives at most {most:,}"
             )
-        self.size = size
-        self.serial = next(_serials)  # Handles and addresses come back after a block is freed.
         addressed = vk.BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * device.has_addresses
-        info = vk.BufferCreateInfo(size=size, usage=_USAGE | addressed)
+        self._create(device, vk.BufferCreateInfo(size=size, usage=_USAGE | addressed))
+        if addressed:
+            query = vk.BufferDeviceAddressInfo(buffer=self.buffer)
+            self.address = device.api.vkGetBufferDeviceAddress(device.handle, query)
+
+    def _create(self, device: LogicalDevice, info: vk.BufferCreateInfo) -> None:
+        api, needs = device.api, vk.MemoryRequirements()
+        self.size: int = info.size
+        self.serial = next(_serials)  # Handles and addresses come back after a block is freed.
         self.buffer = device.create(api.vkCreateBuffer, api.vkDestroyBuffer, info)
+        api.vkGetBufferMemoryRequirements(device.handle, self.buffer, needs)
         try:
-            request = self._request(device, mapped)
+            request = self._request(device, needs)
             self._memory = device.create(api.vkAllocateMemory, api.vkFreeMemory, request)
         except OutOfMemoryError as error:
             self.buffer.destroy()
-            raise OutOfMemoryError(f"{error} for {size:,} bytes") from None
+            raise OutOfMemoryError(f"{error} for {self.size:,} bytes") from None
         api.vkBindBufferMemory(device.handle, self.buffer, self._memory, 0)
-        self.address = 0
-        if addressed:
-            query = vk.BufferDeviceAddressInfo(buffer=self.buffer)
-            self.address = api.vkGetBufferDeviceAddress(device.handle, query)
-        if mapped:
-            pointer = ctypes.c_void_p()
-            api.vkMapMemory(device.handle, self._memory, 0, size, 0, pointer)
-            self.host = np.asarray((ctypes.c_uint8 * size).from_address(pointer.value or 0))
 
-    def _request(self, device: LogicalDevice, mapped: bool) -> vk.MemoryAllocateInfo:
-        needs = vk.MemoryRequirements()
-        device.api.vkGetBufferMemoryRequirements(device.handle, self.buffer, needs)
-        required, preferred = vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0
-        if mapped:
-            required = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
-            preferred = (
-                vk.MEMORY_PROPERTY_HOST_CACHED_BIT
-            )  # The host reads other kinds very slowly.
+    def _request(
+        self, device: LogicalDevice, needs: vk.MemoryRequirements
+    ) -> vk.MemoryAllocateInfo:
         flags = vk.MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT * device.has_addresses
         return vk.MemoryAllocateInfo(
             pNext=vk.MemoryAllocateFlagsInfo(flags=flags),
             allocationSize=needs.size,
-            memoryTypeIndex=device.physical.memory_type(needs.memoryTypeBits, required, preferred),
+            memoryTypeIndex=self._type(device.physical, needs.memoryTypeBits),
         )
+
+    def _type(self, physical: PhysicalDevice, allowed: int) -> int:
+        return physical.device_type(allowed)
+
+
+class MappedBlock(Block):
+    """One in the host's memory. `host` is valid only while the block lives."""
+
+    def __init__(self, device: LogicalDevice, size: int) -> None:
+        super().__init__(device, size)
+        pointer = ctypes.c_void_p()
+        device.api.vkMapMemory(device.handle, self._memory, 0, size, 0, pointer)
+        memory = (ctypes.c_uint8 * size).from_address(pointer.value or 0)
+        self.host: NDArray[np.uint8] = np.asarray(memory)
+
+    def _type(self, physical: PhysicalDevice, allowed: int) -> int:
+        return physical.host_type(allowed)
 
 
 class Span(NamedTuple):

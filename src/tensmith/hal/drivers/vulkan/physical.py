@@ -12,6 +12,7 @@ from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.api import enumerate_all
 from tensmith.hal.drivers.vulkan.instance import API_VERSION, Instance
 from tensmith.hal.drivers.vulkan.struct import Struct
+from tensmith.hal.errors import HalError
 
 # The features that are enabled wherever they exist: their structure, its extension, their names.
 _FEATURES: tuple[tuple[type[Struct], str, str], ...] = (
@@ -51,6 +52,9 @@ _FEATURES: tuple[tuple[type[Struct], str, str], ...] = (
         "cooperativeMatrix",
     ),
 )
+HOST_IMPORT = "externalMemoryHost"
+"""Our name for an extension that has no feature flag."""
+_HOST_IMPORT_EXTENSION = "VK_EXT_external_memory_host"
 _PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # It must be enabled where it exists.
 _BEST_FIRST = (
     vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
@@ -80,6 +84,7 @@ OPTIONAL = frozenset(
         *(name for _, _, names in _FEATURES for name in names.split()),
         *SUBGROUP_FEATURES,
         *_FLOAT_CONTROLS,
+        HOST_IMPORT,
     }
     - {"timelineSemaphore"}
 )
@@ -110,18 +115,17 @@ class PhysicalDevice:
     def is_gpu(self) -> bool:
         return bool(self.properties.deviceType != vk.PHYSICAL_DEVICE_TYPE_CPU)
 
-    def memory_type(self, allowed: int, required: int, preferred: int = 0) -> int:
-        """The first type that has the flags: Vulkan lists the plainest and fastest first."""
-        types = self.memory.memoryTypes[: self.memory.memoryTypeCount]
-        return next(
-            index
-            for flags in (required | preferred, required)
-            for index, type in enumerate(types)
-            if allowed >> index & 1 and type.propertyFlags & flags == flags
-        )
+    def device_type(self, allowed: int = -1) -> int:
+        """The type of memory, among the bits of `allowed`, for what kernels use."""
+        return self._memory_type(allowed, vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+
+    def host_type(self, allowed: int) -> int:
+        """The same for what the host uses. It reads uncached memory very slowly."""
+        mapped = vk.MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.MEMORY_PROPERTY_HOST_COHERENT_BIT
+        return self._memory_type(allowed, mapped | vk.MEMORY_PROPERTY_HOST_CACHED_BIT, mapped)
 
     def memory_bytes(self) -> int:
-        type = self.memory.memoryTypes[self.memory_type(-1, vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT)]
+        type = self.memory.memoryTypes[self.device_type()]
         return int(self.memory.memoryHeaps[type.heapIndex].size)
 
     def pinnable_subgroup_sizes(self, invocations: int) -> set[int]:
@@ -164,6 +168,8 @@ class PhysicalDevice:
                 extensions |= {extension} - {""}
                 for name in wanted:
                     setattr(_flags(structs[-1]), name, True)
+        if HOST_IMPORT in self.features:
+            extensions.add(_HOST_IMPORT_EXTENSION)
         queue = vk.DeviceQueueCreateInfo(queueFamilyIndex=self.queue_family, pQueuePriorities=[1.0])
         info = vk.DeviceCreateInfo(
             pQueueCreateInfos=[queue],
@@ -172,6 +178,14 @@ class PhysicalDevice:
         for struct in structs:
             info.extend(struct)
         return info
+
+    def _memory_type(self, allowed: int, *choices: int) -> int:
+        """The first type with the best flags: Vulkan lists the plainest and fastest first."""
+        for flags in choices:
+            for index, type in enumerate(self.memory.memoryTypes[: self.memory.memoryTypeCount]):
+                if allowed >> index & 1 and type.propertyFlags & flags == flags:
+                    return index
+        raise HalError("the device has no suitable type of memory")
 
     def _query_properties(self) -> None:
         self.properties11 = vk.PhysicalDeviceVulkan11Properties()
@@ -196,7 +210,9 @@ class PhysicalDevice:
         return [name for struct, name in pairs if getattr(_flags(struct), name)]
 
     def _abilities(self) -> Iterator[str]:
-        """What kernels may need and Vulkan lists as properties, with nothing to enable."""
+        """What Vulkan lists as properties and extensions, with no flag to set."""
+        if _HOST_IMPORT_EXTENSION in self._extensions:
+            yield HOST_IMPORT
         for bit, name in enumerate(SUBGROUP_FEATURES):
             if self.properties11.subgroupSupportedOperations >> bit & 1:
                 yield name

@@ -10,12 +10,15 @@ import numpy as np
 from tensmith.hal.buffer import Buffer, as_bytes
 from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
 from tensmith.hal.drivers.vulkan.command_buffer import SlotUse, VulkanCommandBuffer
-from tensmith.hal.drivers.vulkan.memory import ALIGNMENT, round_up
+from tensmith.hal.drivers.vulkan.memory import ALIGNMENT, Span, round_up
+from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.errors import UsageError
 from tensmith.hal.queue import BindingTable, explain_slot
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_INPUT_STEP = 4096
 
 
 class Placement:
@@ -28,6 +31,7 @@ class Placement:
 
     __slots__ = (
         "buffers",
+        "deliveries",
         "downloads",
         "key",
         "literals",
@@ -46,6 +50,7 @@ class Placement:
         table: BindingTable,
         parameter_bytes: int,
         undefined: Collection[int],
+        pinned: PinnedPool,
     ) -> None:
         alignment = commands.device.binding_alignment
         self.literals = len(commands.dispatches) * alignment
@@ -57,6 +62,7 @@ class Placement:
         self.staged: dict[int, tuple[int, int]] = {}  # The offset and size of each host slot.
         self.uploads: list[tuple[int, NDArray[np.uint8]]] = []
         self.downloads: list[tuple[int, NDArray[np.uint8]]] = []
+        self.deliveries: list[tuple[int, Span]] = []  # Outputs that need no staging.
 
         named: list[Hashable] = []
         outputs = []
@@ -69,18 +75,24 @@ class Placement:
             elif slot in undefined:
                 outputs.append((slot, use, held))
             else:
-                self.uploads.append((self._stage(slot, use, held), held))
+                self.uploads.append((self._stage(slot, use, held, pinned), held))
         self.upload_end = self.size
         for output in outputs:
-            self._stage(*output)
-        self.key = commands.serial, parameter_bytes, self.upload_end, *self.staged.items(), *named
+            self._stage(*output, pinned)
+        layout = parameter_bytes, self.upload_end, *self.staged.items()
+        self.key = commands.serial, layout, tuple(named), *[start for start, _ in self.downloads]
         """Submissions with equal keys can share a native recording."""
 
-    def _stage(self, slot: int, use: SlotUse, memory: NDArray[np.uint8]) -> int:
-        offset = self.size
-        self.staged[slot] = offset, memory.size
-        self.size += round_up(memory.size + 16, ALIGNMENT)
-        if use.written:
+    def _stage(self, slot: int, use: SlotUse, memory: NDArray[np.uint8], pinned: PinnedPool) -> int:
+        offset, room = self.size, memory.size
+        if room > use.size and not use.written:
+            # An input that keeps growing, as a decoder's mask does, then keeps its recording.
+            room = round_up(room, _INPUT_STEP)
+        self.staged[slot] = offset, room
+        self.size += round_up(room + 16, ALIGNMENT)
+        if use.written and (block := pinned.find(memory)):
+            self.deliveries.append((offset, Span(block, 0, memory.size)))
+        elif use.written:
             self.downloads.append((offset, memory))
         return offset
 

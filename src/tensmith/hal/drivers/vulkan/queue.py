@@ -10,7 +10,9 @@ import numpy as np
 from tensmith.hal.command_buffer import CommandBuffer, check_finished
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
-from tensmith.hal.drivers.vulkan.frame import Frame, Frames
+from tensmith.hal.drivers.vulkan.frame import Frame, Frames, copy_bytes
+from tensmith.hal.drivers.vulkan.memory import Span
+from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.drivers.vulkan.placement import Placement
 from tensmith.hal.drivers.vulkan.recording import Recording
 from tensmith.hal.errors import ClosedError, KernelError, UsageError
@@ -20,9 +22,12 @@ from tensmith.hal.timeline import Timeline
 
 
 class VulkanQueue(ScheduledQueue):
-    def __init__(self, timeline: Timeline, frames: Frames, tally: Tally) -> None:
+    def __init__(
+        self, timeline: Timeline, frames: Frames, pinned: PinnedPool, tally: Tally
+    ) -> None:
         super().__init__(timeline)
         self._frames = frames
+        self._pinned = pinned
         self._tally = tally
 
     def execute(
@@ -60,7 +65,7 @@ class VulkanQueue(ScheduledQueue):
         if self._closed:
             raise ClosedError("the device is closed")
         words = _pack(parameters) if len(parameters) else b""
-        placement = Placement(commands, table, len(words), undefined)
+        placement = Placement(commands, table, len(words), undefined, self._pinned)
         frame = self._frames.take(placement.size + 1)
         recording = _recording(commands, frame, placement, timed)
         staging = frame.staging.host
@@ -68,14 +73,15 @@ class VulkanQueue(ScheduledQueue):
         if words:
             staging.data[placement.parameters : placement.parameters + len(words)] = words
         for offset, memory in placement.uploads:
-            staging[offset : offset + memory.size] = memory
+            copy_bytes(memory, staging[offset : offset + memory.size])
 
-        frame.run(recording.encoder)
+        copies = [(Span(frame.mirror, at, span.size), span) for at, span in placement.deliveries]
+        frame.run(recording.encoder, copies)
 
         statuses = staging[: placement.literals].view(np.int32)
         status = int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
         for offset, memory in placement.downloads:
-            memory[:] = staging[offset : offset + memory.size]
+            copy_bytes(staging[offset : offset + memory.size], memory)
         times = recording.timestamps.read() if recording.timestamps else []
         self._frames.idle.append(frame)
         self._tally.add(submissions=1, dispatches_run=len(commands.dispatches))

@@ -118,7 +118,7 @@ class _Writer:
         encoder.copy(Span(staging, start, size), Span(mirror, start, size))
         encoder.barrier(TRANSFER, stage)
         self._write_commands()
-        if placement.downloads:
+        if placement.downloads or placement.deliveries:
             encoder.barrier(stage | TRANSFER, TRANSFER)
         for start, memory in placement.downloads:
             encoder.copy(Span(mirror, start, memory.size), Span(staging, start, memory.size))
