@@ -5,13 +5,16 @@ from dataclasses import replace
 from functools import cache
 
 from support.compiled import compile_verified
+from support.emulated_matrices import EmulatedMatrices
 from support.models import assert_matches, build
-from support.tools import require
+from support.tools import missing, require
 from support.vulkan import open_device, require_vulkan
 
 import tensmith
 from tensmith.compiler import interpreter
 from tensmith.compiler.codegen import kernels
+from tensmith.compiler.codegen.gpu.attention import on_matrices
+from tensmith.compiler.codegen.gpu.contraction import workers
 from tensmith.formats.spirv import SpirvExecutable
 
 _KNOWS_MATRICES = "v2023.4"  # the first spirv-val that does
@@ -30,6 +33,11 @@ def variants(program):
 def _validator_version():
     words = subprocess.check_output([require("spirv-val"), "--version"], text=True).split()
     return "v" + words[1].removeprefix("v")
+
+
+def require_validator_of_matrices():
+    if _validator_version() < _KNOWS_MATRICES:
+        missing(f"spirv-val {_KNOWS_MATRICES} or later")
 
 
 def validate(program):
@@ -63,7 +71,21 @@ def select_variant(name, monkeypatch):
         monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "addresses")
 
 
-@cache
+def use_matrix_units(monkeypatch):
+    """The device's own, if it has them."""
+    if "cooperativeMatrix" not in _physical().features:
+        size = _subgroup()
+        emulated = replace(kernels.MATRICES, subgroup=size, most_threads=16 * size)
+        monkeypatch.setattr(kernels, "MATRICES", emulated)
+        for module in (on_matrices, workers):
+            monkeypatch.setattr(module, "Matrices", EmulatedMatrices)
+
+
 def _subgroup():
+    return _physical().properties11.subgroupSize
+
+
+@cache
+def _physical():
     with open_device() as device:
-        return device.logical.physical.properties11.subgroupSize
+        return device.logical.physical

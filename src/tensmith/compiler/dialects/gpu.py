@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.ir import (
+    UNIT,
     MemRefType,
     Operand,
     Operands,
     Operation,
     Property,
+    UnitAttr,
     Value,
     VectorType,
     types,
@@ -89,14 +91,21 @@ class MatrixZeroOp(Operation, name="gpu.matrix_zero"):
 
 
 class MatrixLoadOp(Operation, name="gpu.matrix_load"):
-    """Reads rows that lie `stride` elements apart in tile memory, each on a 16-byte boundary."""
+    """Reads rows that lie `stride` elements apart in tile memory, each on a 16-byte boundary.
+
+    With `by_columns`, those become the columns of the matrix.
+    """
 
     memory = Operand(MEMREF)
     start = Operand(INDEX)
     stride = Property[int]()
+    by_columns = Property[UnitAttr | None](default=None)
 
-    def __init__(self, type: OpaqueType, memory: Value, start: Value, stride: int) -> None:
-        super().__init__([memory, start], [type], {"stride": stride})
+    def __init__(
+        self, type: OpaqueType, memory: Value, start: Value, stride: int, by_columns: bool
+    ) -> None:
+        attributes = {"stride": stride, "by_columns": UNIT if by_columns else None}
+        super().__init__([memory, start], [type], attributes)
 
 
 class MatrixStoreOp(Operation, name="gpu.matrix_store"):

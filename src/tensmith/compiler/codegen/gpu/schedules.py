@@ -1,6 +1,6 @@
 """Picks the schedule for a dispatch, by the most demanding op in it."""
 
-from tensmith.compiler.codegen.gpu.attention import Attention
+from tensmith.compiler.codegen.gpu.attention import emit_attention
 from tensmith.compiler.codegen.gpu.contraction import can_schedule, emit_contraction
 from tensmith.compiler.codegen.gpu.loops import emit_loops
 from tensmith.compiler.codegen.gpu.procedure import emit_procedure
@@ -16,7 +16,7 @@ def emit_kernel(kernel: Kernel, device: Gpu) -> tuple[str, Grid]:
         if isinstance(op, tsm.ProcedureOp):
             return "procedure", emit_procedure(kernel, device, op)
         if isinstance(op, tsm.AttentionOp):
-            return "attention", Attention(kernel, device, op).emit()
+            return "attention", emit_attention(kernel, device, op)
         if (contraction := match_contraction(op, kernel.shapes)) and can_schedule(contraction):
             return "contraction", emit_contraction(kernel, device, contraction)
     return "loops", emit_loops(kernel, device)

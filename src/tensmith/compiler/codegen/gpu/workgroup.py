@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.elements import Elements
-from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.dialects import gpu, vector
+from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.ir import Index, MemRefType, Type, Value, expr, types
 
 QUAD = Lanes(4, 4)
@@ -18,6 +20,8 @@ QUAD = Lanes(4, 4)
 CORES = 132
 """Of a large GPU. It takes as many workgroups to give each something to do."""
 MAX_THREADS = 256
+PADDING_BYTES = 16
+"""At the end of each row of a tile, so that rows start in different banks."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,17 @@ class Workgroup:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Array(self.e.emit(view), 0, strides)
 
+    def padded_tile(self, rows: int, columns: int, element: Type) -> Array:
+        padding = PADDING_BYTES // types.dtype_of(element).itemsize
+        return self.tile((rows, columns + padding), element)
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """Tiles that are made inside share their memory with those that are made afterwards."""
+        used = self.used_bytes
+        yield
+        self.used_bytes = used
+
     def lanes_of(self, value: Value, lanes: Lanes = QUAD) -> list[Value]:
         if not isinstance(value.type, types.VectorType):
             return [value] * lanes.width
@@ -104,8 +119,8 @@ class Workgroup:
     def exchange(self, value: Value, threads: Sequence[Index]) -> list[Value]:
         """The `value` of each of these threads."""
         words = _to_words(self, value)
-        used, boxes = self.used_bytes, self.tile((len(words), self.threads), types.i32)
-        self.used_bytes = used
+        with self.briefly():
+            boxes = self.tile((len(words), self.threads), types.i32)
         for n, word in enumerate(words):
             self.memory.store(word, boxes, (n, self.thread), ONE)
         self.barrier()
@@ -115,6 +130,13 @@ class Workgroup:
         ]
         self.barrier()
         return [_from_words(self, words, value.type) for words in received]
+
+
+def multiply_add(e: Emitter, a: Value, b: Value, total: Value) -> Value:
+    a, b, total = e.alike([a, b, total], QUAD)
+    if e.scalar(total).is_float:
+        return e.emit(FmaOp(a, b, total))
+    return (e.scalar(a) * e.scalar(b) + e.scalar(total)).value
 
 
 def _bits_of(element: Type) -> Type:

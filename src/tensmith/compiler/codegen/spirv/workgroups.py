@@ -8,7 +8,7 @@ from tensmith.compiler.codegen.spirv.opcodes import Capability, Op, Scope, Seman
 from tensmith.compiler.dialects import gpu
 from tensmith.compiler.ir import Operation, types
 
-_ROW_MAJOR = 0
+_ROW_MAJOR, _COLUMN_MAJOR = 0, 1
 
 
 def declare_workgroup(f: Function) -> None:
@@ -50,12 +50,13 @@ def _zeros(f: Function, op: Operation) -> Term:
 
 @prints(gpu.MatrixLoadOp)
 def _load_matrix(f: Function, op: gpu.MatrixLoadOp, _: Term, start: Term) -> Term:
-    return [f.emit(Op.CooperativeMatrixLoadKHR, op.result.type, *_rows(f, op, start[0]))]
+    place = _place(f, op, start[0], _COLUMN_MAJOR if op.by_columns else _ROW_MAJOR)
+    return [f.emit(Op.CooperativeMatrixLoadKHR, op.result.type, *place)]
 
 
 @prints(gpu.MatrixStoreOp)
 def _store_matrix(f: Function, op: gpu.MatrixStoreOp, matrix: Term, _: Term, start: Term) -> None:
-    pointer, *layout = _rows(f, op, start[0])
+    pointer, *layout = _place(f, op, start[0], _ROW_MAJOR)
     f.write(Op.CooperativeMatrixStoreKHR, pointer, *matrix, *layout)
 
 
@@ -64,7 +65,9 @@ def _multiply(f: Function, op: Operation, left: Term, right: Term, sums: Term) -
     return [f.emit(Op.CooperativeMatrixMulAddKHR, gpu.SUMS, *left, *right, *sums)]
 
 
-def _rows(f: Function, op: gpu.MatrixLoadOp | gpu.MatrixStoreOp, start: Id) -> list[int]:
+def _place(
+    f: Function, op: gpu.MatrixLoadOp | gpu.MatrixStoreOp, start: Id, order: int
+) -> list[int]:
     item = types.dtype_of(op.memory.shaped.element).itemsize
     pointer, access = f.buffers[op.memory].pointer(f, start, item, WIDEST_UNIT)
-    return [pointer, f.constant(_ROW_MAJOR), f.constant(op.stride * item // WIDEST_UNIT), *access]
+    return [pointer, f.constant(order), f.constant(op.stride * item // WIDEST_UNIT), *access]

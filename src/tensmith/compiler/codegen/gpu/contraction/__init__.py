@@ -1,10 +1,10 @@
 """The schedules for matmuls and convolutions."""
 
-from tensmith.compiler.codegen.gpu.contraction.few_rows import MOST_ROWS, emit_few_rows
+from tensmith.compiler.codegen.gpu.contraction.few_rows import emit_few_rows, has_few_rows
 from tensmith.compiler.codegen.gpu.contraction.tiled import TiledProduct
 from tensmith.compiler.codegen.gpu.workgroup import Gpu
 from tensmith.compiler.codegen.kernel import Grid, Kernel
-from tensmith.compiler.ir import expr, types
+from tensmith.compiler.ir import types
 from tensmith.compiler.optimize.contraction import Contraction
 
 
@@ -13,7 +13,6 @@ def can_schedule(contraction: Contraction) -> bool:
 
 
 def emit_contraction(kernel: Kernel, device: Gpu, contraction: Contraction) -> Grid:
-    rows = expr.product(contraction.sizes(contraction.rows))
-    if isinstance(rows, int) and rows <= MOST_ROWS:
-        return emit_few_rows(kernel, device, contraction, rows)
+    if has_few_rows(contraction):
+        return emit_few_rows(kernel, device, contraction)
     return TiledProduct(kernel, device, contraction).emit()

@@ -3,24 +3,30 @@
 from tensmith.compiler.codegen.emitter import ONE
 from tensmith.compiler.codegen.gpu.contraction.operands import Operands
 from tensmith.compiler.codegen.gpu.contraction.tiled import add_slices
-from tensmith.compiler.codegen.gpu.contraction.workers import multiply_add
 from tensmith.compiler.codegen.gpu.workgroup import (
     CORES,
     MAX_THREADS,
     QUAD,
     Gpu,
     Workgroup,
+    multiply_add,
     power_of_two_above,
 )
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.ir import expr
 from tensmith.compiler.optimize.contraction import Contraction
 
-MOST_ROWS = 4
+_MOST_ROWS = 4
 _STEPS_IN_FLIGHT = 8
 
 
-def emit_few_rows(kernel: Kernel, device: Gpu, contraction: Contraction, rows: int) -> Grid:
+def has_few_rows(contraction: Contraction) -> bool:
+    rows = expr.product(contraction.sizes(contraction.rows))
+    return isinstance(rows, int) and rows <= _MOST_ROWS
+
+
+def emit_few_rows(kernel: Kernel, device: Gpu, contraction: Contraction) -> Grid:
+    rows = expr.estimate(expr.product(contraction.sizes(contraction.rows)))
     columns = contraction.extents[contraction.column]
     depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)), unknown=512)
     quads = 8 if expr.estimate(columns) >= 32 * CORES else 4

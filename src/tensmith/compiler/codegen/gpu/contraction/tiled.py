@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from tensmith.compiler.codegen.emitter import Lanes
 from tensmith.compiler.codegen.gpu.contraction.operands import Operands
-from tensmith.compiler.codegen.gpu.contraction.tiling import PADDING_BYTES, choose_tiling
+from tensmith.compiler.codegen.gpu.contraction.tiling import choose_tiling
 from tensmith.compiler.codegen.gpu.contraction.workers import MatrixUnits, Threads, Workers
+from tensmith.compiler.codegen.gpu.matrices import fits_f16, turned
 from tensmith.compiler.codegen.gpu.workgroup import QUAD, Gpu, Workgroup
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
@@ -35,7 +36,7 @@ class _Part(NamedTuple):
 
 class TiledProduct:
     def __init__(self, kernel: Kernel, device: Gpu, contraction: Contraction) -> None:
-        suits_matrices = _suits_matrix_units(contraction)
+        suits_matrices = fits_f16(contraction.left.value) and fits_f16(contraction.right.value)
         uses_matrices = suits_matrices and device.has_matrices
         self.tiling = tiling = choose_tiling(contraction, suits_matrices, device)
         threads = math.prod(tiling.workers) * (device.subgroup if uses_matrices else 1)
@@ -46,8 +47,8 @@ class TiledProduct:
             if uses_matrices
             else Threads(group, tiling, contraction.sum_type)
         )
-        item = types.dtype_of(self.workers.element).itemsize
-        self.lanes, self.padding = Lanes(16 // item, 16 // item), PADDING_BYTES // item
+        width = 16 // types.dtype_of(self.workers.element).itemsize  # of the widest load
+        self.lanes = Lanes(width, width)
 
     def emit(self) -> Grid:
         operands, tiling = self.operands, self.tiling
@@ -90,13 +91,12 @@ class TiledProduct:
         sums[:] = carried[: len(sums)]
 
     def _left_tile(self) -> Array:
-        if not self.tiling.turns_left:
-            return self._padded(self.tiling.rows, self.tiling.depth)
-        turned = self._padded(self.tiling.depth, self.tiling.rows)
-        return replace(turned, strides=turned.strides[::-1])
+        if self.tiling.turns_left:
+            return turned(self._padded(self.tiling.depth, self.tiling.rows))
+        return self._padded(self.tiling.rows, self.tiling.depth)
 
     def _padded(self, rows: int, columns: int) -> Array:
-        return self.group.tile((rows, columns + self.padding), self.workers.element)
+        return self.group.padded_tile(rows, columns, self.workers.element)
 
     def _parts(self, is_left: bool, rows: int, columns: int) -> Iterator[_Part]:
         group, chunks = self.group, columns // self.lanes.width
@@ -156,9 +156,3 @@ def add_slices(group: Workgroup, sums: Array, slices: int, row: Index, column: I
         for n in range(slices)
     )
     return sum(others, total).value
-
-
-def _suits_matrix_units(contraction: Contraction) -> bool:
-    """The range of bf16 is wider than that of f16."""
-    elements = {use.value.shaped.element for use in (contraction.left, contraction.right)}
-    return elements <= {types.f16, types.f32}

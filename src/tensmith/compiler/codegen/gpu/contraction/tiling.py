@@ -5,13 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from tensmith.compiler.codegen.gpu.workgroup import CORES, Gpu
+from tensmith.compiler.codegen.gpu.workgroup import CORES, PADDING_BYTES, Gpu
 from tensmith.compiler.dialects.gpu import MATRIX_SIZE
 from tensmith.compiler.ir import expr
 from tensmith.compiler.optimize.contraction import Contraction
-
-PADDING_BYTES = 16
-"""At the end of each row of a tile, so that rows start in different banks."""
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import Protocol
 
-from tensmith.compiler.codegen.emitter import Emitter
 from tensmith.compiler.codegen.gpu.contraction.tiling import Tiling
-from tensmith.compiler.codegen.gpu.workgroup import QUAD, Workgroup
+from tensmith.compiler.codegen.gpu.matrices import Matrices
+from tensmith.compiler.codegen.gpu.workgroup import QUAD, Workgroup, multiply_add
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.dialects import gpu
 from tensmith.compiler.dialects.gpu import MATRIX_SIZE
-from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.ir import Index, Type, Value, types
 from tensmith.compiler.optimize.access import Position
 
@@ -31,13 +30,6 @@ class Workers(Protocol):
 
     def store_band(self, band: int, array: Array) -> None:
         """Writes this worker's sums of one band, at `[slice, row, column]`."""
-
-
-def multiply_add(e: Emitter, a: Value, b: Value, total: Value) -> Value:
-    a, b, total = e.alike([a, b, total], QUAD)
-    if e.scalar(total).is_float:
-        return e.emit(FmaOp(a, b, total))
-    return (e.scalar(a) * e.scalar(b) + e.scalar(total)).value
 
 
 class Threads:
@@ -105,42 +97,30 @@ class Threads:
 
 
 class MatrixUnits:
-    """Each subgroup multiplies squares of f16, and sums in f32."""
+    """A worker is a subgroup, and its sums are squares."""
 
     element: Type = types.f16
     padding = QUAD.width
 
     def __init__(self, group: Workgroup, tiling: Tiling) -> None:
-        group.use_subgroups()
-        self.group, self.e, self.tiling = group, group.e, tiling
-        subgroup = group.thread // group.device.subgroup
-        self._slice, self._y, self._x = group.places(subgroup, tiling.workers)
+        self.tiling, self._matrices = tiling, Matrices(group)
+        self._slice, self._y, self._x = group.places(self._matrices.subgroup, tiling.workers)
         self.bands, self._width = (size // MATRIX_SIZE for size in tiling.share)
-        self.sums = [self.e.emit(gpu.MatrixZeroOp())] * (self.bands * self._width)
+        self.sums = [self._matrices.zero()] * (self.bands * self._width)
 
     def multiply(self, left: Array, right: Array, sums: list[Value]) -> None:
-        steps = self.tiling.depth // self.tiling.slices
+        load, steps = self._matrices.load, self.tiling.depth // self.tiling.slices
         for start in range(0, steps, MATRIX_SIZE):
             step = self._slice * steps + start
-            lefts = [self._load(gpu.LEFT, left, (self._row(n), step)) for n in range(self.bands)]
-            rights = [
-                self._load(gpu.RIGHT, right, (step, self._column(n))) for n in range(self._width)
-            ]
+            lefts = [load(gpu.LEFT, left, (self._row(n), step)) for n in range(self.bands)]
+            rights = [load(gpu.RIGHT, right, (step, self._column(n))) for n in range(self._width)]
             for cell, (a, b) in enumerate(itertools.product(lefts, rights)):
-                sums[cell] = self.e.emit(gpu.MatrixProductOp(a, b, sums[cell]))
+                sums[cell] = self._matrices.multiply_add(a, b, sums[cell])
 
     def store_band(self, band: int, array: Array) -> None:
         for n in range(self._width):
-            place = self._place(array, (self._slice, self._row(0), self._column(n)))
-            self.e.insert(gpu.MatrixStoreOp(self.sums[band * self._width + n], *place))
-
-    def _load(self, role: types.OpaqueType, tile: Array, position: Position) -> Value:
-        return self.e.emit(gpu.MatrixLoadOp(role, *self._place(tile, position)))
-
-    def _place(self, tile: Array, position: Position) -> tuple[Value, Value, int]:
-        stride = tile.strides[-2]
-        assert isinstance(stride, int)
-        return tile.buffer, self.e.index(tile.address(position)), stride
+            position = self._slice, self._row(0), self._column(n)
+            self._matrices.store(self.sums[band * self._width + n], array, position)
 
     def _row(self, n: int) -> Index:
         return (n * self.tiling.workers[1] + self._y) * MATRIX_SIZE

@@ -1,0 +1,58 @@
+"""Matrix units made of plain arithmetic, so that their schedules run on any Vulkan device."""
+
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.gpu.matrices import Matrices
+from tensmith.compiler.dialects import gpu
+from tensmith.compiler.dialects.gpu import MATRIX_SIZE
+from tensmith.compiler.ir import types
+
+PAIR = Lanes(2, 2)  # of f16, which is the least that a tile is read by
+
+
+class EmulatedMatrices(Matrices):
+    """A thread's sums are a run of the square's elements. Factors stay in their tiles."""
+
+    def __init__(self, group):
+        super().__init__(group)
+        count = MATRIX_SIZE**2 // group.device.subgroup
+        self.lanes, first = Lanes(count, count), group.thread % group.device.subgroup * count
+        self.cells = [divmod_by_size(first + n) for n in range(count)]
+
+    def zero(self):
+        return self.e.constant(0, types.f32, self.lanes)
+
+    def load(self, role, tile, position):
+        return tile, position
+
+    def multiply_add(self, left, right, sums):
+        carried = self.group.lanes_of(sums, self.lanes)
+        for pair in self.e.loop(MATRIX_SIZE // 2, carried):
+            factors = {}
+            for n, (row, column) in enumerate(self.cells):
+                for step in (2 * pair, 2 * pair + 1):
+                    a, b = (
+                        self.read(left, row, step, factors),
+                        self.read(right, step, column, factors),
+                    )
+                    carried[n] = (a * b + self.e.scalar(carried[n])).value
+        return self.e.emit(gpu.PackOp(carried))
+
+    def store(self, sums, tile, position):
+        *outer, top, first = position
+        for (row, column), x in zip(self.cells, self.group.lanes_of(sums, self.lanes), strict=True):
+            self.group.memory.store(x, tile, (*outer, top + row, first + column), ONE)
+
+    def read(self, square, row, column, words):
+        tile, (top, first) = square
+        address = tile.address((top + row, first + column))
+        if (word := (tile.buffer, address // 2)) not in words:
+            pair = self.group.memory.load(tile.flat, [address // 2 * 2 + PAIR.lane], PAIR)
+            words[word] = self.group.lanes_of(self.e.scalar(pair).to(types.f32).value, PAIR)
+        low, high = map(self.e.scalar, words[word])
+        if isinstance(half := address % 2, int):
+            return high if half else low
+        return self.e.scalar(self.e.less(half, 1)).select(low, high)
+
+
+def divmod_by_size(number):
+    return number // MATRIX_SIZE, number % MATRIX_SIZE
