@@ -70,7 +70,7 @@ def main(folder: Path) -> None:
         print(f"Installed from {name}: compiles and runs")
 
     runtime.pip("install", "-r", ROOT / "requirements-runtime.txt")
-    runtime.pip("install", "--no-deps", wheel)
+    runtime.pip("install", "--no-deps", "--no-compile", wheel)
     runtime.check_run()
     size = runtime.megabytes_beside_numpy()
     print(f"Runtime only: runs, and takes {size:.1f} MB beside NumPy")
