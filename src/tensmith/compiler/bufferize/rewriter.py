@@ -187,6 +187,5 @@ class Rewriter:
         if a is b or not (isinstance(a, memref.SubViewOp) and isinstance(b, memref.SubViewOp)):
             return first is second
         shapes = self.facts.shapes
-        return selected_by(a, shapes) == selected_by(b, shapes) and self.are_same(
-            a.source, b.source
-        )
+        select_alike = selected_by(a, shapes) == selected_by(b, shapes)
+        return select_alike and self.are_same(a.source, b.source)

@@ -28,6 +28,13 @@ class MapOp(Operation):
     def __init__(self, map: AffineMap, arguments: Sequence[Value]) -> None:
         super().__init__([arguments], [types.index], {"map": map})
 
+    @property
+    def variables(self) -> dict[str, Value]:
+        """The operands, by the names that the map has for them."""
+        dims = (f"d{n}" for n in range(self.map.dims))
+        symbols = (f"s{n}" for n in range(self.map.symbols))
+        return dict(zip((*dims, *symbols), self.arguments, strict=True))
+
     def infer_results(self) -> list[Type]:
         return [types.index]
 

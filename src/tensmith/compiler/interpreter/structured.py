@@ -63,8 +63,7 @@ def index_value(index: Index, variables: dict[str, Any]) -> Any:
 
 @MEANINGS.of(affine.MapOp)
 def _affine(op: affine.MapOp, machine: Machine) -> Array:
-    names = [f"d{n}" for n in range(op.map.dims)] + [f"s{n}" for n in range(op.map.symbols)]
-    variables = dict(zip(names, machine.all(op.arguments), strict=True))
+    variables = {name: machine[value] for name, value in op.variables.items()}
     choice = np.maximum if isinstance(op, affine.MaxOp) else np.minimum
     return np.asarray(reduce(choice, (index_value(r, variables) for r in op.map.results)), np.int64)
 
@@ -157,13 +156,15 @@ def _walk(
     serial: Sequence[int],
 ) -> None:
     positions = np.indices(extents, sparse=True)
-    shape: Any = () if len(serial) == len(extents) else None
+    is_one_point = len(serial) == len(extents)
     for window in _windows(extents, serial):
         parts = [_cut(view, window) for view in (*views, *positions)]
-        parts = parts if shape is None else [part.reshape(shape) for part in parts]
+        if is_one_point:
+            parts = [part.reshape(()) for part in parts]
         _bind_indices(op, machine, parts[len(views) :])
         yielded = machine.run(op.body, parts[: len(views)])
-        yielded = [np.array(array) for array in yielded] if len(yielded) > 1 else yielded
+        if len(yielded) > 1:  # One may view an output that another overwrites.
+            yielded = [np.array(array) for array in yielded]
         for target, elements in zip(parts[len(op.inputs) :], yielded, strict=False):
             target[...] = elements
 
@@ -295,7 +296,9 @@ def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
     scores = op.scale.value * (query @ key.swapaxes(-1, -2))
     if op.mask is not None:
         mask = _widened(machine.array(op.mask))
-        scores = np.where(bool(op.mask_replaces) & (mask <= op.ABSORBING), mask, scores + mask)
+        scores = scores + mask
+        if op.mask_replaces:
+            scores = np.where(mask <= op.ABSORBING, mask, scores)
     weights = _softmax(scores, -1)
     if op.zero_nan_rows:
         weights = np.where(np.isnan(weights), 0, weights)

@@ -17,8 +17,7 @@ RULES = Rules()
 
 @RULES.on(affine.MapOp)
 def affine_map(op: affine.MapOp, builder: Builder, shapes: Shapes) -> Value:
-    names = [f"d{n}" for n in range(op.map.dims)] + [f"s{n}" for n in range(op.map.symbols)]
-    lookup = dict(zip(names, op.arguments, strict=True)).__getitem__
+    lookup = op.variables.__getitem__
     results = [Scalar(builder, emit_index(builder, result, lookup)) for result in op.map.results]
     return reduce(Scalar.maximum if isinstance(op, affine.MaxOp) else Scalar.minimum, results).value
 
