@@ -68,10 +68,22 @@ class Memory:
             return e.emit(vector.LoadOp(buffer, indices, zero.type))
         return e.emit(vector.MaskedLoadOp(buffer, indices, e.spread(mask, lanes), zero))
 
-    def store(self, value: Value, array: Array, position: Sequence[Index], lanes: Lanes) -> None:
+    def store(
+        self,
+        value: Value,
+        array: Array,
+        position: Sequence[Index],
+        lanes: Lanes,
+        guard: Value | None = None,
+    ) -> None:
+        """Where `guard` is false, it stores nothing."""
         e, buffer = self.emitter, array.buffer
+        if guard is not None and not isinstance(guard.type, VectorType):
+            for _ in e.when(guard):
+                self.store(value, array, position, lanes)
+            return
         start, offsets = self._split(array.address(position), lanes)
-        indices, mask = [e.index(start)], e.mask(lanes)
+        indices, mask = [e.index(start)], e.all_of([guard, e.mask(lanes)], lanes)
         if offsets == 0:
             if isinstance(value.type, VectorType):
                 value = e.emit(vector.ExtractOp(value, 0))

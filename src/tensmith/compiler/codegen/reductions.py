@@ -26,6 +26,8 @@ def reduce(
     """The results at each wanted place. One loop serves them all, so they can share their loads."""
     e, shapes, count = elements.kernel.emitter, elements.kernel.shapes, len(op.results)
     extents = [shapes.loops(op)[loop] for loop in op.reduction_dims]
+    for element in wanted:
+        _compute_inner_reductions(elements, element, lanes)
     firsts = [access.loops_at(element, [0] * len(extents)) for element in wanted]
     totals = [
         e.spread(elements.at(use.value, op.maps[use.index](first), lanes), lanes)
@@ -42,6 +44,16 @@ def reduce(
             values = elements.step(op, access.loops_at(element, step), lanes, totals[part])
             totals[part] = [e.spread(value, lanes) for value in values]
     return [totals[part] for part in parts]
+
+
+def _compute_inner_reductions(elements: Elements, element: Element, lanes: Lanes) -> None:
+    """Those that all steps share, such as a variance's mean, come before the loop."""
+    if sum(map(access.is_reduction, elements.kernel.dispatch.body)) > 1:
+        _, *traced = access.trace(element, elements.kernel.shapes)
+        for inner, _ in reversed(traced):
+            follows_steps = any(variable.name.startswith("step") for variable in inner.variables)
+            if access.is_reduction(inner.tensor.op) and not follows_steps:
+                elements.at(inner.tensor, inner.position, lanes)
 
 
 def _lanes_for_steps(elements: Elements, element: Element) -> Flattening:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensmith.compiler.dialects import linalg, tensor, tsm
+from tensmith.compiler.dialects import linalg, memref, tensor, tsm
 from tensmith.compiler.ir import UNIT, AffineMap, Builder, Index, Operation, Pass, Use, Value, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize import access, permuting
@@ -29,6 +29,8 @@ class ChooseLayouts(Pass, name="choose-layouts"):
                 _lay_out_generic(op, shapes)
             elif isinstance(op, tsm.AttentionOp):
                 _lay_out_attention(op, shapes)
+            elif isinstance(op, tsm.ProcedureOp) and op.grid:
+                _lay_out_procedure(op, shapes)
             elif isinstance(op, tsm.ReshapeOp):
                 _order_for_reshape(op, shapes)
             elif isinstance(op, tensor.ConcatOp):
@@ -138,6 +140,22 @@ def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
         result = permuting.stored(Builder.after(op), shapes, op.result, order)
         for use in uses:
             use.set(result)
+
+
+def _lay_out_procedure(op: tsm.ProcedureOp, shapes: Shapes) -> None:
+    """Neighbouring points should read side by side, where they also write so."""
+    coordinate = op.point[-1]
+    accesses = (
+        user for user in coordinate.users if isinstance(user, memref.LoadOp | memref.StoreOp)
+    )
+    walked = {each.memref for each in accesses if each.indices[-1:] == [coordinate]}
+    if not walked.issuperset(op.buffers[len(op.inputs) :]):
+        return
+    for use, buffer in zip(op.uses[len(op.grid) :], op.buffers[: len(op.inputs)], strict=False):
+        position = counters("axis", shapes.of(use.value))
+        address = _address(Element(use.value, position), shapes)
+        if buffer in walked and expr.depends_on(address, position[-1]):
+            _make_contiguous(use, len(position) - 1, shapes)
 
 
 def _order_for_reshape(op: tsm.ReshapeOp, shapes: Shapes) -> None:

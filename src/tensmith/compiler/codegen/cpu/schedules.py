@@ -17,7 +17,7 @@ def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
     _compute_single_numbers(kernel, machine)
     for op in kernel.dispatch.body:
         if isinstance(op, tsm.ProcedureOp):
-            return "procedure", emit_procedure(kernel, op)
+            return "procedure", emit_procedure(kernel, machine, op)
         if isinstance(op, tsm.AttentionOp):
             return "attention", emit_attention(kernel, machine, op)
         if contraction := match_contraction(op, kernel.shapes):

@@ -43,9 +43,8 @@ from tensmith.compiler.frontends.builder.nn import (
     per_channel, relu, repeat_heads, rms_normalize, rotate, sigmoid, silu, softmax, softplus,
     split_heads, standardize,
 )
-from tensmith.compiler.frontends.builder.ordering import (
-    argsort, cumsum, cumulative, ranking, top_k,
-)
+from tensmith.compiler.frontends.builder.scans import cumsum, cumulative
+from tensmith.compiler.frontends.builder.sorting import argsort, ranking, top_k
 from tensmith.compiler.frontends.builder.recurrent import recur, row
 from tensmith.compiler.frontends.builder.reductions import (
     argmax, argmin, max, mean, min, prod, reduce, sum,

@@ -1,6 +1,7 @@
 """Gathers and scatters. A negative index counts from the end; one out of range fails the run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -97,12 +98,12 @@ def scatter(
     target: Callable[[Point], Sequence[Coordinate]],
     combine: Combine | None = None,
     *,
-    independent: int = 0,
+    independent: Collection[int] = (),
     skip_outside: bool = False,
 ) -> Tensor:
     """Writes `updates[i]`, or `combine(old, updates[i])`, to `target(i)`, in row-major order.
 
-    Updates that differ in their first `independent` axes must have different targets.
+    Updates that differ on an `independent` axis must have different targets. They run in parallel.
     """
 
     def combined(old: Scalar, new: Scalar) -> list[Scalar]:
@@ -116,7 +117,7 @@ def scatter_many(
     updates: Sequence[Tensor],
     target: Callable[[Point], Sequence[Coordinate]],
     combine: Callable[..., Sequence[Scalar]],
-    independent: int = 0,
+    independent: Collection[int] = (),
     skip_outside: bool = False,
 ) -> list[Tensor]:
     """`scatter` on tensors of one shape together. `combine` gets the old elements, then the new."""
@@ -128,19 +129,27 @@ def scatter_many(
         for result, element in zip(results, new, strict=True):
             result[place] = element
 
-    def code(point: Point, *results: Buffer) -> None:
-        with each_position(updates[0].shape[independent:]) as rest:
-            place = tuple(map(as_index, target(point + rest)))
-            if not skip_outside:
-                write(results, place, point + rest)
-                return
-            inside = scalar(1, dtypes.bool_)
-            for n, size in zip(place, xs[0].shape, strict=True):
-                inside &= (n >= 0) & (n < scalar(size))
-            with when(inside):
-                write(results, place, point + rest)
+    shape = updates[0].shape
+    parallel, serial = sorted(independent), [n for n in range(len(shape)) if n not in independent]
 
-    return procedure(updates[0].shape[:independent], xs, code)
+    def code(point: Point, *results: Buffer) -> None:
+        with each_position([shape[axis] for axis in serial]) as rest:
+            coordinates = dict(zip(parallel + serial, point + rest, strict=True))
+            source = tuple(coordinates[axis] for axis in range(len(shape)))
+            place = tuple(map(as_index, target(source)))
+            with when(_is_inside(place, xs[0], point)) if skip_outside else nullcontext():
+                write(results, place, source)
+
+    return procedure([shape[axis] for axis in parallel], xs, code)
+
+
+def _is_inside(place: Point, x: Tensor, trusted: Point) -> Scalar:
+    """A test of the `trusted` coordinates would keep neighbouring points from sharing a branch."""
+    inside = scalar(1, dtypes.bool_)
+    for n, size in zip(place, x.shape, strict=True):
+        if all(n.value is not other.value for other in trusted):
+            inside &= (n >= 0) & (n < scalar(size))
+    return inside
 
 
 def scatter_along_axis(
@@ -153,7 +162,7 @@ def scatter_along_axis(
     def target(i: Point) -> Sequence[Coordinate]:
         return replaced(i, axis, from_end(indices.at(*i), x.shape[axis]))
 
-    return scatter(x, updates, target, combine, independent=axis)
+    return scatter(x, updates, target, combine, independent=replaced(range(x.rank), axis))
 
 
 def scatter_nd(
@@ -162,9 +171,11 @@ def scatter_nd(
     """The inverse of `gather_nd`."""
     extents, outer = _indexed_extents(x, indices), indices.rank - 1
     _require_shape(updates, (*indices.shape[:-1], *x.shape[len(extents) :]))
-    return scatter(
-        x, updates, lambda i: [*_tuple_at(indices, i[:outer], extents), *i[outer:]], combine
-    )
+
+    def target(i: Point) -> Sequence[Coordinate]:
+        return [*_tuple_at(indices, i[:outer], extents), *i[outer:]]
+
+    return scatter(x, updates, target, combine, independent=range(outer, updates.rank))
 
 
 def _require_shape(updates: Tensor, shape: Sequence[Index]) -> None:

@@ -261,5 +261,5 @@ def sum_patches(parts: Tensor, window: Window, lengths: Sequence[Index]) -> Tens
 
     wide = parts.widened()
     image = full((*parts.shape[:lead], *lengths), 0, wide.dtype)
-    total = scatter(image, wide, target, Scalar.__add__, independent=lead, skip_outside=True)
+    total = scatter(image, wide, target, Scalar.__add__, independent=range(lead), skip_outside=True)
     return total.astype(parts.dtype)

@@ -17,6 +17,7 @@ from tensmith.compiler.frontends.builder.procedures import (
     when,
 )
 from tensmith.compiler.frontends.builder.sampling import weighted_neighbours
+from tensmith.compiler.frontends.builder.sorting import Heap, Slots
 from tensmith.compiler.frontends.onnx.registry import Node, option, rule
 
 
@@ -31,14 +32,14 @@ def non_max_suppression(
     center_point_box: int = 0,
 ) -> Tensor:
     count = sizes.same_size(boxes.shape[1], scores.shape[2], "the numbers of boxes and of scores")
-    most = _number(limit, tb.from_known(0))
+    asked = tb.clip(_number(limit, tb.from_known(0)), 0, dtypes.limits(dtypes.int32)[1])
+    most = sizes.minimum(sizes.as_size(asked.integer(), "the number of boxes"), count)
     overlap = _number(iou_threshold, tb.constant(0, boxes.dtype))
     floor = _number(score_threshold, tb.constant(float("-inf"), scores.dtype))
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
     low, high = tb.minimum(first, second), tb.maximum(first, second)
-    order = tb.argsort(scores, 2, descending=True)
 
     def overlaps(batch: Scalar, a: Scalar, b: Scalar) -> Scalar:
         def area(box: Scalar, other: Scalar) -> Scalar:
@@ -52,23 +53,38 @@ def non_max_suppression(
         shared = area(a, b)
         return (shared > 0) & (shared / (area(a, a) + area(b, b) - shared) > overlap.at())
 
-    def code(row: Point, chosen: Buffer) -> None:
+    def code(row: Point, chosen: Buffer, candidates: Buffer) -> None:
+        waiting = Slots(candidates, row, 2)
+
+        def is_better(a: Scalar, b: Scalar) -> Scalar:
+            first, second = scores.at(*row, a), scores.at(*row, b)
+            return (first > second) | (first.equals(second) & (a < b))
+
+        def admit(size: Scalar, box: Scalar) -> Scalar:
+            with when(passes := scores.at(*row, box) > floor.at()):
+                waiting[size] = box
+            return size + as_index(passes)
+
         def consider(found: Scalar, rank: Scalar) -> Scalar:
-            box = order.at(*row, rank)
-            eligible = (found < as_index(most.at())) & (scores.at(*row, box) > floor.at())
+            with when(has_room := found < tb.scalar(most)):
+                waiting[size - 1 - rank] = heap.pop(size - rank)
+            box = waiting[size - 1 - rank]
             keeps = fold_range(
                 0,
-                eligible.select(found, 0),
-                eligible,
+                has_room.select(found, 0),
+                has_room,
                 lambda keeps, n: keeps & ~overlaps(row[0], box, chosen[*row, n]),
             )
             with when(keeps):
                 chosen[*row, found] = box
             return found + as_index(keeps)
 
-        fold_range(0, count, tb.scalar(0), consider)
+        size, heap = fold_range(0, count, tb.scalar(0), admit), Heap(waiting, is_better)
+        heap.arrange(size)
+        fold_range(0, size, tb.scalar(0), consider)
 
-    [chosen] = procedure(scores.shape[:2], [tb.filled(scores.shape, -1, dtypes.int64)], code)
+    nothing = tb.filled((*scores.shape[:2], most), -1, dtypes.int64)
+    chosen, _ = procedure(scores.shape[:2], [nothing, tb.empty(scores.shape, dtypes.int64)], code)
     places = tb.transpose(tb.nonzero(chosen >= 0), (1, 0))
     return tb.concatenate([places[:, :2], tb.gather_nd(chosen, places)[:, None]], 1)
 
@@ -103,15 +119,17 @@ def roi_align(
     )
     combine = Scalar.__add__ if averages else Scalar.maximum
 
-    def element(i: tb.Position) -> Scalar:
-        steps = [bins.at(i[0], k) for k in range(2)]
+    # With the channels last, they share each sample's place and weights.
+    pixels = tb.moveaxis(wide, 1, -1)
+
+    def code(i: Point, result: Buffer) -> None:
+        roi, *place, channel = i
+        steps = [bins.at(roi, k) for k in range(2)]
         counts = [
             s.like(sampling_ratio) if sampling_ratio > 0 else s.apply(math.CeilOp) for s in steps
         ]
-        origins = [
-            starts.at(i[0], k) + tb.scalar(i[2 + k], wide.dtype) * steps[k] for k in range(2)
-        ]
-        batch, columns = batch_indices.at(i[0]), as_index(counts[1].maximum(0))
+        origins = [starts.at(roi, k) + tb.scalar(place[k], wide.dtype) * steps[k] for k in range(2)]
+        batch, columns = batch_indices.at(roi), as_index(counts[1].maximum(0))
 
         def add_sample(so_far: Scalar, n: Scalar) -> Scalar:
             cell = [tb.convert(k, wide.dtype) for k in (n / columns, n.remainder(columns))]
@@ -122,14 +140,14 @@ def roi_align(
             )
             point = [p.minimum(end - 1).maximum(0) for p, end in zip(point, ends, strict=True)]
             terms = weighted_neighbours(
-                lambda *p: wide.at(batch, i[1], *p), point, x.shape[2:], tb.LINEAR, "border"
+                lambda *p: pixels.at(batch, *p, channel), point, x.shape[2:], tb.LINEAR, "border"
             )
             value = inside.select(reduce(combine, terms), 0)
             return n.equals(0).select(value, combine(so_far, value))
 
         total = fold_range(0, as_index(counts[0]) * columns, steps[0].like(0), add_sample)
-        return total / (counts[0] * counts[1]).maximum(1) if averages else total
+        result[i] = total / (counts[0] * counts[1]).maximum(1) if averages else total
 
-    return tb.compute((rois.shape[0], x.shape[1], output_height, output_width), element).astype(
-        x.dtype
-    )
+    shape = (rois.shape[0], output_height, output_width, x.shape[1])
+    [pooled] = procedure(shape, [tb.empty(shape, wide.dtype)], code)
+    return tb.moveaxis(pooled, -1, 1).astype(x.dtype)

@@ -85,7 +85,7 @@ def tensor_scatter(
             i, axis, place.remainder(tb.scalar(cache.shape[axis])) if wraps else place
         )
 
-    return tb.scatter(cache, update, target, independent=axis)
+    return tb.scatter(cache, update, target, independent=tb.replaced(range(cache.rank), axis))
 
 
 @rule("OneHot")

@@ -214,7 +214,7 @@ def _appended(cache: Tensor | None, new: Tensor, starts: Tensor, total: Index) -
     def target(i: Any) -> tuple[Any, ...]:
         return tb.replaced(i, 2, starts.at(i[0], 0, 0, 0) + tb.scalar(i[2], dtypes.int64))
 
-    return tb.scatter(grown, new, target, independent=3)
+    return tb.scatter(grown, new, target, independent=range(4))
 
 
 @rule("RotaryEmbedding", domain=MICROSOFT)

@@ -2,44 +2,19 @@
 
 from __future__ import annotations
 
-import math
-
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, where
+from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, solvers, where
+from tensmith.compiler.frontends.builder.fourier import fourier
 from tensmith.compiler.frontends.builder.indexing import Point
-from tensmith.compiler.frontends.builder.ordering import sorts_below
 from tensmith.compiler.frontends.builder.procedures import (
-    Buffer,
-    each,
     fold_range,
-    procedure,
-    when,
 )
+from tensmith.compiler.frontends.builder.runs import find_runs
+from tensmith.compiler.frontends.builder.sorting import sorts_below
 from tensmith.compiler.frontends.onnx.registry import Node, numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.rules.axes import around, checked_axes, spread
-from tensmith.compiler.ir import Index, expr
-
-
-def _fourier(rows: Tensor, length: Index, inverse: bool, onesided: bool) -> Tensor:
-    """Transforms `[outer, time, inner, 1 or 2]` along time, as a product with a matrix."""
-    halved = length // 2 + 1
-    used = expr.minimum(rows.shape[1], halved if onesided and inverse else length)
-    times, bins = (
-        tb.arange(used)[:, None],
-        tb.arange(halved if onesided and not inverse else length),
-    )
-    turns = (times * bins % expr.maximum(length, 1)).astype(dtypes.float64) / length
-    angles = turns * (2 * math.pi if inverse else -2 * math.pi)
-    cos, sin = tb.cos(angles), tb.sin(angles)
-    matrix = tb.stack([tb.stack([cos, sin]), tb.stack([-sin, cos])])[: rows.shape[3]]
-    if inverse:
-        matrix /= length
-    if inverse and onesided:  # each bin also stands for its mirror image, unless it is that
-        alone = tb.equal(2 * times % expr.maximum(length, 1), 0)
-        matrix = where(alone, matrix, 2 * matrix)[:, :1]
-    wide = tb.narrow(rows, 1, 0, used).widened()
-    return tb.einsum("otic,cdtk->okid", wide, matrix.astype(wide.dtype)).astype(rows.dtype)
+from tensmith.compiler.ir import expr
 
 
 @rule("DFT")
@@ -58,7 +33,7 @@ def dft(
     rows = tb.regroup(x, (before, given, after // x.shape[-1], x.shape[-1]))
     natural = 2 * (given - 1) if inverse and onesided else given
     count = sizes.as_size(natural if length is None else length.integer(), "dft_length")
-    y = _fourier(rows, count, bool(inverse), bool(onesided))
+    y = fourier(rows, count, bool(inverse), bool(onesided))
     shape = spread(checked_axes(axis, x.rank), [y.shape[1]], x.shape[:-1])
     return y.reshape((*shape, y.shape[-1]))
 
@@ -85,7 +60,7 @@ def stft(
     shape = (signal.shape[0], count, size, signal.shape[2])
     frames = tb.compute(shape, lambda i: signal.at(i[0], i[1] * hop + i[2], i[3]))
     frames = frames if window is None else frames * window[:, None]
-    y = _fourier(tb.flatten(frames, 0, 2)[:, :, None], size, False, bool(onesided))
+    y = fourier(tb.flatten(frames, 0, 2)[:, :, None], size, False, bool(onesided))
     return tb.regroup(y, (*shape[:2], y.shape[1], 2))
 
 
@@ -112,29 +87,7 @@ def mel_weight_matrix(
     return weights.astype(numpy_dtype(output_datatype))
 
 
-@rule("Det")
-def det(x: Tensor) -> Tensor:
-    """Gaussian elimination with the largest pivot of each column."""
-    size = sizes.same_size(x.shape[-2], x.shape[-1], "the sides of a determinant's matrix")
-    wide = x.widened()
-
-    def code(at: Point, a: Buffer, result: Buffer) -> None:
-        def eliminate(product: Scalar, k: Scalar) -> Scalar:
-            def larger(best: Scalar, n: Scalar) -> Scalar:
-                return (abs(a[*at, n, k]) > abs(a[*at, best, k])).select(n, best)
-
-            best = fold_range(k + 1, size, k, larger)
-            with each(k, size) as n:
-                a[*at, k, n], a[*at, best, n] = a[*at, best, n], a[*at, k, n]
-            pivot = a[*at, k, k]
-            with when(pivot.differs(0)), each(k + 1, size) as m, each(k + 1, size) as n:
-                a[*at, m, n] -= a[*at, m, k] / pivot * a[*at, k, n]
-            return product * best.equals(k).select(pivot, -pivot)
-
-        result[at] = fold_range(0, size, tb.literal(1, wide.dtype), eliminate)
-
-    outputs = [wide, tb.empty(x.shape[:-2], wide.dtype)]
-    return procedure(x.shape[:-2], outputs, code)[1].astype(x.dtype)
+rule("Det")(solvers.det)
 
 
 @rule("Unique")
@@ -153,15 +106,9 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
 
     order = tb.ranking((count,), 0, count, precedes)
     ordered = tb.take(rows, order, 0)
-    previous = tb.take(ordered, tb.maximum(tb.arange(count) - 1, 0), 0)
-    differs = tb.elementwise(sorts_below, previous, ordered)
-    is_first = tb.max(differs, 1) | tb.equal(tb.arange(count), 0)
-    starts = tb.flatnonzero(is_first)
-    firsts = tb.take(order, starts, 0)
-    groups = tb.cumsum(is_first.astype(dtypes.int64), 0) - 1
-    inverse = tb.scatter_along_axis(tb.empty((count,), dtypes.int64), order, groups, 0)
-    ends = tb.narrow(tb.concatenate([starts, tb.from_known([count])], 0), 0, 1, starts.size)
-    counts = ends - starts
+    runs = find_runs(tb.max(tb.elementwise(sorts_below, ordered[:-1], ordered[1:]), 1), count)
+    firsts, counts = tb.take(order, runs.starts, 0), runs.lengths
+    inverse = tb.scatter_along_axis(runs.numbers, order, runs.numbers, 0)
     if not sorted:
         by_place = tb.argsort(firsts, 0)
         firsts, counts = tb.take(firsts, by_place, 0), tb.take(counts, by_place, 0)

@@ -65,7 +65,7 @@ def dynamic_update_slice(x: tb.Tensor, update: tb.Tensor, *starts: tb.Tensor) ->
     room = _room(x, update.shape)
     if (known := _known_starts(starts, room)) is not None:
         return tb.insert_slice(x, update, known) if any(n != 0 for n in room) else update
-    return tb.scatter(x, update, lambda i: _shifted(i, starts, room), independent=x.rank - 1)
+    return tb.scatter(x, update, lambda i: _shifted(i, starts, room), independent=range(x.rank))
 
 
 @dataclass(frozen=True)
@@ -137,13 +137,12 @@ class _Slices:
         return starts, [offsets.get(axis, 0) for axis in range(self.operand.rank)]
 
     @property
-    def independent(self) -> int:
-        """How many leading axes of a scatter's updates never lead to the same element."""
+    def independent(self) -> list[int]:
+        """The axes of a scatter's updates whose positions never lead to the same element."""
         apart = {n - (n > self.vector_axis) for n in self.index_batch_axes}
         counts = (n in apart or size == 1 for n, size in enumerate(self.counts))
         spans = (axis not in self.indexed_axes for axis in self.spanned_axes)
-        flags = [next(spans if axis in self.window_axes else counts) for axis in range(self.rank)]
-        return [*flags, False].index(False)
+        return [n for n in range(self.rank) if next(spans if n in self.window_axes else counts)]
 
 
 @rule("stablehlo.gather")

@@ -148,7 +148,7 @@ def select_and_scatter(
         source.astype(dtype),
         lambda i: [chosen.at(*i)],
         lambda old, new: combine(old, new)[0],
-        independent=[*(slide.size == 1 for slide in window), False].index(False),
+        independent=range([*(slide.size == 1 for slide in window), False].index(False)),
         skip_outside=True,
     )
     return tb.regroup(scattered, x.shape)

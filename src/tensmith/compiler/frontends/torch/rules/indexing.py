@@ -64,6 +64,11 @@ class _Subscripts:
         kept = [x.shape[axis] for axis in self.others]
         self.shape = (*kept[: self.start], *self.points, *kept[self.start :])
 
+    @property
+    def kept_axes(self) -> list[int]:
+        """The axes of `shape` that are those of `x`."""
+        return [*range(self.start), *range(self.start + len(self.points), len(self.shape))]
+
     def _positions(self, index: Tensor, axis: int) -> list[Tensor]:
         if index.dtype not in (dtypes.bool_, dtypes.uint8):
             return [index]
@@ -106,7 +111,7 @@ def index_put(
     values = tb.squeeze(values, *range(values.rank - len(subscripts.shape)))
     updates = tb.broadcast_to(values, subscripts.shape)
     combine = _combiner("sum", x) if accumulate else None
-    return tb.scatter(x, updates, subscripts.place, combine, independent=subscripts.start)  # type: ignore[arg-type]
+    return tb.scatter(x, updates, subscripts.place, combine, independent=subscripts.kept_axes)  # type: ignore[arg-type]
 
 
 def _combiner(name: str, x: Tensor) -> Combine:
@@ -130,7 +135,7 @@ def scatter(
         tb.broadcast_to(part, indices.shape),
         lambda i: tb.replaced(i, axis, indices.at(*i)),
         None if reduce is None else _combiner(reduce, x),
-        independent=axis,
+        independent=tb.replaced(range(indices.rank), axis),
     )
     return result.reshape(x.shape)
 

@@ -164,7 +164,7 @@ def diagonal_scatter(x: Tensor, update: Tensor, offset: int, first: int, second:
         along = {rows: i[-1] + max(-offset, 0), columns: i[-1] + max(offset, 0)}
         return [along[n] if n in along else next(others) for n in range(x.rank)]
 
-    return tb.scatter(x, update.astype(x.dtype), place, independent=update.rank)
+    return tb.scatter(x, update.astype(x.dtype), place, independent=range(update.rank))
 
 
 @rule("unfold")
