@@ -4,7 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.cpu.blocking import PANEL, steps_per_instruction, tile_for
+from tensmith.compiler.codegen.cpu.contraction.blocking import (
+    PANEL,
+    steps_per_instruction,
+    tile_for,
+)
 from tensmith.compiler.codegen.packing import Panel, pack_weights
 from tensmith.compiler.codegen.targets import CpuTarget, parse_target
 from tensmith.compiler.dialects import arith, linalg, tensor

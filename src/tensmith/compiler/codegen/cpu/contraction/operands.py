@@ -1,0 +1,52 @@
+"""Reads a contraction's operands by row, column and step, whatever their maps and layouts."""
+
+from dataclasses import dataclass
+
+from tensmith.compiler.codegen.elements import Elements
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.memory import Array
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.ir import Index, Use, Value, expr
+from tensmith.compiler.optimize.access import Element, Position
+from tensmith.compiler.optimize.contraction import Contraction
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Those of one batch."""
+
+    contraction: Contraction
+    elements: Elements
+    batch: Position
+
+    @property
+    def row_count(self) -> Index:
+        return expr.product(self.contraction.sizes(self.contraction.rows))
+
+    def element(self, use: Use, row: Index, column: Index, step: Position) -> Element:
+        c = self.contraction
+        loops = c.point(self.batch, expr.delinearize(row, c.sizes(c.rows)), column, step)
+        return Element(use.value, c.op.maps[use.index](loops))
+
+    def weight(self, column: Index, step: Position) -> Element:
+        return self.element(self.contraction.right, 0, column, step)
+
+    def weight_place(self, column: Index, step: Position) -> tuple[Array, Index] | None:
+        """Where the bulk of a weight is stored, unless it is computed from no array."""
+        weight = self.weight(column, step)
+        return next(iter(self.elements.places(weight.tensor, weight.position)), None)
+
+    def read(self, element: Element, lanes: Lanes) -> Value:
+        """A vector, even if all lanes agree."""
+        value = self.elements.at(element.tensor, element.position, lanes)
+        return self.elements.kernel.emitter.spread(value, lanes)
+
+    def left(self, row: Index, step: Position) -> Value:
+        return self._factor(self.contraction.left, row, 0, step, ONE)
+
+    def right(self, column: Index, step: Position, lanes: Lanes) -> Value:
+        return self._factor(self.contraction.right, 0, column, step, lanes)
+
+    def _factor(self, use: Use, row: Index, column: Index, step: Position, lanes: Lanes) -> Value:
+        c, value = self.contraction, self.read(self.element(use, row, column, step), lanes)
+        return Scalar(self.elements.kernel.emitter, value, c.is_unsigned(use)).to(c.sum_type).value
