@@ -93,3 +93,9 @@ def test_state_and_capacity():
         arguments = f"{name} decoder.tsm --shape ids=1x3 --shape mask=1x3 --runs 3"
         assert CliRunner().invoke(main, arguments.split()).exit_code == 0
     assert "expected INPUT=OUTPUT" in compile("decoder.onnx --state past", status=2)
+
+
+def test_the_api_too_knows_a_compiled_file():
+    embedder().save("done.tsm")
+    with pytest.raises(tensmith.CompileError, match="already compiled"):
+        tensmith.compile("done.tsm")

@@ -34,7 +34,7 @@ _MEMBERS = {
     "constants.pkl": "a TorchScript archive; export the original module with torch.export instead",
     "data.pkl": f"a PyTorch checkpoint, such as a state dict, with no graph; {_EXPORT_TORCH}",
     "model.weights.h5": f"a Keras archive; {_CONVERT}",
-    "manifest.json": "already compiled; open it with tensmith.load or tensmith run",
+    "tensmith.json": "already compiled; open it with tensmith.load or tensmith run",
     "": "a ZIP archive that holds no exported program",
 }
 
