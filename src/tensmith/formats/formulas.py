@@ -8,6 +8,7 @@ import ast
 import keyword
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
 from typing import TypeAlias
 
 from tensmith.formats.manifest import TensorSpec
@@ -43,9 +44,7 @@ def sizes_of(
     return {
         size_name(spec.name, axis, declared): size
         for spec in specs
-        for axis, (declared, size) in enumerate(
-            zip(spec.shape, shapes.get(spec.name, ()), strict=False)
-        )
+        for axis, declared, size in zip(count(), spec.shape, shapes.get(spec.name, ()))
         if isinstance(size, int) and not isinstance(declared, int)
     }
 

@@ -26,10 +26,11 @@ def draw_arena(
     parent: Element, spans: Sequence[Span], family: Family, sizes: Mapping[str, int]
 ) -> None:
     found = list(islice(_stays(spans, family, sizes), _MOST_BUFFERS))
-    unknown = f" Those whose place depends on data are left out: {found.count(None)}."
+    unplaced = found.count(None)
+    caveat = f" Those whose place depends on data are left out: {unplaced}." if unplaced else ""
     stays = [stay for stay in found if stay and stay.bytes]
     if not stays:
-        add(parent, "p", "There are no buffers to show." + unknown * (None in found))
+        add(parent, "p", "There are no buffers to show." + caveat)
         return
     top = max(stay.offset + stay.bytes for stay in stays)
     unit, scale = ("MB", 1e6) if top >= 1e6 else ("kB", 1e3)
@@ -44,7 +45,7 @@ def draw_arena(
         plot.mark("rect", tooltip, x=x, y=y, width=width, height=height, fill=colour(site.schedule))
     count = f"The first {len(stays)}" if len(found) == _MOST_BUFFERS else str(len(stays))
     text = f"{count} buffers, of {size(sum(stay.bytes for stay in stays))}, share {size(top)}."
-    add(parent, "p", text + unknown * (None in found))
+    add(parent, "p", text + caveat)
 
 
 def _stays(
@@ -57,8 +58,7 @@ def _stays(
             offset, count = (evaluate(formula, sizes) for formula in place)
             start, end = spans[base + first], spans[base + last]
             times = start.start_ns / 1e6, (end.start_ns + end.duration_ns) / 1e6
-            yield (
-                None
-                if offset is None or count is None
-                else _Stay(offset, count, *times, start.site)
-            )
+            if offset is None or count is None:
+                yield None
+            else:
+                yield _Stay(offset, count, *times, start.site)

@@ -245,7 +245,8 @@ class _Dictionary(_Part):
         rest = {key: value for key, value in rest.items() if implied.get(key) != value}
         if not (rest and self.prints):
             return ""
-        return f"{'attributes ' * self.keyword}{printer.dictionary(rest)}"
+        text = printer.dictionary(rest)
+        return f"attributes {text}" if self.keyword else text
 
 
 @dataclass
@@ -327,12 +328,13 @@ class _Optional(Syntax):
 
     def _leads(self, parser: Parser) -> bool:
         for n, (_, part) in enumerate(self.sequence):
-            if not isinstance(part, _Literal):
-                return n > 0 or (
-                    parser.at("{") if isinstance(part, _Region) else parser.at_operand()
-                )
-            if not parser.accept(part.text):
-                return False
+            if isinstance(part, _Literal):
+                if not parser.accept(part.text):
+                    return False
+            elif n > 0:
+                break
+            else:
+                return parser.at("{") if isinstance(part, _Region) else parser.at_operand()
         return True
 
     def print(self, printer: Printer, op: Operation) -> str:
