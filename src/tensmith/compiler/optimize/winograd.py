@@ -64,7 +64,7 @@ class UseWinograd(Pass, name="use-winograd"):
         for op in module.find(linalg.GenericOp):
             convolution = _match(op, shapes)
             if convolution and (tile := _best_tile(convolution, shapes)) > 1:
-                op.replace_with([_rewrite(convolution, tile, shapes)])
+                op.replace_with([_Rewriter(convolution, tile, shapes).result()])
         erase_dead_ops(module)
 
 
@@ -98,10 +98,8 @@ def _match(op: linalg.GenericOp, shapes: Shapes) -> _Convolution | None:
         return None
     image_order = [reads.index(read) for read in inner]
     [batch_axis] = set(range(4)) - set(image_order)
-    if reads[batch_axis] != dim(*batch) and (reads[batch_axis], found.extents[min(batch)]) != (
-        0,
-        1,
-    ):
+    is_one_image = reads[batch_axis] == 0 and found.extents[min(batch)] == 1
+    if reads[batch_axis] != dim(*batch) and not is_one_image:
         return None
     result_order = map(op.maps[-1].positions.index, (*batch, height, width, found.column))
     filter = weights.array.transpose([filter_loops.index(loop) for loop in taps])
@@ -123,20 +121,73 @@ def _best_tile(convolution: _Convolution, shapes: Shapes) -> int:
     return min((1, *_POINTS), key=cost)
 
 
-def _rewrite(convolution: _Convolution, tile: int, shapes: Shapes) -> Value:
-    builder, side = Builder.before(convolution.op), tile + 2
-    shape = permuting.permuted(shapes.of(convolution.op.result), convolution.result_order)
-    batch, height, width, outputs = shape
-    tiles = (batch, expr.ceildiv(height, tile), expr.ceildiv(width, tile))
-    places = list(product(range(side), repeat=2))
+class _Rewriter:
+    """Between the two transforms, tensors are by place in a patch (2), tile (3) and channel."""
 
-    def transform(
+    def __init__(self, convolution: _Convolution, tile: int, shapes: Shapes) -> None:
+        self._convolution, self._shapes = convolution, shapes
+        self._builder = Builder.before(convolution.op)
+        self._tile, self._side, self._points = tile, tile + 2, _POINTS[tile]
+        self._places = list(product(range(self._side), repeat=2))
+        self._shape = permuting.permuted(shapes.of(convolution.op.result), convolution.result_order)
+        batch, height, width, _ = self._shape
+        self._tiles = (batch, expr.ceildiv(height, tile), expr.ceildiv(width, tile))
+
+    def result(self) -> Value:
+        image = self._image_of(self._products(self._patches()))
+        order = permuting.inverse(self._convolution.result_order)
+        view = permuting.transposed(self._builder, self._shapes, image, order)
+        return cast_to(self._builder, view, self._convolution.op.result.type)
+
+    def _patches(self) -> Value:
+        convolution, tile, side = self._convolution, self._tile, self._side
+        sides = [count * tile + 2 for count in self._tiles[1:]]
+        n, i, j, c = map(dim, range(2, 6))
+        reads = [(n, i * tile + a, j * tile + b, c) for a, b in self._places]
+        to_image = permuting.inverse(convolution.image_order)
+        return self._transformed(
+            _padded(self._builder, convolution, sides, self._shapes),
+            [permuting.permuted(read, to_image) for read in reads],
+            (side, side, *self._tiles, convolution.filter.shape[2]),
+            (side, side, 1, 1, 1, 1),
+            lambda values: _transform_patch(values, self._points),
+        )
+
+    def _products(self, patches: Value) -> Value:
+        builder, filter = self._builder, self._convolution.filter
+        weights = builder.emit(arith.ConstantOp(_transform_filter(filter, self._points)))
+        shape = (self._side, self._side, *self._tiles, self._shape[-1])
+        sums = permuting.empty(builder, self._shapes, shape, patches)
+        zeros = builder.emit(linalg.FillOp(arith.constant(builder, 0, types.f32), sums))
+        y, x, n, i, j, c, k = map(dim, range(7))
+        reads = (y, x, n, i, j, k), (y, x, k, c), (y, x, n, i, j, c)
+
+        def body(a: Value, b: Value, total: Value) -> Value:
+            return (Scalar(builder, total) + Scalar(builder, a) * Scalar(builder, b)).value
+
+        maps = [AffineMap(7, read) for read in reads]
+        return linalg.generic(builder, [patches, weights], [zeros], maps, body, [6]).result
+
+    def _image_of(self, products: Value) -> Value:
+        tile, (n, h, w, c) = self._tile, map(dim, range(4))
+        return self._transformed(
+            products,
+            [(a, b, n, h // tile, w // tile, c) for a, b in self._places],
+            self._shape,
+            (1, tile, tile, 1),
+            lambda values: _transform_back(values, self._points),
+        )
+
+    def _transformed(
+        self,
         source: Value,
-        maps: list[tuple[Index, ...]],
+        reads: list[tuple[Index, ...]],
         shape: Sequence[Index],
         unrolled: Sequence[int],
         along_axis: Callable[[Sequence[Scalar]], list[Scalar]],
     ) -> Value:
+        """Reads a patch of `source`, and transforms its columns and then its rows."""
+        builder, side = self._builder, self._side
         axes = [axis for axis, size in enumerate(unrolled) if size > 1]
 
         def body(*elements: Value) -> Value:
@@ -145,45 +196,11 @@ def _rewrite(convolution: _Convolution, tile: int, shapes: Shapes) -> Value:
             row = [_pick(y, along_axis(patch[column::side])) for column in range(side)]
             return _pick(x, along_axis(row)).value
 
-        indexing = [*(AffineMap(len(shape), read) for read in maps), AffineMap.identity(len(shape))]
-        output = permuting.empty(builder, shapes, shape, source)
-        op = linalg.generic(builder, [source] * len(maps), [output], indexing, body)
+        maps = [*(AffineMap(len(shape), read) for read in reads), AffineMap.identity(len(shape))]
+        output = permuting.empty(builder, self._shapes, shape, source)
+        op = linalg.generic(builder, [source] * len(reads), [output], maps, body)
         op.attributes[access.UNROLLED] = DenseArray(tuple(unrolled))
         return op.result
-
-    y, x, n, i, j, c, k = map(dim, range(7))
-    to_image = permuting.inverse(convolution.image_order)
-    patches = transform(
-        _padded(builder, convolution, [count * tile + 2 for count in tiles[1:]], shapes),
-        [permuting.permuted((n, i * tile + a, j * tile + b, c), to_image) for a, b in places],
-        (side, side, *tiles, convolution.filter.shape[2]),
-        (side, side, 1, 1, 1, 1),
-        lambda values: _transform_patch(values, _POINTS[tile]),
-    )
-    weights = builder.emit(arith.ConstantOp(_transform_filter(convolution.filter, _POINTS[tile])))
-    sums = permuting.empty(builder, shapes, (side, side, *tiles, outputs), patches)
-    products = linalg.generic(
-        builder,
-        [patches, weights],
-        [builder.emit(linalg.FillOp(arith.constant(builder, 0, types.f32), sums))],
-        [AffineMap(7, read) for read in ((y, x, n, i, j, k), (y, x, k, c), (y, x, n, i, j, c))],
-        lambda a, b, total: (
-            (Scalar(builder, total) + Scalar(builder, a) * Scalar(builder, b)).value
-        ),
-        [6],
-    )
-    n, h, w, c = map(dim, range(4))
-    result = transform(
-        products.result,
-        [(a, b, n, h // tile, w // tile, c) for a, b in places],
-        shape,
-        (1, tile, tile, 1),
-        lambda values: _transform_back(values, _POINTS[tile]),
-    )
-    view = permuting.transposed(
-        builder, shapes, result, permuting.inverse(convolution.result_order)
-    )
-    return cast_to(builder, view, convolution.op.result.type)
 
 
 def _padded(
