@@ -9,6 +9,7 @@ from tensmith.compiler import mlir
 from tensmith.compiler.bufferize import OneShotBufferize
 from tensmith.compiler.dialects import memref
 from tensmith.compiler.ir.pass_options import make_pass
+from tensmith.compiler.optimize.normalize import Normalize
 from tensmith.errors import CompileError
 
 BOUNDARIES = "bufferize-function-boundaries "
@@ -403,5 +404,5 @@ def test_a_tensor_of_unknown_rank_is_never_copied_or_computed_on():
     with pytest.raises(CompileError, match="must be copied, but has no known rank"):
         output(text, BOUNDARIES)
     with pytest.raises(CompileError, match=r"the type tensor<\*xf32>"):
-        transform(text, make_pass("normalize"))
+        transform(text, Normalize())
     assert_refused(ONE_WRITE.replace("<4x", "<*x"), "takes no value of unknown rank")
