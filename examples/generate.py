@@ -75,10 +75,8 @@ def main(
     name: str, prompt: str, tokens: int, weights: str | None, device: str, models_dir: Path
 ) -> None:
     try:
-        tokenizer, config = (
-            hf.AutoTokenizer.from_pretrained(name),
-            hf.AutoConfig.from_pretrained(name),
-        )
+        tokenizer = hf.AutoTokenizer.from_pretrained(name)
+        config = hf.AutoConfig.from_pretrained(name)
         capacity = min(CAPACITY, getattr(config, "max_position_embeddings", CAPACITY))
         ids = encode(tokenizer, prompt)
         if len(ids) > capacity:

@@ -54,9 +54,8 @@ def _separate(facts: Facts, use: Use, reason: str) -> _Copy:
     """How to keep the op, and all that comes of it, off the operand's buffer."""
     if view := _only_view(facts, use):  # often much smaller than the operand
         return _Copy(use, reason if facts.definitions(view) and facts.is_read(view) else None, view)
-    return _Copy(
-        use, reason if facts.definitions(use.value) and facts.needs_contents(use) else None
-    )
+    matters = facts.definitions(use.value) and facts.needs_contents(use)
+    return _Copy(use, reason if matters else None)
 
 
 def _only_view(facts: Facts, use: Use) -> Value | None:

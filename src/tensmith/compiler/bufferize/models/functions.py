@@ -126,22 +126,12 @@ class Function(MultiBlock[FunctionLike]):
         return has_tensor_signature(self.op)
 
     def rewrite(self, rewriter: Rewriter) -> None:
-        op, options = self.op, rewriter.options
-        signature = buffer_signature(op, options)
-        infers = (
-            options.function_boundary_type_conversion == INFER_LAYOUT
-            and op not in self.facts.context.recursive
-        )
+        op = self.op
+        signature = buffer_signature(op, rewriter.options)
         results = list(signature.results)
-        for n in _tensor_positions(op.function_type.results) if op.returns else ():
-            uses = [end.uses[n] for end in op.returns]
-            type = results[n]
-            assert isinstance(type, MemRefType)
-            if infers and len(returned := {type_of(use.value) for use in uses}) == 1:
-                results[n] = type = returned.pop()
-            for use in uses:
-                rewriter.move_to(use.op)
-                use.set(rewriter.convert(use.value, type))
+        if op.returns:
+            for n in _tensor_positions(op.function_type.results):
+                results[n] = self._convert_result(rewriter, n, results[n])
         op.function_type = FunctionType(signature.inputs, tuple(results))
         if op.arg_attrs:
             consumed = (BUFFER_LAYOUT, WRITABLE)
@@ -149,6 +139,19 @@ class Function(MultiBlock[FunctionLike]):
                 {key: value for key, value in attributes.items() if key not in consumed}
                 for attributes in op.arg_attrs
             )
+
+    def _convert_result(self, rewriter: Rewriter, position: int, type: Type) -> Type:
+        """Gives all that is returned at `position` one type: its own, if that may be inferred."""
+        assert isinstance(type, MemRefType)
+        uses = [end.uses[position] for end in self.op.returns]
+        infers = rewriter.options.function_boundary_type_conversion == INFER_LAYOUT
+        is_recursive = self.op in self.facts.context.recursive
+        if infers and not is_recursive and len(returned := {type_of(u.value) for u in uses}) == 1:
+            type = returned.pop()
+        for use in uses:
+            rewriter.move_to(use.op)
+            use.set(rewriter.convert(use.value, type))
+        return type
 
 
 @models(ReturnLike)
