@@ -21,6 +21,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 _PROOF_DEPTH = 12
 _SHALLOW = 2  # claims about atoms this deep are quicker to search than to try out
 _TRIALS = 6
+_MOST_MENTIONS = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,7 +247,15 @@ def substitute(index: Index, values: Mapping[str, Index]) -> Index:
 def is_small(index: Index) -> bool:
     """Whether it is worth going on with symbolically: repeated squaring, say, soon is not."""
     terms = terms_of(index)
-    return len(terms) <= 32 and _depth(index) <= 8 and max(map(len, terms), default=0) <= 8
+    if len(terms) > 32 or _depth(index) > 8 or max(map(len, terms), default=0) > 8:
+        return False
+    # Padding to a multiple mentions a size several times, so layers of it grow exponentially.
+    return all(_mentions(atom) <= _MOST_MENTIONS for monomial in terms for atom in monomial)
+
+
+@lru_cache(maxsize=1 << 14)
+def _mentions(atom: Atom) -> int:
+    return sum(1 for _ in variables(Expr({(atom,): 1})))
 
 
 def estimate(index: Index, unknown: int | None = None) -> int:
@@ -453,11 +462,9 @@ def _atom_value(atom: Atom, trial: int) -> int | None:
         a, b = _value(atom.left, trial), _value(atom.right, trial)
         if a is None or b is None or (atom.function == "floordiv" and b <= 0):
             return None
-        return (
-            a // b
-            if atom.function == "floordiv"
-            else (min if atom.function == "min" else max)(a, b)
-        )
+        value = _FUNCTIONS[atom.function](a, b)
+        assert isinstance(value, int)
+        return value
     low = -1000 if atom.low is None else atom.low
     if atom.end is None:
         return low + zlib.crc32(f"{trial}{atom}".encode()) % 16**trial

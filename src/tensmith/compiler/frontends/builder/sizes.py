@@ -112,9 +112,14 @@ def nonnegative(index: Index, message: str) -> Index:
     require(is_less(-1, index), message)
     _note_least(index)
     graph = current()
-    if graph.depends_on_data(index) and not at_most(0, index):
-        return graph.once(("size", index), lambda: graph.symbol(graph.index(index)))
-    return index
+    from_data = graph.depends_on_data(index)
+    if expr.is_small(index) and (not from_data or at_most(0, index)):
+        return index
+
+    def renamed() -> Index:
+        return graph.symbol(graph.index(index), int(at_most(1, index)), from_data=from_data)
+
+    return graph.once(("size", index), renamed)
 
 
 def _note_least(size: Index) -> None:
