@@ -152,3 +152,33 @@ def test_packed_weights(bits, has_zeros):
     check("MatMulNBits", normal(2, 5, 40), Fixed(packed), Fixed(scales), zeros, K=40, N=6, **layout)
     table = Fixed(packed.reshape(6, -1))
     check("GatherBlockQuantized", table, np.int64([[5, 0]]), Fixed(scales), zeros, **layout)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+def test_bitsandbytes_weights(quant_type):
+    weights = Fixed(codes(np.uint8, 7 * 16)), Fixed(abs(normal(4)))
+    check("MatMulBnb4", X, *weights, K=32, N=7, block_size=64, quant_type=quant_type)
+
+
+@pytest.mark.parametrize("channels", [(), (16,)])
+def test_lstm_on_bytes(channels):
+    w, r = (Fixed(codes(np.int8, 2, depth, 16) // 2) for depth in (32, 4))
+    scales = Fixed(abs(normal(2, *channels)) / 200), Fixed(np.zeros((2, *channels), np.int8))
+    operands = X, w, r, Fixed(normal(2, 32)), *[None] * 4, *scales, *scales
+    check("DynamicQuantizeLSTM", *operands, outputs=3, direction="bidirectional", hidden_size=4)
+
+
+def test_where_on_bytes():
+    other = Fixed(0.05, np.float32), Fixed(99, np.uint8)
+    check("QLinearWhere", U8 > 99, U8, SCALE, ZERO, U8[::-1].copy(), *other, *other)
+
+
+def test_embeddings_on_bytes():
+    tables = [Fixed(codes(np.uint8, *shape)) for shape in [(9, 8), (6, 8), (2, 8), (8,), (8,)]]
+    operands = MASK * 7, 1 - MASK, *tables, MASK, *[SCALE] * 5, *[ZERO] * 5
+    check("QEmbedLayerNormalization", *operands, outputs=2)
+
+
+def test_image_scaler():
+    model = one_node("ImageScaler", normal(1, 2, 3, 3), opset=8, scale=0.5, bias=[1.0, 2.0])
+    assert_like_onnxruntime(*model)

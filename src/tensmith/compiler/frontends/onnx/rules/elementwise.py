@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tensmith.compiler.frontends import builder as tb
@@ -162,3 +162,9 @@ def softsign(x: Tensor) -> Tensor:
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     real = x if x.is_float else x.astype(dtypes.float64)
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).astype(x.dtype)
+
+
+@rule("ImageScaler")
+def image_scaler(x: Tensor, *, scale: float = 1.0, bias: Sequence[float] = (0,)) -> Tensor:
+    """It has left the standard, but models that came from Core ML begin with it."""
+    return x * scale + tb.constant(bias, x.dtype)[:, None, None]

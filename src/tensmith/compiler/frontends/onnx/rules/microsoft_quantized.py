@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tensmith.compiler.dialects.scalar import Scalar
@@ -10,7 +11,7 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.dtypes import float32
 from tensmith.compiler.frontends.onnx.registry import MICROSOFT, option, rule
-from tensmith.compiler.frontends.onnx.rules import windows
+from tensmith.compiler.frontends.onnx.rules import microsoft_fused, windows
 from tensmith.compiler.frontends.onnx.rules.quantization import (
     computable,
     dequantize,
@@ -23,6 +24,13 @@ from tensmith.compiler.frontends.onnx.rules.quantization import (
 )
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
+
+# The values of bitsandbytes' two 4-bit formats.
+_FP4 = [sign * n / 12 for sign in (1, -1) for n in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.09105004, 0.0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,
+]  # fmt: skip
 
 rule("QuantizeLinear", domain=MICROSOFT)(quantize)
 rule("DequantizeLinear", domain=MICROSOFT)(dequantize)
@@ -114,6 +122,19 @@ def quantized_concat(scale: Tensor, zero: Tensor, *parts: Tensor, axis: int) -> 
     return tb.concatenate([quantize(real, scale, zero) for real in reals], axis)
 
 
+@rule("QLinearWhere", domain=MICROSOFT)
+def quantized_where(condition: Tensor, *given: Tensor) -> Tensor:
+    return _on_quantized(partial(tb.where, condition), 2)(*given)
+
+
+@rule("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embedding(ids: Tensor, segments: Tensor | None, *given: Any, **rest: Any) -> Any:
+    """Three tables, gamma and beta as codes; the mask; their five scales; their zero points."""
+    quantized = zip(given[:5], given[6:11], given[11:], strict=True)
+    reals: list[Any] = [None if x is None else dequantize(x, *others) for x, *others in quantized]
+    return microsoft_fused.embed_layer_normalization(ids, segments, *reals, given[5], **rest)[:2]
+
+
 def _unpacked(packed: Tensor, bits: int, count: Index) -> Tensor:
     """The first `count` fields of each row of bytes, low bits first."""
     per_byte = option("bits", bits, {2: 4, 4: 2, 8: 1})
@@ -158,6 +179,27 @@ def matmul_n_bits(
     if groups is not None:
         scales, zeros, block_size = tb.take(scales, groups, 1), tb.take(zeros, groups, 1), 1
     return tb.linear(a, dequantize(codes, scales, zeros, block_size=block_size), bias)
+
+
+@rule("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(
+    a: Tensor,
+    b: Tensor,
+    peaks: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    """Each code picks a fraction of its block's peak. The high half of a byte comes first."""
+    levels = tb.constant(option("quant_type", quant_type, {0: _FP4, 1: _NF4}), float32)
+    codes = tb.flatten(tb.stack([tb.shift_right(b, 4), b & 15], -1))[: N * K]
+    scales = tb.repeat(peaks.widened(), block_size, 0)[: N * K]
+    weight = (tb.take(levels, codes, 0) * scales).astype(a.dtype).reshape((N, K))
+    return tb.linear(a, weight) if transB else a @ weight
 
 
 @rule("GatherBlockQuantized", domain=MICROSOFT)

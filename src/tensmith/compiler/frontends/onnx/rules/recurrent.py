@@ -8,11 +8,14 @@ from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, linear
-from tensmith.compiler.frontends.onnx.registry import RULES, option, rule
+from tensmith.compiler.frontends.onnx.registry import MICROSOFT, RULES, option, rule
+from tensmith.compiler.frontends.onnx.rules.microsoft_quantized import dynamic_quantize_matmul
 from tensmith.errors import CompileError
 
 Activation = Callable[[Tensor], Tensor]
 Cell = Callable[..., Sequence[Tensor]]
+Product = Callable[[Tensor, Tensor, int, Tensor | None], Tensor]
+"""Of an input, one direction's weight, the number of that direction, and a bias."""
 
 # How many of alpha and beta each activation takes.
 _PARAMETERS = {
@@ -35,6 +38,10 @@ def _activations(
         yield partial(_NO_OPS.get(name) or RULES["", name], **given)
 
 
+def _product(x: Tensor, weight: Tensor, _: int, bias: Tensor | None) -> Tensor:
+    return linear(x, weight, bias)
+
+
 def _layer(
     make_cell: Callable[..., tuple[Tensor | None, Cell]],
     defaults: Sequence[str],
@@ -44,6 +51,7 @@ def _layer(
     b: Tensor | None,
     lengths: Tensor | None,
     states: Sequence[Tensor | None],
+    project: Product = _product,
     *,
     direction: str = "forward",
     layout: int = 0,
@@ -71,7 +79,7 @@ def _layer(
             raise CompileError(f"expected {len(defaults)} activations for each direction")
         bias, cell = make_cell(n, r[n], *_parts(b[n], 2), limit, *own)
         initial = [zeros if state is None else tb.row(state, n, layout) for state in states]
-        outputs, last = tb.recur(cell, linear(x, w[n], bias), initial, lengths, reverse)
+        outputs, last = tb.recur(cell, project(x, w[n], n, bias), initial, lengths, reverse)
         results.append([outputs, *last])
     ys, *finals = zip(*results, strict=True)
     y = tb.moveaxis(tb.stack(ys, 1), 2, 0) if layout else tb.stack(ys, 1)
@@ -142,6 +150,8 @@ def lstm(
     h: Tensor | None = None,
     c: Tensor | None = None,
     peepholes: Tensor | None = None,
+    project: Product = _product,
+    recall: Product = _product,
     *,
     input_forget: int = 0,
     **rest: Any,
@@ -153,7 +163,7 @@ def lstm(
         peeps = None if peepholes is None else _parts(peepholes[n], 3)
 
         def cell(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            sums = _parts(x + linear(h, r), 4)
+            sums = _parts(x + recall(h, r, n, None), 4)
 
             def gate(k: int, c: Tensor) -> Tensor:
                 return f(limit(sums[k] if peeps is None else sums[k] + peeps[k] * c))
@@ -164,4 +174,23 @@ def lstm(
 
         return wb + rb, cell
 
-    return _layer(make_cell, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], **rest)
+    return _layer(
+        make_cell, ["Sigmoid", "Tanh", "Tanh"], x, w, r, b, lengths, [h, c], project, **rest
+    )
+
+
+@rule("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(x: Tensor, w: Tensor, r: Tensor, *others: Any, **rest: Any) -> Any:
+    """The weights are 8-bit codes, transposed. Each product quantises its other operand."""
+    b, lengths, h, c, peepholes, w_scale, w_zero, r_scale, r_zero = others
+
+    def product(codes: Tensor, scale: Tensor, zero: Tensor) -> Product:
+        def apply(x: Tensor, _: Tensor, n: int, bias: Tensor | None) -> Tensor:
+            own = codes[n] if codes.constant is None else tb.constant(codes.constant[n])
+            return dynamic_quantize_matmul(x, own, scale[n], zero[n], bias)
+
+        return apply
+
+    products = product(w, w_scale, w_zero), product(r, r_scale, r_zero)
+    w, r = tb.moveaxis(w, 1, 2), tb.moveaxis(r, 1, 2)
+    return lstm(x, w, r, b, lengths, h, c, peepholes, *products, **rest)
