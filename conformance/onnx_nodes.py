@@ -40,12 +40,13 @@ _ORDINARY = {
 REFUSED = {
     r"adagrad.*|adam.*|(nesterov_)?momentum.*": "optimiser steps are for training",
     r"ai_onnx_ml_.*|tfidfvectorizer_.*": "classical machine learning is not supported",
-    r"bernoulli.*|training_dropout(_default)?(_mask)?": "random ops are not supported",
+    r"training_dropout(_default)?(_mask)?": "dropout in training mode is not supported",
     r"dequantizepacked_.*": "GGUF block formats are not supported",
     r"image_decoder_.*": "image decoding is not supported",
     r"affine_grid_3d_align_corners_expanded": "the branches of an If give different ranks",
 }
 DIFFERENT = {
+    r"bernoulli.*": "the case expects the numbers of NumPy's generator",
     r"dft_inverse(_opset19)?": "the case expects its own rounding error, 2e-7, in place of 0",
     r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
         "the expanded graph computes log(1 + tiny), which rounds to 0; the op itself passes"

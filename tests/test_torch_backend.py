@@ -98,3 +98,12 @@ def test_backward_fails_and_forward_does_not():
     torch.testing.assert_close(y, layer(x))
     with pytest.raises(tensmith.RunError, match="for inference"):
         y.sum().backward()
+
+
+def test_pytorchs_seed_decides_the_random_numbers():
+    noisy, draws = compiled(lambda x: x + torch.randn_like(x)), []
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        draws += [noisy(torch.zeros(8)), noisy(torch.zeros(8))]
+    assert len({tuple(x.tolist()) for x in draws}) == 4
+    torch.testing.assert_close(draws[:2], draws[4:])

@@ -16,12 +16,14 @@ from tensmith.compiler.cache import Part, cached
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import noise
 from tensmith.compiler.frontends.refusals import plain_errors
 from tensmith.compiler.frontends.torch import importer, watching
 from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
 from tensmith.compiler.frontends.torch.decompositions import decompositions
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
 from tensmith.compiler.frontends.torch.programs import as_output
+from tensmith.compiler.frontends.torch.rules import sampling
 from tensmith.compiler.mlir import to_text
 from tensmith.compiler.pipeline import compile_module
 from tensmith.errors import CompileError, RunError
@@ -97,6 +99,9 @@ class _Graph:
         importer.check_support(graph)
         self._graph, self._threads = graph, threads
         self._inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+        self._is_random = any(sampling.draws(node) for node in importer.calls(graph))
+        if self._is_random:
+            self._inputs.append(torch.empty((), dtype=torch.int64))
         results: Any = graph.graph.output_node().args[0]
         self._outputs = [n.meta["val"] if isinstance(n, fx.Node) else n for n in results]
         self._orders = [y.dim_order() if torch.is_tensor(y) else () for y in self._outputs]
@@ -105,6 +110,8 @@ class _Graph:
         self._lock = threading.Lock()
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        if self._is_random:  # so that `torch.manual_seed` decides the numbers
+            arguments = [*arguments, torch.randint(2**62, ())]
         with self._lock:
             model = self._model_for(arguments)
         results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
@@ -131,6 +138,8 @@ class _Graph:
             bound = Symbols().bind([*zip(map(str, given), given.values(), arguments, strict=True)])
             values = dict(zip(given, bound, strict=True))
             values |= {n: tb.constant(array) for n, array in weights.items()}
+            if self._is_random:
+                noise.set_counter(values.pop(max(values)))
             results = importer.run(self._graph, *(values[n] for n in sorted(values)))
             return [
                 (f"output.{n}", tb.transpose(as_output(y), order))
@@ -138,11 +147,10 @@ class _Graph:
                 if y is not None
             ]
 
-        module = ModuleOp()
         with plain_errors():
             inputs = [declare(str(n), traced) for n, traced in given.items()]
-            module.body.insert(tb.entry_point("main", inputs, main))
-        return module
+            function = tb.entry_point("main", inputs, main)
+        return noise.module_of(function)
 
 
 def _compiled(module: ModuleOp) -> Program:

@@ -101,14 +101,14 @@ def test_all_unsupported_ops_are_listed_with_their_layers():
         [first] a = local.Magic(x)
         [second] b = local.Magic(a)
         y = If(c) <
-            then_branch = yes () => (float[2] r) { [noise] r = RandomNormalLike(b) },
+            then_branch = yes () => (float[2] r) { [photo] r = ImageDecoder(b) },
             else_branch = no () => (float[2] r) { r = Identity(b) }
         >
     }""")
     with pytest.raises(CompileError) as error:
         imported(model)
     assert "local.Magic: 'first', 'second'" in str(error.value)
-    assert "RandomNormalLike: 'noise'" in str(error.value)
+    assert "ImageDecoder: 'photo'" in str(error.value)
 
 
 @pytest.mark.parametrize(

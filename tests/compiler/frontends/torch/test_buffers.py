@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 import torch
 from support.decoders import counters
+from support.torch_models import assert_matches, noise
 
 import tensmith
 
@@ -49,3 +51,52 @@ def test_an_entry_point_sees_what_another_wrote_under_any_name():
     functions = tensmith.load(tensmith.compile(modules, (x,))).functions
     for name in ("read", "write", "write", "read"):
         np.testing.assert_allclose(functions[name](x), modules[name](x).numpy())
+
+
+class Keeper(torch.nn.Module):
+    def __init__(self, first, update):
+        super().__init__()
+        self.kept, self.update = first, update
+
+    def forward(self, x):
+        self.kept = self.update(self.kept, x)
+        return x * self.kept[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "update", "state"),
+    [
+        (torch.ones(3), lambda kept, x: kept / 2 + x, ["kept"]),
+        (torch.ones(3), lambda _, x: x.relu(), []),
+        (None, lambda kept, x: torch.arange(1, 4).type_as(x) if kept is None else kept, []),
+    ],
+    ids=["carried", "only written", "a table made once"],
+)
+def test_an_assigned_attribute_is_state_if_it_is_read(first, update, state):
+    module = Keeper(first, update)
+    program = tensmith.compile(module, (noise(3),))
+    assert [spec.name for spec in program.manifest.state] == state
+    assert module.kept is first
+    model = tensmith.load(program)
+    for seed in range(3):
+        assert_matches(model, module, noise(3, seed=seed))
+
+
+@pytest.mark.parametrize(
+    ("first", "update", "cause"),
+    [
+        (torch.ones(3), lambda kept, x: torch.cat([x, kept]), "with a shape or type that changes"),
+        ([torch.ones(3)], lambda kept, x: [kept[0] + x], "in a container"),
+        (None, lambda kept, x: x * 2 if kept is None else kept + x, "from the first call on"),
+    ],
+)
+def test_an_attribute_that_cannot_be_state_is_refused(first, update, cause):
+    with pytest.raises(tensmith.CompileError, match=f"keeps 'kept' between calls, {cause}"):
+        tensmith.compile(Keeper(first, update), (noise(3),))
+
+
+def test_written_buffers_that_share_memory_are_named():
+    cache = Cache()
+    cache.scale = cache.rows[0]
+    with pytest.raises(tensmith.CompileError, match="'rows' and 'scale' share memory"):
+        tensmith.compile(cache, (noise(1, 4),))

@@ -160,8 +160,8 @@ def test_a_buffer_that_another_object_holds_is_still_one_tensor():
 
 
 def test_unsupported_ops_are_listed_together_with_their_layers():
-    module = nn.Sequential(Formula(torch.rand_like), nn.ReLU(), Formula(torch.det))
-    with pytest.raises(CompileError, match=r"(?s)det: '2/.*rand_like: '0/rand_like'"):
+    module = nn.Sequential(Formula(torch.poisson), nn.ReLU(), Formula(torch.matrix_exp))
+    with pytest.raises(CompileError, match=r"(?s)matrix_exp: '2/.*poisson: '0/poisson'"):
         tensmith.compile(module, (noise(2, 2),))
 
 
@@ -179,6 +179,8 @@ def test_unsupported_ops_are_listed_together_with_their_layers():
             (noise(2),),
             "cannot trace Formula.*torch.cond",
         ),
+        (Formula(torch.fft.rfft), (noise(4),), "complex output.*view_as_real"),
+        (Formula(lambda x: torch.fft.rfft(x).tanh().real), (noise(4),), "tanh of complex tensors"),
         (Formula(lambda x: None), (noise(2),), "no outputs"),
     ],
 )

@@ -21,6 +21,7 @@ from tensmith.compiler.frontends.torch.registry import rule_for
 aten = torch.ops.aten
 X, Y, IMAGE = noise(3, 4), noise(3, 4, seed=1), noise(2, 4, 5, 7)
 PLACES = torch.tensor([[0, 2, 1, 1], [2, 0, 0, 1]])
+WAVES = torch.complex(noise(4, 3, 4), noise(4, 3, 4, seed=1))
 SPECIAL = torch.tensor([math.nan, math.inf, -math.inf, -0.0, 0.5, -2.5, 3.0])
 
 
@@ -52,6 +53,47 @@ def promotion(whole, small, truth, half, brain, scalar):
         "reduce": [small.sum(), truth.sum(), truth.cumsum(0), brain.mean(), small.any()],
         "real": [whole.sqrt(), truth.sigmoid(), whole**2, whole**0.5],
     }
+
+
+def spectra(x, long):
+    fft, window = torch.fft, torch.hann_window(8)
+    z, frames = (
+        fft.rfft2(x, norm="ortho"),
+        torch.stft(long[:, :40], 8, 2, window=window, return_complex=True),
+    )
+    pairs = torch.view_as_complex(x[..., :6].contiguous().view(2, 4, 5, 3, 2))
+    turned = pairs * torch.polar(torch.ones(3), x[0, 0, 0, :3])
+    joined = torch.cat([z.conj(), z.flip(0)[:, [1, 0, 2, 2]] / (z + 2j), x[..., :4]], 1)
+    return {
+        "transforms": [
+            fft.irfft2(z, s=(5, 7)),
+            fft.fft(x, 9, 1).imag,
+            fft.ifft(z, norm="forward").real,
+        ],
+        "in two steps": [fft.rfft(long, norm="ortho").abs(), fft.irfft(fft.rfft(long) * 0.5j)],
+        "frames": [frames.abs(), torch.istft(frames * 2, 8, 2, window=window)],
+        "arithmetic": [torch.view_as_real(y) for y in (turned, joined, (z - 1).exp(), z @ z.mT)],
+        "parts": [(z + 0.1j).angle(), z.sum(1).imag, torch.complex(x, x[0]).mean().imag],
+        "einsum": torch.einsum("bixy,ioy->boxy", z, WAVES).real,
+    }
+
+
+def linear_systems(x):
+    a, linalg = x[..., :5] + 4 * torch.eye(5).flip(0), torch.linalg
+    factor = linalg.cholesky(a @ a.mT / 9, upper=True)
+    return {
+        "general": [a.inverse(), (a / 4).det(), linalg.solve(a, x), linalg.solve(a, x[..., 0])],
+        "status": [linalg.inv_ex(a.tril(-1))[1], linalg.cholesky_ex(a)[1]],
+        "triangular": [factor, linalg.solve_triangular(factor, x.mT, upper=True, left=False)],
+    }
+
+
+def runs(x):
+    return [
+        x.unique_consecutive(True, True),
+        x.unique_consecutive(True, True, 1),
+        x.unique(True, True, True),
+    ]
 
 
 def views(x):
@@ -164,6 +206,9 @@ MIXED = [
     torch.tensor(1.1, dtype=torch.float64),
 ]
 KINDS = {
+    spectra: (IMAGE / 2, noise(2, 630)),
+    linear_systems: (IMAGE,),
+    runs: (PLACES // 2,),
     activations: [X * 3],
     special_values: [SPECIAL],
     promotion: MIXED,
@@ -222,10 +267,9 @@ def test_only_subscripts_count_from_the_end():
 
 
 def test_every_core_op_has_a_meaning():
-    random, complex_valued = {"rand", "randn", "randperm"}, {"_fft_r2c", "_fft_c2r"}
     names = (n for n in torch._C._dispatch_get_all_op_names() if n.startswith("aten::"))
     parts = (name.removeprefix("aten::").partition(".") for name in names)
     ops = (getattr(getattr(aten, name), overload or "default") for name, _, overload in parts)
     core = [op for op in ops if torch.Tag.core in op.tags and not op._schema.is_mutable]
     missing = {op._opname for op in core if not rule_for(op) and op not in decompositions()}
-    assert missing == random | complex_valued
+    assert missing == {"_fft_r2c", "_fft_c2r"}  # whose rules are for complex tensors

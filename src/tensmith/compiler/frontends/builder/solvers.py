@@ -4,8 +4,10 @@ from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.builder.indexing import Point
-from tensmith.compiler.frontends.builder.nests import empty, filled, scalar
-from tensmith.compiler.frontends.builder.procedures import Buffer, each, fold_range, procedure
+from tensmith.compiler.frontends.builder.nests import empty, filled, literal, scalar
+from tensmith.compiler.frontends.builder.procedures import Buffer, each, fold_range, procedure, when
+from tensmith.compiler.frontends.builder.shaping import concatenate
+from tensmith.compiler.frontends.builder.slicing import split
 from tensmith.compiler.frontends.builder.tensor import Tensor, common_dtype, replaced
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
@@ -58,3 +60,35 @@ def solve_triangular(a: Tensor, b: Tensor, lower: bool, unit_diagonal: bool) -> 
 
     grid = replaced(b.shape, b.rank - 2)
     return procedure(grid, [empty(b.shape, b.dtype)], code)[0].astype(dtype)
+
+
+def eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Gaussian elimination with the largest pivot of each column, on `a @ x = b`.
+
+    Gives the upper triangle that `a` becomes, the `b` that goes with it, and the determinant.
+    """
+    order = _order(a)
+    both = concatenate([a, b], -1).widened()
+
+    def code(at: Point, m: Buffer, determinant: Buffer) -> None:
+        def step(product: Scalar, k: Scalar) -> Scalar:
+            def larger(best: Scalar, n: Scalar) -> Scalar:
+                return (abs(m[*at, n, k]) > abs(m[*at, best, k])).select(n, best)
+
+            best, width = fold_range(k + 1, order, k, larger), both.shape[-1]
+            with each(k, width) as j:
+                m[*at, k, j], m[*at, best, j] = m[*at, best, j], m[*at, k, j]
+            pivot = m[*at, k, k]
+            with when(pivot.differs(0)), each(k + 1, order) as i, each(k + 1, width) as j:
+                m[*at, i, j] -= m[*at, i, k] / pivot * m[*at, k, j]
+            return product * best.equals(k).select(pivot, -pivot)
+
+        determinant[at] = fold_range(0, order, literal(1, both.dtype), step)
+
+    reduced, product = procedure(a.shape[:-2], [both, empty(a.shape[:-2], both.dtype)], code)
+    upper, right = split(reduced, [order, b.shape[-1]], -1)
+    return upper, right, product
+
+
+def det(a: Tensor) -> Tensor:
+    return eliminate(a, empty((*a.shape[:-1], 0), a.dtype))[2].astype(a.dtype)

@@ -6,7 +6,7 @@ import onnx
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import dtypes
+from tensmith.compiler.frontends.builder import dtypes, noise
 from tensmith.compiler.frontends.onnx import files, rules
 from tensmith.compiler.frontends.onnx.importer import Importer
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype
@@ -39,9 +39,7 @@ def import_loaded(
         results = importer.run({spec.name: x for spec, x in zip(inputs, arguments, strict=True)})
         return [_output(v.name, x) for v, x in zip(graph.output, results, strict=True)]
 
-    module = ModuleOp()
-    module.body.insert(tb.entry_point("main", inputs, main))
-    return module
+    return noise.module_of(tb.entry_point("main", inputs, main))
 
 
 def _input(value: onnx.ValueInfoProto) -> tb.Input:

@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import fx
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from tensmith.compiler.dialects import tsm, util
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.ir import DenseElements
 from tensmith.compiler.optimize.idioms import cast_to
+from tensmith.errors import CompileError
 
 
 class Buffers:
@@ -24,10 +28,12 @@ class Buffers:
         self._has_siblings = has_siblings
         self.variables: dict[str | None, util.GlobalOp] = {}
 
-    def read(self, spec: InputSpec, initial: tb.Tensor | None) -> tb.Tensor | None:
+    def read(self, spec: InputSpec, initial: Any) -> Any:
         is_state = spec.kind == InputKind.BUFFER and self._has_siblings
+        if isinstance(initial, Complex) and spec.target in self._changed:
+            raise CompileError(f"the buffer {spec.target!r} is complex, and so cannot be state")
         if (
-            initial is None
+            not isinstance(initial, tb.Tensor)
             or initial.constant is None
             or not (is_state or spec.target in self._changed)
         ):
@@ -48,3 +54,32 @@ class Buffers:
                 with tb.layer(str(spec.target)):
                     value = cast_to(builder, result.astype(np.dtype(dtype)).value, variable.type)
                     builder.insert(util.GlobalStoreOp(value, variable.sym_name))
+
+
+def refuse_shared_writes(program: ExportedProgram) -> None:
+    """A write to one buffer would have to show in another that views the same memory."""
+    targets = program.graph_signature.inputs_to_buffers
+    stored = {**program.constants, **program.state_dict}
+    sharing: dict[int, list[str]] = {}
+    for name, target in targets.items():
+        sharing.setdefault(stored[target].untyped_storage()._cdata, []).append(name)
+    writes = (n for n in program.graph.nodes if (alias := _result_alias(n)) and alias.is_write)
+    written = {_base(node).name for node in writes}
+    for names in sharing.values():
+        if len(names) > 1 and written.intersection(names):
+            raise CompileError(
+                f"the buffers {' and '.join(repr(targets[name]) for name in names)} share memory "
+                "that the model writes to; keep one of them, and take views of it in forward"
+            )
+
+
+def _result_alias(node: fx.Node) -> Any:
+    """What the op's schema says if its result is its first operand, or a view of that."""
+    results = node.target._schema.returns if isinstance(node.target, OpOverload) else []
+    return results[0].alias_info if results else None
+
+
+def _base(node: fx.Node) -> fx.Node:
+    while _result_alias(node) and isinstance(node.args[0], fx.Node):
+        node = node.args[0]
+    return node

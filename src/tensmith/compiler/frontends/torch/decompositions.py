@@ -12,12 +12,12 @@ from torch.export import ExportedProgram
 
 from tensmith.compiler.frontends.torch.exporting import explained, whole_recurrent_layers
 from tensmith.compiler.frontends.torch.importer import calls
-from tensmith.compiler.frontends.torch.registry import rule_for
+from tensmith.compiler.frontends.torch.registry import rule_for, rule_of
 
 
 def decomposed(program: ExportedProgram) -> ExportedProgram:
     """Tracing again takes as long as the export did, so it is done only where needed."""
-    if all(rule_for(node.target) for node in calls(program.graph_module)):
+    if all(rule_of(node) for node in calls(program.graph_module)):
         return program
     with (
         explained("PyTorch cannot decompose the program"),

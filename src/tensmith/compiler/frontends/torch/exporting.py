@@ -17,6 +17,7 @@ from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.utils import _pytree as pytree
 
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.torch import attributes
 from tensmith.compiler.frontends.torch.arrays import as_torch, numpy_dtype
 from tensmith.compiler.frontends.torch.trees import input_names
 from tensmith.errors import CompileError
@@ -46,7 +47,7 @@ def whole_recurrent_layers() -> Iterator[None]:
     aten = torch.ops.aten
     ops = aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input
     with warnings.catch_warnings(), ExitStack() as stack:
-        warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
+        warnings.filterwarnings("ignore", "The tensor attribute")  # see `attributes`
         for op in ops:
             stack.enter_context(_register_rnn_while_loop_decomposition(op, _recurrent_shapes))
             op._dispatch_cache.clear()
@@ -84,12 +85,19 @@ def export(
         dynamic[x] = {axis: Dim.DYNAMIC for axis, dim in enumerate(dims) if isinstance(dim, str)}
     args, kwargs = tree.unflatten([tensors.get(n, x) for n, x in zip(names, leaves, strict=True)])
     failure = f"torch.export cannot trace {type(module).__name__}"
-    trace = partial(
-        torch.export.export, module, args, kwargs, dynamic_shapes=dynamic if shapes else None
-    )
-    with explained(failure), whole_recurrent_layers(), torch.no_grad():
-        program = trace(strict=False)
-        return trace(strict=True) if _has_buffers_twice(program, module) else program
+
+    def trace(*arguments: Any, **options: Any) -> ExportedProgram:
+        with explained(failure), whole_recurrent_layers(), torch.no_grad():
+            return torch.export.export(*arguments, **options)
+
+    once = partial(trace, module, args, kwargs, dynamic_shapes=dynamic if shapes else None)
+    with attributes.watched(module) as changes:
+        program = once(strict=False)
+    attributes.refuse_late_state(module, (args, kwargs), changes, trace)
+    if carried := attributes.carried(program, changes):
+        with attributes.as_buffers(carried):
+            return once(strict=False)
+    return once(strict=True) if _has_buffers_twice(program, module) else program
 
 
 def _has_buffers_twice(program: ExportedProgram, module: torch.nn.Module) -> bool:

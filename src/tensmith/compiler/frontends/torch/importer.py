@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,9 +13,10 @@ from torch._ops import OpOverload
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.refusals import LayerError, refuse_unsupported
-from tensmith.compiler.frontends.torch.arrays import as_array, numpy_dtype
+from tensmith.compiler.frontends.torch.arrays import numpy_dtype
+from tensmith.compiler.frontends.torch.complex import Complex, constant, is_involved
 from tensmith.compiler.frontends.torch.promotion import Real, cast
-from tensmith.compiler.frontends.torch.registry import Rule, rule_for
+from tensmith.compiler.frontends.torch.registry import applied, rule_of
 from tensmith.errors import CompileError, InternalError
 
 # These say where and how a result is stored, and nothing about its values.
@@ -32,7 +32,7 @@ def calls(module: fx.GraphModule) -> Iterator[fx.Node]:
 
 def check_support(module: fx.GraphModule) -> None:
     """Lists every op that has no meaning here, in one error."""
-    unknown = (node for node in calls(module) if rule_for(node.target) is None)
+    unknown = (node for node in calls(module) if rule_of(node) is None)
     refuse_unsupported((_op_name(node), label_of(node)) for node in unknown)
 
 
@@ -52,7 +52,7 @@ def run(module: fx.GraphModule, *inputs: Any) -> list[Any]:
 def _attribute(value: object) -> object:
     if isinstance(value, fx.GraphModule):
         return partial(run, value)
-    return tb.constant(as_array(value)) if isinstance(value, torch.Tensor) else value
+    return constant(value) if isinstance(value, torch.Tensor) else value
 
 
 def _in_layer(node: fx.Node, args: Any, kwargs: Any) -> Any:
@@ -67,24 +67,13 @@ def _in_layer(node: fx.Node, args: Any, kwargs: Any) -> Any:
 
 
 def _apply(node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    rule = rule_for(node.target)
+    rule = rule_of(node)
     assert rule is not None, "support has been checked"
     if isinstance(node.target, OpOverload):
         omitted = [a for a in node.target._schema.arguments[len(args) :] if not a.kwarg_only]
         args = [*args, *(kwargs.pop(a.name, a.default_value) for a in omitted)]
         kwargs = {name: value for name, value in kwargs.items() if name not in _PLACEMENT}
-    if "dtype" in _parameters(rule):
-        first = node.meta["val"]
-        kwargs["dtype"] = numpy_dtype((first[0] if isinstance(first, Sequence) else first).dtype)
-    if "node" in _parameters(rule):
-        kwargs["node"] = node
-    return rule(*args, **kwargs)
-
-
-@cache
-def _parameters(rule: Rule) -> frozenset[str]:
-    parameters = inspect.signature(rule).parameters.values()
-    return frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+    return applied(rule, node, args, kwargs)
 
 
 def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
@@ -94,6 +83,9 @@ def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
     """
     if isinstance(result, list | tuple) and isinstance(traced, list | tuple):
         return [_conformed(*pair, node) for pair in zip(result, traced, strict=True)]
+    if isinstance(result, Complex):
+        parts = (cast(x, numpy_dtype(traced.dtype.to_real())) for x in (result.real, result.imag))
+        return Complex(*parts) if traced.is_complex() else next(parts)
     if isinstance(traced, float | torch.SymFloat):
         return result if isinstance(result, float) else Real.of(result)
     if isinstance(traced, torch.Tensor) and result is not None:
@@ -110,7 +102,8 @@ def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
 
 def _op_name(node: fx.Node) -> str:
     if isinstance(node.target, OpOverload):
-        return str(node.target).removesuffix(".default")
+        name = str(node.target).removesuffix(".default")
+        return f"{name} of complex tensors" if is_involved(node) else name
     return getattr(node.target, "__name__", str(node.target))
 
 

@@ -10,11 +10,11 @@ from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec,
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import dtypes
+from tensmith.compiler.frontends.builder import dtypes, noise
 from tensmith.compiler.frontends.refusals import plain_errors
 from tensmith.compiler.frontends.torch import importer, trees
-from tensmith.compiler.frontends.torch.arrays import as_array
-from tensmith.compiler.frontends.torch.buffers import Buffers
+from tensmith.compiler.frontends.torch.buffers import Buffers, refuse_shared_writes
+from tensmith.compiler.frontends.torch.complex import Complex, constant
 from tensmith.compiler.frontends.torch.decompositions import decomposed
 from tensmith.compiler.frontends.torch.guards import require_guards
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
@@ -25,6 +25,7 @@ from tensmith.errors import CompileError
 def import_program(
     exported: ExportedProgram, shapes: tb.ShapeOverrides | None, has_siblings: bool
 ) -> ModuleOp:
+    refuse_shared_writes(exported)
     program = decomposed(exported)
     _refuse_mutation(program)
     importer.check_support(program.graph_module)
@@ -44,10 +45,7 @@ def import_program(
 
     with plain_errors():
         function = tb.entry_point("main", inputs.declared, main)
-    module = ModuleOp()
-    for op in (*buffers.variables.values(), function):
-        module.body.insert(op)
-    return module
+    return noise.module_of(function, *buffers.variables.values())
 
 
 class _Inputs:
@@ -95,14 +93,14 @@ def _refuse_loosening(old: tb.Input, new: tb.Input) -> None:
             )
 
 
-def _stored(program: ExportedProgram, spec: InputSpec) -> tb.Tensor | None:
+def _stored(program: ExportedProgram, spec: InputSpec) -> tb.Tensor | Complex | None:
     if spec.kind == InputKind.TOKEN or spec.target is None:
         return None
     value = program.state_dict.get(spec.target, program.constants.get(spec.target))
     try:
         if not isinstance(value, torch.Tensor):
             raise CompileError(f"a {type(value).__name__} is not supported")
-        return tb.constant(as_array(value))
+        return constant(value)
     except CompileError as error:
         raise CompileError(f"weight {spec.target!r}: {error}") from None
 
@@ -135,4 +133,6 @@ def _outputs(program: ExportedProgram, results: list[Any]) -> list[tuple[str, tb
 def as_output(result: Any) -> tb.Tensor:
     if isinstance(result, tb.Tensor):
         return result
+    if isinstance(result, Complex):
+        raise CompileError("a complex output is not supported; return torch.view_as_real of it")
     return cast(result, dtypes.float64 if isinstance(result, float) else result_type(result))

@@ -6,13 +6,21 @@ and one named `node` the `fx.Node`. Results are converted to PyTorch's types aft
 may compute in f32 and leave the rounding to the importer.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
+from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
+
+from tensmith.compiler.frontends.torch.arrays import numpy_dtype
+from tensmith.compiler.frontends.torch.complex import is_involved
 
 Rule: TypeAlias = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
+
+_COMPLEX = "complex:"
 
 RULES: dict[object, Rule] = {}
 """By an op's name, such as "add" or just its overload "max.dim"; or by a Python function."""
@@ -28,12 +36,36 @@ def rule(*ops: object) -> Callable[[R], R]:
     return register
 
 
-def rule_for(target: object) -> Rule | None:
+def complex_rule(*ops: str) -> Callable[[R], R]:
+    """For where the op takes or gives a complex tensor. Its `dtype` is that of either part."""
+    return rule(*(_COMPLEX + op for op in ops))
+
+
+def rule_for(target: object, prefix: str = "") -> Rule | None:
     if isinstance(target, OpOverload):
         if target._schema.is_mutable:
             return None
-        overload = str(target).removeprefix("aten.")
+        overload = prefix + str(target).removeprefix("aten.")
         return RULES.get(overload) or RULES.get(overload.rpartition(".")[0])
     if isinstance(target, HigherOrderOperator):
         return RULES.get(f"higher_order.{target.name()}")
     return RULES.get(target)
+
+
+def rule_of(node: fx.Node) -> Rule | None:
+    return rule_for(node.target, _COMPLEX if is_involved(node) else "")
+
+
+def applied(rule: Rule, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls a rule, with the keywords that it asks for."""
+    if "dtype" in _parameters(rule):
+        first = node.meta["val"]
+        dtype = (first[0] if isinstance(first, Sequence) else first).dtype
+        kwargs = kwargs | {"dtype": numpy_dtype(dtype.to_real())}
+    return rule(*args, **kwargs | ({"node": node} if "node" in _parameters(rule) else {}))
+
+
+@cache
+def _parameters(rule: Rule) -> frozenset[str]:
+    parameters = inspect.signature(rule).parameters.values()
+    return frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)

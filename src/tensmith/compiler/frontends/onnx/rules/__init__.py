@@ -16,6 +16,7 @@ from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
     shapes,
     windows,
 )

@@ -1,6 +1,7 @@
 """Importing this package fills the table of rules."""
 
 from tensmith.compiler.frontends.torch.rules import (
+    algebra,
     control,
     creation,
     elementwise,
@@ -11,12 +12,15 @@ from tensmith.compiler.frontends.torch.rules import (
     recurrent,
     reductions,
     resizing,
+    sampling,
     searching,
     shapes,
+    spectra,
     windows,
 )
 
 __all__ = [
+    "algebra",
     "control",
     "creation",
     "elementwise",
@@ -27,7 +31,9 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "sampling",
     "searching",
     "shapes",
+    "spectra",
     "windows",
 ]

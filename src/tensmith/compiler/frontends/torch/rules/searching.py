@@ -9,6 +9,7 @@ from typing import Any
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.runs import find_runs
 from tensmith.compiler.frontends.torch.promotion import cast, result_type
 from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.frontends.torch.rules.indexing import embedding, scatter, scatter_reduce
@@ -87,21 +88,24 @@ def median_along(x: Tensor, axis: int, keepdim: bool) -> list[Tensor]:
 rule("median.default")(lambda x: median_along(tb.flatten(x), 0, False)[0])
 
 
-def _runs(x: Tensor) -> list[Tensor]:
-    """Of a vector: each run's value, each element's run, and each run's length."""
-    starts = tb.pad(tb.not_equal(x[1:], x[:-1]), [(1, 0)], True)[: x.size]
-    firsts = tb.flatnonzero(starts)
-    bounds = tb.concatenate([firsts, tb.from_known([x.size])], 0)
-    lengths = tb.narrow(bounds, 0, 1, firsts.size) - tb.narrow(bounds, 0, 0, firsts.size)
-    return [tb.take(x, firsts, 0), tb.cumsum(starts.astype(dtypes.int64), 0) - 1, lengths]
+@rule("unique_consecutive")
+def unique_consecutive(
+    x: Tensor, wants_inverse: bool, wants_counts: bool, axis: int | None
+) -> list[Any]:
+    y, along = (tb.flatten(x), 0) if axis is None else (x, axis)
+    rows = tb.flatten(tb.moveaxis(y, along, 0)[..., None], 1)
+    runs = find_runs(tb.max(tb.not_equal(rows[1:], rows[:-1]), 1), rows.shape[0])
+    inverse = runs.numbers.reshape(x.shape) if axis is None else runs.numbers
+    values = tb.take(y, runs.starts, along)
+    return [values, inverse if wants_inverse else None, runs.lengths if wants_counts else None]
 
 
 @rule("_unique2")
 def unique(x: Tensor, _: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor | None]:
     ordered, positions = tb.top_k(tb.flatten(x), x.size, 0, largest=False)
-    values, runs, counts = _runs(ordered)
+    values, runs, counts = unique_consecutive(ordered, True, wants_counts, None)
     inverse = scatter(runs, 0, positions, runs).reshape(x.shape)
-    return [values, inverse if wants_inverse else None, counts if wants_counts else None]
+    return [values, inverse if wants_inverse else None, counts]
 
 
 @rule("bincount")

@@ -1,0 +1,81 @@
+"""Linear systems. A matrix that has no solution fails the run, as it does in PyTorch."""
+
+from __future__ import annotations
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, solvers
+from tensmith.compiler.frontends.torch.registry import rule
+
+rule("linalg_det.default", "det")(solvers.det)
+rule("_linalg_det.default")(lambda a: [solvers.det(a), None, None])
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return tb.moveaxis(x, -1, -2)
+
+
+def _diagonal(a: Tensor) -> Tensor:
+    return tb.compute(a.shape[:-1], lambda i: a.at(*i, i[-1]))
+
+
+def _first(fails: Tensor) -> Tensor:
+    """LAPACK's status: 0, or the position of the first failure counted from 1."""
+    return tb.argmax(tb.pad(fails.astype(dtypes.int32), [(1, 0)]), -1)
+
+
+def _together(a: Tensor, b: Tensor) -> list[Tensor]:
+    batch = tb.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return [tb.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)]
+
+
+def _check(status: Tensor, cause: str) -> None:
+    failures = tb.sum(tb.not_equal(status, 0).astype(dtypes.int32)).integer()
+    sizes.require(sizes.is_equal(failures, 0), f"the matrix is {cause}")
+
+
+@rule("linalg_cholesky_ex.default")
+def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> list[Tensor]:
+    factor = solvers.cholesky(_swapped(a) if upper else a)
+    status = _first(~(_diagonal(factor) > 0))
+    if check_errors:
+        _check(status, "not positive definite")
+    return [_swapped(factor) if upper else factor, status]
+
+
+@rule("linalg_solve_triangular.default")
+def solve_triangular(
+    a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    if left:
+        a, b = _together(a, b)
+        return solvers.solve_triangular(a, b, not upper, unitriangular)
+    a, b = _together(_swapped(a), _swapped(b))
+    return _swapped(solvers.solve_triangular(a, b, upper, unitriangular))
+
+
+def _solved(a: Tensor, b: Tensor, check_errors: bool) -> list[Tensor]:
+    upper, right, _ = solvers.eliminate(*_together(a, b))
+    status = _first(tb.equal(_diagonal(upper), 0))
+    if check_errors:
+        _check(status, "singular")
+    return [solvers.solve_triangular(upper, right, False, False), status]
+
+
+@rule("linalg_inv_ex.default")
+def inverse(a: Tensor, *, check_errors: bool = False) -> list[Tensor]:
+    places = tb.arange(a.shape[-1])
+    return _solved(a, tb.equal(places[:, None], places).astype(a.dtype), check_errors)
+
+
+@rule("linalg_solve.default")
+def solve(a: Tensor, b: Tensor, *, left: bool = True) -> Tensor:
+    if not left:
+        return _swapped(_solved(_swapped(a), _swapped(b), True)[0])
+    is_vector = b.rank == a.rank - 1 and all(map(sizes.known_equal, a.shape, b.shape))
+    if is_vector or b.rank == 1:
+        return _solved(a, b[..., None], True)[0][..., 0]
+    return _solved(a, b, True)[0]
+
+
+rule("linalg_inv.default", "inverse.default")(lambda a: inverse(a, check_errors=True)[0])
+rule("linalg_cholesky.default")(lambda a, **given: cholesky(a, check_errors=True, **given)[0])

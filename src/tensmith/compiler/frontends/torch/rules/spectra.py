@@ -1,0 +1,218 @@
+"""Fourier transforms, and the ops on complex tensors that models use around them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Tensor, dtypes
+from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.fourier import fourier
+from tensmith.compiler.frontends.builder.indexing import Point
+from tensmith.compiler.frontends.torch.complex import Complex
+from tensmith.compiler.frontends.torch.promotion import cast
+from tensmith.compiler.frontends.torch.registry import Rule, applied, complex_rule, rule, rule_for
+from tensmith.compiler.ir import Index, expr
+from tensmith.errors import CompileError
+
+
+def _parts(x: Any, dtype: DType) -> tuple[Tensor, Tensor]:
+    if isinstance(x, Complex | complex):
+        return cast(x.real, dtype), cast(x.imag, dtype)
+    real = cast(x, dtype)
+    return real, tb.full(real.shape, 0, dtype)
+
+
+@complex_rule(
+    *[
+        "alias",
+        "cat.default",
+        "clone",
+        "_to_copy",
+        "to",
+        "type_as",
+        "contiguous",
+        "detach",
+        "lift_fresh_copy",
+        "resolve_conj",
+        "copy",
+        "view.default",
+        "_unsafe_view",
+        "reshape",
+        "view_as",
+        "reshape_as",
+        "flatten.using_ints",
+        "unflatten.int",
+        "squeeze.dim",
+        "squeeze.dims",
+        "unsqueeze",
+        "permute",
+        "transpose.int",
+        "t",
+        "expand",
+        "expand_as",
+        "repeat",
+        "stack",
+        "flip",
+        "roll",
+        "slice.Tensor",
+        "select.int",
+        "slice_scatter",
+        "select_scatter",
+        "split",
+        "split_with_sizes",
+        "chunk",
+        "unbind",
+        "index.Tensor",
+        "index_select",
+        "gather",
+        "zeros",
+        "zeros_like",
+        "new_zeros",
+        "empty",
+        "empty_like",
+        "neg",
+        "sum",
+        "mean",
+        "cumsum",
+    ]
+)
+def on_each_part(*args: Any, node: fx.Node, **kwargs: Any) -> Any:
+    """What only moves or adds elements does so to the real parts and to the imaginary ones."""
+
+    def part(n: int, x: Any) -> Any:
+        if isinstance(x, Complex):
+            return (x.real, x.imag)[n]
+        is_data = isinstance(x, Tensor) and not takes_indices
+        return tb.full(x.shape, 0, x.dtype) if is_data and n else x
+
+    takes_indices = any(op in str(node.target) for op in ("index", "gather"))
+    own = rule_for(node.target)
+    assert own is not None
+    real, imag = (
+        applied(own, node, pytree.tree_map(partial(part, n), args), kwargs) for n in range(2)
+    )
+    return Complex(real, imag) if isinstance(real, Tensor) else [*map(Complex, real, imag)]
+
+
+complex_rule("view_as_complex")(Complex.of_pairs)
+complex_rule("view_as_real")(Complex.pairs)
+complex_rule("real")(lambda z: z.real)
+complex_rule("imag")(lambda z: z.imag)
+complex_rule("_conj", "_conj_physical", "conj_physical")(lambda z: Complex(z.real, -z.imag))
+complex_rule("angle")(lambda z: tb.atan2(z.imag, z.real))
+complex_rule("abs")(lambda z: tb.sqrt(z.real * z.real + z.imag * z.imag))
+complex_rule("exp")(lambda z: polar(tb.exp(z.real), z.imag))
+complex_rule("sym_size.int")(lambda z, axis: z.real.shape[axis])
+complex_rule("_assert_tensor_metadata")(lambda *_, **__: None)
+
+
+@rule("complex")  # which keeps PyTorch from decomposing it
+@complex_rule("complex")
+def from_parts(real: Tensor, imag: Tensor) -> Complex:
+    shape = tb.broadcast_shapes(real.shape, imag.shape)
+    return Complex(tb.broadcast_to(real, shape), tb.broadcast_to(imag, shape))
+
+
+@rule("polar")
+@complex_rule("polar")
+def polar(radius: Tensor, angle: Tensor) -> Complex:
+    return Complex(radius * tb.cos(angle), radius * tb.sin(angle))
+
+
+@complex_rule("full.default")
+def full(shape: Sequence[Index], value: Any, *, dtype: DType) -> Complex:
+    return Complex(*(tb.broadcast_to(part, shape) for part in _parts(value, dtype)))
+
+
+def _product(times: Rule, x: Any, y: Any, *, dtype: DType) -> Complex:
+    (a, b), (c, d) = _parts(x, dtype), _parts(y, dtype)
+    if not isinstance(y, Complex | complex):
+        return Complex(times(a, c), times(b, c))
+    return Complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
+
+
+multiply = complex_rule("mul")(partial(_product, tb.multiply))
+complex_rule("mm", "bmm", "matmul")(partial(_product, tb.matmul))
+
+
+@complex_rule("einsum")
+def einsum(equation: str, operands: Sequence[Any], *, dtype: DType, path: object = None) -> Complex:
+    if len(operands) != 2:
+        raise CompileError("an einsum of complex tensors must have two operands")
+    return _product(partial(tb.einsum, equation), *operands, dtype=dtype)
+
+
+@complex_rule("div.Tensor", "div.Scalar")
+def divide(x: Any, y: Any, *, dtype: DType) -> Complex:
+    c, d = _parts(y, dtype)
+    if isinstance(y, Complex | complex):  # scaled, so that the squares stay in range
+        scale = tb.maximum(abs(c), abs(d))
+        x = multiply(x, Complex(c / scale, -d / scale), dtype=dtype)
+        c = c / scale * c + d / scale * d
+    return Complex(*(part / c for part in _parts(x, dtype)))
+
+
+def _sum(combine: Rule, x: Any, y: Any, *, dtype: DType, alpha: Any = 1) -> Complex:
+    y = y if alpha == 1 else multiply(y, alpha, dtype=dtype)
+    return Complex(*map(combine, _parts(x, dtype), _parts(y, dtype)))
+
+
+complex_rule("add.Tensor")(partial(_sum, tb.add))
+complex_rule("sub.Tensor")(partial(_sum, tb.subtract))
+
+
+@complex_rule("where.self")
+def select(condition: Tensor, x: Any, y: Any, *, dtype: DType) -> Complex:
+    return Complex(*map(partial(tb.where, condition), _parts(x, dtype), _parts(y, dtype)))
+
+
+def _along(pairs: Tensor, axis: int, length: Index, norm: int, inverse: bool, half: bool) -> Tensor:
+    """`norm` is the power of the length's square root that the result is divided by."""
+    before, given, after = pairs.shape[:axis], pairs.shape[axis], pairs.shape[axis + 1 : -1]
+    rows = tb.regroup(pairs, (expr.product(before), given, expr.product(after), pairs.shape[-1]))
+    y = fourier(rows, length, inverse, half)
+    if power := inverse - norm / 2:
+        y *= (cast(length, dtypes.float64) ** power).astype(y.dtype)
+    return tb.regroup(y, (*before, y.shape[1], *after, y.shape[-1]))
+
+
+@complex_rule("_fft_c2c")
+def transform(z: Complex, axes: Sequence[int], norm: int, forward: bool) -> Complex:
+    for axis in axes:
+        z = Complex.of_pairs(_along(z.pairs(), axis, z.real.shape[axis], norm, not forward, False))
+    return z
+
+
+@complex_rule("_fft_r2c")
+def from_real(x: Tensor, axes: Sequence[int], norm: int, onesided: bool) -> Complex:
+    pairs = _along(x[..., None], axes[-1], x.shape[axes[-1]], norm, False, onesided)
+    return transform(Complex.of_pairs(pairs), axes[:-1], norm, True)
+
+
+@complex_rule("_fft_c2r")
+def to_real(z: Complex, axes: Sequence[int], norm: int, length: Index) -> Tensor:
+    pairs = transform(z, axes[:-1], norm, False).pairs()
+    return _along(pairs, axes[-1], length, norm, True, True)[..., 0]
+
+
+@rule("unfold_backward")
+def overlap_add(frames: Tensor, shape: Sequence[Index], axis: int, _: Index, step: Index) -> Tensor:
+    """The heart of `istft`. PyTorch's decomposition has an op for each sample of a frame."""
+    total = tb.full(shape, 0, dtypes.widened(frames.dtype))
+    axis = total.axis(axis)
+    frames = tb.broadcast_to(
+        frames, (*tb.replaced(shape, axis, frames.shape[axis]), frames.shape[-1])
+    )
+
+    def target(i: Point) -> Point:
+        return tb.replaced(i[:-1], axis, i[axis] * tb.scalar(step) + i[-1])
+
+    others = [n for n in range(total.rank) if n != axis]
+    return tb.scatter(total, frames.widened(), target, Scalar.__add__, independent=others)
