@@ -11,7 +11,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import linalg, memref, tensor, tsm
-from tensmith.compiler.ir import UNIT, AffineMap, Builder, Index, Operation, Pass, Use, Value, expr
+from tensmith.compiler.ir import (
+    UNIT,
+    AffineMap,
+    Builder,
+    Index,
+    Operation,
+    Pass,
+    Use,
+    Value,
+    expr,
+    types,
+)
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.optimize import access, permuting
 from tensmith.compiler.optimize.access import Element, counters, locate
@@ -111,6 +122,7 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
         op.attributes[DOT_PRODUCTS] = UNIT  # which spares transposing the matrix
         return
+    _put_summed_bytes_side_by_side(contraction, shapes)
     if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
         _store(
             left, shapes, _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
@@ -127,6 +139,20 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     # The sum walks the left operand in memory order, and its innermost loop has several steps.
     depth = sorted(contraction.depth, key=lambda loop: (point[loop] != 0, -strides[loop]))
     permuting.permute_loops(op, [*op.maps[-1].used_dims, *depth])
+
+
+def _put_summed_bytes_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
+    """An instruction multiplies four channels of an image, but not four taps of a window."""
+    op, left = contraction.op, contraction.left
+    if left.value.shaped.element == types.i8 and access.is_windowed(op):
+        for axis, loop in enumerate(op.maps[left.index].positions):
+            if (
+                loop is not None
+                and loop in contraction.depth
+                and contraction.extents[loop] % 4 == 0
+            ):
+                _make_contiguous(left, axis, shapes)
+                return
 
 
 def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:

@@ -13,6 +13,7 @@ from tensmith.compiler.codegen.cpu.contraction.blocking import choose_blocking, 
 from tensmith.compiler.codegen.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.cpu.contraction.pieces import Panel, Piece, Rows, Span
 from tensmith.compiler.codegen.cpu.contraction.summing import Summer
+from tensmith.compiler.codegen.cpu.interleaving import CHAINS_THAT_HIDE_LATENCY, interleaved
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.cpu.tiles import vectors_of
 from tensmith.compiler.codegen.elements import Elements
@@ -132,10 +133,18 @@ class ContractionSchedule:
         for cell, total in zip(cells, sums, strict=True):
             memory.store(total, saved, slot(*cell), whole)
         for _ in e.when(piece.span.is_last):
-            for row in e.loop(rows.count):
-                for vector in vectors:
-                    total = memory.load(saved, slot(row, vector), whole)
-                    self._finish(total, summer.operands, piece, row, vector)
+            for some in self._rows_to_finish(piece):
+                with interleaved(e):
+                    for cell in itertools.product(some, vectors):
+                        total = memory.load(saved, slot(*cell), whole)
+                        self._finish(total, summer.operands, piece, *cell)
+
+    def _rows_to_finish(self, piece: Piece) -> Iterator[list[Index]]:
+        """Rows of few vectors go several at a time."""
+        count, most = piece.rows.count, CHAINS_THAT_HIDE_LATENCY // len(piece.panel.vectors)
+        size = next((n for n in range(most, 1, -1) if count % n == 0), 1)
+        for number in self.e.loop(count // size):
+            yield [number * size + n for n in range(size)]
 
     def _finish(
         self, total: Value, operands: Operands, piece: Piece, row: Index, vector: int

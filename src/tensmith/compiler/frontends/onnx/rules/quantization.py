@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, clip, dtypes, per_channel, round_even, sizes
+from tensmith.compiler.frontends.builder import Tensor, dtypes, per_channel, round_even, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType, float32, int32
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.rules.windows import conv_window, with_bias
@@ -51,7 +51,7 @@ def requantize(scaled: Tensor, zero: Tensor | None, dtype: DType | None = None) 
     rounded = round_even(scaled.widened())
     if (zero := _offset(zero)) is not None:
         rounded += zero.astype(rounded.dtype)
-    return clip(rounded, *dtypes.limits(dtype)).astype(dtype)
+    return rounded.astype(dtype)  # which saturates
 
 
 @rule("QuantizeLinear")
@@ -171,6 +171,11 @@ def qlinear_matmul(
     return requantize(matmul_integer(a, b, a_zero, b_zero).astype(float32) * scale, per_row(y_zero))
 
 
+def _in_fours(x: Tensor) -> Tensor:
+    """CPUs multiply four channels at once, so an image's three get a fourth, of zeros."""
+    return tb.pad(x, [(0, -x.shape[1] % 4), *[(0, 0)] * (x.rank - 2)])
+
+
 @rule("ConvInteger")
 def conv_integer(
     x: Tensor,
@@ -190,7 +195,8 @@ def conv_integer(
     x_zero, w_zero, window = _offset(x_zero), _offset(w_zero), conv_window(x, w, **rest)
 
     def product(weight: Tensor) -> Tensor:
-        y = tb.conv(x, weight, window, group, fill=0 if x_zero is None else x_zero, dtype=int32)
+        a, b = (x, weight) if group > 1 else (_in_fours(x), _in_fours(weight))
+        y = tb.conv(a, b, window, group, fill=0 if x_zero is None else x_zero, dtype=int32)
         if x_zero is None:
             return y
         sums = tb.sum(weight.astype(int32), range(1, w.rank))
