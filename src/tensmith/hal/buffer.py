@@ -79,7 +79,7 @@ Ref: TypeAlias = tuple[Buffer | int, int, int]
 class Allocator(ABC):
     """Makes a device's buffers. Thread-safe."""
 
-    empty_result: Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]] = staticmethod(np.empty)
+    empty_result: Callable[..., NDArray[Any]] = staticmethod(np.empty)
     """For Tensmith's own runtime: like `np.empty`, in the memory that the device fills fastest."""
 
     @abstractmethod

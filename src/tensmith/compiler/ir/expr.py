@@ -467,6 +467,8 @@ def _atom_value(atom: Atom, trial: int) -> int | None:
         return value
     low = -1000 if atom.low is None else atom.low
     if atom.end is None:
-        return low + zlib.crc32(f"{trial}{atom}".encode()) % 16**trial
+        return low + zlib.crc32(f"{trial}{atom}".encode()) % (1 << 4 * trial)
     end = _value(atom.end, trial)
-    return None if end is None or end <= low else end - 1 if trial % 2 else low
+    if end is None or end <= low:
+        return None
+    return end - 1 if trial % 2 else low
