@@ -6,7 +6,7 @@ from support.hal_kernels import PORTABLE, RW, Kernels, R, W, download, run, uplo
 
 from tensmith import hal
 from tensmith.formats.spirv import PUSHED_CONSTANTS
-from tensmith.hal.drivers.vulkan import Abi, frame
+from tensmith.hal.drivers.vulkan import Abi, copier, frame
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.api import check
 
@@ -116,8 +116,10 @@ def test_an_input_that_grows_is_seldom_recorded_again(spy, queue, kernels):
     assert spy.count("vkCmdDispatch") == 2
 
 
-def test_threads_share_a_large_copy(queue, kernels, monkeypatch):
-    monkeypatch.setattr(frame, "_LEAST_BYTES_FOR_A_THREAD", 100)
+@pytest.mark.parametrize("is_exiting", [False, True])
+def test_threads_share_a_large_copy(queue, kernels, monkeypatch, is_exiting):
+    monkeypatch.setattr(copier, "LEAST_BYTES_FOR_A_THREAD", 100)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", is_exiting)
     x, out = np.arange(1001, dtype=np.int32), np.zeros(1001, np.int32)
     queue.execute(kernels.record("add", x.size, [0, 1, 2], [x.size]), [x, x, out])
     assert np.array_equal(out, 2 * x)

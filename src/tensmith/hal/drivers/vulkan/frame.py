@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tensmith.hal.drivers.vulkan import binding as vk
+from tensmith.hal.drivers.vulkan.copier import Copier
 from tensmith.hal.drivers.vulkan.encoder import HOST, TRANSFER, Encoder
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.memory import Block, MappedBlock, Span, round_up
@@ -27,20 +26,8 @@ TRANSFER_BYTES = 8 << 20
 """The host moves a large buffer in pieces of this size."""
 
 _STEP_BYTES = 1 << 20
-_LEAST_BYTES_FOR_A_THREAD = 4 << 20
-_MOST_THREADS = 8
 _POLL_SECONDS = 0.005  # Waking from a blocking wait costs tens of microseconds.
 _FOREVER = 2**64 - 1
-
-
-def copy_bytes(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
-    """One core moves far less than the bus to a GPU carries, so several share a large copy."""
-    if source.size < 2 * _LEAST_BYTES_FOR_A_THREAD:
-        target[:] = source
-        return
-    ways = min(source.size // _LEAST_BYTES_FOR_A_THREAD, _MOST_THREADS, os.cpu_count() or 1)
-    with ThreadPoolExecutor(ways) as pool:
-        list(pool.map(np.copyto, np.array_split(target, ways), np.array_split(source, ways)))
 
 
 class Frame:
@@ -50,6 +37,7 @@ class Frame:
         self.device, api = device, device.api
         self.size = size
         self.staging, self.mirror = MappedBlock(device, size), Block(device, size)
+        self.copier = Copier()
         self.recordings: OrderedDict[Hashable, Recording] = OrderedDict()
         pool = vk.CommandPoolCreateInfo(
             flags=vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,

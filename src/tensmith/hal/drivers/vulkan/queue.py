@@ -10,7 +10,7 @@ import numpy as np
 from tensmith.hal.command_buffer import CommandBuffer, check_finished
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
-from tensmith.hal.drivers.vulkan.frame import Frame, Frames, copy_bytes
+from tensmith.hal.drivers.vulkan.frame import Frame, Frames
 from tensmith.hal.drivers.vulkan.memory import Span
 from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.drivers.vulkan.placement import Placement
@@ -73,7 +73,7 @@ class VulkanQueue(ScheduledQueue):
         if words:
             staging.data[placement.parameters : placement.parameters + len(words)] = words
         for offset, memory in placement.uploads:
-            copy_bytes(memory, staging[offset : offset + memory.size])
+            frame.copier.copy(memory, staging[offset : offset + memory.size])
 
         copies = [(Span(frame.mirror, at, span.size), span) for at, span in placement.deliveries]
         frame.run(recording.encoder, copies)
@@ -81,7 +81,7 @@ class VulkanQueue(ScheduledQueue):
         statuses = staging[: placement.literals].view(np.int32)
         status = int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
         for offset, memory in placement.downloads:
-            copy_bytes(staging[offset : offset + memory.size], memory)
+            frame.copier.copy(staging[offset : offset + memory.size], memory)
         times = recording.timestamps.read() if recording.timestamps else []
         self._frames.idle.append(frame)
         self._tally.add(submissions=1, dispatches_run=len(commands.dispatches))
