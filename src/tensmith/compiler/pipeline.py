@@ -9,6 +9,7 @@ from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
 from tensmith.compiler.codegen.cpu.packing import PackWeights
 from tensmith.compiler.codegen.gpu.limits import GuardSizes
+from tensmith.compiler.codegen.gpu.narrowing import NarrowActivations
 from tensmith.compiler.codegen.gpu.packing import PackGpuWeights
 from tensmith.compiler.codegen.kernels import GenerateKernels
 from tensmith.compiler.codegen.targets import VULKAN, parse_target
@@ -65,13 +66,14 @@ def lowering(
         DecomposeUnscheduled(family),
         Canonicalize(),
         CommonSubexpressions(),  # so that all layers share one attention mask
-        SplitReductions(),
+        SplitReductions(is_gpu),
         TieWeights(),  # after the last folding, which would undo it
         *([CompressWeights(weights)] if weights else []),
         *([] if weights or is_gpu else [UseWinograd()]),  # which makes weights larger
         ChooseLayouts(),
         # After layouts, which fix the order of each sum.
         PackGpuWeights() if is_gpu else PackWeights(targets[0]),
+        *([NarrowActivations()] if is_gpu and precision == "f16" else []),
         GuardViews(),  # before fusion turns slices into unchecked indices
         FormDispatches(),
         # From tensors to buffers.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.ir import Builder, FloatType, IntegerType, Operation, Type, Value
+from tensmith.compiler.optimize.idioms import widened
 
 # MLIR's name for each way to combine, and the value that changes nothing.
 _KINDS: dict[type[Operation], tuple[str, float]] = {
@@ -44,6 +45,11 @@ class Combiner:
             return number
         limit = 1 << (self.element.width if isinstance(self.element, IntegerType) else 64) - 1
         return limit - 1 if number > 0 else -limit
+
+    @property
+    def depends_on_order(self) -> bool:
+        """A sum in a narrow float does, so much that a GPU keeps its order."""
+        return self.kind in ("add", "mul") and widened(self.element) != self.element
 
     def combine(self, builder: Builder, a: Value, b: Value) -> Value:
         return builder.emit(self.op.create([a, b], [a.type]))

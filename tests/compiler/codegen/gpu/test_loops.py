@@ -23,7 +23,7 @@ def test_dynamic_shapes(name):
     check_on_gpu(MODELS[name], normal(2, 19, 6, 12), dims={2: "n", 6: "h"}, also=others)
 
 
-@pytest.mark.parametrize("shape", [(67, 9), (3, 4100)])
+@pytest.mark.parametrize("shape", [(67, 9), (3, 4100), (2, 6501)])
 def test_teams_of_any_size_take_a_row(shape, variant):
     check_on_gpu(lambda x: tb.softmax(x, -1), normal(*shape))
 
@@ -84,3 +84,16 @@ def test_reshapes_of_many_axes_compile_at_once():
         return x + 1
 
     check_on_gpu(model, normal(2, 3, 4, 5, 6))
+
+
+@pytest.mark.parametrize(
+    ("shape", "order"), [((203, 181), (1, 0)), ((3, 68, 5, 37), (0, 3, 2, 1))], ids=["one", "quad"]
+)
+def test_a_large_transpose_goes_by_patches(shape, order):
+    x = normal(*shape)
+    check_on_gpu(lambda x, y: tb.transpose(x, order) + y, x, normal(*x.transpose(order).shape))
+
+
+def test_a_dynamic_transpose():
+    x, others = normal(3, 5, 7), [[normal(3, 1, 70)], [normal(3, 45, 2)], [normal(3, 0, 2)]]
+    check_on_gpu(lambda x: tb.transpose(x, (0, 2, 1)), x, dims={5: "h", 7: "w"}, also=others)

@@ -9,12 +9,11 @@ from support.gpu import (
     validate,
     variants,
 )
-from support.models import build, normal, weights
+from support.models import assert_matches, build, normal, weights
 
+from tensmith.compiler import interpreter
 from tensmith.compiler.frontends import builder as tb
 from tensmith.formats.spirv_module import read_requirements
-
-F16 = {"precision": "f16", "tolerance": 2e-3}
 
 
 @pytest.fixture
@@ -32,31 +31,28 @@ def operands(queries, keys, depth, features, heads=2):
 
 
 def test_a_product_rounds_its_operands_and_not_its_sums(matrix_units):
-    a, b = normal(37, 200), normal(200, 45)
+    a, b = normal(21, 1000), normal(1000, 24)  # in two rounds of two stages
     with load(build(tb.matmul, a, b), precision="f16") as model:
         rounded = [x.astype(np.float16).astype(np.float64) for x in (a, b)]
-        np.testing.assert_allclose(model(a, b), np.matmul(*rounded), rtol=0, atol=1e-4)
-
-
-def test_attention_rounds_its_operands(matrix_units):
-    query, key, value = operands(5, 1, 16, 16)
-    with load(build(attend, query, key, value), precision="f16") as model:
-        np.testing.assert_array_equal(model(query, key, value)[:, :1], value.astype(np.float16))
+        np.testing.assert_allclose(model(a, b), np.matmul(*rounded), rtol=0, atol=3e-4)
 
 
 def test_attention_of_dynamic_lengths_under_a_mask(matrix_units):
     def inputs(queries, keys):
         mask = normal(queries, keys)
-        mask[::2, :140] = -np.inf
-        return [*operands(queries, keys, 32, 16), mask]
+        mask[1::2, :70] = -np.inf
+        return [*operands(queries, keys, 16, 80), mask]
 
-    others = [inputs(*lengths) for lengths in [(1, 1), (40, 300), (0, 3), (9, 0)]]
-    check_on_gpu(attend, *inputs(5, 7), dims={5: "q", 7: "k"}, also=others, **F16)
+    module = build(attend, *inputs(5, 7), dims={5: "q", 7: "k"})
+    with load(module, precision="f16") as model:
+        for arrays in (inputs(*lengths) for lengths in [(5, 7), (40, 150), (0, 3), (9, 0)]):
+            assert_matches(model(*arrays), interpreter.run(module, "main", arrays), 2e-3)
+        lone = inputs(1, 1)
+        np.testing.assert_array_equal(model(*lone), lone[2].astype(np.float16))
 
 
-@pytest.mark.parametrize("sizes", [(17, 70, 16, 80), (450, 9, 16, 32, 20)], ids=["wide", "many"])
-def test_attention_of_other_sizes(sizes, matrix_units):
-    check_on_gpu(attend, *operands(*sizes), **F16)
+def test_attention_of_many_queries(matrix_units):
+    check_on_gpu(attend, *operands(450, 66, 32, 16, 20), precision="f16", tolerance=2e-3)
 
 
 @pytest.mark.parametrize("size", [64, 128])

@@ -1,7 +1,8 @@
 """The schedule that takes any dispatch: each thread computes an element, or four neighbours.
 
 Where reductions are long, or serve a whole row as a normalisation's do, a team of threads takes
-each row: it works through the reductions together, and then shares out the row's elements.
+each row: it works through the reductions together, and then shares out the row's elements. Where an
+input is read transposed, a workgroup takes a patch of the result, not a run of it.
 """
 
 from __future__ import annotations
@@ -25,13 +26,15 @@ from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element, Position
 from tensmith.compiler.optimize.combiners import Combiner, combiner_of, has_control_flow
-from tensmith.compiler.optimize.idioms import widened
 from tensmith.compiler.optimize.shapes import Shape
 
 _BUSY_THREADS = CORES * MAX_THREADS
 _LEAST_THREADS = 64
 _SHORT = 32  # steps of a reduction that one thread does best alone
 _UNROLLED_TURNS = 8  # so that their loads are in flight together
+_PATCH = 32, 8  # the threads of a workgroup, down and across
+_NEAR = 8, 4  # and of 32 neighbours among them, whose loads and stores are joined
+_LEAST_PATCHED = 16
 
 
 def emit_loops(kernel: Kernel, device: Gpu) -> Grid:
@@ -49,12 +52,49 @@ def emit_loops(kernel: Kernel, device: Gpu) -> Grid:
 def _emit_points(kernel: Kernel, device: Gpu, shape: Shape, reduces: bool) -> Grid:
     is_large = expr.estimate(expr.product(shape)) >= _BUSY_THREADS * (QUAD.width if reduces else 1)
     lanes = _lanes_for(shape) if is_large and not has_control_flow(kernel.dispatch) else ONE
+    if is_large and (down := _axis_read_along(kernel, shape)) is not None:
+        return _emit_patches(kernel, device, shape, lanes, down)
     group = Workgroup(kernel, device, MAX_THREADS // 2)
     count = expr.product(shape) // lanes.width
     grid = expr.ceildiv(count, group.threads), 1, 1
     for number in group.within(kernel.workgroup(grid)[0] * group.threads + group.thread, count):
-        _store_results(group, _position(group, number, shape, lanes), lanes)
+        _store_results(group, [_position(group, number, shape, lanes)], lanes)
     return grid
+
+
+def _emit_patches(kernel: Kernel, device: Gpu, shape: Shape, lanes: Lanes, down: int) -> Grid:
+    """Neighbouring threads take a patch, so that both loads and stores use whole cache lines."""
+    across, (height, width) = _last_axis(shape), _PATCH
+    group = Workgroup(kernel, device, height * width)
+    extents = [*shape[:across], shape[across] // lanes.width]
+    patches = list(extents)
+    patches[down] = expr.ceildiv(extents[down], height)
+    patches[across] = expr.ceildiv(extents[across], width)
+    grid = expr.product(patches), 1, 1
+    place = group.places(kernel.workgroup(grid)[0], patches)
+    far_y, far_x, y, x = group.places(group.thread, (height // _NEAR[0], width // _NEAR[1], *_NEAR))
+    row = place[down] * height + far_y * _NEAR[0] + y
+    column = place[across] * width + far_x * _NEAR[1] + x
+    for inside in group.within(row, extents[down]):
+        place[down] = inside
+        for inner in group.within(column, extents[across]):
+            _store_results(group, [_in_lanes([*place[:across], inner], shape, lanes)], lanes)
+    return grid
+
+
+def _axis_read_along(kernel: Kernel, shape: Shape) -> int | None:
+    """The axis on which an input's elements lie together, if they lie apart on the last."""
+    position, across = access.counters("axis", shape), _last_axis(shape)
+    if expr.estimate(shape[across]) < _LEAST_PATCHED:
+        return None
+    for element, _ in access.trace(results_at(kernel, position)[0], kernel.shapes):
+        if array := kernel.arrays.get(element.tensor):
+            address = array.address(element.position)
+            strides = [expr.stride_of(address, index) for index in position]
+            if strides[across] not in (None, -1, 0, 1) and 1 in strides:
+                down = strides.index(1)
+                return down if expr.estimate(shape[down]) >= _LEAST_PATCHED else None
+    return None
 
 
 def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Element]) -> Grid:
@@ -75,8 +115,8 @@ def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Elem
             _reduce_together(group, element, member, team)
         group.elements.at(element.tensor, element.position)
     for _ in group.within(number, rows):
-        for rest, lanes in _shares(group, shape[axes:], member, team):
-            _store_results(group, (*row, *rest), lanes)
+        for rests, lanes in _shares(group, shape[axes:], member, team):
+            _store_results(group, [(*row, *rest) for rest in rests], lanes)
     return grid
 
 
@@ -90,10 +130,8 @@ def _needs_team(kernel: Kernel, element: Element, shape: Shape) -> bool:
 
 
 def _team_combiner(op: linalg.GenericOp) -> Combiner | None:
-    """A sum in a narrow float depends so much on its order that it keeps it."""
     combiner = combiner_of(op)
-    is_narrow = combiner is not None and widened(combiner.element) != combiner.element
-    return None if combiner and is_narrow and combiner.kind in ("add", "mul") else combiner
+    return None if combiner and combiner.depends_on_order else combiner
 
 
 def _walks_rows(op: linalg.GenericOp) -> bool:
@@ -117,12 +155,13 @@ def _reduce_together(group: Workgroup, element: Element, member: Index, team: in
     assert isinstance(op, linalg.GenericOp)
     if (combiner := _team_combiner(op)) is None or (element, ONE) in e.known:
         return
-    totals = [e.constant(combiner.neutral, combiner.element)]
-    for step, lanes in _shares(group, _steps(group.kernel, element), member, team, totals):
-        neutral = e.constant(combiner.neutral, combiner.element)
-        [terms] = elements.step(op, access.loops_at(element, step), lanes, [neutral])
-        for term in group.lanes_of(terms, lanes):
-            totals[0] = combiner.combine(e, totals[0], term)
+    neutral = e.constant(combiner.neutral, combiner.element)
+    totals = [neutral]
+    for steps, lanes in _shares(group, _steps(group.kernel, element), member, team, totals):
+        for step in steps:
+            [terms] = elements.step(op, access.loops_at(element, step), lanes, [neutral])
+            for term in group.lanes_of(terms, lanes):
+                totals[0] = combiner.combine(e, totals[0], term)
     total = group.all_reduce(totals[0], partial(combiner.combine, e), team)
     initial = elements.at(op.outputs[0], element.position)
     e.known[element, ONE] = combiner.combine(e, initial, total)
@@ -130,35 +169,55 @@ def _reduce_together(group: Workgroup, element: Element, member: Index, team: in
 
 def _shares(
     group: Workgroup, shape: Shape, member: Index, team: int, carried: list[Value] | None = None
-) -> Iterator[tuple[Position, Lanes]]:
-    """The points of `shape` that one member of a team takes."""
+) -> Iterator[tuple[list[Position], Lanes]]:
+    """The points of `shape` that one member of a team takes, a few at a time."""
     size = expr.product(shape)
     is_ample = expr.estimate(size) >= 2 * team and not has_control_flow(group.kernel.dispatch)
     lanes = _lanes_for(shape) if is_ample else ONE
     count = size // lanes.width
-    turns = expr.ceildiv(count, team)
+    done: Index = 0
+    if expr.estimate(count) >= 2 * _UNROLLED_TURNS * team:  # Loads cannot pass a bounds check.
+        batch = _UNROLLED_TURNS * team
+        for turn in group.e.loop(count // batch, carried):
+            numbers = (turn * batch + first + member for first in range(0, batch, team))
+            yield [_position(group, number, shape, lanes) for number in numbers], lanes
+        done = count // batch * batch
+    turns = expr.ceildiv(count - done, team)
     is_short = isinstance(turns, int) and turns * lanes.width <= _UNROLLED_TURNS
     for turn in range(expr.estimate(turns)) if is_short else group.e.loop(turns, carried):
-        for number in group.within(turn * team + member, count, carried):
-            yield _position(group, number, shape, lanes), lanes
+        for number in group.within(done + turn * team + member, count, carried):
+            yield [_position(group, number, shape, lanes)], lanes
 
 
 def _lanes_for(shape: Shape) -> Lanes:
-    last = next((size for size in reversed(shape) if size != 1), 1)
-    return QUAD if last % QUAD.width == 0 else ONE
+    return QUAD if shape and shape[_last_axis(shape)] % QUAD.width == 0 else ONE
+
+
+def _last_axis(shape: Shape) -> int:
+    return max((axis for axis, size in enumerate(shape) if size != 1), default=0)
 
 
 def _position(group: Workgroup, number: Index, shape: Shape, lanes: Lanes) -> Position:
     if lanes == ONE:
         return tuple(group.places(number, shape))
-    last = max(axis for axis, size in enumerate(shape) if size != 1)
-    *outer, inner = group.places(number, (*shape[:last], shape[last] // lanes.width))
-    return (*outer, inner * lanes.width + lanes.lane, *[0] * (len(shape) - last - 1))
+    last = _last_axis(shape)
+    place = group.places(number, (*shape[:last], shape[last] // lanes.width))
+    return _in_lanes(place, shape, lanes)
 
 
-def _store_results(group: Workgroup, position: Position, lanes: Lanes) -> None:
+def _in_lanes(place: Sequence[Index], shape: Shape, lanes: Lanes) -> Position:
+    """The position for a `place` that ends at the last long axis, and counts vectors along it."""
+    *outer, inner = place
+    return (*outer, inner * lanes.width + lanes.lane, *[0] * (len(shape) - len(place)))
+
+
+def _store_results(group: Workgroup, positions: Sequence[Position], lanes: Lanes) -> None:
+    """Bindings may alias, so a load never passes a store. All loads therefore come first."""
     kernel = group.kernel
-    results = results_at(kernel, position)
-    values = [group.elements.at(result.tensor, result.position, lanes) for result in results]
-    for value, array, result in zip(values, kernel.outputs, results, strict=True):
-        kernel.memory.store(value, array, result.position, lanes)
+    stores = [
+        (group.elements.at(result.tensor, result.position, lanes), array, result.position)
+        for position in positions
+        for array, result in zip(kernel.outputs, results_at(kernel, position), strict=True)
+    ]
+    for value, array, position in stores:
+        kernel.memory.store(value, array, position, lanes)

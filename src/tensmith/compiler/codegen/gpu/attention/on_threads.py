@@ -60,5 +60,6 @@ class OnThreads(Attention):
 
     def _quads_of(self, size: int, carried: list[Value]) -> Iterator[Index]:
         unrolled = math.gcd(size // QUAD.width, 4)
-        for turn in self.e.loop(size // QUAD.width // unrolled, carried):
-            yield from ((turn * unrolled + n) * QUAD.width for n in range(unrolled))
+        for _ in self.if_needed(carried):
+            for turn in self.e.loop(size // QUAD.width // unrolled, carried):
+                yield from ((turn * unrolled + n) * QUAD.width for n in range(unrolled))

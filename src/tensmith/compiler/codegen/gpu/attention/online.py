@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -107,6 +107,10 @@ class Attention(ABC):
     def query(self, row: int) -> Index:
         """The place in the workgroup's queries of one of this thread's."""
         return row * self.teams + self.team
+
+    def if_needed(self, carried: list[Value]) -> Iterator[Index]:
+        """Runs the body unless all this thread's queries lie past the end."""
+        return self.group.within(self._first + self.query(0), self.queries, carried)
 
     def columns(self) -> list[Index]:
         """Where this thread's quads of features start."""

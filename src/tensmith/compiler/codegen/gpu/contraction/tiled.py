@@ -1,6 +1,6 @@
 """The product of two matrices, through tiles in the workgroup's memory.
 
-While one stage is multiplied, the next is already on its way into registers.
+While one stage is multiplied, the next few are already on their way into registers.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.optimize.contraction import Contraction
 
 _SUMS_BYTES = 20 << 10  # more would leave room for fewer workgroups on a core
+_MOST_STAGES_AHEAD = 4
 _ROW_BLOCKS_TOGETHER = 8  # so that the workgroups that run at once read few distinct tiles
 
 
@@ -76,19 +77,28 @@ class TiledProduct:
             *self._parts(True, tiling.rows, tiling.depth),
             *self._parts(False, tiling.depth, tiling.columns),
         ]
-        carried = [*sums, *(self._load(part, 0) for part in parts)]
-        for stage in self.e.loop(stages, carried):
+        loaded = [self._load(part, 0) for part in parts]
+        ahead = self._stages_ahead(stages, loaded)
+        loaded += [self._load(part, n) for n in range(1, ahead) for part in parts]
+        carried = [*sums, *loaded]
+        for turn in self.e.loop(stages // ahead, carried):
             sums[:], loaded = carried[: len(sums)], carried[len(sums) :]
-            for part, value in zip(parts, loaded, strict=True):
-                self._store(value, part, stage, left if part.is_left else right)
-            group.barrier()
-            if stages != 1:
-                following = group.clamped(stage + 1, stages)
-                loaded = [self._load(part, following) for part in parts]
-            self.workers.multiply(left, right, sums)
-            group.barrier()
+            for stage in (turn * ahead + n for n in range(ahead)):
+                for part in parts:
+                    self._store(loaded.pop(0), part, stage, left if part.is_left else right)
+                group.barrier()
+                if stages != ahead:
+                    later = group.clamped(stage + ahead, stages)
+                    loaded += [self._load(part, later) for part in parts]
+                self.workers.multiply(left, right, sums)
+                group.barrier()
             carried[:] = [*sums, *loaded]
         sums[:] = carried[: len(sums)]
+
+    def _stages_ahead(self, stages: Index, one_stage: list[Value]) -> int:
+        size = sum(x.shaped.size * types.byte_width(x.shaped.element) for x in one_stage)
+        most = min(_MOST_STAGES_AHEAD, self.tiling.spare_bytes // size)
+        return next((n for n in range(most, 1, -1) if stages % n == 0), 1)
 
     def _left_tile(self) -> Array:
         if self.tiling.turns_left:

@@ -27,6 +27,8 @@ class Tiling:
     slices: int = 1
     turns_left: bool = False
     """Whether the left operand's tile has its rows innermost, which needs fewer registers."""
+    spare_bytes: int = 0
+    """Of a thread's registers, for loading several stages ahead. Only matrix units outrun one."""
     speed: float = 1
     """TFLOP/s of one core of an H100. Only the ratios matter."""
 
@@ -58,11 +60,11 @@ FOR_THREADS = (
 )
 FOR_MATRIX_UNITS = (
     Tiling(128, 128, 32, (64, 64), speed=1.2),
-    Tiling(64, 64, 128, (32, 32), slices=2, speed=0.8),
-    Tiling(32, 64, 128, (16, 32), slices=2, speed=0.57),
-    Tiling(32, 32, 256, (16, 16), slices=4, speed=0.43),
-    Tiling(16, 32, 256, (16, 16), slices=8, speed=0.28),
-    Tiling(16, 16, 256, (16, 16), slices=8, speed=0.15),
+    Tiling(64, 64, 128, (32, 32), slices=2, spare_bytes=384, speed=0.8),
+    Tiling(32, 64, 128, (16, 32), slices=2, spare_bytes=384, speed=0.57),
+    Tiling(32, 32, 256, (16, 16), slices=4, spare_bytes=384, speed=0.43),
+    Tiling(16, 32, 256, (16, 16), slices=8, spare_bytes=384, speed=0.28),
+    Tiling(16, 16, 256, (16, 16), slices=8, spare_bytes=384, speed=0.15),
 )
 
 
