@@ -1,5 +1,6 @@
 """Compiles for Vulkan, validates every module, and runs the variant that a test asks for."""
 
+import os
 import subprocess
 from dataclasses import replace
 from functools import cache
@@ -29,9 +30,13 @@ def variants(program):
     }
 
 
+def _validator():
+    return require(os.environ.get("SPIRV_VAL", "spirv-val"))
+
+
 @cache
 def _validator_version():
-    words = subprocess.check_output([require("spirv-val"), "--version"], text=True).split()
+    words = subprocess.check_output([_validator(), "--version"], text=True).split()
     return "v" + words[1].removeprefix("v")
 
 
@@ -44,7 +49,7 @@ def validate(program):
     modules = variants(program)
     if _validator_version() < _KNOWS_MATRICES:
         modules.pop("vulkan:matrices", None)
-    command = [require("spirv-val"), "--target-env", "vulkan1.2", "-"]
+    command = [_validator(), "--target-env", "vulkan1.2", "-"]
     for code in {kernel.code for variant in modules.values() for kernel in variant}:
         verdict = subprocess.run(command, input=code, capture_output=True, check=False)
         assert verdict.returncode == 0, verdict.stderr.decode()
