@@ -239,3 +239,19 @@ def test_attention_is_one_op():
         "Attention", *[normal(1, n, 5, 8) for n in (4, 2, 2)], is_causal=1, opset=23
     )
     assert op_names(imported(model)).count("tsm.attention") == 1
+
+
+def test_padding_to_a_multiple_in_every_layer_keeps_sizes_small():
+    """Each layer's length mentions the one before it three times."""
+    layers = (
+        f"""n{k} = Shape<start = 2>(x{k})
+        r{k} = Mod(n{k}, three)
+        p{k} = Concat<axis = 0>(zeros, r{k})
+        y{k} = Pad(x{k}, p{k})
+        x{k + 1} = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1]>(y{k})
+        """
+        for k in range(24)
+    )
+    source = f"(float[1, 1, n] x0) => (x24) {{ {''.join(layers)} }}"
+    model = parse(source, three=[3], zeros=[0] * 5)
+    assert_like_onnxruntime(model, normal(1, 1, 100))

@@ -22,7 +22,7 @@ from tensmith.compiler.frontends.builder.arithmetic import (
     tanh, trunc, where,
 )
 from tensmith.compiler.frontends.builder.broadcasting import (
-    broadcast_shapes, broadcast_to, elementwise,
+    broadcast_shapes, broadcast_to, elementwise, splat,
 )
 from tensmith.compiler.frontends.builder.contractions import contract, einsum, linear, matmul
 from tensmith.compiler.frontends.builder.control import cond, loop
@@ -72,13 +72,13 @@ __all__ = [
     "Tensor", "Window", "absolute", "accumulate", "accumulate_many", "acos", "acosh", "add",
     "arange", "argmax", "argmin", "argsort", "asin", "asinh", "astype", "atan", "atan2", "atanh",
     "attention", "average_pool", "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor",
-    "broadcast_shapes", "broadcast_to", "cbrt", "ceil", "ceiled", "clip", "compute",
-    "compute_many", "concatenate", "cond", "constant", "contract", "conv", "conv_transpose",
-    "convert", "copysign", "cos", "cosh", "cubic", "cumsum", "cumulative", "dilate", "divide",
-    "einsum", "element_at", "elementwise", "elu", "empty", "entry_point", "equal", "erf", "erfc",
-    "exp", "exp2", "expand_dims", "expm1", "extract_slice", "filled", "flatnonzero", "flatten",
-    "flip", "floor", "floor_divide", "fmod", "from_known", "from_resampled", "full", "gather_nd",
-    "gelu", "gelu_tanh", "greater", "greater_equal", "grid_sample", "hard_sigmoid", "insert_slice",
+    "broadcast_shapes", "broadcast_to", "cbrt", "ceil", "ceiled", "clip", "compute", "compute_many",
+    "concatenate", "cond", "constant", "contract", "conv", "conv_transpose", "convert", "copysign",
+    "cos", "cosh", "cubic", "cumsum", "cumulative", "dilate", "divide", "einsum", "element_at",
+    "elementwise", "elu", "empty", "entry_point", "equal", "erf", "erfc", "exp", "exp2",
+    "expand_dims", "expm1", "extract_slice", "filled", "flatnonzero", "flatten", "flip", "floor",
+    "floor_divide", "fmod", "from_known", "from_resampled", "full", "gather_nd", "gelu",
+    "gelu_tanh", "greater", "greater_equal", "grid_sample", "hard_sigmoid", "insert_slice",
     "invert", "iota", "isnan", "layer", "leaky_relu", "less", "less_equal", "linear", "literal",
     "log", "log10", "log1p", "log2", "log_softmax", "logsumexp", "loop", "matmul", "max",
     "max_pool", "max_pool_positions", "maximum", "mean", "merge_heads", "min", "minimum",
@@ -87,8 +87,8 @@ __all__ = [
     "reduce_window", "regroup", "relu", "remainder", "repeat", "repeat_heads", "replaced",
     "resample", "resample_nearest", "reshape", "rms_normalize", "rotate", "round_even", "row",
     "rsqrt", "scalar", "scatter", "scatter_along_axis", "scatter_nd", "shift_left", "shift_right",
-    "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "split", "split_heads",
-    "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum", "sum_patches",
-    "sum_pool", "take", "take_along_axis", "tan", "tanh", "tile", "top_k", "transpose", "triangle",
-    "trunc", "unflatten", "upsample", "where", "with_shapes",
+    "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "splat", "split",
+    "split_heads", "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum",
+    "sum_patches", "sum_pool", "take", "take_along_axis", "tan", "tanh", "tile", "top_k",
+    "transpose", "triangle", "trunc", "unflatten", "upsample", "where", "with_shapes",
 ]

@@ -5,10 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import nests, sizes
 from tensmith.compiler.frontends.builder.nests import Position, compute
-from tensmith.compiler.frontends.builder.tensor import SMALL, Shape, Tensor, from_known
+from tensmith.compiler.frontends.builder.tensor import SMALL, Shape, Tensor, constant, from_known
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -63,3 +64,16 @@ def broadcast_to(x: Tensor, shape: Sequence[Index]) -> Tensor:
     if x.constant is not None and x.size == 1:
         return nests.filled(shape, x.constant.flat[0], x.dtype)
     return compute(shape, lambda i: x.at(*broadcast_position(x.shape, shape, i)))
+
+
+def splat(x: Tensor) -> Tensor | None:
+    """The constant scalar that `x` repeats, if it plainly does."""
+    if (array := x.constant) is not None:
+        repeats = all(
+            n == 1 or not step for n, step in zip(array.shape, array.strides, strict=True)
+        )
+        return constant(array.flat[0]) if array.size and repeats else None
+    if x.known is not None or not isinstance(fill := x.value.op, linalg.FillOp):
+        return None
+    number = arith.constant_number(fill.inputs[0])
+    return None if number is None else constant(np.asarray(number), x.dtype)

@@ -15,7 +15,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, hel
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
-from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule, TensorList
+from tensmith.compiler.frontends.onnx.outlines import refined
+from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule
+from tensmith.compiler.frontends.onnx.sequences import TensorList
 from tensmith.compiler.frontends.refusals import LayerError, plain_errors, refuse_unsupported
 from tensmith.errors import CompileError
 
@@ -116,6 +118,8 @@ class Importer:
             raise CompileError(
                 f"it has {len(node.output)} outputs, but only {len(results)} are supported"
             )
+        if len(results) == 1 and isinstance(y := results[0], tb.Tensor):
+            return [refined(node.op_type, inputs, y, lambda given: _apply(rule, given, keywords))]
         return results
 
     def _call(

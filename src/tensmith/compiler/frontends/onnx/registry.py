@@ -39,13 +39,6 @@ class Node:
         return output < len(self.outputs) and bool(self.outputs[output])
 
 
-@dataclass(frozen=True)
-class TensorList:
-    """An ONNX sequence."""
-
-    items: tuple[Tensor, ...]
-
-
 def rule(*ops: str, domain: str = "") -> Callable[[R], R]:
     def register(function: R) -> R:
         for op in ops:

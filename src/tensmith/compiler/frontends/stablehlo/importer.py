@@ -125,7 +125,7 @@ def _pointwise(op: Operation, entry: Pointwise, operands: list[tb.Tensor]) -> tb
         shapes = [x.shape for x in operands if x.rank] or [()]
         shape = reduce(lambda a, b: sizes.same_shape(a, b, "the operands' sizes"), shapes)
     # With scalars in the place of their broadcasts, rules see exponents, divisors and the like.
-    operands = [x if (number := values.splat(x)) is None else number for x in operands]
+    operands = [x if (number := tb.splat(x)) is None else number for x in operands]
     if entry.on_tensors:
         return tb.broadcast_to(values.wrapped(bound(entry.on_tensors, op)(*operands)), shape)
     return tb.broadcast_to(tb.elementwise(bound(entry.on_scalars, op), *operands), shape)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
-from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.dialects import tensor
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import sizes
@@ -101,16 +99,3 @@ def _fits(number: Index, dtype: DType) -> bool:
     terms = expr.terms_of(number).items()
     is_near = all(len(m) <= 1 and abs(c) <= (1 if m else _NEAR) for m, c in terms)
     return dtype.itemsize >= 4 and (is_near or not current().depends_on_data(number))
-
-
-def splat(x: tb.Tensor) -> tb.Tensor | None:
-    """The constant scalar that `x` repeats, if it plainly does."""
-    if (array := x.constant) is not None:
-        repeats = all(
-            n == 1 or not step for n, step in zip(array.shape, array.strides, strict=True)
-        )
-        return tb.constant(array.flat[0]) if array.size and repeats else None
-    if x.known is not None or not isinstance(fill := x.value.op, linalg.FillOp):
-        return None
-    number = arith.constant_number(fill.inputs[0])
-    return None if number is None else tb.constant(np.asarray(number), x.dtype)

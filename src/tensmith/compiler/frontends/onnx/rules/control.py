@@ -1,6 +1,6 @@
 """Branches and loops, and the sequences and optionals that they pass.
 
-A sequence has a length that is known at compile time, and an optional is its element or None.
+An optional is its element or None.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
-from tensmith.compiler.frontends.onnx.registry import Node, Subgraph, TensorList, fixed, rule
-from tensmith.compiler.ir import Index
+from tensmith.compiler.frontends.builder.control import Step
+from tensmith.compiler.frontends.onnx.registry import Node, Subgraph, fixed, numpy_dtype, rule
+from tensmith.compiler.frontends.onnx.sequences import AnySequence, Collected, Slices, TensorList
+from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
 _MOST_UNROLLED = 1024
@@ -44,21 +46,51 @@ def loop(
         return [true if ignored else goes_on.reshape(()), *results[: kept - 1]], results[kept - 1 :]
 
     start = [true if condition is None else condition.reshape(()), *initial]
-    if all(isinstance(value, Tensor) for value in initial):
-        final, stacked = tb.loop(start, step, count, lambda carried: carried[0].integer())
-        return [*final[1:], *stacked]
+    has_sequence = not all(isinstance(value, Tensor) for value in initial)
+    if has_sequence and isinstance(count, int) and count <= _MOST_UNROLLED:
+        return _unrolled(start, step, count)[1:]
+    return _repeated(start, step, count)[1:]
 
-    if not isinstance(count, int) or count > _MOST_UNROLLED:
-        raise CompileError(
-            f"a loop that carries a sequence needs a constant count up to {_MOST_UNROLLED}"
-        )
+
+def _repeated(start: Sequence[Any], step: Step, count: Index | None) -> list[Any]:
+    """The first of `start` says whether to go on. A sequence is carried as two tensors."""
+    latest = first = _collected(start)
+
+    def flat(values: Sequence[Any]) -> Sequence[Tensor]:
+        parts = ([x.elements, x.sizes] if isinstance(x, Collected) else [x] for x in values)
+        return _tensors([tensor for part in parts for tensor in part])
+
+    def rebuilt(tensors: Sequence[Tensor], like: Sequence[Any], is_over: bool) -> list[Any]:
+        given = iter(tensors)
+        return [
+            Collected(next(given), next(given), x.shapes, is_over and old.is_complete)
+            if isinstance(x, Collected)
+            else next(given)
+            for x, old in zip(like, first, strict=True)
+        ]
+
+    def turn(n: Index, carried: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        nonlocal latest
+        results, outputs = step(n, rebuilt(carried, first, False))
+        latest = _collected(results)
+        return flat(latest), outputs
+
+    final, stacked = tb.loop(flat(first), turn, count, lambda carried: carried[0].integer())
+    return [*rebuilt(final, latest, True), *stacked]
+
+
+def _collected(values: Sequence[Any]) -> list[Any]:
+    return [Collected.of(x) if isinstance(x, TensorList) else x for x in values]
+
+
+def _unrolled(start: Sequence[Any], step: Step, count: int) -> list[Any]:
     rows = []
     for n in range(count):
         if not fixed(start[0], "the condition of a loop that carries a sequence")[0]:
             break
-        start, outputs = step(n, start)
+        start, outputs = step(n, list(start))
         rows.append(outputs)
-    return [*start[1:], *map(tb.stack, zip(*rows, strict=True))]
+    return [*start, *map(tb.stack, zip(*rows, strict=True))]
 
 
 @rule("Scan")
@@ -109,51 +141,67 @@ def _scan(
 
 @rule("SequenceEmpty", "SequenceConstruct")
 def sequence_construct(*items: Tensor, dtype: int = 1) -> TensorList:
-    return TensorList(items)
+    return TensorList(items, items[0].dtype if items else numpy_dtype(dtype))
 
 
-@rule("SequenceLength")
-def sequence_length(sequence: TensorList) -> Tensor:
-    return tb.from_known(len(sequence.items))
+rule("SequenceLength")(lambda sequence: tb.from_known(sequence.length))
+rule("SequenceAt")(lambda sequence, position: sequence.at(position.reshape(())))
 
 
-@rule("SequenceAt")
-def sequence_at(sequence: TensorList, position: Tensor) -> Tensor:
-    if position.constant is None:
-        return tb.take(tb.stack(sequence.items), position.reshape(()), 0)
-    return sequence.items[fixed(position, "the position")[0]]
+def _items(sequence: AnySequence) -> list[Tensor]:
+    if not isinstance(sequence, TensorList):
+        raise CompileError("the length of the sequence must be constant")
+    return list(sequence.items)
 
 
 @rule("SequenceInsert")
-def sequence_insert(sequence: TensorList, x: Tensor, position: Tensor | None = None) -> TensorList:
-    [n] = fixed([len(sequence.items)] if position is None else position, "the position")
-    return TensorList((*sequence.items[:n], x, *sequence.items[n:]))
+def sequence_insert(
+    sequence: AnySequence, x: Tensor, position: Tensor | None = None
+) -> AnySequence:
+    if isinstance(sequence, Collected) and position is None:
+        return sequence.appended(x)
+    items = _items(sequence)
+    items.insert(fixed([len(items)] if position is None else position, "the position")[0], x)
+    return TensorList(tuple(items), x.dtype)
 
 
 @rule("SequenceErase")
-def sequence_erase(sequence: TensorList, position: Tensor | None = None) -> TensorList:
-    items = list(sequence.items)
-    del items[fixed([-1] if position is None else position, "the position")[0]]
-    return TensorList(tuple(items))
+def sequence_erase(sequence: AnySequence, position: Tensor | None = None) -> TensorList:
+    items = _items(sequence)
+    erased = items.pop(fixed([-1] if position is None else position, "the position")[0])
+    return TensorList(tuple(items), erased.dtype)
+
+
+def _even_parts(length: Index, size: Index) -> Tensor:
+    if size == 1:
+        return tb.full((length,), 1, dtypes.int64)
+    if isinstance(length, int) and isinstance(size, int):
+        return tb.from_known([min(size, length - n) for n in range(0, length, size)])
+    return tb.minimum(tb.subtract(length, tb.arange(expr.ceildiv(length, size)) * size), size)
 
 
 @rule("SplitToSequence")
 def split_to_sequence(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
-) -> TensorList:
-    if split is not None and split.rank == 1:
-        return TensorList(tuple(tb.split(x, split.integers(), axis)))
-    [length] = fixed(tb.from_known(x.shape[axis]), "the size of the axis that is split")
-    [size] = fixed([1] if split is None else split, "the size of the parts")
-    parts = tb.split(x, [min(size, length - n) for n in range(0, length, size)], axis)
-    return TensorList(
-        tuple(p if keepdims or split is not None else tb.squeeze(p, axis) for p in parts)
-    )
+) -> AnySequence:
+    axis, keep = x.axis(axis), bool(keepdims) or split is not None
+    if split is not None and split.rank == 0:
+        size = split.integer()
+        sizes.require(sizes.is_less(0, size), "the size of the parts must be positive")
+        split = _even_parts(x.shape[axis], size)
+    if split is not None and (each := tb.splat(split)) is not None and each.integer() == 1:
+        sizes.same_size(split.size, x.shape[axis], "an axis and the sum of its parts")
+        split = None
+    whole = Slices(x, axis, None if split is None else split.astype(dtypes.int64), keep)
+    if not isinstance(whole.length, int):
+        return whole
+    parts = tb.split(x, [1] * whole.length if split is None else split.integers(), axis)
+    return TensorList(tuple(p if keep else tb.squeeze(p, axis) for p in parts), x.dtype)
 
 
 @rule("ConcatFromSequence")
-def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: int = 0) -> Tensor:
-    return tb.stack(sequence.items, axis) if new_axis else tb.concatenate(sequence.items, axis)
+def concat_from_sequence(sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Tensor:
+    return sequence.joined(axis, bool(new_axis))
 
 
 @rule("Optional")

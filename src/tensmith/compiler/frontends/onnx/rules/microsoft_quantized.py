@@ -132,7 +132,8 @@ def quantized_embedding(ids: Tensor, segments: Tensor | None, *given: Any, **res
     """Three tables, gamma and beta as codes; the mask; their five scales; their zero points."""
     quantized = zip(given[:5], given[6:11], given[11:], strict=True)
     reals: list[Any] = [None if x is None else dequantize(x, *others) for x, *others in quantized]
-    return microsoft_fused.embed_layer_normalization(ids, segments, *reals, given[5], **rest)[:2]
+    operands = [*reals, given[5]]
+    return microsoft_fused.embed_layer_normalization(ids, segments, *operands, **rest)[:2]
 
 
 def _unpacked(packed: Tensor, bits: int, count: Index) -> Tensor:

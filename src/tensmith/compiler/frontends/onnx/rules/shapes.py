@@ -8,6 +8,7 @@ from typing import Any
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.slicing import PadMode, slice_range
+from tensmith.compiler.frontends.onnx.outlines import is_whole
 from tensmith.compiler.frontends.onnx.registry import (
     Integers,
     Node,
@@ -59,7 +60,7 @@ def size(x: Tensor) -> Tensor:
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     dtype = start.dtype
     start, limit, delta = (x.reshape(()).widened() for x in (start, limit, delta))
-    if start.is_float and not all(map(_is_whole, (start, limit, delta))):
+    if start.is_float and not all(map(is_whole, (start, limit, delta))):
         count = tb.ceil(
             (limit - start).astype(dtypes.float64) / delta.astype(dtypes.float64)
         ).integer()
@@ -70,10 +71,6 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         count = expr.ceildiv(ahead, sizes.maximum(step, -step))
     steps = tb.arange(sizes.maximum(count, 0), start.dtype)
     return (start + steps * delta).astype(dtype)
-
-
-def _is_whole(x: Tensor) -> bool:
-    return x.known is not None and (x.constant is None or float(x.constant).is_integer())
 
 
 @rule("EyeLike")
@@ -174,6 +171,12 @@ def slice_(
     axes: Integers | None = None,
     steps: Integers | None = None,
 ) -> Tensor:
+    if isinstance(starts, Tensor) and isinstance(ends, Tensor):
+        # A slice of open bounds, such as `offsets[i : i + 1]`, has a length that the run checks.
+        guess = 1 if axes is None else len(integers(axes))
+        starts, ends = (
+            y if isinstance(y.size, int) else y.reshape((guess,)) for y in (starts, ends)
+        )
     count = len(integers(starts))
     listed = checked_axes(range(count) if axes is None else axes, x.rank)
     marked(listed, x.rank)

@@ -1,0 +1,142 @@
+"""ONNX's sequences: lists of tensors, and two kinds whose length only the run can tell."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import Shape, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.graph import current
+from tensmith.compiler.ir import Index, expr
+from tensmith.errors import CompileError
+
+
+@dataclass(frozen=True)
+class TensorList:
+    items: tuple[Tensor, ...]
+    dtype: DType
+
+    @property
+    def length(self) -> Index:
+        return len(self.items)
+
+    def at(self, position: Tensor) -> Tensor:
+        if position.constant is None:
+            return tb.take(tb.stack(self.items), position, 0)
+        return self.items[int(position.constant)]
+
+    def joined(self, axis: int, new_axis: bool) -> Tensor:
+        return tb.stack(self.items, axis) if new_axis else tb.concatenate(self.items, axis)
+
+
+@dataclass(frozen=True)
+class Slices:
+    """The parts of a tensor along an axis. Without `lengths`, each is one row."""
+
+    x: Tensor
+    axis: int
+    lengths: Tensor | None
+    keepdims: bool
+
+    @property
+    def length(self) -> Index:
+        return self.x.shape[self.axis] if self.lengths is None else self.lengths.size
+
+    def at(self, position: Tensor) -> Tensor:
+        if self.lengths is None:
+            return tb.take(self.x, position[None] if self.keepdims else position, self.axis)
+        starts = tb.cumsum(self.lengths, 0, exclusive=True)
+        count = sizes.as_size(tb.take(self.lengths, position, 0).integer(), "the size of a part")
+        return tb.take(self.x, tb.take(starts, position, 0) + tb.arange(count), self.axis)
+
+    def joined(self, axis: int, new_axis: bool) -> Tensor:
+        raise CompileError("the parts of an axis of open size can only be read one at a time")
+
+
+@dataclass(frozen=True)
+class Collected:
+    """What a loop appends to: the items' elements end to end, and a 1 and the sizes for each."""
+
+    elements: Tensor
+    sizes: Tensor
+    shapes: tuple[Shape, ...] = ()
+    """Each item has one of these, once the loop is over."""
+    is_complete: bool = True
+
+    @classmethod
+    def of(cls, sequence: TensorList | Collected) -> Collected:
+        if isinstance(sequence, Collected):
+            return sequence
+        collected = cls(tb.empty((0,), sequence.dtype), tb.empty((0,), dtypes.int64))
+        for x in sequence.items:
+            collected = collected.appended(x)
+        return collected
+
+    def appended(self, x: Tensor) -> Collected:
+        return replace(
+            self,
+            elements=tb.concatenate([self.elements, tb.flatten(x[None])], 0),
+            sizes=tb.concatenate([self.sizes, tb.from_known([1, *x.shape])], 0),
+            shapes=(*self.shapes, x.shape),
+        )
+
+    @property
+    def length(self) -> Index:
+        return self._table().shape[0]
+
+    def at(self, position: Tensor) -> Tensor:
+        table = self._table()
+        start = tb.take(tb.cumsum(tb.prod(table, 1), 0, exclusive=True), position, 0)
+        found = tb.take(table, position, 0).integers()[1:]
+        known = map(self._known_size, range(len(found)))
+        shape = [
+            sizes.as_size(a if b is None else b, "a size")
+            for a, b in zip(found, known, strict=True)
+        ]
+        return tb.take(self.elements, start + tb.arange(expr.product(shape)), 0).reshape(shape)
+
+    def joined(self, axis: int, new_axis: bool) -> Tensor:
+        table = self._table()
+        axes = range(len(self.shapes[0]))
+        if new_axis:
+            stacked = self.elements.reshape([self.length, *map(self._shared_size, axes)])
+            return tb.moveaxis(stacked, 0, axis)
+        axis = axes[axis]
+        before, after = (
+            [*map(self._shared_size, part)] for part in (axes[:axis], axes[axis + 1 :])
+        )
+        lengths, outer = table[:, axis + 1], expr.product(before)
+        total = sizes.as_size(tb.sum(lengths).integer(), "a size")
+        rows = self.elements.reshape((outer * total, expr.product(after)))
+        if outer != 1:
+            ends, along = tb.cumsum(lengths, 0), tb.arange(total)
+            items = tb.sum((ends <= along[:, None]).astype(dtypes.int64), 1)
+            start, length = (tb.take(column, items, 0) for column in (ends - lengths, lengths))
+            rows = tb.take(
+                rows, start * (outer - 1) + tb.arange(outer)[:, None] * length + along, 0
+            )
+        return rows.reshape((*before, total, *after))
+
+    def _table(self) -> Tensor:
+        if not self.is_complete:
+            raise CompileError("a loop of unknown count can append to a sequence, but not read it")
+        if len({len(shape) for shape in self.shapes}) != 1:
+            raise CompileError("a sequence that a loop collects needs items, all of one rank")
+        return self.sizes.reshape((-1, 1 + len(self.shapes[0])))
+
+    def _known_size(self, axis: int) -> Index | None:
+        size, *others = {shape[axis] for shape in self.shapes}
+        return size if not others and current().in_scope(size) else None
+
+    def _shared_size(self, axis: int) -> Index:
+        if (known := self._known_size(axis)) is not None:
+            return known
+        column = self._table()[:, axis + 1]
+        size = sizes.as_size(tb.maximum(tb.max(column), 0).integer(), "a size")
+        are_equal = sizes.is_equal(tb.sum(column).integer(), size * column.size)
+        sizes.require(are_equal, f"the items of the sequence differ in size on axis {axis}")
+        return size
+
+
+AnySequence = TensorList | Slices | Collected
