@@ -206,3 +206,15 @@ def test_one_error_names_all_that_is_unsupported():
 def test_misuse_is_explained(example_inputs, shapes, message):
     with pytest.raises(tensmith.CompileError, match=message):
         tensmith.compile(lambda x: x if x[0] else -x, example_inputs, shapes=shapes)
+
+
+def test_a_model_that_cannot_be_hashed():
+    class Layer:
+        __hash__ = None
+        weight = jnp.arange(3.0)
+
+        def __call__(self, x):
+            return x * self.weight
+
+    with loaded(Layer(), (normal(3),)) as model:
+        assert_agree(model(normal(3)), Layer()(normal(3)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -62,7 +63,8 @@ def import_exported(exported: Exported, shapes: ShapeOverrides | None) -> Module
 
 def _export(function: Callable[..., Any], specs: Any) -> tuple[Exported, list[NDArray[Any]]]:
     """The large arrays that the function closes over become a first argument, uncopied."""
-    jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
+    # JAX hashes what it jits, which a model that is a pytree of arrays does not allow.
+    jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(partial(function))
     traced = jitted.trace(*specs)
     closed, outputs = traced.jaxpr, jax.tree.structure(traced.out_info)
     avals = [variable.aval for variable in closed.jaxpr.constvars]

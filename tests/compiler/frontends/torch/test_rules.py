@@ -73,6 +73,7 @@ def spectra(x, long):
         "in two steps": [fft.rfft(long, norm="ortho").abs(), fft.irfft(fft.rfft(long) * 0.5j)],
         "frames": [frames.abs(), torch.istft(frames * 2, 8, 2, window=window)],
         "arithmetic": [torch.view_as_real(y) for y in (turned, joined, (z - 1).exp(), z @ z.mT)],
+        "others": [z.conj().imag, F.pad(z, (1, 2), value=3).abs(), (z.real.relu() * 1j).bool()],
         "parts": [(z + 0.1j).angle(), z.sum(1).imag, torch.complex(x, x[0]).mean().imag],
         "einsum": torch.einsum("bixy,ioy->boxy", z, WAVES).real,
     }
@@ -85,6 +86,26 @@ def linear_systems(x):
         "general": [a.inverse(), (a / 4).det(), linalg.solve(a, x), linalg.solve(a, x[..., 0])],
         "status": [linalg.inv_ex(a.tril(-1))[1], linalg.cholesky_ex(a)[1]],
         "triangular": [factor, linalg.solve_triangular(factor, x.mT, upper=True, left=False)],
+    }
+
+
+def rare_layers(x):
+    places, scales = torch.tensor([1, 0, 1]), torch.tensor([0.1, 0.3, 0.2])
+    codes = (x * 30).to(torch.int8)
+    return {
+        "bilinear": F.bilinear(x, x[:, :2], x.view(1, 4, 3)[..., :2], x[0, :1]),
+        "bytes": aten._weight_int8pack_mm(x.repeat(1, 4), codes.repeat(1, 4), scales),
+        "per tensor": torch.fake_quantize_per_tensor_affine(x, 0.1, 3, -8, 7),
+        "per channel": torch.fake_quantize_per_channel_affine(x, scales, places.int(), 0, -8, 7),
+        "logcumsumexp": x.relu().log().logcumsumexp(1),
+        "nonzero": [torch.nonzero_static(x > 0, size=size) for size in (2, 13)],
+        "index_reduce": x.index_reduce(0, places, x, "amax", include_self=False),
+        "windows": [
+            window(*given)
+            for window in (torch.hamming_window, torch.blackman_window, torch.bartlett_window)
+            for given in [(6,), (5, False), (1,)]
+        ],
+        "frequencies": [torch.fft.fftfreq(5, 0.5), torch.fft.fftfreq(4), torch.fft.rfftfreq(5)],
     }
 
 
@@ -208,6 +229,7 @@ MIXED = [
 KINDS = {
     spectra: (IMAGE / 2, noise(2, 630)),
     linear_systems: (IMAGE,),
+    rare_layers: (X,),
     runs: (PLACES // 2,),
     activations: [X * 3],
     special_values: [SPECIAL],
@@ -237,6 +259,7 @@ class Interpreted:
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.filterwarnings("ignore:index_reduce")
 @pytest.mark.parametrize("kind", KINDS, ids=operator.attrgetter("__name__"))
 def test_rules_match_pytorch(kind):
     module = Formula(kind)

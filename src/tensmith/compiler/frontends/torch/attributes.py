@@ -122,7 +122,7 @@ def _data_sources(node: fx.Node) -> list[fx.Node]:
     op = getattr(node.target, "__name__", "").partition(".")[0]
     if op.startswith("new_") or op.endswith("_like"):
         return []
-    return node.all_input_nodes[:1] if op.endswith("_as") else node.all_input_nodes
+    return list(node.all_input_nodes[: 1 if op.endswith("_as") else None])
 
 
 def _refusal(attributes: list[Attribute], how: str) -> CompileError:

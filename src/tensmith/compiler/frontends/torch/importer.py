@@ -85,7 +85,9 @@ def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
         return [_conformed(*pair, node) for pair in zip(result, traced, strict=True)]
     if isinstance(result, Complex):
         parts = (cast(x, numpy_dtype(traced.dtype.to_real())) for x in (result.real, result.imag))
-        return Complex(*parts) if traced.is_complex() else next(parts)
+        if traced.is_complex():
+            return Complex(*parts)
+        return tb.bitwise_or(*parts) if traced.dtype == torch.bool else next(parts)
     if isinstance(traced, float | torch.SymFloat):
         return result if isinstance(result, float) else Real.of(result)
     if isinstance(traced, torch.Tensor) and result is not None:

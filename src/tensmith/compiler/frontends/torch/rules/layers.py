@@ -67,6 +67,18 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias.astype(y.dtype)
 
 
+@rule("bilinear")
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    left = tb.einsum("...i,oij->...oj", a.widened(), weight.widened())
+    y = tb.sum(left * tb.expand_dims(b.widened(), -2), -1)
+    return y if bias is None else y + bias.widened()
+
+
+@rule("_weight_int8pack_mm")
+def linear_on_bytes(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    return tb.linear(x.widened(), codes.astype(x.widened().dtype)) * scales.widened()
+
+
 @rule("einsum")
 def einsum(equation: str, operands: Sequence[Tensor], *, dtype: DType, path: Any = None) -> Tensor:
     return tb.einsum(equation, *(x.astype(dtype) for x in operands))

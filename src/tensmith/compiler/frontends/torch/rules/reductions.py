@@ -139,3 +139,7 @@ def topk(x: Tensor, count: Index, axis: int, largest: bool, _: bool = True) -> l
 def sort(x: Tensor, *order: Any, dim: int = -1, descending: bool = False, **_: Any) -> list[Tensor]:
     axis, largest = order or (dim, descending)
     return topk(x, with_axis(x).shape[axis], axis, largest)
+
+
+rule("_is_all_true")(tb.min)
+rule("_is_any_true")(tb.max)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
@@ -67,6 +68,29 @@ def _running_best(combine: Callable[..., Scalar], end: int, x: Tensor, axis: int
 
 rule("cummax.default")(partial(_running_best, Scalar.maximum, 0))
 rule("cummin.default")(partial(_running_best, Scalar.minimum, 1))
+
+
+@rule("logcumsumexp.default")
+def logcumsumexp(x: Tensor, axis: int) -> Tensor:
+    def logaddexp(a: Scalar, b: Scalar) -> Scalar:
+        gap = a.equals(b).select(0, -abs(a - b))  # two infinities have no difference
+        return a.maximum(b) + gap.apply(math.ExpOp).apply(math.Log1pOp)
+
+    return tb.cumulative(with_axis(x), axis, logaddexp, float("-inf")).reshape(x.shape)
+
+
+@rule("nonzero_static")
+def nonzero_static(x: Tensor, *, size: Index, fill_value: int = -1) -> Tensor:
+    found = tb.transpose(tb.nonzero(x), (1, 0))
+    return tb.pad(found, [(0, size - found.shape[0]), (0, 0)], fill_value)
+
+
+@rule("index_reduce")
+def index_reduce(
+    x: Tensor, axis: int, indices: Tensor, source: Tensor, name: str, **options: bool
+) -> Tensor:
+    places = tb.broadcast_to(tb.per_channel(indices, source, axis), source.shape)
+    return scatter_reduce(x, axis, places, source, name, **options)
 
 
 @rule("kthvalue.default")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,15 +12,30 @@ from torch.utils import _pytree as pytree
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes
+from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.fourier import fourier
 from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.frontends.torch.promotion import cast
-from tensmith.compiler.frontends.torch.registry import Rule, applied, complex_rule, rule, rule_for
+from tensmith.compiler.frontends.torch.registry import (
+    RULES,
+    Rule,
+    applied,
+    complex_rule,
+    rule,
+    rule_for,
+)
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
+
+_LINEAR = """alias cat.default clone _to_copy to type_as contiguous detach lift_fresh_copy copy
+    resolve_conj view.default _unsafe_view reshape view_as reshape_as flatten.using_ints
+    unflatten.int squeeze.dim squeeze.dims unsqueeze permute transpose.int t expand expand_as repeat
+    stack flip roll slice.Tensor select.int slice_scatter select_scatter split split_with_sizes
+    chunk unbind index.Tensor index_put index_select gather zeros zeros_like new_zeros empty
+    empty_like neg sum mean cumsum"""
+_WINDOWS = {"hamming_window": (0.54, 0.46), "blackman_window": (0.42, 0.5, 0.08)}
 
 
 def _parts(x: Any, dtype: DType) -> tuple[Tensor, Tensor]:
@@ -29,60 +45,7 @@ def _parts(x: Any, dtype: DType) -> tuple[Tensor, Tensor]:
     return real, tb.full(real.shape, 0, dtype)
 
 
-@complex_rule(
-    *[
-        "alias",
-        "cat.default",
-        "clone",
-        "_to_copy",
-        "to",
-        "type_as",
-        "contiguous",
-        "detach",
-        "lift_fresh_copy",
-        "resolve_conj",
-        "copy",
-        "view.default",
-        "_unsafe_view",
-        "reshape",
-        "view_as",
-        "reshape_as",
-        "flatten.using_ints",
-        "unflatten.int",
-        "squeeze.dim",
-        "squeeze.dims",
-        "unsqueeze",
-        "permute",
-        "transpose.int",
-        "t",
-        "expand",
-        "expand_as",
-        "repeat",
-        "stack",
-        "flip",
-        "roll",
-        "slice.Tensor",
-        "select.int",
-        "slice_scatter",
-        "select_scatter",
-        "split",
-        "split_with_sizes",
-        "chunk",
-        "unbind",
-        "index.Tensor",
-        "index_select",
-        "gather",
-        "zeros",
-        "zeros_like",
-        "new_zeros",
-        "empty",
-        "empty_like",
-        "neg",
-        "sum",
-        "mean",
-        "cumsum",
-    ]
-)
+@complex_rule(*_LINEAR.split())
 def on_each_part(*args: Any, node: fx.Node, **kwargs: Any) -> Any:
     """What only moves or adds elements does so to the real parts and to the imaginary ones."""
 
@@ -101,6 +64,7 @@ def on_each_part(*args: Any, node: fx.Node, **kwargs: Any) -> Any:
     return Complex(real, imag) if isinstance(real, Tensor) else [*map(Complex, real, imag)]
 
 
+rule("_neg_view")(tb.negative)
 complex_rule("view_as_complex")(Complex.of_pairs)
 complex_rule("view_as_real")(Complex.pairs)
 complex_rule("real")(lambda z: z.real)
@@ -108,7 +72,6 @@ complex_rule("imag")(lambda z: z.imag)
 complex_rule("_conj", "_conj_physical", "conj_physical")(lambda z: Complex(z.real, -z.imag))
 complex_rule("angle")(lambda z: tb.atan2(z.imag, z.real))
 complex_rule("abs")(lambda z: tb.sqrt(z.real * z.real + z.imag * z.imag))
-complex_rule("exp")(lambda z: polar(tb.exp(z.real), z.imag))
 complex_rule("sym_size.int")(lambda z, axis: z.real.shape[axis])
 complex_rule("_assert_tensor_metadata")(lambda *_, **__: None)
 
@@ -126,9 +89,20 @@ def polar(radius: Tensor, angle: Tensor) -> Complex:
     return Complex(radius * tb.cos(angle), radius * tb.sin(angle))
 
 
+complex_rule("exp")(lambda z: polar(tb.exp(z.real), z.imag))
+
+
 @complex_rule("full.default")
 def full(shape: Sequence[Index], value: Any, *, dtype: DType) -> Complex:
     return Complex(*(tb.broadcast_to(part, shape) for part in _parts(value, dtype)))
+
+
+@complex_rule("pad")
+def pad(z: Complex, widths: Sequence[Index], mode: str, value: float | None) -> Complex:
+    return Complex(RULES["pad"](z.real, widths, mode, value), RULES["pad"](z.imag, widths, mode, 0))
+
+
+complex_rule("constant_pad_nd")(lambda z, widths, value: pad(z, widths, "constant", value))
 
 
 def _product(times: Rule, x: Any, y: Any, *, dtype: DType) -> Complex:
@@ -216,3 +190,30 @@ def overlap_add(frames: Tensor, shape: Sequence[Index], axis: int, _: Index, ste
 
     others = [n for n in range(total.rank) if n != axis]
     return tb.scatter(total, frames.widened(), target, Scalar.__add__, independent=others)
+
+
+def _phases(length: Index, periodic: bool) -> Tensor:
+    """From 0 to 1 over a window. One of a single sample is at its peak."""
+    span = cast(length - 1 + periodic, dtypes.float64)
+    return tb.where(tb.from_known(length) > 1, tb.arange(length, dtypes.float64) / span, 0.5)
+
+
+def _cosine_window(
+    defaults: Sequence[float], length: Index, periodic: bool = True, *given: float
+) -> Tensor:
+    angles, weights = _phases(length, periodic) * (2 * math.pi), (*given, *defaults[len(given) :])
+    waves = [tb.cos(n * angles) * (-w if n % 2 else w) for n, w in enumerate(weights)]
+    return sum(waves[1:], waves[0])
+
+
+for _name, _weights in _WINDOWS.items():
+    rule(_name)(partial(_cosine_window, _weights))
+rule("bartlett_window")(lambda n, periodic=True: 1 - abs(2 * _phases(n, periodic) - 1))
+
+
+def _frequencies(steps: Tensor, length: Index, spacing: Operand) -> Tensor:
+    return steps.astype(dtypes.float64) / length / cast(spacing, dtypes.float64)
+
+
+rule("fft_rfftfreq")(lambda n, d: _frequencies(tb.arange(n // 2 + 1), n, d))
+rule("fft_fftfreq")(lambda n, d: _frequencies((tb.arange(n) + n // 2) % n - n // 2, n, d))
