@@ -1,5 +1,6 @@
 """What a server does to a model: threads, forks, interrupts and ever-new shapes."""
 
+import gc
 import multiprocessing
 import os
 import random
@@ -58,6 +59,7 @@ def test_memory_is_flat_under_ever_new_shapes():
     def memory_after(shapes):
         for batch, seq in shapes:
             model(ids[:batch, :seq], scale[:batch, :seq])
+        gc.collect()  # which also empties Python's lists of spare tuples
         return tracemalloc.get_traced_memory()[0], device.counters.bytes_allocated
 
     tracemalloc.start()
