@@ -107,3 +107,15 @@ def test_pytorchs_seed_decides_the_random_numbers():
         draws += [noisy(torch.zeros(8)), noisy(torch.zeros(8))]
     assert len({tuple(x.tolist()) for x in draws}) == 4
     torch.testing.assert_close(draws[:2], draws[4:])
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_views_of_inputs_at_dynamic_places(writes):
+    def function(x):
+        x = x.mul_(2) if writes else x
+        return x[len(x) // 2 :, 1 : x.shape[1] - 1], x + 1
+
+    fast = compiled(function, dynamic=True)
+    for rows, skipped in (4, 0), (7, 0), (9, 2):
+        ours, theirs = (f(noise(rows, 6)[skipped:]) for f in (fast, function))
+        torch.testing.assert_close(ours, theirs)

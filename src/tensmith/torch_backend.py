@@ -18,7 +18,7 @@ from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import noise
 from tensmith.compiler.frontends.refusals import plain_errors
-from tensmith.compiler.frontends.torch import importer, watching
+from tensmith.compiler.frontends.torch import importer, views, watching
 from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
 from tensmith.compiler.frontends.torch.decompositions import decompositions
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
@@ -105,6 +105,7 @@ class _Graph:
         results: Any = graph.graph.output_node().args[0]
         self._outputs = [n.meta["val"] if isinstance(n, fx.Node) else n for n in results]
         self._orders = [y.dim_order() if torch.is_tensor(y) else () for y in self._outputs]
+        self._bases = views.viewed_inputs(len(results))
         self._weights = [n for n in _unchanged_parameters() if _is_static(self._inputs[n])]
         self._versions: dict[tuple[int, ...], Model] = {}
         self._lock = threading.Lock()
@@ -117,7 +118,11 @@ class _Graph:
         results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
         arrays = iter(results if isinstance(results, tuple) else [results])
         outputs = zip(self._outputs, self._orders, strict=True)
-        return [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
+        dense = [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
+        return [
+            y if base is None else views.layout_of(traced, base, self._inputs, arguments)
+            for y, traced, base in zip(dense, self._outputs, self._bases, strict=True)
+        ]
 
     def _model_for(self, arguments: list[Any]) -> Model:
         if not self._versions:

@@ -91,7 +91,7 @@ def _scaled(op: str, x: Tensor, factor: Tensor, y: Tensor) -> Tensor:
     if not 0 < (number := factor.constant.item()) < np.inf:
         return y
     times, over = number.as_integer_ratio()[:: 1 if op == "Mul" else -1]
-    if times > _MOST_IN_FACTOR or (op == "Mul" and over > _MOST_IN_FACTOR):
+    if times > _MOST_IN_FACTOR or over > (_MOST_IN_FACTOR if op == "Mul" else 2**24):
         return y
     return _Fraction(y, x.astype(dtypes.int64).reshape(y.shape) * times, over)
 

@@ -24,7 +24,7 @@ from tensmith.errors import CompileError
 
 _QUOTED_LINES = 8
 _ADVICE = {
-    "compiled_fn to be GraphModule": "a buffer that the model changes must share no memory",
+    "compiled_fn to be GraphModule": "a tensor that the model changes must share no memory",
     "Cache'> in output": "pass use_cache=False among the example inputs",
     "data-dependent expression": "Python cannot branch on a tensor's values; use torch.cond",
 }

@@ -25,8 +25,11 @@ from tensmith.errors import CompileError
 def import_program(
     exported: ExportedProgram, shapes: tb.ShapeOverrides | None, has_siblings: bool
 ) -> ModuleOp:
-    refuse_shared_writes(exported)
-    program = decomposed(exported)
+    try:
+        program = decomposed(exported)
+    except CompileError:
+        refuse_shared_writes(exported)  # for which PyTorch's own message names no cause
+        raise
     _refuse_mutation(program)
     importer.check_support(program.graph_module)
     inputs, buffers = _Inputs(exported, shapes), Buffers(program, has_siblings)
