@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from support.decoders import counters
-from support.torch_models import assert_matches, noise
+from support.torch_models import Formula, assert_matches, noise
 
 import tensmith
 
@@ -100,3 +100,11 @@ def test_written_buffers_that_share_memory_are_named():
     cache.scale = cache.rows[0]
     with pytest.raises(tensmith.CompileError, match="'rows' and 'scale' share memory"):
         tensmith.compile(cache, (noise(1, 4),))
+
+
+def test_a_layer_that_is_used_twice_has_one_state():
+    cache = Cache()
+    module = Formula(lambda x: cache(cache(x)[None]), cache, cache)
+    model = tensmith.load(tensmith.compile(module, (noise(1, 4),)))
+    for seed in range(2):
+        assert_matches(model, module, noise(1, 4, seed=seed))

@@ -73,6 +73,7 @@ def spectra(x, long):
         "in two steps": [fft.rfft(long, norm="ortho").abs(), fft.irfft(fft.rfft(long) * 0.5j)],
         "frames": [frames.abs(), torch.istft(frames * 2, 8, 2, window=window)],
         "arithmetic": [torch.view_as_real(y) for y in (turned, joined, (z - 1).exp(), z @ z.mT)],
+        "powers": [(z**2).imag, ((z + 0.1j) ** 0.3).imag],
         "others": [z.conj().imag, F.pad(z, (1, 2), value=3).abs(), (z.real.relu() * 1j).bool()],
         "parts": [(z + 0.1j).angle(), z.sum(1).imag, torch.complex(x, x[0]).mean().imag],
         "einsum": torch.einsum("bixy,ioy->boxy", z, WAVES).real,
@@ -84,6 +85,7 @@ def linear_systems(x):
     factor = linalg.cholesky(a @ a.mT / 9, upper=True)
     return {
         "general": [a.inverse(), (a / 4).det(), linalg.solve(a, x), linalg.solve(a, x[..., 0])],
+        "logarithm": [linalg.slogdet(a * 1e10), linalg.slogdet(a.tril(-1))],
         "status": [linalg.inv_ex(a.tril(-1))[1], linalg.cholesky_ex(a)[1]],
         "triangular": [factor, linalg.solve_triangular(factor, x.mT, upper=True, left=False)],
     }
@@ -114,6 +116,7 @@ def runs(x):
         x.unique_consecutive(True, True),
         x.unique_consecutive(True, True, 1),
         x.unique(True, True, True),
+        x.unique(True, True, True, 1),
     ]
 
 

@@ -56,21 +56,42 @@ class Buffers:
                     builder.insert(util.GlobalStoreOp(value, variable.sym_name))
 
 
+def with_tied_buffers_joined(program: ExportedProgram) -> ExportedProgram:
+    """PyTorch cannot change a buffer that has two names, as those of a layer used twice have."""
+    for (first, first_name), *others in _written_together(program):
+        for node, name in others:
+            if _holder(program, name)[name] is _holder(program, first_name)[first_name]:
+                node.replace_all_uses_with(first)
+                node.meta["val"] = node.meta["val"].clone()
+                _holder(program, name)[name] = _holder(program, name)[name].clone()
+        program.graph_module.recompile()
+    return program
+
+
 def refuse_shared_writes(program: ExportedProgram) -> None:
     """A write to one buffer would have to show in another that views the same memory."""
-    targets = program.graph_signature.inputs_to_buffers
-    stored = {**program.constants, **program.state_dict}
-    sharing: dict[int, list[str]] = {}
-    for name, target in targets.items():
-        sharing.setdefault(stored[target].untyped_storage()._cdata, []).append(name)
+    for group in _written_together(program):
+        raise CompileError(
+            f"the buffers {' and '.join(repr(name) for _, name in group)} share memory "
+            "that the model writes to; keep one of them, and take views of it in forward"
+        )
+
+
+def _holder(program: ExportedProgram, name: str) -> Any:
+    return program.state_dict if name in program.state_dict else program.constants
+
+
+def _written_together(program: ExportedProgram) -> list[list[tuple[fx.Node, str]]]:
+    """The groups of buffers that lie in one piece of memory which the program writes to."""
+    names = program.graph_signature.inputs_to_buffers
+    groups: dict[int, list[tuple[fx.Node, str]]] = {}
+    for node in program.graph.find_nodes(op="placeholder"):
+        if (name := names.get(node.name)) is not None:
+            memory = _holder(program, name)[name].untyped_storage()._cdata
+            groups.setdefault(memory, []).append((node, name))
     writes = (n for n in program.graph.nodes if (alias := _result_alias(n)) and alias.is_write)
-    written = {_base(node).name for node in writes}
-    for names in sharing.values():
-        if len(names) > 1 and written.intersection(names):
-            raise CompileError(
-                f"the buffers {' and '.join(repr(targets[name]) for name in names)} share memory "
-                "that the model writes to; keep one of them, and take views of it in forward"
-            )
+    written = set(map(_base, writes))
+    return [g for g in groups.values() if len(g) > 1 and any(node in written for node, _ in g)]
 
 
 def _result_alias(node: fx.Node) -> Any:

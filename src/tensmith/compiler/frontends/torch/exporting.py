@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.torch import attributes
 from tensmith.compiler.frontends.torch.arrays import as_torch, numpy_dtype
+from tensmith.compiler.frontends.torch.buffers import with_tied_buffers_joined
 from tensmith.compiler.frontends.torch.trees import input_names
 from tensmith.errors import CompileError
 
@@ -88,7 +89,7 @@ def export(
 
     def trace(*arguments: Any, **options: Any) -> ExportedProgram:
         with explained(failure), whole_recurrent_layers(), torch.no_grad():
-            return torch.export.export(*arguments, **options)
+            return with_tied_buffers_joined(torch.export.export(*arguments, **options))
 
     once = partial(trace, module, args, kwargs, dynamic_shapes=dynamic if shapes else None)
     with attributes.watched(module) as changes:

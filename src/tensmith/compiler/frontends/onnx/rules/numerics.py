@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, solvers, where
 from tensmith.compiler.frontends.builder.fourier import fourier
-from tensmith.compiler.frontends.builder.indexing import Point
-from tensmith.compiler.frontends.builder.procedures import (
-    fold_range,
-)
-from tensmith.compiler.frontends.builder.runs import find_runs
+from tensmith.compiler.frontends.builder.runs import find_runs, order_of_rows
 from tensmith.compiler.frontends.builder.sorting import sorts_below
 from tensmith.compiler.frontends.onnx.registry import Node, numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.rules.axes import around, checked_axes, spread
@@ -94,19 +89,9 @@ rule("Det")(solvers.det)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
     x, axis = (tb.flatten(x), 0) if axis is None else (x, axis)
     rows = tb.flatten(tb.moveaxis(x, axis, 0), 1)
-    count, width = rows.shape
-
-    def precedes(a: Point, b: Point) -> Scalar:
-        def compare(later_decides: Scalar, n: Scalar) -> Scalar:
-            column = tb.scalar(width - 1) - n
-            left, right = rows.at(*a, column), rows.at(*b, column)
-            return sorts_below(left, right) | (~sorts_below(right, left) & later_decides)
-
-        return fold_range(0, width, tb.literal(0, dtypes.bool_), compare)
-
-    order = tb.ranking((count,), 0, count, precedes)
+    order = order_of_rows(rows)
     ordered = tb.take(rows, order, 0)
-    runs = find_runs(tb.max(tb.elementwise(sorts_below, ordered[:-1], ordered[1:]), 1), count)
+    runs = find_runs(tb.max(tb.elementwise(sorts_below, ordered[:-1], ordered[1:]), 1), order.size)
     firsts, counts = tb.take(order, runs.starts, 0), runs.lengths
     inverse = tb.scatter_along_axis(runs.numbers, order, runs.numbers, 0)
     if not sorted:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, solvers
+from tensmith.compiler.frontends.builder.reductions import require_all
 from tensmith.compiler.frontends.torch.registry import rule
 
 rule("linalg_det.default", "det")(solvers.det)
@@ -29,8 +32,15 @@ def _together(a: Tensor, b: Tensor) -> list[Tensor]:
 
 
 def _check(status: Tensor, cause: str) -> None:
-    failures = tb.sum(tb.not_equal(status, 0).astype(dtypes.int32)).integer()
-    sizes.require(sizes.is_equal(failures, 0), f"the matrix is {cause}")
+    require_all(tb.equal(status, 0), f"the matrix is {cause}")
+
+
+@rule("_linalg_slogdet.default")
+def slogdet(a: Tensor) -> list[Tensor | None]:
+    """The product of the pivots keeps its sign even where it overflows or underflows."""
+    upper, _, product = solvers.eliminate(a, a[..., :0])
+    size = tb.sum(tb.log(abs(_diagonal(upper))), -1)
+    return [tb.where(tb.equal(size, -math.inf), 0, tb.copysign(1, product)), size, None, None]
 
 
 @rule("linalg_cholesky_ex.default")

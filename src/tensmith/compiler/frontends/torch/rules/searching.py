@@ -10,7 +10,7 @@ from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
-from tensmith.compiler.frontends.builder.runs import find_runs
+from tensmith.compiler.frontends.builder.runs import find_runs, order_of_rows
 from tensmith.compiler.frontends.torch.promotion import cast, result_type
 from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.frontends.torch.rules.indexing import embedding, scatter, scatter_reduce
@@ -130,6 +130,15 @@ def unique(x: Tensor, _: bool, wants_inverse: bool, wants_counts: bool) -> list[
     values, runs, counts = unique_consecutive(ordered, True, wants_counts, None)
     inverse = scatter(runs, 0, positions, runs).reshape(x.shape)
     return [values, inverse if wants_inverse else None, counts]
+
+
+@rule("unique_dim")
+def unique_along(
+    x: Tensor, axis: int, _: bool, wants_inverse: bool, wants_counts: bool
+) -> list[Any]:
+    order = order_of_rows(tb.flatten(tb.moveaxis(x, axis, 0)[..., None], 1))
+    values, runs, counts = unique_consecutive(tb.take(x, order, axis), True, wants_counts, axis)
+    return [values, scatter(runs, 0, order, runs) if wants_inverse else None, counts]
 
 
 @rule("bincount")

@@ -116,6 +116,16 @@ multiply = complex_rule("mul")(partial(_product, tb.multiply))
 complex_rule("mm", "bmm", "matmul")(partial(_product, tb.matmul))
 
 
+@complex_rule("pow.Tensor_Scalar")
+def power(z: Complex, exponent: Any, *, dtype: DType) -> Complex:
+    if isinstance(exponent, complex):
+        raise CompileError("a complex exponent is not supported")
+    if exponent == 2:
+        return _product(tb.multiply, z, z, dtype=dtype)
+    squared = z.real * z.real + z.imag * z.imag
+    return polar(squared ** (exponent / 2), tb.atan2(z.imag, z.real) * exponent)
+
+
 @complex_rule("einsum")
 def einsum(equation: str, operands: Sequence[Any], *, dtype: DType, path: object = None) -> Complex:
     if len(operands) != 2:
