@@ -33,11 +33,11 @@ def test_a_nan_spoils_only_its_own_query():
     check_model(attend, query, key, value)
 
 
-@pytest.mark.parametrize("mask_rows", [1, 34])
-def test_a_mask_that_replaces_scores_hides_a_nan_or_an_infinity(mask_rows):
+@pytest.mark.parametrize(("mask_rows", "fill"), [(1, -np.inf), (34, -np.inf), (34, -1e30)])
+def test_a_mask_that_replaces_scores_hides_a_nan_or_an_infinity(mask_rows, fill):
     def model(query, key, value, keep):
-        scores = tb.where(keep, query @ tb.transpose(key, (0, 2, 1)), -np.inf)
-        return tb.softmax(scores, -1) @ value
+        scores = tb.where(keep, query @ tb.transpose(key, (0, 2, 1)), fill)
+        return tb.softmax(scores / 2, -1) @ value
 
     (query, key, value), keep = operands(34, 9), normal(mask_rows, 9) > -1
     key[0, 3], key[1, 5], keep[:, [3, 5]] = np.nan, np.inf, False

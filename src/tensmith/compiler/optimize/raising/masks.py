@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensmith.compiler.dialects import arith, linalg, tsm
@@ -48,12 +49,20 @@ def as_additive(steps: Sequence[Step]) -> list[Step] | None:
     masks = [step for step in steps if not isinstance(step, Scale)]
     if not all(_is_copyable(step.term) for step in masks):
         return None
-    weak = [step for step in masks if isinstance(step, Replace) and not step.fill <= _ABSORBING]
+    weak = [step for step in _with_scaled_fills(steps) if not step.fill <= _ABSORBING]
     if not weak:
         return list(steps) if masks else []
-    if len(masks) > 1 or steps[-1] is not weak[0] or not weak[0].fill <= _FAR_BELOW_SCORES:
+    if len(masks) > 1 or not weak[0].fill <= _FAR_BELOW_SCORES:
         return None
-    return [Replace(weak[0].term, weak[0].when, _ABSORBING)]
+    return [replace(weak[0], fill=_ABSORBING)]
+
+
+def _with_scaled_fills(steps: Sequence[Step]) -> Iterator[Replace]:
+    """The replacements, each with the fill that the scales after it leave."""
+    for number, step in enumerate(steps):
+        if isinstance(step, Replace):
+            factors = (later.factor for later in steps[number:] if isinstance(later, Scale))
+            yield replace(step, fill=step.fill * math.prod(factors))
 
 
 def elements_read(steps: Sequence[Step]) -> list[Element]:
