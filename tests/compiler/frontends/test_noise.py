@@ -1,6 +1,7 @@
 """Random ops, against the distributions that they stand for."""
 
 import numpy as np
+import pytest
 import torch
 from support.onnx_models import parse
 from support.torch_models import Formula
@@ -56,6 +57,16 @@ def test_each_turn_of_a_loop_draws_its_own():
     }}""")
     model = tensmith.load(tensmith.compile(source))
     assert_independent(*model(3), *model(2))
+
+
+def test_multinomial_refuses_weights_that_are_no_distribution():
+    draw = Formula(lambda weights: torch.multinomial(weights, 1))
+    model = tensmith.load(tensmith.compile(draw, (np.ones((2, 2), np.float32),)))
+    for row in [0, 0], [2, -1], [1, np.nan], [1, np.inf]:
+        with pytest.raises(tensmith.RunError, match="weights must be finite"):
+            model(np.float32([[1, 1], row]))
+        model.reset()
+    np.testing.assert_array_equal(model(np.float32([[0, 3], [2, 0]])), [[1], [0]])
 
 
 def test_pytorch_ops():

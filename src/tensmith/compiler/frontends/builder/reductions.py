@@ -114,3 +114,8 @@ def _position_of(best: Tensor, x: Tensor, axis: int, last: bool) -> Tensor:
         return so_far.maximum(candidate) if last else so_far.minimum(candidate)
 
     return accumulate(filled(best.shape, none, dtypes.int64), [x.shape[axis]], step)
+
+
+def require_all(holds: Tensor, message: str) -> None:
+    """Fails each call on which an element is false."""
+    sizes.require(min(holds).integer(), message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import fx
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, noise, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.reductions import require_all
 from tensmith.compiler.frontends.torch.promotion import cast, computed
 from tensmith.compiler.frontends.torch.registry import rule, rule_for
 from tensmith.compiler.ir import Index
@@ -66,7 +68,10 @@ def bernoulli(x: Tensor, chance: Operand | None = None, *, generator: None = Non
 
 @rule("multinomial")
 def multinomial(weights: Tensor, count: Index, repeats: bool, *, generator: None = None) -> Tensor:
-    return noise.categorical(tb.log(weights.widened()), count, repeats=repeats or count == 1)
+    logits = tb.log(weights.widened())
+    is_valid = abs(tb.max(logits, -1)) < math.inf  # A negative weight has made it NaN.
+    require_all(is_valid, "the weights must be finite, not negative, and not all 0")
+    return noise.categorical(logits, count, repeats=repeats or count == 1)
 
 
 def draws(node: fx.Node) -> bool:
