@@ -51,8 +51,7 @@ def _compute_inner_reductions(elements: Elements, element: Element, lanes: Lanes
     if sum(map(access.is_reduction, elements.kernel.dispatch.body)) > 1:
         _, *traced = access.trace(element, elements.kernel.shapes)
         for inner, _ in reversed(traced):
-            follows_steps = any(variable.name.startswith("step") for variable in inner.variables)
-            if access.is_reduction(inner.tensor.op) and not follows_steps:
+            if access.is_reduction(inner.tensor.op) and not inner.follows_steps:
                 elements.at(inner.tensor, inner.position, lanes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import nearby_places
@@ -51,9 +51,7 @@ def cheapest_flattening(
             candidates.append(Flattening(extents[:split], inner, min(max_width, max(4, needed))))
     costs = [_cost(kernel, candidate, reads, max_width, min_outer) for candidate in candidates]
     best = min(range(len(costs)), key=lambda n: (costs[n], -n))
-    return Flattening(
-        candidates[best].outer, candidates[best].inner, candidates[best].width, costs[best]
-    )
+    return replace(candidates[best], cost=costs[best])
 
 
 def _cost(kernel: Kernel, candidate: Flattening, reads: Reads, max_width: int, fixed: int) -> float:
@@ -110,5 +108,5 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
 
 
 def _is_walked_in_order(address: Index) -> bool:
-    steps = (v for v in expr.variables(address) if v.name.startswith("step"))
+    steps = filter(access.is_step, expr.variables(address))
     return any(expr.stride_of(address, expr.var(v.name, v.low, v.end)) == 1 for v in steps)

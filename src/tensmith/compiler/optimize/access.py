@@ -16,6 +16,7 @@ from tensmith.compiler.optimize.shapes import Shape, Shapes
 Position = tuple[Index, ...]
 
 _MAX_DECODING_OPS = 10
+_STEP = "step"
 _ARITHMETIC = (arith.ElementwiseOp, arith.ConstantOp, linalg.IndexOp)
 
 STORED = "tensmith.stored"
@@ -35,6 +36,15 @@ class Element:
     @property
     def variables(self) -> set[expr.Var]:
         return {variable for index in self.position for variable in expr.variables(index)}
+
+    @property
+    def follows_steps(self) -> bool:
+        """Whether it is another element in each step of a reduction that reads it."""
+        return any(map(is_step, self.variables))
+
+
+def is_step(variable: expr.Var) -> bool:
+    return variable.name.startswith(_STEP)
 
 
 def counters(prefix: str, shape: Shape) -> Position:
@@ -113,12 +123,11 @@ def loops_at(element: Element, reduced: Sequence[Index] = ()) -> Position:
 
 def reshaped(position: Position, shape: Shape, new_shape: Shape) -> Position:
     """Axes are regrouped only as far as needed, so the others keep their simple indices."""
-    if len(shape) > 1:
-        for cut in range(1, len(shape)):
-            for new_cut in range(len(new_shape) + 1):
-                if expr.product(shape[:cut]) == expr.product(new_shape[:new_cut]):
-                    head = reshaped(position[:cut], shape[:cut], new_shape[:new_cut])
-                    return head + reshaped(position[cut:], shape[cut:], new_shape[new_cut:])
+    for cut in range(1, len(shape)):
+        for new_cut in range(len(new_shape) + 1):
+            if expr.product(shape[:cut]) == expr.product(new_shape[:new_cut]):
+                head = reshaped(position[:cut], shape[:cut], new_shape[:new_cut])
+                return head + reshaped(position[cut:], shape[cut:], new_shape[new_cut:])
     return expr.delinearize(expr.linearize(position, shape), new_shape)
 
 
@@ -149,10 +158,10 @@ def locate(element: Element, shapes: Shapes, pads: bool = False) -> Element:
     return element
 
 
-def sources_of(element: Element, shapes: Shapes, prefix: str) -> list[Element]:
+def sources_of(element: Element, shapes: Shapes, serial: int) -> list[Element]:
     """The elements that are read for `element`, gathers aside.
 
-    The steps of a reduction are new variables, whose names start with `prefix`.
+    The steps of a reduction are new variables, which `serial` tells from those of other reductions.
     """
     op = element.tensor.op
     if is_view(op) or isinstance(op, tensor.PadOp):
@@ -160,7 +169,8 @@ def sources_of(element: Element, shapes: Shapes, prefix: str) -> list[Element]:
     if not isinstance(op, linalg.GenericOp):
         return []
     extents = shapes.loops(op)
-    point = loops_at(element, counters(prefix, tuple(extents[d] for d in op.reduction_dims)))
+    steps = counters(f"{_STEP}{serial}_", tuple(extents[loop] for loop in op.reduction_dims))
+    point = loops_at(element, steps)
     return [Element(use.value, op.maps[use.index](point)) for use in tensors_read(op)]
 
 
@@ -177,7 +187,7 @@ def tensors_read(op: linalg.StructuredOp) -> list[Use]:
 
 def trace(element: Element, shapes: Shapes) -> Iterator[tuple[Element, int]]:
     """Everything that is read for `element`, each with about how many times."""
-    pending, seen, names = [(element, 1)], {element}, count()
+    pending, seen, serials = [(element, 1)], {element}, count()
     while pending:
         element, times = pending.pop()
         yield element, times
@@ -185,7 +195,7 @@ def trace(element: Element, shapes: Shapes) -> Iterator[tuple[Element, int]]:
         if isinstance(op, linalg.GenericOp):
             extents = shapes.loops(op)
             times *= expr.estimate(expr.product(extents[loop] for loop in op.reduction_dims))
-        for source in sources_of(element, shapes, f"step{next(names)}_"):
+        for source in sources_of(element, shapes, next(serials)):
             if source not in seen:
                 seen.add(source)
                 pending.append((source, times))

@@ -241,8 +241,7 @@ class _Fusion:
         used = [axis for axis, counter in enumerate(counted) if counter in element.variables]
         axes = max(used, default=-1) + 1
         size = expr.product(self.shapes.of(element.tensor))
-        steps = {v for v in element.variables if v.name.startswith("step")}
-        if steps or not expr.at_most(expr.product(shape[:axes]), size):
+        if element.follows_steps or not expr.at_most(expr.product(shape[:axes]), size):
             return False
         row = expr.product(shape[axes:])
         if row == 1:
@@ -278,7 +277,7 @@ class _Fusion:
         else:
             repeats = read.repeats and access.is_view(op)
             element = Element(op.results[0], read.position)
-            for source in access.sources_of(element, self.shapes, f"step{len(group.ops)}_"):
+            for source in access.sources_of(element, self.shapes, len(group.ops)):
                 again = repeats or self._rereads(op, source.tensor)
                 self._reads[source.tensor][_Read(group, source.position, again)] = None
         for operand in in_memory:

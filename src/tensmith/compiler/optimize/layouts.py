@@ -124,9 +124,8 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
         return
     _put_summed_bytes_side_by_side(contraction, shapes)
     if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
-        _store(
-            left, shapes, _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
-        )
+        order = _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
+        _store(left, shapes, order)
     if not access.is_constant(right.value):
         column_axis = op.maps[right.index].positions.index(contraction.column)
         _make_contiguous(right, column_axis, shapes)
@@ -144,15 +143,12 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
 def _put_summed_bytes_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
     """An instruction multiplies four channels of an image, but not four taps of a window."""
     op, left = contraction.op, contraction.left
-    if left.value.shaped.element == types.i8 and access.is_windowed(op):
-        for axis, loop in enumerate(op.maps[left.index].positions):
-            if (
-                loop is not None
-                and loop in contraction.depth
-                and contraction.extents[loop] % 4 == 0
-            ):
-                _make_contiguous(left, axis, shapes)
-                return
+    if left.value.shaped.element != types.i8 or not access.is_windowed(op):
+        return
+    in_fours = [loop for loop in contraction.depth if contraction.extents[loop] % 4 == 0]
+    axes = [axis for axis, loop in enumerate(op.maps[left.index].positions) if loop in in_fours]
+    if axes:
+        _make_contiguous(left, axes[0], shapes)
 
 
 def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
@@ -212,10 +208,7 @@ def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
     for part in op.inputs:
         source = permuting.transposed(builder, shapes, part, order)
         offsets = [shapes.mixed(builder, start) if axis == op.axis else 0 for axis in order]
-        sizes = [
-            shapes.emit(builder, size) if static < 0 else static
-            for static, size in zip(source.shaped.shape, shapes.of(source), strict=True)
-        ]
+        sizes = shapes.sizes(builder, source)
         whole = builder.emit(tensor.InsertSliceOp(source, whole, offsets, sizes, [1] * len(order)))
         start += shapes.of(part)[op.axis]
     result = permuting.transposed(builder, shapes, whole, permuting.inverse(order))

@@ -4,17 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensmith.compiler.dialects import arith, tensor, tsm
-from tensmith.compiler.ir import DYNAMIC, Builder, DenseElements, Operation, Value
+from tensmith.compiler.ir import Builder, DenseElements, Operation, Value
 from tensmith.compiler.optimize.shapes import Shapes
 
 
 def empty_like(builder: Builder, shapes: Shapes, value: Value) -> Value:
     """A new `tensor.empty` of exactly the type of `value`."""
-    sizes = [
-        shapes.emit(builder, size) if static == DYNAMIC else static
-        for static, size in zip(value.shaped.shape, shapes.of(value), strict=True)
-    ]
-    return builder.emit(tensor.EmptyOp(sizes, value.shaped.element))
+    return builder.emit(tensor.EmptyOp(shapes.sizes(builder, value), value.shaped.element))
 
 
 def outline(ops: Sequence[Operation], read_in_place: set[Value], shapes: Shapes) -> None:

@@ -77,6 +77,11 @@ class Shapes:
     def mixed(self, builder: Builder, index: Index) -> Mixed:
         return index if isinstance(index, int) else self.emit(builder, index)
 
+    def sizes(self, builder: Builder, value: Value) -> list[Mixed]:
+        """Operands for the shape of `value`, which are static exactly where its type is."""
+        axes = zip(value.shaped.shape, self.of(value), strict=True)
+        return [self.emit(builder, size) if static == DYNAMIC else static for static, size in axes]
+
     def _name_arguments(self, function: func.FunctionLike) -> None:
         named: dict[str, Index] = {}
         for argument in function.body.arguments:

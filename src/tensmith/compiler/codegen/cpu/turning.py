@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tensmith.compiler.codegen.emitter import Lanes
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import transpose
+from tensmith.compiler.dialects import tensor
 from tensmith.compiler.ir import Index, expr, types
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element
@@ -12,14 +13,14 @@ from tensmith.compiler.optimize.access import Element
 
 def crosswise_reads(kernel: Kernel, result: Element, lane: Index) -> list[Element]:
     """The elements in memory that `result` reads outside reductions, and whose lanes lie apart."""
-    if any(op.name == "tensor.pad" for op in kernel.dispatch.body):
+    if any(isinstance(op, tensor.PadOp) for op in kernel.dispatch.body):
         return []
     return [
         element
         for element, _ in access.trace(result, kernel.shapes)
         if element.tensor in kernel.arrays
         and element.tensor.shaped.element != types.i1
-        and not any(variable.name.startswith("step") for variable in element.variables)
+        and not element.follows_steps
         and expr.stride_of(address_of(kernel, element), lane) not in (0, 1, None)
     ]
 

@@ -7,7 +7,6 @@ from tensmith.compiler.codegen.gpu.matrices import fits_f16
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import (
-    DYNAMIC,
     AffineMap,
     Builder,
     Operation,
@@ -100,6 +99,4 @@ def _move_f16(op: Operation, shapes: Shapes) -> None:
 
 def _empty_f16(builder: Builder, like: Value, shapes: Shapes) -> Value:
     """It does not ask `like` for its sizes, which would keep that from fusing away."""
-    axes = zip(like.shaped.shape, shapes.of(like), strict=True)
-    sizes = [shapes.emit(builder, size) if static == DYNAMIC else static for static, size in axes]
-    return empty(builder, sizes, types.f16)
+    return empty(builder, shapes.sizes(builder, like), types.f16)
