@@ -105,13 +105,13 @@ def _lanes(groups: Sequence[_Group]) -> list[list[_Group]]:
     units: list[set[Index]] = []
     for group in groups:
         free = [n for n, lane in enumerate(lanes) if lane[-1].last < group.first]
-        if not free:
-            free = [len(lanes)]
-            lanes.append([])
-            units.append(set())
-        best = max(free, key=lambda n: (group.unit in units[n], [g.last for g in lanes[n][-1:]]))
-        lanes[best].append(group)
-        units[best].add(group.unit)
+        if free:
+            best = max(free, key=lambda n: (group.unit in units[n], lanes[n][-1].last))
+            lanes[best].append(group)
+            units[best].add(group.unit)
+        else:
+            lanes.append([group])
+            units.append({group.unit})
     return lanes
 
 

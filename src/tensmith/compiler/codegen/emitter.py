@@ -236,9 +236,8 @@ class Emitter(Builder):
 
     def _is_vector(self, variable: expr.Var) -> bool:
         value = self._variables.get(variable.name)
-        return variable.name.startswith("lane") or bool(
-            value and isinstance(value.type, VectorType)
-        )
+        holds_vector = value is not None and isinstance(value.type, VectorType)
+        return holds_vector or variable.name.startswith("lane")
 
     def _age(self, term: Index) -> float:
         """Constants count as newest of all, so that they become an address's displacement."""

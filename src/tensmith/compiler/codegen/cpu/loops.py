@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tensmith.compiler.codegen.cpu.machine import Machine, lanes_of
 from tensmith.compiler.codegen.cpu.turning import address_of, crosswise_reads, load_turned
@@ -25,14 +26,7 @@ from tensmith.compiler.optimize.combiners import has_control_flow
 
 _WORKGROUP_COST = 16384  # instructions: some microseconds, against tens of nanoseconds to start one
 _CHUNK = 4096  # elements of a long row that are one piece of work
-_WINDOWS_AT_ONCE = (
-    7,
-    8,
-    6,
-    5,
-    4,
-    3,
-)  # neighbours share their loads; the first that divides is taken
+_WINDOWS_AT_ONCE = (7, 8, 6, 5, 4, 3)  # which share their loads; the first that divides is taken
 
 
 @dataclass(frozen=True)
@@ -85,24 +79,13 @@ def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
 def _choose(kernel: Kernel, width: int) -> LoopSchedule:
     shape = kernel.shapes.of(kernel.results[0])
     position = access.counters("axis", shape)
-    traced = [
-        element for element, _ in access.trace(results_at(kernel, position)[0], kernel.shapes)
-    ]
     reductions = reductions_at(kernel, position)
     depths = [depth_of(element, position) for element in reductions]
     rows = [depth for depth in depths if expr.product(shape[depth:]) != 1]
-    unrolled = _unrolling_asked_for(traced, position)
-
-    def reads(point: Sequence[Index]) -> list[Element]:
-        results = results_at(kernel, tuple(point))
-        outputs = kernel.dispatch.body.arguments[len(kernel.dispatch.inputs) :]
-        written = [Element(out, r.position) for out, r in zip(outputs, results, strict=True)]
-        return [results[0], *written]
-
+    unrolled = _unrolling_asked_for(kernel, position)
     fixed = max([*rows, *(axis + 1 for axis in unrolled)], default=0)
-    nest = cheapest_flattening(
-        kernel, shape, reads, 1 if has_control_flow(kernel.dispatch) else width, fixed
-    )
+    max_width = 1 if has_control_flow(kernel.dispatch) else width
+    nest = cheapest_flattening(kernel, shape, partial(_accessed_at, kernel), max_width, fixed)
     if rows:
         nest = replace(nest, cost=nest.cost * (1 + len(rows)))
         return LoopSchedule(nest, max(rows), (1,) * max(rows), None)
@@ -111,11 +94,23 @@ def _choose(kernel: Kernel, width: int) -> LoopSchedule:
         _unroll_windows(reductions[0], nest, sizes)
     elif not unrolled and (axis := _crosswise_axis(kernel, nest)) is not None:
         sizes[axis] = nest.width
+    return LoopSchedule(nest, len(nest.outer), tuple(sizes), _chunk(nest, bool(reductions)))
+
+
+def _accessed_at(kernel: Kernel, point: Sequence[Index]) -> list[Element]:
+    """The element that is computed at a point, and those that are written."""
+    results = results_at(kernel, tuple(point))
+    outputs = kernel.dispatch.body.arguments[len(kernel.dispatch.inputs) :]
+    written = [Element(out, r.position) for out, r in zip(outputs, results, strict=True)]
+    return [results[0], *written]
+
+
+def _chunk(nest: Flattening, reduces: bool) -> int | None:
+    """A few rows of reductions are cut finely, or most cores would have no work."""
+    if reduces and nest.width > 1 and expr.estimate(expr.product(nest.outer)) < 8:
+        return 4 * nest.width
     is_long = not isinstance(nest.inner_size, int) or nest.inner_size > _CHUNK
-    chunk = _CHUNK if is_long else None
-    if reductions and nest.width > 1 and expr.estimate(expr.product(nest.outer)) < 8:
-        chunk = 4 * nest.width
-    return LoopSchedule(nest, len(nest.outer), tuple(sizes), chunk)
+    return _CHUNK if is_long else None
 
 
 def _crosswise_axis(kernel: Kernel, nest: Flattening) -> int | None:
@@ -140,9 +135,9 @@ def _unroll_windows(reduction: Element, nest: Flattening, sizes: list[int]) -> N
         sizes[axes[-1]] = next(dividing, 4)
 
 
-def _unrolling_asked_for(traced: Sequence[Element], position: Position) -> dict[int, int]:
+def _unrolling_asked_for(kernel: Kernel, position: Position) -> dict[int, int]:
     sizes = {}
-    for element in traced:
+    for element, _ in access.trace(results_at(kernel, position)[0], kernel.shapes):
         asked = element.tensor.op.attributes.get(access.UNROLLED) if element.tensor.op else None
         for index, size in zip(element.position, asked.values if asked else (), strict=False):
             if size > 1 and index in position and index != 0:

@@ -86,9 +86,7 @@ def add_products(
         factor = e.scalar(e.spread(left(row), Lanes(width, width)))
         for n, vector in enumerate(map(e.scalar, right), row * len(right)):
             total = e.scalar(sums[n])
-            new = (
-                factor.apply(math.FmaOp, vector, total)
-                if total.is_float
-                else total + factor * vector
-            )
-            sums[n] = new.value
+            if total.is_float:
+                sums[n] = factor.apply(math.FmaOp, vector, total).value
+            else:
+                sums[n] = (total + factor * vector).value

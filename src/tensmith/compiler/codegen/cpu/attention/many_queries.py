@@ -120,12 +120,9 @@ class ManyQueries:
                 weights = weight(head.load(self.scores, key, query), highest)
                 head.store(weights, self.scores, key, query)
                 total[0] = (e.scalar(total[0]) + weights).value
-            for row, value in {
-                _HIGHEST: highest,
-                _TOTAL: e.scalar(total[0]),
-                _FACTOR: factor,
-            }.items():
-                head.store(value, self.statistics, row, query)
+            head.store(highest, self.statistics, _HIGHEST, query)
+            head.store(e.scalar(total[0]), self.statistics, _TOTAL, query)
+            head.store(factor, self.statistics, _FACTOR, query)
 
     def _add_values(self, first: Index, count: Index) -> None:
         e, head = self.e, self.head

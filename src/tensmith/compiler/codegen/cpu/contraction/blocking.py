@@ -53,9 +53,8 @@ def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None 
     panel = contraction.op.attributes.get(PANEL, 0) if columns is None else 0
     columns = contraction.extents[contraction.column] if columns is None else columns
     # Without an instruction for it, a sum of byte products needs both halves of each operand.
-    halves = steps_per_instruction(contraction) > 1 and not any(
-        "vnni" in f for f in target.features
-    )
+    has_instruction = any("vnni" in feature for feature in target.features)
+    halves = steps_per_instruction(contraction) > 1 and not has_instruction
     registers = target.vector_registers * 2 // 3 if halves else target.vector_registers
     width = lanes_of(target, contraction.sum_type)
     slides = is_windowed(contraction.op)
@@ -97,7 +96,9 @@ def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
 def _even_share(count: int, most: int) -> int:
     """At most `most`, and such that the shares of `count` are nearly equal, and even in number."""
     shares = -(-count // most)
-    return -(-count // (shares + shares % 2 * (shares > 1)))
+    if shares > 1:
+        shares += shares % 2
+    return -(-count // shares)
 
 
 def _depth_block(contraction: Contraction, most: int) -> tuple[int, int | None]:
