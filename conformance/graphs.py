@@ -14,6 +14,7 @@ import tensmith
 from conformance import Suite, devices
 from tensmith.compiler import interpreter
 from tensmith.compiler.dialects.builtin import ModuleOp
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor
 from tensmith.compiler.ir import Index, expr
@@ -23,6 +24,7 @@ from tensmith.compiler.pipeline import compile_module
 _IN_CI = 150
 _SIZES = (1, 2, 3, 4, 6, 8, 16, 17, 33)
 _MAX_ELEMENTS = 40_000
+_MAX_SCALAR_ELEMENTS = 2_000  # for ops that the interpreter runs one element at a time
 _TOLERANCE = 1e-4  # of the largest value, or of 1
 
 
@@ -128,8 +130,33 @@ class Graph:
     def op_take(self, x: Tensor) -> Tensor:
         return tb.take(x, tb.constant(np.array([0, -1, 0])), self._axis(x))
 
-    def op_cumsum(self, x: Tensor) -> Tensor:
+    def op_cumsum(self, x: Tensor) -> Tensor | None:
+        if expr.estimate(x.size, 19) > _MAX_SCALAR_ELEMENTS:
+            return None
         return tb.cumsum(x, axis := self._axis(x)) / _count(x.shape[axis], x)
+
+    def op_sort(self, x: Tensor) -> Tensor | None:
+        if expr.estimate(x.size, 19) > _MAX_SCALAR_ELEMENTS // 10:
+            return None
+        axis = self._axis(x)
+        count = self.random.choice((x.shape[axis], expr.minimum(x.shape[axis], 3)))
+        return tb.top_k(x, count, axis, self.random.random() < 0.5)[0]
+
+    def op_scatter(self, x: Tensor) -> Tensor | None:
+        if 3 * expr.estimate(expr.product(x.shape[1:]), 19) > _MAX_SCALAR_ELEMENTS:
+            return None
+        places = tb.constant(np.array([0, -1, 0]))
+        return tb.scatter_nd(x, places[:, None], tb.take(self._twin(x), places, 0), Scalar.__add__)
+
+    def op_recur(self, x: Tensor) -> Tensor | None:
+        if expr.estimate(x.shape[0], 19) > _MAX_SCALAR_ELEMENTS // 10:
+            return None
+
+        def cell(step: Tensor, first: Tensor, second: Tensor) -> list[Tensor]:
+            return [tb.tanh(step + second) / 2, first]
+
+        starts = [tb.row(self._twin(x), 0) for _ in range(2)]
+        return tb.recur(cell, x, starts, reverse=self.random.random() < 0.5)[0]
 
     def op_linear(self, x: Tensor) -> Tensor | None:
         if not isinstance(depth := x.shape[-1], int):
