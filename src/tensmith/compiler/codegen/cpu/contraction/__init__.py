@@ -135,9 +135,9 @@ class ContractionSchedule:
         for _ in e.when(piece.span.is_last):
             for some in self._rows_to_finish(piece):
                 with interleaved(e):
-                    for cell in itertools.product(some, vectors):
-                        total = memory.load(saved, slot(*cell), whole)
-                        self._finish(total, summer.operands, piece, *cell)
+                    for row, vector in itertools.product(some, vectors):
+                        total = memory.load(saved, slot(row, vector), whole)
+                        self._finish(total, summer.operands, piece, row, vector)
 
     def _rows_to_finish(self, piece: Piece) -> Iterator[list[Index]]:
         """Rows of few vectors go several at a time."""

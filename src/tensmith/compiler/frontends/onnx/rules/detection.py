@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import reduce
 
 from tensmith.compiler.dialects import math
@@ -19,6 +20,7 @@ from tensmith.compiler.frontends.builder.procedures import (
 from tensmith.compiler.frontends.builder.sampling import weighted_neighbours
 from tensmith.compiler.frontends.builder.sorting import Heap, Slots
 from tensmith.compiler.frontends.onnx.registry import Node, option, rule
+from tensmith.compiler.ir import Index
 
 
 @rule("NonMaxSuppression")
@@ -36,57 +38,79 @@ def non_max_suppression(
     most = sizes.minimum(sizes.as_size(asked.integer(), "the number of boxes"), count)
     overlap = _number(iou_threshold, tb.constant(0, boxes.dtype))
     floor = _number(score_threshold, tb.constant(float("-inf"), scores.dtype))
-    first, second = boxes[..., :2], boxes[..., 2:]
-    if center_point_box:
-        first, second = first - second / 2, first + second / 2
-    low, high = tb.minimum(first, second), tb.maximum(first, second)
+    chosen = _choose_boxes(_Boxes.of(boxes, bool(center_point_box)), scores, floor, overlap, most)
+    places = tb.transpose(tb.nonzero(chosen >= 0), (1, 0))
+    return tb.concatenate([places[:, :2], tb.gather_nd(chosen, places)[:, None]], 1)
 
-    def overlaps(batch: Scalar, a: Scalar, b: Scalar) -> Scalar:
-        def area(box: Scalar, other: Scalar) -> Scalar:
-            sides = (
-                high.at(batch, box, k).minimum(high.at(batch, other, k))
-                - low.at(batch, box, k).maximum(low.at(batch, other, k))
-                for k in range(2)
-            )
-            return reduce(Scalar.__mul__, (side.maximum(0) for side in sides))
 
-        shared = area(a, b)
-        return (shared > 0) & (shared / (area(a, a) + area(b, b) - shared) > overlap.at())
+@dataclass(frozen=True)
+class _Boxes:
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def of(cls, boxes: Tensor, has_centers: bool) -> _Boxes:
+        first, second = boxes[..., :2], boxes[..., 2:]
+        if has_centers:
+            first, second = first - second / 2, first + second / 2
+        return cls(tb.minimum(first, second), tb.maximum(first, second))
+
+    def overlap_by_more(self, batch: Scalar, a: Scalar, b: Scalar, share: Scalar) -> Scalar:
+        shared = self._intersection(batch, a, b)
+        union = self._intersection(batch, a, a) + self._intersection(batch, b, b) - shared
+        return (shared > 0) & (shared / union > share)
+
+    def _intersection(self, batch: Scalar, a: Scalar, b: Scalar) -> Scalar:
+        height, width = (
+            self.high.at(batch, a, k).minimum(self.high.at(batch, b, k))
+            - self.low.at(batch, a, k).maximum(self.low.at(batch, b, k))
+            for k in range(2)
+        )
+        return height.maximum(0) * width.maximum(0)
+
+
+def _choose_boxes(
+    boxes: _Boxes, scores: Tensor, floor: Tensor, overlap: Tensor, most: Index
+) -> Tensor:
+    """For each batch and class, the numbers of the boxes that stay, best first, and then -1."""
 
     def code(row: Point, chosen: Buffer, candidates: Buffer) -> None:
         waiting = Slots(candidates, row, 2)
-
-        def is_better(a: Scalar, b: Scalar) -> Scalar:
-            first, second = scores.at(*row, a), scores.at(*row, b)
-            return (first > second) | (first.equals(second) & (a < b))
-
-        def admit(size: Scalar, box: Scalar) -> Scalar:
-            with when(passes := scores.at(*row, box) > floor.at()):
-                waiting[size] = box
-            return size + as_index(passes)
+        heap, size = _heap_of_candidates(waiting, scores, floor)
 
         def consider(found: Scalar, rank: Scalar) -> Scalar:
             with when(has_room := found < tb.scalar(most)):
                 waiting[size - 1 - rank] = heap.pop(size - rank)
             box = waiting[size - 1 - rank]
-            keeps = fold_range(
-                0,
-                has_room.select(found, 0),
-                has_room,
-                lambda keeps, n: keeps & ~overlaps(row[0], box, chosen[*row, n]),
-            )
-            with when(keeps):
-                chosen[*row, found] = box
-            return found + as_index(keeps)
 
-        size, heap = fold_range(0, count, tb.scalar(0), admit), Heap(waiting, is_better)
-        heap.arrange(size)
+            def stays_beside(stays: Scalar, n: Scalar) -> Scalar:
+                return stays & ~boxes.overlap_by_more(row[0], box, chosen[*row, n], overlap.at())
+
+            with when(stays := fold_range(0, has_room.select(found, 0), has_room, stays_beside)):
+                chosen[*row, found] = box
+            return found + as_index(stays)
+
         fold_range(0, size, tb.scalar(0), consider)
 
     nothing = tb.filled((*scores.shape[:2], most), -1, dtypes.int64)
-    chosen, _ = procedure(scores.shape[:2], [nothing, tb.empty(scores.shape, dtypes.int64)], code)
-    places = tb.transpose(tb.nonzero(chosen >= 0), (1, 0))
-    return tb.concatenate([places[:, :2], tb.gather_nd(chosen, places)[:, None]], 1)
+    return procedure(scores.shape[:2], [nothing, tb.empty(scores.shape, dtypes.int64)], code)[0]
+
+
+def _heap_of_candidates(slots: Slots, scores: Tensor, floor: Tensor) -> tuple[Heap, Scalar]:
+    """In a body: the boxes that score above `floor`, and their number. Most are never sorted."""
+
+    def is_better(a: Scalar, b: Scalar) -> Scalar:
+        first, second = scores.at(*slots.row, a), scores.at(*slots.row, b)
+        return (first > second) | (first.equals(second) & (a < b))
+
+    def admit(size: Scalar, box: Scalar) -> Scalar:
+        with when(passes := scores.at(*slots.row, box) > floor.at()):
+            slots[size] = box
+        return size + as_index(passes)
+
+    heap, size = Heap(slots, is_better), fold_range(0, scores.shape[2], tb.scalar(0), admit)
+    heap.arrange(size)
+    return heap, size
 
 
 def _number(x: Tensor | None, default: Tensor) -> Tensor:
