@@ -9,6 +9,13 @@ from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import formats
 from tensmith.errors import CompileError
 
+_CLASSES = (
+    ("onnx", "ModelProto", "onnx"),
+    ("torch.nn", "Module", "pt2"),
+    ("torch.export", "ExportedProgram", "pt2"),
+    ("jax.export", "Exported", "exported"),
+)
+
 
 def import_source(
     source: object,
@@ -22,33 +29,13 @@ def import_source(
     """
     if shapes is not None and not isinstance(shapes, Mapping):
         raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
-    kind: str
     if isinstance(source, str | os.PathLike):
         source = Path(source)
-        kind = formats.identify(source)
-    elif _is_instance(source, "onnx", "ModelProto"):
-        kind = "onnx"
-    elif _is_instance(source, "torch.nn", "Module") or _is_instance(
-        source, "torch.export", "ExportedProgram"
-    ):
-        kind = "pt2"
-    elif _is_instance(source, "jax.export", "Exported"):
-        kind = "exported"
-    elif callable(source) and "jax" in sys.modules:
+    kind = _kind_of(source)
+    if kind == "function":
         from tensmith.compiler.frontends.jax import import_function
 
-        return import_function(source, example_inputs, shapes)
-    elif isinstance(source, Mapping):
-        raise CompileError(
-            "a state dict holds weights but no graph; load it into its torch.nn.Module, "
-            "and compile that with example inputs"
-        )
-    else:
-        raise CompileError(
-            f"cannot compile a {type(source).__name__}: expected a path, an onnx.ModelProto, "
-            "a torch.nn.Module, a torch.export.ExportedProgram, a JAX function "
-            "or a jax.export.Exported"
-        )
+        return import_function(source, example_inputs, shapes)  # type: ignore[arg-type]
     if kind == "pt2":
         from tensmith.compiler.frontends import torch
 
@@ -68,6 +55,26 @@ def import_source(
 
         return import_file(source, shapes, has_siblings)  # type: ignore[arg-type]
     raise CompileError(f"{source}: {kind} files are not supported")
+
+
+def _kind_of(source: object) -> str:
+    if isinstance(source, Path):
+        return formats.identify(source)
+    for library, name, kind in _CLASSES:
+        if _is_instance(source, library, name):
+            return kind
+    if callable(source) and "jax" in sys.modules:
+        return "function"
+    if isinstance(source, Mapping):
+        raise CompileError(
+            "a state dict holds weights but no graph; load it into its torch.nn.Module, "
+            "and compile that with example inputs"
+        )
+    raise CompileError(
+        f"cannot compile a {type(source).__name__}: expected a path, an onnx.ModelProto, "
+        "a torch.nn.Module, a torch.export.ExportedProgram, a JAX function "
+        "or a jax.export.Exported"
+    )
 
 
 def _is_instance(source: object, library: str, name: str) -> bool:

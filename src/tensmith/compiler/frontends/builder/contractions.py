@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import reduce
 
 from tensmith.compiler.dialects.scalar import Scalar
@@ -37,28 +37,14 @@ def contract(
     Axes that `output` has broadcast. With a `dtype`, the operands may have other types than that.
     """
     dtype = dtype or common_dtype(*(x for x, _ in operands))
-    extents: dict[Hashable, Index] = {}
-    for x, labels in operands:
-        if len(labels) != x.rank:
-            raise CompileError(f"expected a tensor of rank {len(labels)}, but got {x}")
-        for label, size in zip(labels, x.shape, strict=True):
-            if label in output:
-                extents[label] = sizes.broadcast_size(extents.get(label, size), size)
-            else:
-                what = "the sizes that a product sums over"
-                extents[label] = sizes.same_size(extents.get(label, size), size, what)
+    extents = _extents(operands, output)
     summed = [label for label in extents if label not in output]
 
-    def factors(position: Position) -> list[Scalar]:
+    def factors(position: Position) -> Iterator[Scalar]:
         loops = dict(zip((*output, *summed), position, strict=True))
-        return [
-            x.at(
-                *broadcast_position(
-                    x.shape, [extents[n] for n in labels], tuple(loops[n] for n in labels)
-                )
-            )
-            for x, labels in operands
-        ]
+        for x, labels in operands:
+            whole, place = [extents[n] for n in labels], tuple(loops[n] for n in labels)
+            yield x.at(*broadcast_position(x.shape, whole, place))
 
     shape = [extents[label] for label in output]
     if not summed:
@@ -71,6 +57,20 @@ def contract(
         lambda total, i, r: multiply_add(total, *factors(i + r)),
     )
     return total.astype(dtype)
+
+
+def _extents(operands: Sequence[tuple[Tensor, Labels]], output: Labels) -> dict[Hashable, Index]:
+    extents: dict[Hashable, Index] = {}
+    for x, labels in operands:
+        if len(labels) != x.rank:
+            raise CompileError(f"expected a tensor of rank {len(labels)}, but got {x}")
+        for label, size in zip(labels, x.shape, strict=True):
+            if label in output:
+                extents[label] = sizes.broadcast_size(extents.get(label, size), size)
+            else:
+                what = "the sizes that a product sums over"
+                extents[label] = sizes.same_size(extents.get(label, size), size, what)
+    return extents
 
 
 def matmul(a: Tensor, b: Tensor, dtype: DType | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from tensmith.compiler.dialects import cf, memref, scf, tsm
+from tensmith.compiler.dialects import memref, scf, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type
 from tensmith.compiler.frontends.builder.graph import current
@@ -125,8 +125,3 @@ def repeat_while(
     with builder.inside(op.after) as (state,):
         builder.insert(scf.YieldOp([step(replace(initial, value=state)).value]))
     return replace(initial, value=op.result)
-
-
-def check(condition: Scalar, message: str) -> None:
-    """In a body: fails the run unless the condition holds."""
-    body().builder.insert(cf.AssertOp(condition.value, message))

@@ -88,23 +88,17 @@ def attention(
         q, k, v = tb.split_heads(q, q_num_heads), *(tb.split_heads(x, kv_num_heads) for x in (k, v))
     past: Operand = 0
     if past_key is not None and past_value is not None:
-        k, v, past = (
-            tb.concatenate([past_key, k], 2),
-            tb.concatenate([past_value, v], 2),
-            past_key.shape[2],
-        )
+        k, v = tb.concatenate([past_key, k], 2), tb.concatenate([past_value, v], 2)
+        past = past_key.shape[2]
     may_mask_all = mask is not None or key_lengths is not None or left_window_size >= 0
     queries, keys, allowed = q.shape[2], k.shape[2], []
     if key_lengths is not None:
         past = per_sequence(key_lengths) - queries
         allowed.append(tb.arange(keys) < per_sequence(key_lengths))
-    if mask is not None:
-        is_bool = mask.dtype == dtypes.bool_
-        if mask.shape[-1] != 1 or node.opset >= 24:
-            missing = sizes.as_size(keys - mask.shape[-1], "the number of keys beyond the mask")
-            mask = tb.pad(mask, [(0, missing)], 0 if is_bool else -math.inf)
-        if is_bool:
-            allowed, mask = [*allowed, mask], None
+    if mask is not None and (mask.shape[-1] != 1 or node.opset >= 24):
+        mask = _hiding_further_keys(mask, keys)
+    if mask is not None and mask.dtype == dtypes.bool_:
+        allowed, mask = [*allowed, mask], None
     if (ahead := 0 if is_causal else right_window_size) >= 0:
         allowed.append(key_distance(queries, keys, past) >= -ahead)
     if left_window_size >= 0:
@@ -122,6 +116,11 @@ def attention(
     else:
         y = tb.attention(q, all_keys, all_values.astype(q.dtype), bias, factor, may_mask_all)
     return tb.merge_heads(y) if merged else y, k, v, *extra
+
+
+def _hiding_further_keys(mask: Tensor, keys: Index) -> Tensor:
+    missing = sizes.as_size(keys - mask.shape[-1], "the number of keys beyond the mask")
+    return tb.pad(mask, [(0, missing)], 0 if mask.dtype == dtypes.bool_ else -math.inf)
 
 
 @rule("RotaryEmbedding")

@@ -180,11 +180,7 @@ def _resized(
         raise CompileError("tf_crop_and_resize needs a roi")
 
     if filter:
-        y = (
-            x.widened()
-            if x.is_float
-            else x.astype(dtypes.float32 if x.dtype.itemsize < 4 else float64)
-        )
+        y = _as_float(x)
         for n in sorted(sources, reverse=True):
             stretch = tb.maximum(1 / axes[n].scale, 1) if antialias else None
             y = tb.resample(
@@ -198,6 +194,12 @@ def _resized(
         outside = (source < 0) | (source > x.shape[n] - 1)
         y = where(tb.per_channel(outside, y, n), extrapolation_value, y)
     return y
+
+
+def _as_float(x: Tensor) -> Tensor:
+    if x.is_float:
+        return x.widened()
+    return x.astype(dtypes.float32 if x.dtype.itemsize < 4 else float64)
 
 
 @rule("GridSample")

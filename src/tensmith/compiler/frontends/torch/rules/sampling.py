@@ -55,7 +55,8 @@ def normal_like(x: Tensor, mean: float, std: float, *, generator: None = None) -
 
 @rule("randint.default", "randint.low")
 def randint(*arguments: Any) -> Tensor:
-    low, high, shape = arguments if len(arguments) == 3 else [0, *arguments]
+    *bounds, shape = arguments
+    low, high = bounds if len(bounds) == 2 else [0, *bounds]
     sizes.require(sizes.is_less(low, high), "randint needs low to be less than high")
     return tb.shift_right(noise.words(shape), 1).astype(dtypes.int64) % (high - low) + low
 
