@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.ir import Builder, FloatType, IntegerType, Operation, Type, Value
+from tensmith.compiler.ir import Builder, FloatType, Operation, Type, Value, types
 from tensmith.compiler.optimize.idioms import widened
 
 # MLIR's name for each way to combine, and the value that changes nothing.
@@ -43,7 +43,7 @@ class Combiner:
         number = _KINDS[self.op][1]
         if isinstance(self.element, FloatType) or not math.isinf(number):
             return number
-        limit = 1 << (self.element.width if isinstance(self.element, IntegerType) else 64) - 1
+        limit = 1 << (types.bit_width(self.element) - 1)
         return limit - 1 if number > 0 else -limit
 
     @property

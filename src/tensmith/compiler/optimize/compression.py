@@ -69,12 +69,14 @@ class CompressWeights(Pass, name="compress-weights"):
             return (real * scale[0].to(types.f32) if scale else real).to(element).value
 
         inputs = [builder.emit(arith.ConstantOp(DenseElements(part))) for part, _ in parts]
-        maps = [
-            AffineMap(rank, tuple(dim(n) // every if n == axis else dim(n) for n in range(rank)))
-            for every in (*(every for _, every in parts), 1)
-        ]
+        maps = [*(_shared_along(axis, run, rank) for _, run in parts), AffineMap.identity(rank)]
         output = permuting.empty(builder, shapes, array.shape, constant)
         return linalg.generic(builder, inputs, [output], maps, decode).result
+
+
+def _shared_along(axis: int, run: int, rank: int) -> AffineMap:
+    """Each `run` of neighbours along `axis` reads one element."""
+    return AffineMap(rank, tuple(dim(n) // run if n == axis else dim(n) for n in range(rank)))
 
 
 def _float_weights(contraction: Contraction, shapes: Shapes) -> tuple[Value, int] | None:
@@ -108,7 +110,8 @@ def _are_tiny(scales: NDArray[Any]) -> bool:
 
 def _quantized(array: NDArray[Any], axis: int, bits: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Signed codes, and each group's scale. Codes of 4 bits go two to a byte, low half first."""
-    *others, depth = (terms := np.moveaxis(array, axis, -1)).shape
+    terms = np.moveaxis(array, axis, -1)
+    *others, depth = terms.shape
     groups = np.zeros((*others, -(-depth // _GROUP) * _GROUP), np.float32)
     groups[..., :depth] = terms
     groups = groups.reshape(*others, -1, _GROUP)

@@ -56,29 +56,29 @@ class Contraction:
 
 
 def match_contraction(op: Operation | None, shapes: Shapes) -> Contraction | None:
-    if (
-        not isinstance(op, linalg.GenericOp)
-        or DOT_PRODUCTS in op.attributes
-        or not _sums_products(op)
-    ):
+    if not isinstance(op, linalg.GenericOp) or not _sums_products(op):
         return None
-    extents = shapes.loops(op)
-    parallel = op.maps[2].used_dims
-    candidates = []
-    for left, right in (op.uses[:2], op.uses[1::-1]):
-        left_loops, right_map = op.maps[left.index].used_dims, op.maps[right.index]
-        own = [d for d in parallel if d in right_map.used_dims and d not in left_loops]
-        own = [loop for loop in own if extents[loop] != 1]
-        plain = [result for result in right_map.results if not isinstance(result, int)]
-        if own and len(set(right_map.positions) - {None}) == len(plain):
-            rows = tuple(loop for loop in parallel if loop not in right_map.used_dims)
-            batch = tuple(loop for loop in parallel if loop not in (*rows, own[-1]))
-            candidates.append(Contraction(op, left, right, extents, batch, rows, own[-1]))
+    if DOT_PRODUCTS in op.attributes:
+        return None
+    (a, b, _), extents, parallel = op.uses, shapes.loops(op), op.maps[-1].used_dims
     return max(
-        candidates,
+        filter(None, [_with_sides(op, a, b, extents), _with_sides(op, b, a, extents)]),
         key=lambda found: (is_constant(found.right.value), parallel.index(found.column)),
         default=None,
     )
+
+
+def _with_sides(op: linalg.GenericOp, left: Use, right: Use, extents: Shape) -> Contraction | None:
+    """None unless `right` is indexed by plain loops, of which one is its own."""
+    parallel, right_map = op.maps[-1].used_dims, op.maps[right.index]
+    only_right = set(right_map.used_dims) - set(op.maps[left.index].used_dims)
+    own = [loop for loop in parallel if loop in only_right and extents[loop] != 1]
+    varying = [result for result in right_map.results if not isinstance(result, int)]
+    if not own or len(set(right_map.positions) - {None}) != len(varying):
+        return None
+    rows = tuple(loop for loop in parallel if loop not in right_map.used_dims)
+    batch = tuple(loop for loop in parallel if loop not in (*rows, own[-1]))
+    return Contraction(op, left, right, extents, batch, rows, own[-1])
 
 
 def as_float_product(op: Operation | None) -> linalg.GenericOp | None:

@@ -45,12 +45,10 @@ def constant_of(builder: Builder, array: Array, type: Type) -> Value:
 
 
 def sizes_of(builder: Builder, value: Value) -> list[Mixed]:
-    return [
-        builder.emit(tensor.DimOp(value, arith.constant(builder, axis)))
-        if size == DYNAMIC
-        else size
-        for axis, size in enumerate(value.shaped.shape)
-    ]
+    def measured(axis: int) -> Value:
+        return builder.emit(tensor.DimOp(value, arith.constant(builder, axis)))
+
+    return [measured(n) if size == DYNAMIC else size for n, size in enumerate(value.shaped.shape)]
 
 
 def as_value(builder: Builder, size: Mixed) -> Value:
