@@ -184,7 +184,9 @@ def _even_parts(length: Index, size: Index) -> Tensor:
 def split_to_sequence(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> AnySequence:
-    axis, keep = x.axis(axis), bool(keepdims) or split is not None
+    # The standard ignores `keepdims` beside a `split`, but PyTorch's `unbind` gives a split of 1.
+    is_by_rows = split is None or (split.rank == 0 and split.integer() == 1)
+    axis, keep = x.axis(axis), bool(keepdims) or not is_by_rows
     if split is not None and split.rank == 0:
         size = split.integer()
         sizes.require(sizes.is_less(0, size), "the size of the parts must be positive")
