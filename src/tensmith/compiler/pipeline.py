@@ -8,6 +8,7 @@ from dataclasses import replace
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
 from tensmith.compiler.codegen.cpu.packing import PackWeights
+from tensmith.compiler.codegen.cpu.widening import WidenActivations
 from tensmith.compiler.codegen.gpu.limits import GuardSizes
 from tensmith.compiler.codegen.gpu.narrowing import NarrowActivations
 from tensmith.compiler.codegen.gpu.packing import PackGpuWeights
@@ -70,6 +71,7 @@ def lowering(
         TieWeights(),  # after the last folding, which would undo it
         *([CompressWeights(weights)] if weights else []),
         *([] if weights or is_gpu else [UseWinograd()]),  # which makes weights larger
+        *([] if is_gpu else [WidenActivations()]),
         ChooseLayouts(),
         # After layouts, which fix the order of each sum.
         PackGpuWeights() if is_gpu else PackWeights(targets[0]),
