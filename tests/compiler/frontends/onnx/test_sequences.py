@@ -22,7 +22,11 @@ def collecting(split, body, use):
         }}>
         y = {use}
     }}"""
-    return parse(text, two=2, last=-1, one=[1], flat=[-1]), normal(2, 5, 3), np.int64([1, 0, 4])
+    return (
+        parse(text, unit=1, two=2, last=-1, one=[1], flat=[-1]),
+        normal(2, 5, 3),
+        np.int64([1, 0, 4]),
+    )
 
 
 RAGGED = "SplitToSequence<axis = 1>(x, sizes)"
@@ -36,6 +40,7 @@ SCALED = "f = Cast<to = 1>(i) item = Add(part, f)"
         (ROWS, "ConcatFromSequence<axis = -1, new_axis = 1>(all)"),
         (ROWS, "ConcatFromSequence<axis = 0>(all)"),
         ("SplitToSequence<axis = 1>(x, two)", "ConcatFromSequence<axis = -2>(all)"),
+        ("SplitToSequence<axis = 1, keepdims = 0>(x, unit)", "SequenceAt(all, last)"),
         (RAGGED, "SequenceAt(all, last)"),
         (RAGGED, "SequenceLength(all)"),
     ],
