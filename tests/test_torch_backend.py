@@ -109,6 +109,14 @@ def test_pytorchs_seed_decides_the_random_numbers():
     torch.testing.assert_close(draws[:2], draws[4:])
 
 
+@pytest.mark.parametrize("draws", [False, True])
+def test_a_call_that_fails_does_not_spoil_the_next(draws):
+    pick = compiled(lambda x, i: x[i] + (torch.rand(1).floor() if draws else 0))
+    with pytest.raises(tensmith.RunError, match="out of range"):
+        pick(torch.arange(3.0), torch.tensor([3]))
+    assert pick(torch.arange(3.0), torch.tensor([2])).tolist() == [2]
+
+
 @pytest.mark.parametrize("writes", [False, True])
 def test_views_of_inputs_at_dynamic_places(writes):
     def function(x):

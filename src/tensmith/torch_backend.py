@@ -115,7 +115,11 @@ class _Graph:
             arguments = [*arguments, torch.randint(2**62, ())]
         with self._lock:
             model = self._model_for(arguments)
-        results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
+        try:
+            results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
+        except RunError:
+            model.reset()  # The caller cannot, and the only state is a counter that each call sets.
+            raise
         arrays = iter(results if isinstance(results, tuple) else [results])
         outputs = zip(self._outputs, self._orders, strict=True)
         dense = [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
