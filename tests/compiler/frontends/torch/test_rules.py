@@ -292,6 +292,18 @@ def test_only_subscripts_count_from_the_end():
             model([row])
 
 
+@pytest.mark.parametrize(
+    ("solve", "cause"),
+    [(torch.linalg.inv, "singular"), (torch.linalg.cholesky, "not positive definite")],
+)
+def test_one_matrix_without_a_solution_fails_the_run(solve, cause):
+    matrices = torch.eye(3).repeat(2, 1, 1)
+    model = check(Formula(solve), matrices)
+    matrices[1, 2, 2] = 0
+    with pytest.raises(tensmith.RunError, match=cause):
+        model(matrices)
+
+
 def test_every_core_op_has_a_meaning():
     names = (n for n in torch._C._dispatch_get_all_op_names() if n.startswith("aten::"))
     parts = (name.removeprefix("aten::").partition(".") for name in names)
