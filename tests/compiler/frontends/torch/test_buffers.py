@@ -69,8 +69,9 @@ class Keeper(torch.nn.Module):
         (torch.ones(3), lambda kept, x: kept / 2 + x, ["kept"]),
         (torch.ones(3), lambda _, x: x.relu(), []),
         (None, lambda kept, x: torch.arange(1, 4).type_as(x) if kept is None else kept, []),
+        (None, lambda kept, x: torch.arange(1, 4) if kept is None else kept.to(x.dtype), []),
     ],
-    ids=["carried", "only written", "a table made once"],
+    ids=["carried", "only written", "a table made once", "a table that is converted"],
 )
 def test_an_assigned_attribute_is_state_if_it_is_read(first, update, state):
     module = Keeper(first, update)
@@ -88,6 +89,9 @@ def test_an_assigned_attribute_is_state_if_it_is_read(first, update, state):
         (torch.ones(3), lambda kept, x: torch.cat([x, kept]), "with a shape or type that changes"),
         ([torch.ones(3)], lambda kept, x: [kept[0] + x], "in a container"),
         (None, lambda kept, x: x * 2 if kept is None else kept + x, "from the first call on"),
+        (None, lambda kept, x: torch.ones(3) if kept is None else kept + 1, "from the first"),
+        (None, lambda kept, x: torch.ones(3) if kept is None else kept.add_(1), "from the first"),
+        (None, lambda kept, x: torch.randn(3) if kept is None else kept, "from the first"),
     ],
 )
 def test_an_attribute_that_cannot_be_state_is_refused(first, update, cause):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,8 @@ from torch.utils import _pytree as pytree
 from tensmith.errors import CompileError
 
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module()))
+_DRAWS = ("rand", "normal", "uniform", "bernoulli", "multinomial", "exponential")
+_COPIES = ("clone", "to", "type_as", "detach", "alias", "contiguous")
 
 
 class Attribute(NamedTuple):
@@ -29,11 +32,13 @@ class Change(NamedTuple):
     after: list[torch.Tensor]
 
 
+def _leaves(tree: object) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
 def _tensors(module: torch.nn.Module) -> dict[Attribute, list[torch.Tensor]]:
     return {
-        Attribute(owner, name, f"{path}.{name}".lstrip(".")): [
-            x for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)
-        ]
+        Attribute(owner, name, f"{path}.{name}".lstrip(".")): _leaves(value)
         for path, owner in module.named_modules()
         for name, value in vars(owner).items()
         if name not in _OF_EVERY_MODULE
@@ -85,13 +90,20 @@ def as_buffers(attributes: list[Attribute]) -> Iterator[None]:
 
 
 class _Twice(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, module: torch.nn.Module) -> None:
+    """Gives the second call's results, and copies of what `late` holds after each call."""
+
+    def __init__(self, module: torch.nn.Module, late: list[Attribute]) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.late = module, late
 
     def forward(self, first: Any, second: Any) -> Any:
         self.module(*first[0], **first[1])
-        return self.module(*second[0], **second[1])
+        earlier = self._copies()
+        results = _leaves(self.module(*second[0], **second[1]))
+        return results, earlier, self._copies()
+
+    def _copies(self) -> list[torch.Tensor]:
+        return [x.clone() for x in _leaves([vars(a.owner).get(a.name) for a in self.late])]
 
 
 def refuse_late_state(
@@ -100,26 +112,51 @@ def refuse_late_state(
     changes: dict[Attribute, Change],
     trace: Callable[..., ExportedProgram],
 ) -> None:
-    """An attribute that starts empty may be a table or a record, but must carry no data onwards."""
+    """An attribute that starts empty may be a table or a record, but must carry no data onwards.
+
+    Such data comes from the first call's inputs, from its random numbers, or from counting calls.
+    """
     late = [attribute for attribute, change in changes.items() if not change.before]
     if not late:
         return
-    with watched(twice := _Twice(module)):
-        program = trace(
-            twice, (arguments, pytree.tree_map_only(torch.Tensor, torch.clone, arguments))
-        )
-    inputs = program.graph_signature.input_specs
-    tainted = {spec.arg.name for spec in inputs if spec.arg.name.startswith("first_")}
-    for node in program.graph.nodes:
-        if any(source.name in tainted for source in _data_sources(node)):
-            tainted.add(node.name)
-    if program.graph.output_node().name in tainted:
+    again = pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
+    with watched(twice := _Twice(module, late)):
+        program = trace(twice, (arguments, again))
+    graph, outputs = program.graph, program.graph.output_node().args[0]
+    results, earlier, later = program.call_spec.out_spec.unflatten(outputs)
+    inputs = [n for n in graph.find_nodes(op="placeholder") if n.name.startswith("first_")]
+    first_call = takewhile(lambda node: node not in earlier, graph.nodes)
+    draws = [node for node in first_call if _op_name(node).startswith(_DRAWS)]
+    counters = [
+        kept
+        for kept, then in zip(map(_original, earlier), map(_original, later), strict=False)
+        if then is not kept and then in _dependents(graph, [kept])
+    ]
+    if not _dependents(graph, [*inputs, *draws, *counters]).isdisjoint(results):
         raise _refusal(late, "from the first call on")
+
+
+def _original(node: fx.Node) -> fx.Node:
+    while _op_name(node) in _COPIES:
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _dependents(graph: fx.Graph, sources: list[fx.Node]) -> set[fx.Node]:
+    found = set(sources)
+    for node in graph.nodes:
+        if not found.isdisjoint(_data_sources(node)):
+            found.add(node)
+    return found
+
+
+def _op_name(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", "").partition(".")[0]
 
 
 def _data_sources(node: fx.Node) -> list[fx.Node]:
     """Some ops take only a shape or a type from an operand."""
-    op = getattr(node.target, "__name__", "").partition(".")[0]
+    op = _op_name(node)
     if op.startswith("new_") or op.endswith("_like"):
         return []
     return list(node.all_input_nodes[: 1 if op.endswith("_as") else None])
