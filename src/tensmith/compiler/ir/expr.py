@@ -163,9 +163,11 @@ def terms_of(index: Index) -> Mapping[Monomial, int]:
     return {(): int(index)} if index else {}
 
 
-def sorted_terms(index: Index) -> list[tuple[Monomial, int]]:
+@lru_cache(maxsize=1 << 14)
+def sorted_terms(index: Index) -> tuple[tuple[Monomial, int], ...]:
     """The terms in an order that is the same in every process, with the constant last."""
-    return sorted(terms_of(index).items(), key=lambda term: (not term[0], [*map(str, term[0])]))
+    terms = terms_of(index).items()
+    return tuple(sorted(terms, key=lambda term: (not term[0], [*map(str, term[0])])))
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Index:

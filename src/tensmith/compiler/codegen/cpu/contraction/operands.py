@@ -1,5 +1,6 @@
 """Reads a contraction's operands by row, column and step, whatever their maps and layouts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tensmith.compiler.codegen.elements import Elements
@@ -7,7 +8,7 @@ from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.memory import Array
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Use, Value, expr
-from tensmith.compiler.optimize.access import Element, Position
+from tensmith.compiler.optimize.access import Element, Position, is_windowed
 from tensmith.compiler.optimize.contraction import Contraction
 
 
@@ -23,10 +24,18 @@ class Operands:
     def row_count(self) -> Index:
         return expr.product(self.contraction.sizes(self.contraction.rows))
 
+    def locate_rows(self, rows: Iterable[Index]) -> None:
+        """Finds rows in an image of dynamic size once, since that takes divisions."""
+        c, e = self.contraction, self.elements.kernel.emitter
+        sizes = c.sizes(c.rows)
+        if is_windowed(c.op) and not all(isinstance(size, int) for size in sizes[1:]):
+            for row in rows:
+                e.known["row", row] = tuple(map(e.named, expr.delinearize(row, sizes), sizes))
+
     def element(self, use: Use, row: Index, column: Index, step: Position) -> Element:
-        c = self.contraction
-        loops = c.point(self.batch, expr.delinearize(row, c.sizes(c.rows)), column, step)
-        return Element(use.value, c.op.maps[use.index](loops))
+        c, located = self.contraction, self.elements.kernel.emitter.known.get(("row", row))
+        position = located or expr.delinearize(row, c.sizes(c.rows))
+        return Element(use.value, c.op.maps[use.index](c.point(self.batch, position, column, step)))
 
     def weight(self, column: Index, step: Position) -> Element:
         return self.element(self.contraction.right, 0, column, step)

@@ -36,11 +36,13 @@ class Summer:
         return [self.e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * count
 
     def add(self, sums: list[Value], piece: Piece) -> None:
-        # Sums for each group need more registers, which only a single row leaves.
-        if piece.rows.height == 1 and self._has_group_scales(piece.span):
-            self._add_by_groups(sums, piece)
-        else:
-            self._add_span(sums, piece)
+        with self.e.scope():
+            self.operands.locate_rows(map(piece.rows.row, range(piece.rows.height)))
+            # Sums for each group need more registers, which only a single row leaves.
+            if piece.rows.height == 1 and self._has_group_scales(piece.span):
+                self._add_by_groups(sums, piece)
+            else:
+                self._add_span(sums, piece)
 
     def _add_by_groups(self, sums: list[Value], piece: Piece) -> None:
         """Scales the sum of each group of quantised weights, instead of each weight."""
