@@ -75,6 +75,7 @@ def spectra(x, long):
         "arithmetic": [torch.view_as_real(y) for y in (turned, joined, (z - 1).exp(), z @ z.mT)],
         "powers": [(z**2).imag, ((z + 0.1j) ** 0.3).imag],
         "others": [z.conj().imag, F.pad(z, (1, 2), value=3).abs(), (z.real.relu() * 1j).bool()],
+        "far from one": [*((z * n).abs() / n for n in (1e25, 1e-25)), (z * 0).abs()],
         "parts": [(z + 0.1j).angle(), z.sum(1).imag, torch.complex(x, x[0]).mean().imag],
         "einsum": torch.einsum("bixy,ioy->boxy", z, WAVES).real,
     }
@@ -302,6 +303,12 @@ def test_one_matrix_without_a_solution_fails_the_run(solve, cause):
     matrices[1, 2, 2] = 0
     with pytest.raises(tensmith.RunError, match=cause):
         model(matrices)
+
+
+def test_a_negative_number_of_repeats_fails_the_run():
+    model = check(Formula(torch.repeat_interleave), torch.tensor([2, 0, 1]))
+    with pytest.raises(tensmith.RunError, match="must not be negative"):
+        model([2, -1, 1])
 
 
 def test_every_core_op_has_a_meaning():

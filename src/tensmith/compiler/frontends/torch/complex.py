@@ -25,6 +25,13 @@ class Complex:
     def pairs(self) -> Tensor:
         return tb.stack([self.real, self.imag], -1)
 
+    def magnitude(self) -> Tensor:
+        """Squares only the parts' ratio, since their own squares may overflow or vanish."""
+        a, b = abs(self.real), abs(self.imag)
+        larger = tb.maximum(a, b)
+        ratio = tb.where(tb.equal(a, b), 1, tb.minimum(a, b) / larger)  # two zeros or infinities
+        return larger * tb.sqrt(1 + ratio * ratio)
+
 
 def constant(value: torch.Tensor) -> Tensor | Complex:
     if not value.is_complex():

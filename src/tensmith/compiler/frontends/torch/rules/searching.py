@@ -10,6 +10,7 @@ from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.reductions import require_all
 from tensmith.compiler.frontends.builder.runs import find_runs, order_of_rows
 from tensmith.compiler.frontends.torch.promotion import cast, result_type
 from tensmith.compiler.frontends.torch.registry import rule
@@ -53,6 +54,7 @@ rule("bucketize")(lambda values, boundaries, **options: searchsorted(boundaries,
 
 @rule("repeat_interleave.Tensor")
 def repeat_interleave(counts: Tensor, *, output_size: Index | None = None) -> Tensor:
+    require_all(counts >= 0, "the repeats must not be negative")
     total = sizes.as_size(tb.sum(counts).integer(), "the sum of the repeats")
     if output_size is not None:
         total = sizes.same_size(total, output_size, "output_size and the sum of the repeats")

@@ -71,7 +71,7 @@ complex_rule("real")(lambda z: z.real)
 complex_rule("imag")(lambda z: z.imag)
 complex_rule("_conj", "_conj_physical", "conj_physical")(lambda z: Complex(z.real, -z.imag))
 complex_rule("angle")(lambda z: tb.atan2(z.imag, z.real))
-complex_rule("abs")(lambda z: tb.sqrt(z.real * z.real + z.imag * z.imag))
+complex_rule("abs")(Complex.magnitude)
 complex_rule("sym_size.int")(lambda z, axis: z.real.shape[axis])
 complex_rule("_assert_tensor_metadata")(lambda *_, **__: None)
 
@@ -122,8 +122,7 @@ def power(z: Complex, exponent: Any, *, dtype: DType) -> Complex:
         raise CompileError("a complex exponent is not supported")
     if exponent == 2:
         return _product(tb.multiply, z, z, dtype=dtype)
-    squared = z.real * z.real + z.imag * z.imag
-    return polar(squared ** (exponent / 2), tb.atan2(z.imag, z.real) * exponent)
+    return polar(z.magnitude() ** exponent, tb.atan2(z.imag, z.real) * exponent)
 
 
 @complex_rule("einsum")
