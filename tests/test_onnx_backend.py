@@ -26,3 +26,15 @@ def test_other_devices_are_refused():
     assert not backend.supports_device("CUDA")
     with pytest.raises(tensmith.CompileError, match="CUDA"):
         backend.prepare(parse("(float x) => (float y) { y = Neg(x) }"), "CUDA")
+
+
+def test_a_random_model_goes_on_after_a_failed_call():
+    text = """(float[3] x, int64[2] i) => (float[2] y) {
+        noise = RandomUniformLike(x)
+        y = Gather(noise, i)
+    }"""
+    prepared, x = backend.prepare(parse(text)), np.zeros(3, np.float32)
+    with pytest.raises(tensmith.RunError, match="out of range"):
+        prepared.run([x, np.int64([0, 3])])
+    [y] = prepared.run([x, np.int64([1, 1])])
+    assert 0 <= y[0] == y[1] < 1
