@@ -24,7 +24,7 @@ from onnx.backend.test.runner import Runner
 
 import tensmith
 from conformance import Suite, devices
-from tensmith.compiler.frontends.onnx.registry import RULES
+from tensmith.compiler.frontends.onnx.registry import CLASSICAL, RULES
 
 SAMPLE_EVERY = 8
 DOCS = Path(__file__).parent.parent / "docs" / "operators.md"
@@ -39,7 +39,7 @@ _ORDINARY = {
 # Why a case does not pass, by the pattern of its name. A listed case that passes is a failure.
 REFUSED = {
     r"adagrad.*|adam.*|(nesterov_)?momentum.*": "optimiser steps are for training",
-    r"ai_onnx_ml_.*|tfidfvectorizer_.*": "classical machine learning is not supported",
+    r"tfidfvectorizer_.*": "counting n-grams is not supported",
     r"training_dropout(_default)?(_mask)?": "dropout in training mode is not supported",
     r"dequantizepacked_.*": "GGUF block formats are not supported",
     r"image_decoder_.*": "image decoding is not supported",
@@ -167,8 +167,11 @@ def _tables(suite: Suite) -> Iterator[str]:
         else:
             absent.append(op)
     yield f"\nNot supported: {', '.join(absent)}."
-    yield "\n## ONNX Runtime's ops\n"
-    yield ", ".join(sorted(op for domain, op in RULES if domain or not defs.has(op))) + "."
+    classical = {op for domain, op in RULES if domain == CLASSICAL}
+    others = {op for domain, op in RULES if domain or not defs.has(op)} - classical
+    for title, ops in (f"`{CLASSICAL}` ops", classical), ("ONNX Runtime's ops", others):
+        yield f"\n## {title}\n"
+        yield ", ".join(sorted(ops)) + "."
 
 
 @click.command()

@@ -47,7 +47,8 @@ def one_node(op, *operands, outputs=1, opset=21, symbolic=(), **attributes):
             element = helper.np_dtype_to_tensor_dtype(x.dtype)
             graph.input.append(helper.make_tensor_value_info(name, element, shape))
             arrays.append(np.asarray(x))
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    versions = {"": opset, "com.microsoft": 1, "ai.onnx.ml": 3}
+    imports = [helper.make_opsetid(*entry) for entry in versions.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION), *arrays
 
 

@@ -17,6 +17,7 @@ from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 MICROSOFT = "com.microsoft"
+CLASSICAL = "ai.onnx.ml"
 
 Rule: TypeAlias = Callable[..., Any]
 Subgraph: TypeAlias = Callable[..., list[Any]]

@@ -2,6 +2,7 @@
 
 from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
     attention,
+    classical,
     control,
     detection,
     elementwise,
@@ -18,5 +19,6 @@ from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
     resizing,
     sampling,
     shapes,
+    trees,
     windows,
 )
