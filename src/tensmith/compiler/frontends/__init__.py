@@ -4,12 +4,16 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import formats
 from tensmith.errors import CompileError
 
-_CLASSES = (
+Kind = formats.Format | Literal["exported", "function"]
+Shapes = Mapping[str, Sequence[int | str | None]]
+
+_CLASSES: tuple[tuple[str, str, Kind], ...] = (
     ("onnx", "ModelProto", "onnx"),
     ("torch.nn", "Module", "pt2"),
     ("torch.export", "ExportedProgram", "pt2"),
@@ -20,44 +24,48 @@ _CLASSES = (
 def import_source(
     source: object,
     example_inputs: Sequence[object] | None = None,
-    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    shapes: Shapes | None = None,
     has_siblings: bool = False,
 ) -> ModuleOp:
-    """Each frontend is imported only for its own sources, since their libraries load slowly.
-
-    `has_siblings` says that other entry points will join this one, and may change its state.
-    """
+    """`has_siblings` says that other entry points will join this one, and may change its state."""
     if shapes is not None and not isinstance(shapes, Mapping):
         raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     kind = _kind_of(source)
-    if kind == "function":
-        from tensmith.compiler.frontends.jax import import_function
-
-        return import_function(source, example_inputs, shapes)  # type: ignore[arg-type]
-    if kind == "pt2":
-        from tensmith.compiler.frontends import torch
-
-        return torch.import_model(source, example_inputs, shapes, has_siblings)
-    if example_inputs is not None:
+    if example_inputs is not None and kind not in ("pt2", "function"):
         raise CompileError("this model declares its own inputs; pin them with shapes= instead")
-    if kind == "onnx":
-        from tensmith.compiler.frontends.onnx import import_model
-
-        return import_model(source, shapes)  # type: ignore[arg-type]
-    if kind == "exported":
-        from tensmith.compiler.frontends.jax import import_exported
-
-        return import_exported(source, shapes)
-    if kind == "mlir":
-        from tensmith.compiler.frontends.mlir import import_file
-
-        return import_file(source, shapes, has_siblings)  # type: ignore[arg-type]
-    raise CompileError(f"{source}: {kind} files are not supported")
+    return _run_frontend(kind, source, example_inputs, shapes, has_siblings)
 
 
-def _kind_of(source: object) -> str:
+def _run_frontend(
+    kind: Kind, source: Any, example_inputs: object, shapes: Shapes | None, has_siblings: bool
+) -> ModuleOp:
+    """Each frontend is imported only for its own sources, since their libraries load slowly."""
+    match kind:
+        case "onnx":
+            from tensmith.compiler.frontends import onnx
+
+            return onnx.import_model(source, shapes)
+        case "pt2":
+            from tensmith.compiler.frontends import torch
+
+            return torch.import_model(source, example_inputs, shapes, has_siblings)
+        case "function":
+            from tensmith.compiler.frontends import jax
+
+            return jax.import_function(source, example_inputs, shapes)
+        case "exported":
+            from tensmith.compiler.frontends import jax
+
+            return jax.import_exported(source, shapes)
+        case "mlir":
+            from tensmith.compiler.frontends import mlir
+
+            return mlir.import_file(source, shapes, has_siblings)
+
+
+def _kind_of(source: object) -> Kind:
     if isinstance(source, Path):
         return formats.identify(source)
     for library, name, kind in _CLASSES:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -76,6 +76,10 @@ def _move_into(merged: ModuleOp, symbols: Symbols, module: Operation, name: str)
         else:
             op.attributes["sym_visibility"] = "private"
             renamed[old] = symbols.define(builder, op).attributes["sym_name"]
+    _rename_references(ops, renamed)
+
+
+def _rename_references(ops: Iterable[Operation], renamed: Mapping[Any, str]) -> None:
     for op in (nested for top in ops for nested in top.walk()):
         for key, value in op.attributes.items():
             if isinstance(value, SymbolRef) and value.name in renamed:
@@ -93,9 +97,8 @@ def _twin_of(op: Operation, earlier: list[util.GlobalOp], stored: set[str]) -> u
     name, place = op.attributes.setdefault(tsm.NAME, op.sym_name), _place(op)
     if twin := next((other for other in earlier if place and _place(other) == place), None):
         return twin
-    if (
-        twin := next((other for other in earlier if other.attributes[tsm.NAME] == name), None)
-    ) is None:
+    twin = next((other for other in earlier if other.attributes[tsm.NAME] == name), None)
+    if twin is None:
         return None
     a, b = op.initial_value, twin.initial_value
     are_dense = isinstance(a, DenseElements) and isinstance(b, DenseElements)

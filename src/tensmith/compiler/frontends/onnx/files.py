@@ -7,7 +7,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -30,6 +30,7 @@ _ROUTES = {
     "attribute": {5: "tensor", 6: "graph"},
 }
 _FLOAT_DATA, _RAW_DATA = 4, 9
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 _SUB_BYTE_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
@@ -141,48 +142,61 @@ def _mapped(path: Path) -> memoryview:
     return contents
 
 
+class _Field(NamedTuple):
+    """A field of a message, and where its parts lie in the file."""
+
+    number: int
+    start: int
+    payload: int
+    end: int
+
+
 def _without_weights(data: memoryview, start: int, end: int, message: str) -> bytes:
     """Copies a message, with the bulk of each large tensor replaced by where it is in the file."""
     fields = list(_fields(data, start, end))
     if message == "tensor":
         return _as_reference(data, fields)
     parts: list[bytes | memoryview] = []
-    for number, first, payload, last in fields:
-        inner = _ROUTES[message].get(number)
-        if inner is None or last - payload < _LARGE:
-            parts.append(data[first:last])
+    for field in fields:
+        inner = _ROUTES[message].get(field.number)
+        if inner is None or field.end - field.payload < _LARGE:
+            parts.append(data[field.start : field.end])
         else:
-            stripped = _without_weights(data, payload, last, inner)
-            parts += [_encode_varint(number << 3 | 2), _encode_varint(len(stripped)), stripped]
+            stripped = _without_weights(data, field.payload, field.end, inner)
+            key = field.number << 3 | _DELIMITED
+            parts += [_encode_varint(key), _encode_varint(len(stripped)), stripped]
     return b"".join(parts)
 
 
-def _as_reference(data: memoryview, fields: list[tuple[int, int, int, int]]) -> bytes:
-    bulk = [field for field in fields if field[0] in (_FLOAT_DATA, _RAW_DATA)]
-    if len(bulk) != 1:
-        return bytes(data[fields[0][1] : fields[-1][3]])
-    _, first, payload, last = bulk[0]
+def _as_reference(data: memoryview, fields: list[_Field]) -> bytes:
+    start, end = fields[0].start, fields[-1].end
+    candidates = [field for field in fields if field.number in (_FLOAT_DATA, _RAW_DATA)]
+    if len(candidates) != 1:
+        return bytes(data[start:end])
+    [bulk] = candidates
+    place = {"location": _THIS_FILE, "offset": bulk.payload, "length": bulk.end - bulk.payload}
     reference = TensorProto(data_location=TensorProto.EXTERNAL)
-    for key, value in {"location": _THIS_FILE, "offset": payload, "length": last - payload}.items():
+    for key, value in place.items():
         reference.external_data.add(key=key, value=str(value))
-    rest = data[fields[0][1] : first], data[last : fields[-1][3]]
-    return b"".join((*rest, reference.SerializeToString()))
+    return b"".join((data[start : bulk.start], data[bulk.end : end], reference.SerializeToString()))
 
 
-def _fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's number, and where it starts, where its payload starts, and where it ends."""
+def _fields(data: memoryview, at: int, end: int) -> Iterator[_Field]:
     while at < end:
         key, payload = _decode_varint(data, at)
-        if key & 7 == 0:
+        number, wire_type = divmod(key, 8)
+        if wire_type == _VARINT:
             last = _decode_varint(data, payload)[1]
-        elif key & 7 == 2:
+        elif wire_type == _DELIMITED:
             length, payload = _decode_varint(data, payload)
             last = payload + length
+        elif wire_type in _FIXED_BYTES:
+            last = payload + _FIXED_BYTES[wire_type]
         else:
-            last = payload + {1: 8, 5: 4}.get(key & 7, end)
-        if last > end or key < 8:
             raise DecodeError
-        yield key >> 3, at, payload, last
+        if last > end or number == 0:
+            raise DecodeError
+        yield _Field(number, at, payload, last)
         at = last
 
 

@@ -221,20 +221,7 @@ def _standard_function(
     if schema is None:
         raise CompileError(f"the op {node.op_type} is not supported")
     if schema.has_context_dependent_function:
-        call = NodeProto(
-            op_type=node.op_type, domain=node.domain, input=node.input, output=node.output
-        )
-        for name, proto in attributes.items():
-            call.attribute.append(proto)
-            call.attribute[-1].name = name
-        version = max(schema.context_dependent_function_opset_versions)
-        types = [_type_proto(x).SerializeToString() for x in inputs]
-        try:
-            body = schema.get_context_dependent_function_with_opset_version(
-                version, call.SerializeToString(), types
-            )
-        except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
-            raise CompileError(f"it cannot be applied to {inputs}: {error}") from None
+        body = _body_for_call(schema, node, inputs, attributes)
     else:
         body = schema.get_function_with_opset_version(max(schema.function_opset_versions))
     function: FunctionProto = FunctionProto.FromString(body)
@@ -243,6 +230,24 @@ def _standard_function(
             function.attribute_proto.append(attribute.default_value)
             function.attribute_proto[-1].name = name
     return function
+
+
+def _body_for_call(
+    schema: Any, node: NodeProto, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto]
+) -> Any:
+    """The serialized function of an op whose definition depends on its types or attributes."""
+    call = NodeProto(op_type=node.op_type, domain=node.domain, input=node.input, output=node.output)
+    for name, proto in attributes.items():
+        call.attribute.append(proto)
+        call.attribute[-1].name = name
+    version = max(schema.context_dependent_function_opset_versions)
+    types = [_type_proto(x).SerializeToString() for x in inputs]
+    try:
+        return schema.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), types
+        )
+    except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
+        raise CompileError(f"it cannot be applied to {inputs}: {error}") from None
 
 
 def _type_proto(x: object) -> onnx.TypeProto:
