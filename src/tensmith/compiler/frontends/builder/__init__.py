@@ -31,8 +31,8 @@ from tensmith.compiler.frontends.builder.entry import (
 )
 from tensmith.compiler.frontends.builder.graph import layer
 from tensmith.compiler.frontends.builder.indexing import (
-    flatnonzero, gather_nd, nonzero, one_hot, scatter, scatter_along_axis, scatter_nd, take,
-    take_along_axis, triangle,
+    argwhere, flatnonzero, gather_nd, nonzero, one_hot, scatter, scatter_along_axis, scatter_nd,
+    take, take_along_axis, triangle,
 )
 from tensmith.compiler.frontends.builder.nests import (
     Position, accumulate, accumulate_many, compute, compute_many, convert, element_at, empty,
@@ -40,7 +40,7 @@ from tensmith.compiler.frontends.builder.nests import (
 )
 from tensmith.compiler.frontends.builder.nn import (
     attention, elu, gelu, gelu_tanh, hard_sigmoid, leaky_relu, log_softmax, logsumexp, merge_heads,
-    per_channel, relu, repeat_heads, rms_normalize, rotate, sigmoid, silu, softmax, softplus,
+    mish, per_channel, relu, repeat_heads, rms_normalize, rotate, sigmoid, silu, softmax, softplus,
     split_heads, standardize,
 )
 from tensmith.compiler.frontends.builder.scans import cumsum, cumulative
@@ -50,14 +50,16 @@ from tensmith.compiler.frontends.builder.reductions import (
     argmax, argmin, max, mean, min, prod, reduce, sum,
 )
 from tensmith.compiler.frontends.builder.sampling import (
-    LINEAR, Filter, cubic, from_resampled, grid_sample, resample, resample_nearest, upsample,
+    Filter, LINEAR, cubic, from_resampled, grid_sample, resample, resample_nearest, upsample,
+    whole_factor,
 )
 from tensmith.compiler.frontends.builder.shaping import (
-    arange, concatenate, expand_dims, flatten, full, iota, moveaxis, regroup, repeat, reshape,
-    squeeze, stack, tile, transpose, unflatten,
+    arange, concatenate, diagonal, expand_dims, flatten, full, iota, matrix_transpose, moveaxis,
+    regroup, repeat, reshape, squeeze, stack, tile, transpose, unflatten,
 )
 from tensmith.compiler.frontends.builder.slicing import (
-    dilate, extract_slice, flip, insert_slice, narrow, pad, pad_with_own, split, subscript,
+    dilate, extract_slice, flip, insert_slice, narrow, pad, pad_with_own, split, split_evenly,
+    subscript,
 )
 from tensmith.compiler.frontends.builder.tensor import (
     Operand, Shape, Tensor, constant, from_known, replaced,
@@ -70,25 +72,26 @@ from tensmith.compiler.frontends.builder.windows import (
 __all__ = [
     "Filter", "Input", "LINEAR", "Operand", "Position", "Shape", "ShapeOverrides", "Slide",
     "Tensor", "Window", "absolute", "accumulate", "accumulate_many", "acos", "acosh", "add",
-    "arange", "argmax", "argmin", "argsort", "asin", "asinh", "astype", "atan", "atan2", "atanh",
-    "attention", "average_pool", "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "arange", "argmax", "argmin", "argsort", "argwhere", "asin", "asinh", "astype", "atan", "atan2",
+    "atanh", "attention", "average_pool", "bitcast", "bitwise_and", "bitwise_or", "bitwise_xor",
     "broadcast_shapes", "broadcast_to", "cbrt", "ceil", "ceiled", "clip", "compute", "compute_many",
     "concatenate", "cond", "constant", "contract", "conv", "conv_transpose", "convert", "copysign",
-    "cos", "cosh", "cubic", "cumsum", "cumulative", "dilate", "divide", "einsum", "element_at",
-    "elementwise", "elu", "empty", "entry_point", "equal", "erf", "erfc", "exp", "exp2",
-    "expand_dims", "expm1", "extract_slice", "filled", "flatnonzero", "flatten", "flip", "floor",
-    "floor_divide", "fmod", "from_known", "from_resampled", "full", "gather_nd", "gelu",
+    "cos", "cosh", "cubic", "cumsum", "cumulative", "diagonal", "dilate", "divide", "einsum",
+    "element_at", "elementwise", "elu", "empty", "entry_point", "equal", "erf", "erfc", "exp",
+    "exp2", "expand_dims", "expm1", "extract_slice", "filled", "flatnonzero", "flatten", "flip",
+    "floor", "floor_divide", "fmod", "from_known", "from_resampled", "full", "gather_nd", "gelu",
     "gelu_tanh", "greater", "greater_equal", "grid_sample", "hard_sigmoid", "insert_slice",
     "invert", "iota", "isnan", "layer", "leaky_relu", "less", "less_equal", "linear", "literal",
-    "log", "log10", "log1p", "log2", "log_softmax", "logsumexp", "loop", "matmul", "max",
-    "max_pool", "max_pool_positions", "maximum", "mean", "merge_heads", "min", "minimum",
-    "moveaxis", "multiply", "narrow", "negative", "nonzero", "not_equal", "one_hot", "pad",
-    "pad_with_own", "patches", "per_channel", "power", "prod", "ranking", "recur", "reduce",
-    "reduce_window", "regroup", "relu", "remainder", "repeat", "repeat_heads", "replaced",
+    "log", "log10", "log1p", "log2", "log_softmax", "logsumexp", "loop", "matmul",
+    "matrix_transpose", "max", "max_pool", "max_pool_positions", "maximum", "mean", "merge_heads",
+    "min", "minimum", "mish", "moveaxis", "multiply", "narrow", "negative", "nonzero", "not_equal",
+    "one_hot", "pad", "pad_with_own", "patches", "per_channel", "power", "prod", "ranking", "recur",
+    "reduce", "reduce_window", "regroup", "relu", "remainder", "repeat", "repeat_heads", "replaced",
     "resample", "resample_nearest", "reshape", "rms_normalize", "rotate", "round_even", "row",
     "rsqrt", "scalar", "scatter", "scatter_along_axis", "scatter_nd", "shift_left", "shift_right",
     "sigmoid", "sign", "silu", "sin", "sinh", "softmax", "softplus", "splat", "split",
-    "split_heads", "sqrt", "squeeze", "stack", "standardize", "subscript", "subtract", "sum",
-    "sum_patches", "sum_pool", "take", "take_along_axis", "tan", "tanh", "tile", "top_k",
-    "transpose", "triangle", "trunc", "unflatten", "upsample", "where", "with_shapes",
+    "split_evenly", "split_heads", "sqrt", "squeeze", "stack", "standardize", "subscript",
+    "subtract", "sum", "sum_patches", "sum_pool", "take", "take_along_axis", "tan", "tanh", "tile",
+    "top_k", "transpose", "triangle", "trunc", "unflatten", "upsample", "where", "whole_factor",
+    "with_shapes",
 ]

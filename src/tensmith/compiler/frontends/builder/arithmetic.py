@@ -42,7 +42,7 @@ class Elementwise:
 
     def __call__(self, *operands: Operand) -> Tensor:
         dtype = common_dtype(*operands)
-        if ("f" if dtypes.is_float(dtype) else dtype.kind) not in self.kinds:
+        if dtypes.kind(dtype) not in self.kinds:
             raise CompileError(f"this operation is not defined on {dtype}")
         tensors = [as_tensor(operand, dtype) for operand in operands]
         folded = _fold(tensors, self.on_arrays, self.on_indices, self.result or dtype)
@@ -261,5 +261,4 @@ def isnan(x: Tensor) -> Tensor:
     return not_equal(x, x)
 
 
-def sign(x: Tensor) -> Tensor:
-    return elementwise(lambda e: (e > 0).select(1, (e < 0).select(-1, e)), x)
+sign = Elementwise(lambda x: (x > 0).select(1, (x < 0).select(-1, x)))

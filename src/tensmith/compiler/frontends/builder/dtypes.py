@@ -23,6 +23,11 @@ def is_float(dtype: DType) -> bool:
     return dtype in _FLOATS
 
 
+def kind(dtype: DType) -> str:
+    """NumPy's letter for it, but "f" for bfloat16 too."""
+    return "f" if is_float(dtype) else dtype.kind
+
+
 def is_supported(dtype: DType) -> bool:
     return dtype.kind in "biu" or dtype in _FLOATS
 

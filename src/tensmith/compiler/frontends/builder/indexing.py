@@ -17,7 +17,13 @@ from tensmith.compiler.frontends.builder.procedures import (
     procedure,
     when,
 )
-from tensmith.compiler.frontends.builder.shaping import arange, flatten, regroup, stack
+from tensmith.compiler.frontends.builder.shaping import (
+    arange,
+    flatten,
+    matrix_transpose,
+    regroup,
+    stack,
+)
 from tensmith.compiler.frontends.builder.slicing import checked_position, narrow
 from tensmith.compiler.frontends.builder.tensor import (
     Operand,
@@ -207,6 +213,11 @@ def nonzero(x: Tensor) -> Tensor:
     strides = [expr.maximum(expr.product(x.shape[axis + 1 :]), 1) for axis in range(x.rank)]
     axes = [flat // s % expr.maximum(n, 1) for s, n in zip(strides, x.shape, strict=True)]
     return stack(axes) if axes else empty((0, flat.size), dtypes.int64)
+
+
+def argwhere(x: Tensor) -> Tensor:
+    """The same as `[element, axis]`."""
+    return matrix_transpose(nonzero(x))
 
 
 def one_hot(indices: Tensor, depth: Index, on: Operand, off: Operand, axis: int = -1) -> Tensor:

@@ -16,6 +16,7 @@ from tensmith.compiler.frontends.builder.arithmetic import (
     log1p,
     maximum,
     sqrt,
+    tanh,
     where,
 )
 from tensmith.compiler.frontends.builder.broadcasting import (
@@ -84,6 +85,10 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
 
 def softplus(x: Tensor) -> Tensor:
     return maximum(x, 0) + log1p(exp(-abs(x)))
+
+
+def mish(x: Tensor) -> Tensor:
+    return x * tanh(softplus(x))
 
 
 def hard_sigmoid(x: Tensor, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:

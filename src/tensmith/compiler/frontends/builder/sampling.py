@@ -51,6 +51,12 @@ def cubic(a: float = -0.75) -> Filter:
     return Filter(2, weight)
 
 
+def whole_factor(old: Index, new: Index) -> int | None:
+    """How many times longer an axis gets, if that is a fixed, whole and positive number."""
+    factor = new // old if old != 0 else 0
+    return factor if isinstance(factor, int) and factor > 0 and factor * old == new else None
+
+
 def upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
     """Repeats each element, by a factor for each axis."""
     if all(factor == 1 for factor in factors):

@@ -121,6 +121,15 @@ def moveaxis(x: Tensor, source: int, destination: int) -> Tensor:
     return transpose(x, order)
 
 
+def matrix_transpose(x: Tensor) -> Tensor:
+    return moveaxis(x, -1, -2)
+
+
+def diagonal(x: Tensor) -> Tensor:
+    """Of square matrices, on the last two axes."""
+    return compute(x.shape[:-1], lambda i: x.at(*i, i[-1]))
+
+
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     dtype = common_dtype(*parts)
     # PyTorch lets an empty vector join tensors of any rank, and its exports keep those.

@@ -4,7 +4,8 @@ A condition is an `Index` that is 0 or 1, so `1 - c` negates it and `c * d` conj
 """
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from tensmith.compiler.dialects import arith, cf
 from tensmith.compiler.frontends.builder.graph import current, emit
@@ -62,6 +63,11 @@ def choose(condition: Index, if_true: Index, if_false: Index) -> Index:
         return graph.symbol(value, low, from_data=from_data)
 
     return graph.once(("choose", condition, if_true, if_false), select)
+
+
+def from_end(index: Index, size: Index) -> Index:
+    """Counts a negative index from the end."""
+    return choose(is_less(index, 0), index + size, index)
 
 
 def pick(position: Index, options: Sequence[Index]) -> Index:
@@ -166,6 +172,10 @@ def same_shape(a: Sequence[Index], b: Sequence[Index], what: str) -> tuple[Index
     if len(a) != len(b):
         raise CompileError(f"{what} must be equal, but there are {len(a)} and {len(b)} of them")
     return tuple(same_size(m, n, what) for m, n in zip(a, b, strict=True))
+
+
+def common_shape(shapes: Iterable[tuple[Index, ...]], what: str) -> tuple[Index, ...]:
+    return reduce(lambda a, b: same_shape(a, b, what), shapes)
 
 
 def broadcast_size(a: Index, b: Index) -> Index:

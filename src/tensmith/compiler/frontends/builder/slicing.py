@@ -80,6 +80,10 @@ def split(x: Tensor, parts: Sequence[Index], axis: int) -> list[Tensor]:
     return pieces
 
 
+def split_evenly(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
+    return split(x, [x.shape[x.axis(axis)] // count] * count, axis)
+
+
 def flip(x: Tensor, *axes: int) -> Tensor:
     flipped = {x.axis(axis) for axis in axes}
     starts = [size - 1 if axis in flipped else 0 for axis, size in enumerate(x.shape)]
@@ -98,8 +102,7 @@ def slice_range(part: slice, size: Index) -> tuple[Index, Index, Index]:
             return default
         if isinstance(bound, int) and abs(bound) >= _ENDLESS and not isinstance(size, int):
             return high if bound > 0 else low
-        counted = sizes.choose(sizes.is_less(bound, 0), bound + size, bound)
-        return sizes.minimum(sizes.maximum(counted, low), high)
+        return sizes.minimum(sizes.maximum(sizes.from_end(bound, size), low), high)
 
     start = position(part.start, sizes.choose(backward, high, low))
     stop = position(part.stop, sizes.choose(backward, low, high))
@@ -110,7 +113,7 @@ def slice_range(part: slice, size: Index) -> tuple[Index, Index, Index]:
 
 def checked_position(index: Index, size: Index) -> Index:
     """Counts a negative position from the end, and requires it to be in range."""
-    position = sizes.choose(sizes.is_less(index, 0), index + size, index)
+    position = sizes.from_end(index, size)
     sizes.require(
         sizes.is_within(position, size),
         f"the index {sizes.describe(index)} is out of range for a size of {sizes.describe(size)}",

@@ -59,6 +59,11 @@ class Tensor:
         value: Value = everywhere[self]
         return value
 
+    @property
+    def source(self) -> Value | NDArray[Any]:
+        """What makes a `Tensor` of the same elements, which stay known if they are."""
+        return self.value if self.known is None else self.known
+
     def _from_elements(self) -> Value:
         graph = current()
         element = types.i64 if self.is_float else element_type(self.dtype)

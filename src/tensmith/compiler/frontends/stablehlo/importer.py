@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 from tensmith.compiler.dialects import chlo
@@ -123,7 +122,7 @@ def _pointwise(op: Operation, entry: Pointwise, operands: list[tb.Tensor]) -> tb
         shape = tb.broadcast_shapes(*(x.shape for x in operands))
     else:
         shapes = [x.shape for x in operands if x.rank] or [()]
-        shape = reduce(lambda a, b: sizes.same_shape(a, b, "the operands' sizes"), shapes)
+        shape = sizes.common_shape(shapes, "the operands' sizes")
     # With scalars in the place of their broadcasts, rules see exponents, divisors and the like.
     operands = [x if (number := tb.splat(x)) is None else number for x in operands]
     if entry.on_tensors:

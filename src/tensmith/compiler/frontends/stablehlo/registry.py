@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.calls import CustomCallOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder.dtypes import DType, is_float
+from tensmith.compiler.frontends.builder.dtypes import DType, kind
 from tensmith.compiler.ir import Operation
 from tensmith.errors import CompileError
 
@@ -35,9 +35,8 @@ class Pointwise:
 
     def check(self, operands: Sequence[DType]) -> None:
         conditions, [dtype, *others] = operands[: self.conditions], operands[self.conditions :]
-        kind = "f" if is_float(dtype) else dtype.kind
         agree = all(d == dtype for d in others) and all(d.kind == "b" for d in conditions)
-        if kind not in self.kinds or not agree:
+        if kind(dtype) not in self.kinds or not agree:
             raise CompileError(f"it is not defined on {' and '.join(map(str, operands))}")
 
 

@@ -97,8 +97,7 @@ def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
         if differs or result.rank != traced.ndim:
             raise InternalError(f"{node.target} gave {result}, but must give {traced.shape}")
         if isinstance(result, Real):
-            source = result.value if result.known is None else result.known
-            return tb.Tensor(source, (), result.dtype)
+            return tb.Tensor(result.source, (), result.dtype)
     return result
 
 

@@ -20,7 +20,7 @@ class Real(Tensor):
     @classmethod
     def of(cls, number: Operand) -> "Real":
         x = cast(number, dtypes.float64).reshape(())
-        return cls(x.value if x.known is None else x.known, (), x.dtype)
+        return cls(x.source, (), x.dtype)
 
 
 Number: TypeAlias = float | Expr | Real

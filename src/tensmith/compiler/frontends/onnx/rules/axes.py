@@ -11,7 +11,7 @@ def checked_axes(axes: Integers, rank: int) -> list[Index]:
     """The axes, counted from the front."""
     checked = []
     for axis in integers(axes):
-        checked.append(sizes.choose(sizes.is_less(axis, 0), axis + rank, axis))
+        checked.append(sizes.from_end(axis, rank))
         message = f"axis {sizes.describe(axis)} is out of range for a tensor of rank {rank}"
         sizes.require(sizes.is_within(checked[-1], rank), message)
     return checked

@@ -39,7 +39,7 @@ def non_max_suppression(
     overlap = _number(iou_threshold, tb.constant(0, boxes.dtype))
     floor = _number(score_threshold, tb.constant(float("-inf"), scores.dtype))
     chosen = _choose_boxes(_Boxes.of(boxes, bool(center_point_box)), scores, floor, overlap, most)
-    places = tb.transpose(tb.nonzero(chosen >= 0), (1, 0))
+    places = tb.argwhere(chosen >= 0)
     return tb.concatenate([places[:, :2], tb.gather_nd(chosen, places)[:, None]], 1)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Operand, Tensor, clip, dtypes, sizes, tanh, where
+from tensmith.compiler.frontends.builder import Operand, Tensor, clip, dtypes, sizes, where
 from tensmith.compiler.frontends.onnx.registry import Node, numpy_dtype, option, rule
 
 _DIRECT: dict[str, Callable[..., Tensor]] = {
@@ -148,9 +148,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return tb.silu(x) if alpha == 1 else x * tb.sigmoid(alpha * x)
 
 
-@rule("Mish")
-def mish(x: Tensor) -> Tensor:
-    return x * tanh(tb.softplus(x))
+rule("Mish")(tb.mish)
 
 
 @rule("Softsign")

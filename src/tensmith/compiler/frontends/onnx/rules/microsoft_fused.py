@@ -43,7 +43,7 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 
 @rule("BiasSplitGelu", domain=MICROSOFT)
 def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
-    value, gate = tb.split(x + bias, [x.shape[-1] // 2] * 2, -1)
+    value, gate = tb.split_evenly(x + bias, 2)
     return value * tb.gelu(gate)
 
 
@@ -130,7 +130,7 @@ def fused_matmul(
 ) -> Tensor:
     def arranged(x: Tensor, transposed: int, batch_second: int) -> Tensor:
         x = tb.moveaxis(x, 0, -2) if batch_second else x
-        return tb.moveaxis(x, -1, -2) if transposed and x.rank > 1 else x
+        return tb.matrix_transpose(x) if transposed and x.rank > 1 else x
 
     y = arranged(a, transA, transBatchA) @ arranged(b, transB, transBatchB)
     return y if alpha == 1 else y * alpha

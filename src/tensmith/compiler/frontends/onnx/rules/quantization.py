@@ -21,7 +21,7 @@ class Dequantized(Tensor):
     def __init__(
         self, real: Tensor, codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int
     ) -> None:
-        super().__init__(real.value if real.known is None else real.known, real.shape, real.dtype)
+        super().__init__(real.source, real.shape, real.dtype)
         self.codes, self.scale, self.zero = codes, scale, zero
         self.axis_of_scales = None if scale.size == 1 else codes.axis(axis)
 

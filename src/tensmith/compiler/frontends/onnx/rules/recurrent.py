@@ -77,17 +77,13 @@ def _layer(
         own = [function for _, function in zip(defaults, functions, strict=False)]
         if len(own) < len(defaults):
             raise CompileError(f"expected {len(defaults)} activations for each direction")
-        bias, cell = make_cell(n, r[n], *_parts(b[n], 2), limit, *own)
+        bias, cell = make_cell(n, r[n], *tb.split_evenly(b[n], 2), limit, *own)
         initial = [zeros if state is None else tb.row(state, n, layout) for state in states]
         outputs, last = tb.recur(cell, project(x, w[n], n, bias), initial, lengths, reverse)
         results.append([outputs, *last])
     ys, *finals = zip(*results, strict=True)
     y = tb.moveaxis(tb.stack(ys, 1), 2, 0) if layout else tb.stack(ys, 1)
     return [y, *(tb.stack(final, layout) for final in finals)]
-
-
-def _parts(x: Tensor, count: int, axis: int = -1) -> list[Tensor]:
-    return tb.split(x, [x.shape[axis] // count] * count, axis)
 
 
 @rule("RNN")
@@ -128,7 +124,7 @@ def gru(
 
         def cell(x: Tensor, h: Tensor) -> list[Tensor]:
             x_gates, x_new = tb.split(x, halves, 1)
-            update, reset = _parts(f(limit(x_gates + linear(h, r_gates, b_gates))), 2)
+            update, reset = tb.split_evenly(f(limit(x_gates + linear(h, r_gates, b_gates))), 2)
             if linear_before_reset:
                 recalled = reset * linear(h, r_new, b_new)
             else:
@@ -160,10 +156,10 @@ def lstm(
         n: int, r: Tensor, wb: Tensor, rb: Tensor, limit: Activation, *functions: Activation
     ) -> tuple[Tensor, Cell]:
         f, g, squash = functions
-        peeps = None if peepholes is None else _parts(peepholes[n], 3)
+        peeps = None if peepholes is None else tb.split_evenly(peepholes[n], 3)
 
         def cell(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            sums = _parts(x + recall(h, r, n, None), 4)
+            sums = tb.split_evenly(x + recall(h, r, n, None), 4)
 
             def gate(k: int, c: Tensor) -> Tensor:
                 return f(limit(sums[k] if peeps is None else sums[k] + peeps[k] * c))

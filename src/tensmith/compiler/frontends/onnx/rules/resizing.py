@@ -59,9 +59,7 @@ class _Axis:
 
     @property
     def whole_factor(self) -> int | None:
-        factor = self.new // self.old if self.old != 0 else 0
-        is_whole = self.exact and isinstance(factor, int) and factor * self.old == self.new
-        return factor if is_whole and isinstance(factor, int) and factor > 0 else None
+        return tb.whole_factor(self.old, self.new) if self.exact else None
 
 
 _TRANSFORMS: dict[str, Callable[[_Axis], Tensor] | None] = {

@@ -146,10 +146,11 @@ def split(
 ) -> list[Tensor]:
     if split is not None and integers(split):
         return tb.split(x, integers(split), axis)
-    length, count = x.shape[x.axis(axis)], num_outputs or len(node.outputs)
     if not num_outputs:
-        return tb.split(x, [length // count] * count, axis)
-    ends = [sizes.minimum(n * expr.ceildiv(length, count), length) for n in range(1, count)]
+        return tb.split_evenly(x, len(node.outputs), axis)
+    length = x.shape[x.axis(axis)]
+    step = expr.ceildiv(length, num_outputs)
+    ends = [sizes.minimum(n * step, length) for n in range(1, num_outputs)]
     return tb.split(x, [b - a for a, b in zip([0, *ends], [*ends, length], strict=True)], axis)
 
 

@@ -96,10 +96,6 @@ def _power_of_tensors(base: tb.Tensor, exponent: tb.Tensor) -> tb.Tensor:
     return base * base if is_square else tb.elementwise(_power, base, exponent)
 
 
-def _sign(x: Scalar) -> Scalar:
-    return (x > 0).select(1, (x < 0).select(-1, x))
-
-
 def _sign_of_tensor(x: tb.Tensor) -> tb.Tensor:
     return tb.clip(x, -1, 1) if x.dtype.kind == "i" else tb.sign(x)
 
@@ -194,7 +190,7 @@ _STABLEHLO = {
     "shift_left": _shared(tb.shift_left),
     "shift_right_arithmetic": _shift_right(bits.as_signed),
     "shift_right_logical": _shift_right(bits.as_unsigned),
-    "sign": Pointwise(_sign, _sign_of_tensor, "fi"),
+    "sign": Pointwise(tb.sign.on_scalars, _sign_of_tensor, "fi"),
     "sine": _shared(tb.sin),
     "sqrt": _shared(tb.sqrt),
     "subtract": _shared(tb.subtract),

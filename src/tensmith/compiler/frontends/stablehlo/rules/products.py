@@ -7,7 +7,7 @@ import numpy as np
 from tensmith.compiler.dialects.stablehlo.base import Axes
 from tensmith.compiler.dialects.stablehlo.products import DynamicConvOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import dtypes, sizes, solvers
+from tensmith.compiler.frontends.builder import dtypes, matrix_transpose, sizes, solvers
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.stablehlo.registry import rule
 from tensmith.compiler.frontends.stablehlo.rules.reductions import pairs_in, window_of
@@ -100,13 +100,9 @@ def _flags(flags: DenseArray | DenseElements | None) -> Sequence[object]:
     return flags.values if flags else ()
 
 
-def _swapped(x: tb.Tensor) -> tb.Tensor:
-    return tb.moveaxis(x, -1, -2)
-
-
 @rule("stablehlo.cholesky")
 def cholesky(a: tb.Tensor, *, lower: bool) -> tb.Tensor:
-    return solvers.cholesky(a) if lower else _swapped(solvers.cholesky(_swapped(a)))
+    return solvers.cholesky(a) if lower else matrix_transpose(solvers.cholesky(matrix_transpose(a)))
 
 
 @rule("stablehlo.triangular_solve")
@@ -120,9 +116,9 @@ def triangular_solve(
     transpose_a: str,
 ) -> tb.Tensor:
     if (transpose_a != "NO_TRANSPOSE") == left_side:
-        a, lower = _swapped(a), not lower
-    x = solvers.solve_triangular(a, b if left_side else _swapped(b), lower, unit_diagonal)
-    return x if left_side else _swapped(x)
+        a, lower = matrix_transpose(a), not lower
+    x = solvers.solve_triangular(a, b if left_side else matrix_transpose(b), lower, unit_diagonal)
+    return x if left_side else matrix_transpose(x)
 
 
 def _per_feature(x: tb.Tensor, axis: int, *vectors: tb.Tensor) -> list[tb.Tensor]:

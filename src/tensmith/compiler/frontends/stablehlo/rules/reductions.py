@@ -1,7 +1,6 @@
 """Reductions, windows, sorting and the other ops whose regions work on single elements."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.base import Axes
@@ -44,7 +43,7 @@ def window_of(
 
 
 def _common_shape(xs: Sequence[tb.Tensor]) -> tb.Shape:
-    return reduce(lambda a, b: sizes.same_shape(a, b, "the inputs' sizes"), (x.shape for x in xs))
+    return sizes.common_shape((x.shape for x in xs), "the inputs' sizes")
 
 
 class _Fold:

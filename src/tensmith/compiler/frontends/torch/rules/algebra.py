@@ -5,20 +5,12 @@ from __future__ import annotations
 import math
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, solvers
+from tensmith.compiler.frontends.builder import Tensor, dtypes, matrix_transpose, sizes, solvers
 from tensmith.compiler.frontends.builder.reductions import require_all
 from tensmith.compiler.frontends.torch.registry import rule
 
 rule("linalg_det.default", "det")(solvers.det)
 rule("_linalg_det.default")(lambda a: [solvers.det(a), None, None])
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return tb.moveaxis(x, -1, -2)
-
-
-def _diagonal(a: Tensor) -> Tensor:
-    return tb.compute(a.shape[:-1], lambda i: a.at(*i, i[-1]))
 
 
 def _first(fails: Tensor) -> Tensor:
@@ -39,17 +31,17 @@ def _check(status: Tensor, cause: str) -> None:
 def slogdet(a: Tensor) -> list[Tensor | None]:
     """The product of the pivots keeps its sign even where it overflows or underflows."""
     upper, _, product = solvers.eliminate(a, a[..., :0])
-    size = tb.sum(tb.log(abs(_diagonal(upper))), -1)
+    size = tb.sum(tb.log(abs(tb.diagonal(upper))), -1)
     return [tb.where(tb.equal(size, -math.inf), 0, tb.copysign(1, product)), size, None, None]
 
 
 @rule("linalg_cholesky_ex.default")
 def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> list[Tensor]:
-    factor = solvers.cholesky(_swapped(a) if upper else a)
-    status = _first(~(_diagonal(factor) > 0))
+    factor = solvers.cholesky(matrix_transpose(a) if upper else a)
+    status = _first(~(tb.diagonal(factor) > 0))
     if check_errors:
         _check(status, "not positive definite")
-    return [_swapped(factor) if upper else factor, status]
+    return [matrix_transpose(factor) if upper else factor, status]
 
 
 @rule("linalg_solve_triangular.default")
@@ -59,13 +51,13 @@ def solve_triangular(
     if left:
         a, b = _together(a, b)
         return solvers.solve_triangular(a, b, not upper, unitriangular)
-    a, b = _together(_swapped(a), _swapped(b))
-    return _swapped(solvers.solve_triangular(a, b, upper, unitriangular))
+    a, b = _together(matrix_transpose(a), matrix_transpose(b))
+    return matrix_transpose(solvers.solve_triangular(a, b, upper, unitriangular))
 
 
 def _solved(a: Tensor, b: Tensor, check_errors: bool) -> list[Tensor]:
     upper, right, _ = solvers.eliminate(*_together(a, b))
-    status = _first(tb.equal(_diagonal(upper), 0))
+    status = _first(tb.equal(tb.diagonal(upper), 0))
     if check_errors:
         _check(status, "singular")
     return [solvers.solve_triangular(upper, right, False, False), status]
@@ -80,7 +72,7 @@ def inverse(a: Tensor, *, check_errors: bool = False) -> list[Tensor]:
 @rule("linalg_solve.default")
 def solve(a: Tensor, b: Tensor, *, left: bool = True) -> Tensor:
     if not left:
-        return _swapped(_solved(_swapped(a), _swapped(b), True)[0])
+        return matrix_transpose(_solved(matrix_transpose(a), matrix_transpose(b), True)[0])
     is_vector = b.rank == a.rank - 1 and all(map(sizes.known_equal, a.shape, b.shape))
     if is_vector or b.rank == 1:
         return _solved(a, b[..., None], True)[0][..., 0]

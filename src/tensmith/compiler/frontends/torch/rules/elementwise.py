@@ -74,7 +74,7 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "relu6": lambda x: tb.clip(x, 0, 6),
     "hardsigmoid": lambda x: tb.clip(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * tb.clip(x + 3, 0, 6) / 6,
-    "mish": lambda x: x * tb.tanh(tb.softplus(x)),
+    "mish": tb.mish,
     "log_sigmoid": lambda x: -tb.softplus(-x),
     "elu": lambda x, alpha, scale, slope: scale * where(x > 0, x, alpha * tb.expm1(x * slope)),
     "softplus": lambda x, beta, linear: where(x * beta > linear, x, tb.softplus(x * beta) / beta),

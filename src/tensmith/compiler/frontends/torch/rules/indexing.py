@@ -170,9 +170,7 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return tb.where(mask, _take(tb.pad(tb.flatten(source), [(1, 0)]), places, 0), x).reshape(shape)
 
 
-@rule("nonzero")
-def nonzero(x: Tensor) -> Tensor:
-    return tb.transpose(tb.nonzero(x), (1, 0))
+rule("nonzero")(tb.argwhere)
 
 
 @rule("masked_select")

@@ -26,20 +26,16 @@ class _Weights:
         return linear(h, self.hidden, self.hidden_bias)
 
 
-def _gates(x: Tensor, count: int) -> list[Tensor]:
-    return tb.split(x, [x.shape[-1] // count] * count, -1)
-
-
 def _lstm_cell(weights: _Weights, x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-    enter, forget, new, leave = _gates(x + weights.recall(h), 4)
+    enter, forget, new, leave = tb.split_evenly(x + weights.recall(h), 4)
     c = sigmoid(forget) * c + sigmoid(enter) * tanh(new)
     h = sigmoid(leave) * tanh(c)
     return [h if weights.projection is None else linear(h, weights.projection), c]
 
 
 def _gru_cell(weights: _Weights, x: Tensor, h: Tensor) -> list[Tensor]:
-    x_reset, x_update, x_new = _gates(x, 3)
-    h_reset, h_update, h_new = _gates(weights.recall(h), 3)
+    x_reset, x_update, x_new = tb.split_evenly(x, 3)
+    h_reset, h_update, h_new = tb.split_evenly(weights.recall(h), 3)
     new = tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
     return [new + sigmoid(x_update + h_update) * (h - new)]
 

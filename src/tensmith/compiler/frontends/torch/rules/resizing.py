@@ -38,11 +38,8 @@ class _Axis:
     @property
     def repeats(self) -> int | None:
         """The factor, if it is whole."""
-        count = self.new // self.old if self.old != 0 else None
-        is_whole = isinstance(count, int) and count * self.old == self.new
-        return (
-            count if isinstance(count, int) and is_whole and self.factor in (None, count) else None
-        )
+        count = tb.whole_factor(self.old, self.new)
+        return count if self.factor in (None, count) else None
 
 
 def _axes(x: Tensor, shape: Sequence[Index] | None, factors: Sequence[Any]) -> list[_Axis]:

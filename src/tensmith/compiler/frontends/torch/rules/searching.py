@@ -83,7 +83,7 @@ def logcumsumexp(x: Tensor, axis: int) -> Tensor:
 
 @rule("nonzero_static")
 def nonzero_static(x: Tensor, *, size: Index, fill_value: int = -1) -> Tensor:
-    found = tb.transpose(tb.nonzero(x), (1, 0))
+    found = tb.argwhere(x)
     return tb.pad(found, [(0, size - found.shape[0]), (0, 0)], fill_value)
 
 

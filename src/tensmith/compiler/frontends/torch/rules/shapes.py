@@ -151,8 +151,7 @@ def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
     x = tb.transpose(x, [*(n for n in range(x.rank) if n not in axes), *axes])
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     length = sizes.minimum(*x.shape[-2:])
-    x = x[..., :length, :length]
-    return tb.compute((*x.shape[:-2], length), lambda i: x.at(*i, i[-1]))
+    return tb.diagonal(tb.extract_slice(x, [0] * x.rank, (*x.shape[:-2], length, length)))
 
 
 @rule("diagonal_scatter")
