@@ -50,6 +50,22 @@ def test_division_is_the_same_folded_and_at_run_time(ours, numpys, dtype):
         np.testing.assert_array_equal(run(folded), expected)
 
 
+def test_floor_division_by_zero_and_infinity_is_numpys():
+    a, b = np.float32([[-3], [0], [1], [np.inf]]), np.float32([0, -0.0, np.inf, -np.inf, 0.1])
+    with np.errstate(all="ignore"):
+        expected = a // b
+    np.testing.assert_array_equal(run(build(tb.floor_divide, a.shape, b.shape), a, b), expected)
+
+
+@pytest.mark.parametrize("dtype", [dtypes.int8, dtypes.int32, dtypes.int64], ids=str)
+def test_floats_saturate_when_folded_as_at_run_time(dtype):
+    x = np.float32([-np.inf, -1e20, -1.5, np.nan, 127.9, 2.0**63, np.inf])
+    low, high = dtypes.limits(dtype)
+    expected = [low, low, -1, 0, 127, high, high]
+    assert run(build(lambda y: y.astype(dtype), x.shape), x).tolist() == expected
+    assert tb.constant(x).astype(dtype).constant.tolist() == expected
+
+
 def test_positions_in_the_loops_become_maps_and_others_gathers():
     strided = build(lambda x: tb.compute((4,), lambda i: x.at(2 * i[0] + 1)), (9,))
     assert [str(map) for map in strided.find(linalg.GenericOp)[0].maps[0].results] == ["d0 * 2 + 1"]

@@ -255,3 +255,10 @@ def test_padding_to_a_multiple_in_every_layer_keeps_sizes_small():
     source = f"(float[1, 1, n] x0) => (x24) {{ {''.join(layers)} }}"
     model = parse(source, three=[3], zeros=[0] * 5)
     assert_like_onnxruntime(model, normal(1, 1, 100))
+
+
+@pytest.mark.parametrize("zero", [np.int8(0), np.uint8(128)], ids=["int8", "uint8"])
+def test_quantized_constants_saturate(zero):
+    weights = Fixed([-3, -1, 0.5, 1, 3], np.float32)
+    operands = weights, Fixed(1 / 128, np.float32), Fixed(zero)
+    assert_like_onnxruntime(*one_node("QuantizeLinear", *operands))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
@@ -154,9 +155,17 @@ def _remainder(a: Scalar, b: Scalar) -> Scalar:
     return rest.apply(math.CopySignOp, b) if a.is_float else rest
 
 
+def _floor_divide_floats(a: Scalar, b: Scalar) -> Scalar:
+    """The rest is taken off first, since `a / b` may round up to a whole number."""
+    rest = a.remainder(b)
+    towards_zero = ((a - rest) / b).apply(math.RoundEvenOp)
+    is_above = rest.differs(0) & (rest < 0).differs(b < 0)
+    return b.equals(0).select(a / b, is_above.select(towards_zero - 1, towards_zero))
+
+
 def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
     if a.is_float:
-        return ((a - _remainder(a, b)) / b).apply(math.RoundEvenOp)
+        return _floor_divide_floats(a, b)
     quotient = a / b
     inexact = (quotient * b).differs(a)
     return (inexact & (a < 0).differs(b < 0)).select(quotient - 1, quotient)
@@ -235,12 +244,21 @@ def astype(x: Tensor, dtype: DType) -> Tensor:
         return x
     dtypes.element_type(dtype)
     if x.constant is not None and (x.constant.size <= SMALL or not dtypes.is_supported(x.dtype)):
-        return constant(x.constant, dtype)
+        saturates = x.is_float and dtype.kind in "iu"
+        return constant(_saturated(x.constant, dtype) if saturates else x.constant, dtype)
     if dtype == dtypes.bool_:
         return not_equal(x, 0)
     if x.known is not None and x.constant is None and dtype.itemsize >= 4 and dtype.kind != "u":
         return Tensor(x.known, x.shape, dtype)
     return elementwise(lambda element: nests.convert(element, dtype), x)
+
+
+def _saturated(floats: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Converts to integers as a kernel does. NumPy's own cast would wrap."""
+    low, high = dtypes.limits(dtype)
+    with np.errstate(all="ignore"):
+        wide = np.nan_to_num(floats.astype(np.float64))
+        return np.where(wide >= high, dtype.type(high), np.maximum(wide, low).astype(dtype))
 
 
 def bitcast(x: Tensor, dtype: DType) -> Tensor:

@@ -128,8 +128,6 @@ def _convert(x: Scalar, *, result: TensorType) -> Scalar:
 
 
 def _convert_tensor(x: tb.Tensor, *, result: TensorType) -> tb.Tensor:
-    if x.is_float and dtype_in(result).kind in "iu":  # which saturates, as NumPy's folding does not
-        return tb.elementwise(lambda element: _convert(element, result=result), x)
     return x.astype(dtype_in(result))
 
 
