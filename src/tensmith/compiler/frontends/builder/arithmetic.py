@@ -223,7 +223,9 @@ def power(base: Tensor, exponent: Operand) -> Tensor:
 
 def _unrolled_power(base: Tensor, exponent: int) -> Tensor:
     def raised(x: Any, n: int = exponent) -> Any:
-        return x if n == 1 else raised(x, n - 1) * x if n % 2 else raised(x * x, n // 2)
+        if n == 1:
+            return x
+        return raised(x, n - 1) * x if n % 2 else raised(x * x, n // 2)
 
     if exponent <= 2 or not base.is_float:
         return _same(raised)(base)

@@ -54,7 +54,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     shape, length = replaced(x.shape, axis, *indices.shape), x.shape[axis]
     if known_elements(indices) and not indices.is_float:
         positions = indices.integers()
-        if known := known_elements(x) if indices.constant is not None else None:
+        if indices.constant is not None and (known := known_elements(x)):
             checked = np.array([checked_position(n, length) for n in positions], np.int64)
             return regroup(from_known(known[0].take(checked, axis), x.dtype), shape)
         if len(positions) == 1:

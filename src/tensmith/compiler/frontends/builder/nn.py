@@ -150,13 +150,13 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """Rotary embedding: turns as many pairs of the last axis as there are angles."""
     half = cos.shape[-1]
     turned, rest = x[..., : 2 * half], x[..., 2 * half :]
-    a, b = (
-        (turned[..., ::2], turned[..., 1::2])
-        if interleaved
-        else (turned[..., :half], turned[..., half:])
-    )
+    if interleaved:
+        a, b = turned[..., ::2], turned[..., 1::2]
+    else:
+        a, b = turned[..., :half], turned[..., half:]
     pair = [a * cos - b * sin, a * sin + b * cos]
-    return concatenate([*([flatten(stack(pair, -1), -2)] if interleaved else pair), rest], -1)
+    parts = [flatten(stack(pair, -1), -2)] if interleaved else pair
+    return concatenate([*parts, rest], -1)
 
 
 def repeat_heads(x: Tensor, query: Tensor) -> Tensor:
@@ -182,9 +182,8 @@ def attention(
     length = sizes.same_size(key.shape[-2], value.shape[-2], "the numbers of keys and values")
     lead = broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
     q, k, v = (broadcast_to(_real(x), (*lead, *x.shape[-2:])) for x in (query, key, value))
-    bias = (
-        None if mask is None else broadcast_to(mask.astype(q.dtype), (*q.shape[:-1], length)).value
-    )
+    scores = (*q.shape[:-1], length)
+    bias = None if mask is None else broadcast_to(mask.astype(q.dtype), scores).value
     output = empty((*q.shape[:-1], v.shape[-1]), q.dtype)
     op = tsm.AttentionOp(q.value, k.value, v.value, output.value, bias, scale, False)
     y = Tensor(emit(op), output.shape, q.dtype)

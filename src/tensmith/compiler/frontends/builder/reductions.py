@@ -23,7 +23,9 @@ Axes: TypeAlias = int | Iterable[int] | None
 
 
 def normalized_axes(x: Tensor, axes: Axes) -> list[int]:
-    listed = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    if axes is None:
+        return list(range(x.rank))
+    listed = [axes] if isinstance(axes, int) else axes
     return sorted({x.axis(axis) for axis in listed})
 
 
@@ -106,9 +108,8 @@ def _position_of(best: Tensor, x: Tensor, axis: int, last: bool) -> Tensor:
     none = 0 if last else dtypes.limits(dtypes.int64)[1]
 
     def step(so_far: Scalar, i: Position, r: Position) -> Scalar:
-        element = x.at(
-            *(replaced(i, axis, *r) if best.rank == x.rank else (*i[:axis], *r, *i[axis:]))
-        )
+        place = replaced(i, axis, *r) if best.rank == x.rank else (*i[:axis], *r, *i[axis:])
+        element = x.at(*place)
         found = element.equals(best.at(*i)) | element.differs(element)
         candidate = found.select(scalar(r[0], dtypes.int64), none)
         return so_far.maximum(candidate) if last else so_far.minimum(candidate)

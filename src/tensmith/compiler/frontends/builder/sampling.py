@@ -115,9 +115,9 @@ def resample(
 
 def from_resampled(y: Tensor, dtype: dtypes.DType) -> Tensor:
     """Converts back after interpolating in floats. Integers round and saturate."""
-    return (y if dtypes.is_float(dtype) else clip(round_even(y), *dtypes.limits(dtype))).astype(
-        dtype
-    )
+    if not dtypes.is_float(dtype):
+        y = clip(round_even(y), *dtypes.limits(dtype))
+    return y.astype(dtype)
 
 
 def weighted_neighbours(

@@ -24,11 +24,15 @@ def at_most(a: Index, b: Index) -> bool:
 
 
 def minimum(a: Index, b: Index) -> Index:
-    return a if at_most(a, b) else b if at_most(b, a) else expr.minimum(a, b)
+    if at_most(a, b):
+        return a
+    return b if at_most(b, a) else expr.minimum(a, b)
 
 
 def maximum(a: Index, b: Index) -> Index:
-    return b if at_most(a, b) else a if at_most(b, a) else expr.maximum(a, b)
+    if at_most(a, b):
+        return b
+    return a if at_most(b, a) else expr.maximum(a, b)
 
 
 def is_equal(a: Index, b: Index) -> Index:
@@ -183,8 +187,10 @@ def broadcast_size(a: Index, b: Index) -> Index:
     if a == 1 or b == 1:
         return b if a == 1 else a
     graph = current()
-    if ("stretches", b, a) in graph.facts or ("stretches", a, b) in graph.facts:
-        return a if ("stretches", b, a) in graph.facts else b
+    if ("stretches", b, a) in graph.facts:
+        return a
+    if ("stretches", a, b) in graph.facts:
+        return b
     a_stretches, b_stretches = may_stretch(a, b), may_stretch(b, a)
     if a_stretches and b_stretches and _is_joined(a) != _is_joined(b):
         # As with a cache and its mask. Otherwise every later size would hang on a comparison.

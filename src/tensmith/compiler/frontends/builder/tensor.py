@@ -214,10 +214,10 @@ class Tensor:
 
 def constant(array: ArrayLike, dtype: DType | None = None) -> Tensor:
     """A tensor that views `array`, which must not change."""
-    with np.errstate(all="ignore"):
-        elements = (
-            np.asarray(array) if dtype is None else np.asarray(array).astype(dtype, copy=False)
-        )
+    elements = np.asarray(array)
+    if dtype is not None:
+        with np.errstate(all="ignore"):
+            elements = elements.astype(dtype, copy=False)
     return Tensor(elements, elements.shape, elements.dtype)
 
 

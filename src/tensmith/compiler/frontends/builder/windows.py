@@ -118,11 +118,9 @@ def conv(
         initial = filled((x.shape[0], *channels, *counts), 0, dtypes.widened(dtype))
 
         def step(total: Scalar, i: Position, r: Position) -> Scalar:
-            tap = r[len(extents) :]
-            at = window_position(window, i[1 + len(channels) :], tap)
-            return multiply_add(
-                total, *factors(*i[: 1 + len(channels)], *r[: len(extents)], at, tap)
-            )
+            place, tap = i[1 + len(channels) :], r[len(extents) :]
+            leading = (*i[: 1 + len(channels)], *r[: len(extents)])
+            return multiply_add(total, *factors(*leading, window_position(window, place, tap), tap))
 
         return accumulate(initial, (*extents, *taps), step).astype(dtype)
 

@@ -52,8 +52,10 @@ def refined(op: str, inputs: Sequence[Any], y: Tensor, again: Callable[[list[Any
     if any(isinstance(x, _Fraction) for x in inputs):
         return _from_fraction(op, inputs, y)
     if op in ("Div", "Mul") and _is_wide_float(y):
-        a, b = inputs
-        return _scaled(op, *((b, a) if op == "Mul" and b.constant is None else (a, b)), y)
+        x, factor = inputs
+        if op == "Mul" and factor.constant is None:
+            x, factor = factor, x
+        return _scaled(op, x, factor, y)
     return _moved(op, inputs, y, again) if op in _MOVERS and _is_list(y) else y
 
 
@@ -90,7 +92,9 @@ def _scaled(op: str, x: Tensor, factor: Tensor, y: Tensor) -> Tensor:
         return y
     if not 0 < (number := factor.constant.item()) < np.inf:
         return y
-    times, over = number.as_integer_ratio()[:: 1 if op == "Mul" else -1]
+    times, over = number.as_integer_ratio()
+    if op == "Div":
+        times, over = over, times
     if times > _MOST_IN_FACTOR or over > (_MOST_IN_FACTOR if op == "Mul" else 2**24):
         return y
     return _Fraction(y, x.astype(dtypes.int64).reshape(y.shape) * times, over)

@@ -34,9 +34,9 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
         kind = "tensor on the meta device" if tensor.is_meta else type(tensor).__name__
         raise CompileError(f"a {kind} has no plain values to read")
     plain = tensor.detach().resolve_neg().cpu()
-    return np.from_dlpack(plain.view(torch.int16) if dtype == dtypes.bfloat16 else plain).view(
-        dtype
-    )
+    if dtype == dtypes.bfloat16:  # NumPy takes only its own types through DLPack.
+        plain = plain.view(torch.int16)
+    return np.from_dlpack(plain).view(dtype)
 
 
 def as_torch(array: NDArray[Any]) -> torch.Tensor:

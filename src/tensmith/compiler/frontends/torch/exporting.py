@@ -140,8 +140,11 @@ def _resized(example: torch.Tensor, dims: tuple[int | str | None, ...]) -> torch
 
     It is always a new tensor, since one that is given twice would be traced as one input.
     """
-    shape = [
-        dim if isinstance(dim, int) else size if dim is None else max(size, 2)
-        for dim, size in zip(dims, example.shape, strict=True)
-    ]
+
+    def traced_size(dim: int | str | None, size: int) -> int:
+        if isinstance(dim, str):
+            return max(size, 2)
+        return size if dim is None else dim
+
+    shape = [traced_size(*axis) for axis in zip(dims, example.shape, strict=True)]
     return torch.empty(shape, dtype=example.dtype, device=example.device)

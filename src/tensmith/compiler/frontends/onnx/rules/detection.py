@@ -132,15 +132,16 @@ def roi_align(
     node: Node,
 ) -> Tensor:
     averages = option("mode", mode, {"avg": True, "max": False})
-    transform = coordinate_transformation_mode or ("output_" * (node.opset < 16) + "half_pixel")
+    default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+    transform = coordinate_transformation_mode or default
     offset = option(
         "coordinate_transformation_mode", transform, {"half_pixel": 0.5, "output_half_pixel": 0}
     )
     wide, corners = x.widened(), rois.widened() * spatial_scale - offset
     starts, extents = corners[:, 1::-1], corners[:, :1:-1] - corners[:, 1::-1]
-    bins = tb.clip(extents, None if offset else 1) / tb.constant(
-        [output_height, output_width], wide.dtype
-    )
+    if not offset:
+        extents = tb.maximum(extents, 1)
+    bins = extents / tb.constant([output_height, output_width], wide.dtype)
     combine = Scalar.__add__ if averages else Scalar.maximum
 
     # With the channels last, they share each sample's place and weights.

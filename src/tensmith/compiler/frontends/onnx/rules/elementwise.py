@@ -59,9 +59,8 @@ def reciprocal(x: Tensor) -> Tensor:
 
 @rule("BitShift")
 def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
-    return option("direction", direction, {"LEFT": tb.shift_left, "RIGHT": tb.shift_right})(
-        x, count
-    )
+    shift = option("direction", direction, {"LEFT": tb.shift_left, "RIGHT": tb.shift_right})
+    return shift(x, count)
 
 
 @rule("Clip")

@@ -42,13 +42,8 @@ def _scattered(
 ) -> Tensor:
     if reduction != "mean":
         return scatter(x, updates, option("reduction", reduction, _COMBINES))
-    wide = (
-        dtypes.widened(x.dtype)
-        if x.is_float
-        else dtypes.uint64
-        if x.dtype.kind == "u"
-        else dtypes.int64
-    )
+    widest_integer = dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64
+    wide = dtypes.widened(x.dtype) if x.is_float else widest_integer
     total = scatter(x.astype(wide), updates.astype(wide), Scalar.__add__)
     count = scatter(tb.full(x.shape, 1, wide), tb.full(updates.shape, 1, wide), Scalar.__add__)
     return (total / count if x.is_float else total // count).astype(x.dtype)

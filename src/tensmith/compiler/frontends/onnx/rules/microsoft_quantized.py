@@ -142,16 +142,13 @@ def _unpacked(packed: Tensor, bits: int, count: Index) -> Tensor:
 
     def field(i: tb.Position) -> Scalar:
         shift = tb.scalar(i[-1], dtypes.uint8) * bits & 7
-        return packed.at(*i[:-1], i[-1] // per_byte) >> shift & tb.literal(
-            (1 << bits) - 1, dtypes.uint8
-        )
+        byte = packed.at(*i[:-1], i[-1] // per_byte)
+        return (byte >> shift) & tb.literal((1 << bits) - 1, dtypes.uint8)
 
     sizes.require(sizes.is_less(count, packed.shape[-1] * per_byte + 1), f"{packed} is too short")
-    return (
-        tb.narrow(packed, -1, 0, count)
-        if bits == 8
-        else tb.compute((*packed.shape[:-1], count), field)
-    )
+    if bits == 8:
+        return tb.narrow(packed, -1, 0, count)
+    return tb.compute((*packed.shape[:-1], count), field)
 
 
 @rule("MatMulNBits", domain=MICROSOFT)
@@ -215,11 +212,7 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    gathered, blocked, is_packed = (
-        data.axis(gather_axis),
-        data.axis(quantize_axis),
-        data.dtype == dtypes.uint8,
-    )
+    gathered, blocked = data.axis(gather_axis), data.axis(quantize_axis)
     if gathered >= blocked:
         raise CompileError("gather_axis must come before quantize_axis")
 
@@ -227,7 +220,7 @@ def gather_block_quantized(
         return tb.take(computable(x), indices, gathered)
 
     codes, scales, zeros = rows(data), rows(scales), None if zeros is None else rows(zeros)
-    if is_packed:
+    if data.dtype == dtypes.uint8:  # Then each byte packs several codes.
         codes = _unpacked(codes, bits, codes.shape[-1] * 8 // bits)
         middle = tb.constant(1 << (bits - 1), dtypes.uint8)
         zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])

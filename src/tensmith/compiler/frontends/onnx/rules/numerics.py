@@ -22,7 +22,8 @@ def dft(
     onesided: int = 0,
     node: Node,
 ) -> Tensor:
-    axis = (-2 if node.opset >= 20 else 1) if axis is None else axis
+    if axis is None:
+        axis = -2 if node.opset >= 20 else 1
     axis = axis if isinstance(axis, Tensor) else tb.from_known(axis)
     before, given, after = around(x, axis)
     rows = tb.regroup(x, (before, given, after // x.shape[-1], x.shape[-1]))
@@ -44,10 +45,8 @@ def stft(
 ) -> Tensor:
     signal = signal if signal.rank == 3 else signal[..., None]
     natural = signal.shape[1] if window is None else window.shape[0]
-    size, hop = (
-        sizes.as_size(natural if length is None else length.integer(), "frame_length"),
-        step.integer(),
-    )
+    size = sizes.as_size(natural if length is None else length.integer(), "frame_length")
+    hop = step.integer()
     sizes.require(sizes.is_less(0, hop), "frame_step must be positive")
     count = sizes.as_size(
         (signal.shape[1] - size) // expr.maximum(hop, 1) + 1, "the number of frames"

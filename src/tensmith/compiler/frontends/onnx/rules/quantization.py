@@ -66,9 +66,13 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    real = numpy_dtype(precision) if precision else scale.dtype if scale.is_float else float32
+    real = scale.dtype if scale.is_float else float32
+    if precision:
+        real = numpy_dtype(precision)
+    dtype = dtypes.uint8 if zero is None else zero.dtype
+    if output_dtype:
+        dtype = numpy_dtype(output_dtype)
     scaled = x.astype(real) / _spread(scale.astype(real), x, axis, block_size)
-    dtype = numpy_dtype(output_dtype) if output_dtype else None if zero is None else zero.dtype
     zero = _offset(zero)
     return requantize(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype)
 
@@ -108,9 +112,8 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def per_row(parameter: Tensor) -> Tensor:
-    return (
-        parameter[:, None] if parameter.rank == 1 and parameter.size != 1 else per_column(parameter)
-    )
+    is_vector = parameter.rank == 1 and parameter.size != 1
+    return parameter[:, None] if is_vector else per_column(parameter)
 
 
 def per_column(parameter: Tensor) -> Tensor:
@@ -119,9 +122,9 @@ def per_column(parameter: Tensor) -> Tensor:
 
 def transposed(matrix: Tensor) -> Tensor:
     """A constant stays one, as a view."""
-    return (
-        tb.transpose(matrix, (1, 0)) if matrix.constant is None else tb.constant(matrix.constant.T)
-    )
+    if matrix.constant is None:
+        return tb.transpose(matrix, (1, 0))
+    return tb.constant(matrix.constant.T)
 
 
 def _recoded(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:
@@ -141,10 +144,8 @@ def matmul_integer(
 ) -> Tensor:
     """`(a - p) @ (b - q) = a @ b - p * sum(b) - (sum(a) - depth * p) * q`"""
     if b.constant is not None:
-        (a, a_zero), (b, b_zero) = (
-            _recoded(a, a_zero, dtypes.uint8),
-            _recoded(b, b_zero, dtypes.int8),
-        )
+        a, a_zero = _recoded(a, a_zero, dtypes.uint8)
+        b, b_zero = _recoded(b, b_zero, dtypes.int8)
     y, matrices = tb.matmul(a, b, int32), min(a.rank, b.rank) > 1
     rows = tb.sum(a.astype(int32), -1, keepdims=matrices)
     if (a_zero := _offset(a_zero)) is not None:
@@ -188,10 +189,8 @@ def conv_integer(
 ) -> Tensor:
     """The input is padded with its zero point, so the corrections are those of a matrix product."""
     if w.constant is not None:
-        (x, x_zero), (w, w_zero) = (
-            _recoded(x, x_zero, dtypes.uint8),
-            _recoded(w, w_zero, dtypes.int8),
-        )
+        x, x_zero = _recoded(x, x_zero, dtypes.uint8)
+        w, w_zero = _recoded(w, w_zero, dtypes.int8)
     x_zero, w_zero, window = _offset(x_zero), _offset(w_zero), conv_window(x, w, **rest)
 
     def product(weight: Tensor) -> Tensor:

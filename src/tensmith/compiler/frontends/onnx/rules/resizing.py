@@ -188,9 +188,14 @@ def _resized(
     else:
         rounded = option("nearest_mode", nearest_mode, _ROUNDINGS)
         y = tb.resample_nearest(x, {n: rounded(source) for n, source in sources.items()})
-    for n, source in () if transform else sources.items():
-        outside = (source < 0) | (source > x.shape[n] - 1)
-        y = where(tb.per_channel(outside, y, n), extrapolation_value, y)
+    return y if transform else _extrapolated(y, x.shape, sources, extrapolation_value)
+
+
+def _extrapolated(y: Tensor, lengths: tb.Shape, sources: dict[int, Tensor], fill: float) -> Tensor:
+    """Fills in where a crop reaches beyond the input."""
+    for axis, source in sources.items():
+        outside = (source < 0) | (source > lengths[axis] - 1)
+        y = where(tb.per_channel(outside, y, axis), fill, y)
     return y
 
 

@@ -61,9 +61,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     dtype = start.dtype
     start, limit, delta = (x.reshape(()).widened() for x in (start, limit, delta))
     if start.is_float and not all(map(is_whole, (start, limit, delta))):
-        count = tb.ceil(
-            (limit - start).astype(dtypes.float64) / delta.astype(dtypes.float64)
-        ).integer()
+        distance = (limit - start).astype(dtypes.float64)
+        count = tb.ceil(distance / delta.astype(dtypes.float64)).integer()
     else:
         span, step = limit.integer() - start.integer(), delta.integer()
         sizes.require(1 - sizes.is_equal(step, 0), "a range's step must not be 0")
@@ -219,9 +218,9 @@ def pad(
     }
     if own := option("mode", mode, modes):
         return tb.pad_with_own(x, padding, own)
-    return tb.pad(
-        x, padding, 0 if value is None or (isinstance(value, Tensor) and value.size == 0) else value
-    )
+    if value is None or (isinstance(value, Tensor) and value.size == 0):
+        value = 0
+    return tb.pad(x, padding, value)
 
 
 @rule("CenterCropPad")

@@ -93,9 +93,8 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @rule("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
-    return (tb.sum(abs(x.widened()) ** p, range(2, x.rank), keepdims=True) ** (1 / p)).astype(
-        x.dtype
-    )
+    total = tb.sum(abs(x.widened()) ** p, range(2, x.rank), keepdims=True)
+    return (total ** (1 / p)).astype(x.dtype)
 
 
 @rule("MaxUnpool")

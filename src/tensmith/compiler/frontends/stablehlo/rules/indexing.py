@@ -180,7 +180,8 @@ def dynamic_gather(
 
 @rule("stablehlo.torch_index_select")
 def torch_index_select(x: tb.Tensor, indices: tb.Tensor, *, dim: int, batch_dims: int) -> tb.Tensor:
-    axis, shared = x.axis(dim), batch_dims + indices.rank * (batch_dims < 0)
+    axis = x.axis(dim)
+    shared = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     sizes.same_shape(x.shape[:axis][:shared], indices.shape[:shared], "the batch sizes")
     end, last = axis + indices.rank - shared, x.shape[axis] - 1
 
@@ -213,9 +214,8 @@ def scatter(
         starts, place = slices.locate(i)
         for axis, start in starts.items():
             first, last = _position(start), tb.scalar(xs[0].shape[axis] - window[axis])
-            place[axis] = ((first >= 0) & (first <= last)).select(
-                first + tb.scalar(place[axis]), -1
-            )
+            fits = (first >= 0) & (first <= last)
+            place[axis] = fits.select(first + tb.scalar(place[axis]), -1)
         return place
 
     return scatter_many(xs, updates, target, combine, slices.independent, skip_outside=True)

@@ -1,6 +1,7 @@
 """Reductions, windows, sorting and the other ops whose regions work on single elements."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.base import Axes
@@ -142,12 +143,13 @@ def select_and_scatter(
     window = window_of(window_dimensions or [1] * x.rank, window_strides, (), pairs_in(padding))
     chosen = folds.select_in_windows(x, window, select.holds)
     sizes.same_shape(chosen.shape, source.shape, "the numbers of windows and the source's sizes")
+    leading_axes = takewhile(lambda axis: window[axis].size == 1, range(len(window)))
     scattered = tb.scatter(
         tb.full([x.size], start.astype(dtype), dtype),
         source.astype(dtype),
         lambda i: [chosen.at(*i)],
         lambda old, new: combine(old, new)[0],
-        independent=range([*(slide.size == 1 for slide in window), False].index(False)),
+        independent=list(leading_axes),
         skip_outside=True,
     )
     return tb.regroup(scattered, x.shape)

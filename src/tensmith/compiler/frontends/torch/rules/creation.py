@@ -63,7 +63,9 @@ rule("new_ones")(lambda _, shape, *, dtype: ones(shape, dtype=dtype))
 
 @rule("arange")
 def arange(*bounds: Any, dtype: DType) -> Tensor:
-    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if len(bounds) == 1:
+        bounds = (0, *bounds)
+    start, end, step = bounds if len(bounds) == 3 else (*bounds, 1)
     if all(isinstance(n, int | Expr) for n in (start, end, step)):
         backward = sizes.is_less(step, 0)
         span = sizes.choose(backward, start - end, end - start)

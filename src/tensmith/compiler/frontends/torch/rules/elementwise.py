@@ -117,9 +117,8 @@ def rsub(a: Operand, b: Operand, *alpha: Operand, dtype: DType, **given: Any) ->
 
 @rule("mul")
 def mul(a: Operand, b: Operand, *, dtype: DType) -> Tensor:
-    return (tb.bitwise_and if dtype == dtypes.bool_ else tb.multiply)(
-        computed(a, dtype), computed(b, dtype)
-    )
+    a, b = computed(a, dtype), computed(b, dtype)
+    return a & b if dtype == dtypes.bool_ else a * b
 
 
 @rule("div")

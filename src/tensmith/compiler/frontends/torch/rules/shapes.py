@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.reductions import normalized_axes
 from tensmith.compiler.frontends.builder.slicing import PadMode, checked_position, slice_range
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import rule
@@ -45,8 +46,8 @@ def flatten(x: Tensor, first: int, last: int) -> Tensor:
 def squeeze(x: Tensor, axes: int | Sequence[int] | None = None, *, node: fx.Node) -> Tensor:
     """The trace decides which axes go, since the rank cannot wait for the run."""
     traced = _traced_input(node).shape
-    listed = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
-    return tb.squeeze(x, *(n for n in listed if x.rank and statically_known_true(traced[n] == 1)))
+    listed = normalized_axes(x, axes) if x.rank else []
+    return tb.squeeze(x, *(n for n in listed if statically_known_true(traced[n] == 1)))
 
 
 @rule("transpose.int", "t")
