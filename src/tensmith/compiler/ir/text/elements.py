@@ -165,7 +165,6 @@ def spell_literal(constant: DenseElements) -> str:
     if constant.is_splat or (short and array.tobytes() == first.tobytes() * array.size):
         return spell_number(first, element)
     if short or _spare_bits(element):
-        return _outline(array.shape).replace(",", ", ").replace("x", "%s") % tuple(
-            spell_number(value, element) for value in array.reshape(-1)
-        )
+        template = _outline(array.shape).replace(",", ", ").replace("x", "%s")
+        return template % tuple(spell_number(value, element) for value in array.reshape(-1))
     return f'"0x{array.tobytes().hex().upper()}"'

@@ -102,15 +102,19 @@ class Printer(AttributePrinter):
         return f"{label}({self.values(values)} : {self.types(values)})" if values else label
 
     def operation(self, op: Operation) -> str:
-        count = len(op.results)
-        results = f"{self._name(op, '%')}{f':{count}' if count > 1 else ''} = " if count else ""
+        results = self._results(op)
         # The names inside an isolated op are free again after it.
         counts = self._counts.copy() if op.isolated else self._counts
         text = self._generic_op(op) if self.generic or op.syntax is None else self._custom_op(op)
         self._counts = counts
-        return (
-            f"{results}{text} {spell_location(op.location)}" if self.locations else results + text
-        )
+        location = f" {spell_location(op.location)}" if self.locations else ""
+        return results + text + location
+
+    def _results(self, op: Operation) -> str:
+        if not op.results:
+            return ""
+        name, count = self._name(op, "%"), len(op.results)
+        return f"{name} = " if count == 1 else f"{name}:{count} = "
 
     def _generic_op(self, op: Operation) -> str:
         text = f"{quote(op.name)}({self.values(op.operands)})"
@@ -130,9 +134,8 @@ class Printer(AttributePrinter):
     def _custom_op(self, op: Operation) -> str:
         parent = op.parent_op
         home = parent.name if parent else "builtin.module"
-        return op.name.removeprefix(_DEFAULT_DIALECTS.get(home, "")) + compile_syntax(
-            type(op)
-        ).print(self, op)
+        name = op.name.removeprefix(_DEFAULT_DIALECTS.get(home, ""))
+        return name + compile_syntax(type(op)).print(self, op)
 
     def region(self, region: Region, arguments: bool = False) -> str:
         """A region of a custom form. The first block's arguments are shown only on request."""

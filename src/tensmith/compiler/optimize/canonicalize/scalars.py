@@ -124,8 +124,10 @@ def known_index(op: Operation, builder: Builder, shapes: Shapes) -> Value | None
 
 def _decide(relation: str, a: Index, b: Index) -> bool | None:
     if relation in ("eq", "ne"):
+        if a == b:
+            return relation == "eq"
         differ = expr.at_most(a + 1, b) or expr.at_most(b + 1, a)
-        return (relation == "eq") == (a == b) if differ or a == b else None
+        return relation == "ne" if differ else None
     low, high = (a, b) if relation in ("lt", "le") else (b, a)
     if relation in ("lt", "gt"):
         low += 1

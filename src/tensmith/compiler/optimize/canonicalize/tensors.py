@@ -122,8 +122,11 @@ def known_insertion(op: tensor.InsertSliceOp, builder: Builder, shapes: Shapes) 
     producer = op.source.op
     if op.source.shaped.rank == op.dest.shaped.rank and _covers(op, op.dest, shapes):
         return _as_result(op, builder, op.source)
-    puts_back = isinstance(producer, tensor.ExtractSliceOp) and producer.source is op.dest
-    if puts_back and isinstance(producer, SliceOp) and _same_window(op, producer, shapes):
+    if (
+        isinstance(producer, tensor.ExtractSliceOp)
+        and producer.source is op.dest
+        and _same_window(op, producer, shapes)
+    ):
         return op.dest
     return op.dest if 0 in op.static_sizes else None
 

@@ -54,7 +54,7 @@ def _holds(op: check.ExpectOp, actual: Scalar, expected: Scalar | None = None) -
         distance = _ulps_between(actual, expected)
         return (distance >= op.min_ulp_difference) & (distance <= op.max_ulp_difference)
     a, b = (x.to(widened(x.element)) for x in (actual, expected))
-    same = a.equals(b) | (a.differs(a) & b.differs(b))
+    same = _are_same(a, b)
     if not isinstance(op, check.ExpectCloseOp):
         return same
     error = abs(a - b)
@@ -67,5 +67,9 @@ def _ulps_between(a: Scalar, b: Scalar) -> Scalar:
     m, n = (abs(x).bitcast(bits, unsigned=True).to(types.i64, unsigned=True) for x in (a, b))
     steps = (a < 0).equals(b < 0).select(m.maximum(n) - m.minimum(n), m + n)
     finite = (abs(a) < float("inf")) & (abs(b) < float("inf"))
-    same = a.equals(b) | (a.differs(a) & b.differs(b))
-    return same.select(0, finite.select(steps, -1))
+    return _are_same(a, b).select(0, finite.select(steps, -1))
+
+
+def _are_same(a: Scalar, b: Scalar) -> Scalar:
+    """Equal, or both NaN."""
+    return a.equals(b) | (a.differs(a) & b.differs(b))

@@ -181,8 +181,10 @@ def retype(op: flow.RetypeOp, builder: Builder, shapes: Shapes) -> Value | None:
         if min(old, new) < 8:
             return None
         bits = _bits_as(builder, bits, IntegerType(old))
-        words = _product(builder, sizes if new > old else sizes_of(builder, bits))
-        bits = (_joined if new > old else _split)(builder, bits, words, old, new)
+        if new > old:
+            bits = _joined(builder, bits, _product(builder, sizes), old, new)
+        else:
+            bits = _split(builder, bits, _product(builder, sizes_of(builder, bits)), old, new)
     return _reshaped(op, builder, _bits_as(builder, bits, type.element), sizes)
 
 

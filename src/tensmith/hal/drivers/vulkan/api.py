@@ -22,9 +22,8 @@ class Api:
             raise HalError(f"this system's Vulkan lacks {name}")
         result, *parameters = vk.COMMANDS[name]
         checked = result is vk.RESULT
-        function: Any = ctypes.CFUNCTYPE(ctypes.c_int32 if checked else result, *parameters)(
-            address
-        )
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int32 if checked else result, *parameters)
+        function: Any = prototype(address)
         if checked:
             function.errcheck = lambda code, *_: check(code, name)
         setattr(self, name, function)

@@ -72,9 +72,8 @@ class VulkanExecutable(Executable):
             # A driver takes up to hundreds of milliseconds for a kernel, without the GIL.
             # One that it has saved takes less time than starting a thread.
             with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as threads:
-                self.pipelines = list(
-                    (map if is_saved else threads.map)(create, range(len(counts)))
-                )
+                apply = map if is_saved else threads.map
+                self.pipelines = list(apply(create, range(len(counts))))
             on_failure.pop_all()
 
 

@@ -165,7 +165,8 @@ class PhysicalDevice:
         for kind, extension, names in _FEATURES:
             if wanted := self.features.intersection(names.split()):
                 structs.append(kind())
-                extensions |= {extension} - {""}
+                if extension:
+                    extensions.add(extension)
                 for name in wanted:
                     setattr(_flags(structs[-1]), name, True)
         if HOST_IMPORT in self.features:
