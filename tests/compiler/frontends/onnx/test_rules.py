@@ -262,3 +262,10 @@ def test_quantized_constants_saturate(zero):
     weights = Fixed([-3, -1, 0.5, 1, 3], np.float32)
     operands = weights, Fixed(1 / 128, np.float32), Fixed(zero)
     assert_like_onnxruntime(*one_node("QuantizeLinear", *operands))
+
+
+@pytest.mark.parametrize("alpha", [2.0, -0.5])
+def test_celu_follows_its_formula_for_either_sign(alpha):
+    model, x = one_node("Celu", normal(20), alpha=alpha)
+    expected = np.maximum(0, x) + np.minimum(0, alpha * np.expm1(x / alpha))
+    np.testing.assert_allclose(compiled(model, x)[0], expected, rtol=1e-5)

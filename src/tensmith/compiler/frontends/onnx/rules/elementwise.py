@@ -124,7 +124,7 @@ def selu(
 
 @rule("Celu")
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return alpha * tb.elu(x / alpha)
+    return tb.where(x < 0, alpha * tb.expm1(x / alpha), x)
 
 
 @rule("Gelu")
