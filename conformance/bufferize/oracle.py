@@ -1,5 +1,6 @@
 """MLIR's own bufferization, by way of `iree-opt`."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from conformance import Absent
 from tensmith.compiler.mlir import SPLIT_MARKER
 
 _DECISIONS = re.compile(r"__inplace_operands_attr__ = \[([^\]]*)\]")
+_BATCH = 50  # Few enough that a crash, which loses its whole batch, costs little.
 
 
 def find() -> str | None:
@@ -17,10 +19,15 @@ def find() -> str | None:
 
 
 def run(cases: Sequence[str], *flags: str) -> list[str | None]:
-    """What one process makes of each case, in generic form; None for a case that it refuses."""
+    """What the oracle makes of each case, in generic form; None for a case that it refuses."""
     tool = find()
     if tool is None:
         raise Absent("iree-opt is not installed")
+    batches = (cases[start : start + _BATCH] for start in range(0, len(cases), _BATCH))
+    return [output for batch in batches for output in _run_batch(tool, batch, flags)]
+
+
+def _run_batch(tool: str, cases: Sequence[str], flags: Sequence[str]) -> list[str | None]:
     common = ["--split-input-file", "--allow-unregistered-dialect", "--mlir-print-op-generic"]
     done = subprocess.run(
         [tool, *common, "--mlir-disable-threading", *flags],
@@ -28,6 +35,7 @@ def run(cases: Sequence[str], *flags: str) -> list[str | None]:
         capture_output=True,
         text=True,
         check=False,
+        env=os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"},
     )
     outputs = done.stdout.split(SPLIT_MARKER)
     if len(outputs) == len(cases) and done.returncode in (0, 1):
@@ -35,7 +43,7 @@ def run(cases: Sequence[str], *flags: str) -> list[str | None]:
     if len(cases) == 1:
         return [None]
     half = len(cases) // 2  # it crashed on one of them
-    return run(cases[:half], *flags) + run(cases[half:], *flags)
+    return _run_batch(tool, cases[:half], flags) + _run_batch(tool, cases[half:], flags)
 
 
 def bufferize_flag(**options: object) -> str:
