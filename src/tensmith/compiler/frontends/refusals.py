@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 
+from tensmith.compiler.ir.diagnostics import list_faults
 from tensmith.errors import CompileError
-
-_LISTED_LAYERS = 3
 
 
 class LayerError(CompileError):
@@ -23,14 +23,6 @@ def plain_errors() -> Iterator[None]:
 
 def refuse_unsupported(uses: Iterable[tuple[str, str]]) -> None:
     """Raises one error for all these pairs of an op and a layer, if there are any."""
-    layers: dict[str, list[str]] = {}
-    for op, layer in uses:
-        layers.setdefault(op, []).append(layer)
-    if layers:
-        lines = (f"  {op}: {_listed(names)}" for op, names in sorted(layers.items()))
-        raise CompileError("\n".join(["the model uses ops that are not supported:", *lines]))
-
-
-def _listed(layers: list[str]) -> str:
-    more = len(layers) - _LISTED_LAYERS
-    return ", ".join(map(repr, layers[:_LISTED_LAYERS])) + (f" and {more} more" if more > 0 else "")
+    by_op = sorted(uses, key=itemgetter(0))
+    if lines := list_faults((op, repr(layer)) for op, layer in by_op):
+        raise CompileError(f"the model uses ops that are not supported:\n{lines}")

@@ -1,9 +1,12 @@
 """Errors that point at a place in the user's source."""
 
+from collections.abc import Iterable
+
 from tensmith.compiler.ir.attributes import UNKNOWN, Location
 from tensmith.errors import CompileError
 
 _EXCERPT_WIDTH = 160
+_LISTED_PLACES = 3
 
 
 class Diagnostic(CompileError):
@@ -48,6 +51,19 @@ def require(condition: object, message: str) -> None:
 def require_equal(what: str, found: object, expected: object) -> None:
     if found != expected:
         raise InvalidOp(f"expects {what} to be {_show(expected)}, but found {_show(found)}")
+
+
+def list_faults(faults: Iterable[tuple[str, str]]) -> str:
+    """From pairs of a fault and a place, one indented line for each fault with its first places."""
+    places: dict[str, dict[str, None]] = {}
+    for fault, place in faults:
+        places.setdefault(fault, {})[place] = None
+    return "\n".join(f"  {fault}: {_first_few(list(where))}" for fault, where in places.items())
+
+
+def _first_few(places: list[str]) -> str:
+    more = len(places) - _LISTED_PLACES
+    return ", ".join(places[:_LISTED_PLACES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _show(value: object) -> str:

@@ -16,9 +16,10 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
 from tensmith.compiler.frontends.onnx.outlines import refined
-from tensmith.compiler.frontends.onnx.registry import RULES, Node, Rule
+from tensmith.compiler.frontends.onnx.registry import RULES, Node
 from tensmith.compiler.frontends.onnx.sequences import TensorList
 from tensmith.compiler.frontends.refusals import LayerError, plain_errors, refuse_unsupported
+from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.errors import CompileError
 
 OLDEST_OPSET = 7

@@ -13,18 +13,17 @@ from onnx import helper
 
 from tensmith.compiler.frontends.builder import Tensor, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 MICROSOFT = "com.microsoft"
 CLASSICAL = "ai.onnx.ml"
 
-Rule: TypeAlias = Callable[..., Any]
 Subgraph: TypeAlias = Callable[..., list[Any]]
 Integers: TypeAlias = Tensor | Sequence[int]
 """An input, or the attribute that it was in older opsets."""
 
-R = TypeVar("R", bound=Rule)
 T = TypeVar("T")
 
 RULES: dict[tuple[str, str], Rule] = {}
@@ -41,13 +40,7 @@ class Node:
 
 
 def rule(*ops: str, domain: str = "") -> Callable[[R], R]:
-    def register(function: R) -> R:
-        for op in ops:
-            if RULES.setdefault((domain, op), function) is not function:
-                raise TypeError(f"{op} has two rules")
-        return function
-
-    return register
+    return entered_in(RULES, [(domain, op) for op in ops])
 
 
 def integers(source: Integers) -> list[Index]:

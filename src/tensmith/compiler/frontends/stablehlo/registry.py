@@ -9,17 +9,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.calls import CustomCallOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.dtypes import DType, kind
+from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in, keywords_of
 from tensmith.compiler.ir import Operation
 from tensmith.errors import CompileError
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -40,19 +39,13 @@ class Pointwise:
             raise CompileError(f"it is not defined on {' and '.join(map(str, operands))}")
 
 
-RULES: dict[str, Callable[..., Any]] = {}
+RULES: dict[str, Rule] = {}
 POINTWISE: dict[str, Pointwise] = {}
 """For an op that is in both tables, this one serves only in bodies."""
 
 
-def rule(*names: str) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        for name in names:
-            assert name not in RULES, name
-            RULES[name] = function
-        return function
-
-    return register
+def rule(*names: str) -> Callable[[R], R]:
+    return entered_in(RULES, names)
 
 
 def key_of(op: Operation) -> str:
@@ -65,14 +58,8 @@ def pointwise_of(op: Operation) -> Pointwise | None:
     return next(filter(None, map(POINTWISE.get, names)), None)
 
 
-def bound(function: Callable[..., Any], op: Operation, **extras: Any) -> Callable[..., Any]:
+def bound(function: Rule, op: Operation, **extras: Any) -> Callable[..., Any]:
     """The rule with its keyword-only parameters filled in."""
     extras |= {"op": op, "result": op.results[0].type if op.results else None}
-    names = _keywords(function) if inspect.isfunction(function) else ()
+    names = keywords_of(function) if inspect.isfunction(function) else ()
     return partial(function, **{n: extras[n] if n in extras else getattr(op, n) for n in names})
-
-
-@cache
-def _keywords(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]

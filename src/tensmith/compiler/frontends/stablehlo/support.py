@@ -17,7 +17,7 @@ _FLOATS = {types.f16, types.bf16, types.f32, types.f64}
 
 def refuse_unsupported_ops(module: ModuleOp) -> None:
     faults = ((fault, str(op.location)) for op in module.walk() for fault in _faults(op))
-    refuse_unsupported(dict.fromkeys(faults))
+    refuse_unsupported(faults)
 
 
 def _faults(op: Operation) -> Iterator[str]:

@@ -6,19 +6,15 @@ and one named `node` the `fx.Node`. Results are converted to PyTorch's types aft
 may compute in f32 and leave the rounding to the importer.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
+from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in, keywords_of
 from tensmith.compiler.frontends.torch.arrays import numpy_dtype
 from tensmith.compiler.frontends.torch.complex import is_involved
-
-Rule: TypeAlias = Callable[..., Any]
-R = TypeVar("R", bound=Rule)
 
 _COMPLEX = "complex:"
 
@@ -27,13 +23,7 @@ RULES: dict[object, Rule] = {}
 
 
 def rule(*ops: object) -> Callable[[R], R]:
-    def register(function: R) -> R:
-        for op in ops:
-            if RULES.setdefault(op, function) is not function:
-                raise TypeError(f"{op} has two rules")
-        return function
-
-    return register
+    return entered_in(RULES, ops)
 
 
 def complex_rule(*ops: str) -> Callable[[R], R]:
@@ -58,14 +48,8 @@ def rule_of(node: fx.Node) -> Rule | None:
 
 def applied(rule: Rule, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Calls a rule, with the keywords that it asks for."""
-    if "dtype" in _parameters(rule):
+    if "dtype" in keywords_of(rule):
         first = node.meta["val"]
         dtype = (first[0] if isinstance(first, Sequence) else first).dtype
         kwargs = kwargs | {"dtype": numpy_dtype(dtype.to_real())}
-    return rule(*args, **kwargs | ({"node": node} if "node" in _parameters(rule) else {}))
-
-
-@cache
-def _parameters(rule: Rule) -> frozenset[str]:
-    parameters = inspect.signature(rule).parameters.values()
-    return frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+    return rule(*args, **kwargs | ({"node": node} if "node" in keywords_of(rule) else {}))

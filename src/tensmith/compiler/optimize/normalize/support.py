@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from tensmith.compiler.dialects import arith, cf, func, linalg, memref, scf, tensor, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
-from tensmith.compiler.ir import Location, Operation, TensorType, Type, types
+from tensmith.compiler.ir import Operation, TensorType, Type, types
+from tensmith.compiler.ir.diagnostics import list_faults
 from tensmith.compiler.optimize.idioms import runs_on_host
 from tensmith.errors import CompileError
 
@@ -29,24 +30,13 @@ _ELEMENTS = {
     *(types.f16, types.bf16, types.f32, types.f64),
 }
 _MAX_ELEMENTS = 1 << 40
-_MAX_PLACES = 3
 
 
 def refuse_unsupported(module: Operation) -> None:
     """Names everything that cannot be compiled, in one error."""
-    places: dict[str, dict[Location, None]] = {}
     _, *ops = module.walk()
-    for op in ops:
-        for fault in _faults(op):
-            places.setdefault(fault, {})[op.location] = None
-    lines = [f"  {fault}: {_listed(list(where))}" for fault, where in places.items()]
-    if lines:
-        raise CompileError("\n".join(["the program uses what cannot be compiled:", *lines]))
-
-
-def _listed(places: list[Location]) -> str:
-    more = f" and {len(places) - _MAX_PLACES} more" if len(places) > _MAX_PLACES else ""
-    return ", ".join(map(str, places[:_MAX_PLACES])) + more
+    if lines := list_faults((fault, str(op.location)) for op in ops for fault in _faults(op)):
+        raise CompileError(f"the program uses what cannot be compiled:\n{lines}")
 
 
 def _faults(op: Operation) -> Iterator[str]:

@@ -10,7 +10,8 @@ import numpy as np
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, noise, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
-from tensmith.compiler.frontends.onnx.registry import Rule, numpy_dtype, rule
+from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
+from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.ir import Index
 
 

@@ -10,8 +10,9 @@ from typing import Any
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, special, where
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.torch.promotion import cast, computed, result_type, scaled
-from tensmith.compiler.frontends.torch.registry import Rule, rule
+from tensmith.compiler.frontends.torch.registry import rule
 
 
 def _arithmetic(function: Callable[..., Tensor]) -> Rule:

@@ -10,8 +10,9 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.torch.promotion import cast
-from tensmith.compiler.frontends.torch.registry import Rule, rule
+from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.frontends.torch.rules.shapes import with_axis
 from tensmith.compiler.ir import Index, expr
 

@@ -16,11 +16,11 @@ from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.fourier import fourier
 from tensmith.compiler.frontends.builder.indexing import Point
+from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import (
     RULES,
-    Rule,
     applied,
     complex_rule,
     rule,
