@@ -111,6 +111,31 @@ def test_all_unsupported_ops_are_listed_with_their_layers():
     assert "ImageDecoder: 'photo'" in str(error.value)
 
 
+def test_refused_attributes_and_types_are_in_the_same_list():
+    function = """<domain: "local", opset_import: ["" : 21, "local" : 1]>
+        Block (x) => (z) { [spell] y = local.Magic(x) [leak] z = Relu<slope = 1.0>(y) }"""
+    graph = """(float[2] x, string[2] words) => (float[2] y, string[2] same) {
+        [block] a = local.Block(x)
+        [act] b = Gelu<approximate = "fast">(a)
+        [victim] c = MatMul(b, wide)
+        [drop] d = Dropout(c, half, yes)
+        [text] y = Cast<to = 8>(d)
+        same = Identity(words)
+    }"""
+    model = parse(graph, functions=function, wide=normal(5, 3), half=np.float32(0.5), yes=True)
+    with pytest.raises(CompileError) as error:
+        imported(model)
+    lines = [(line.split()[0], line.split()[-1]) for line in str(error.value).splitlines()[1:]]
+    assert lines == [
+        ("Cast", "'text'"),
+        ("Dropout", "'drop'"),
+        ("Gelu", "'act'"),
+        ("Relu", "'block/leak'"),
+        ("an", "'words'"),
+        ("local.Magic:", "'spell'"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -193,6 +218,32 @@ def test_a_loop_grows_its_state_until_the_data_stop_it(run):
     )
     for trips in (2, 99):
         assert_like_onnxruntime(model, np.array(trips), np.float32([1.5]), run=run)
+
+
+@pytest.mark.parametrize("shape", ["", "[1]"])
+def test_a_body_gets_its_number_and_condition_in_the_rank_that_it_declares(shape):
+    model = parse(f"""(int64 trips, bool{shape} go, float[4, 3] x) => (float[] rows, bool[] ons) {{
+        rows, ons = Loop(trips, go) <body = step (int64{shape} n, bool{shape} c)
+                => (bool[] again, float[] row, bool[] flag) {{
+            again = Identity(c)
+            row = Gather(x, n)
+            flag = Not(c)
+        }}>
+    }}""")
+    assert_like_onnxruntime(model, np.array(2), np.array([True] if shape else True), normal(4, 3))
+
+
+def test_a_body_stops_a_loop_that_was_given_no_condition():
+    model = parse(
+        """(int64 trips) => (int64[] numbers) {
+            numbers = Loop(trips, "") <body = step (int64 n, bool c) => (bool again, int64 m) {
+                again = Less(n, two)
+                m = Identity(n)
+            }>
+        }""",
+        two=2,
+    )
+    assert_like_onnxruntime(model, np.array(9))
 
 
 def test_a_loop_whose_condition_stays_true_is_counted():

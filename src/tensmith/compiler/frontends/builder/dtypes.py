@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.ir import Type, types
-from tensmith.errors import CompileError
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -34,10 +34,12 @@ def is_supported(dtype: DType) -> bool:
 
 def element_type(dtype: DType) -> Type:
     if not is_supported(dtype):
-        raise CompileError(
-            f"the type {'string' if dtype.kind in 'OSU' else dtype} is not supported"
-        )
+        raise Unsupported(f"the type {name_of(dtype)} is not supported")
     return types.element_for(dtype)
+
+
+def name_of(dtype: DType) -> str:
+    return "string" if dtype.kind in "OSU" else str(dtype)
 
 
 def widened(dtype: DType) -> DType:

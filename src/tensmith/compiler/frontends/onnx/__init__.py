@@ -10,6 +10,7 @@ from tensmith.compiler.frontends.builder import dtypes, noise
 from tensmith.compiler.frontends.onnx import files, rules
 from tensmith.compiler.frontends.onnx.importer import Importer
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype
+from tensmith.compiler.frontends.refusals import Refusals
 from tensmith.errors import CompileError
 
 __all__ = ["import_loaded", "import_model", "rules"]
@@ -33,22 +34,34 @@ def import_loaded(
     importer = Importer(model, weights)
     importer.check_support()
     stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
-    inputs = tb.with_shapes([_input(v) for v in graph.input if v.name not in stored], shapes)
+    refusals = importer.refusals
+    inputs = [_input(value, refusals) for value in graph.input if value.name not in stored]
 
     def main(*arguments: tb.Tensor) -> list[tuple[str, tb.Tensor]]:
         results = importer.run({spec.name: x for spec, x in zip(inputs, arguments, strict=True)})
-        return [_output(v.name, x) for v, x in zip(graph.output, results, strict=True)]
+        outputs = [(value.name, x) for value, x in zip(graph.output, results, strict=True)]
+        for name, x in outputs:
+            _check_output(name, x, refusals)
+        return outputs
 
-    return noise.module_of(tb.entry_point("main", inputs, main))
+    with refusals.raised_together():
+        function = tb.entry_point("main", tb.with_shapes(inputs, shapes), main)
+    return noise.module_of(function)
 
 
-def _input(value: onnx.ValueInfoProto) -> tb.Input:
+def _input(value: onnx.ValueInfoProto, refusals: Refusals) -> tb.Input:
+    """Floats stand in for an input that is refused."""
+    name, declared = value.name, value.type.tensor_type
     if not value.type.HasField("tensor_type"):
         kind = (value.type.WhichOneof("value") or "untyped value").removesuffix("_type")
-        raise CompileError(f"input {value.name!r} is no tensor ({kind}), which is not supported")
-    declared = value.type.tensor_type
+        sentence = f"input {name!r} is no tensor ({kind}), which is not supported"
+        refusals.add(f"an input that is no tensor ({kind})", name, sentence)
+        return tb.Input(name, dtypes.float32, ())
     dims = tuple(map(_dimension, declared.shape.dim)) if declared.HasField("shape") else None
-    return tb.Input(value.name, numpy_dtype(declared.elem_type), dims)
+    if dtypes.is_supported(dtype := numpy_dtype(declared.elem_type)):
+        return tb.Input(name, dtype, dims)
+    _refuse_type("input", name, dtype, refusals)
+    return tb.Input(name, dtypes.float32, dims or ())
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
@@ -57,9 +70,14 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     return None if dim.dim_param in _NO_NAMES else dim.dim_param
 
 
-def _output(name: str, x: object) -> tuple[str, tb.Tensor]:
+def _check_output(name: str, x: object, refusals: Refusals) -> None:
     if not isinstance(x, tb.Tensor):
-        raise CompileError(f"output {name!r} is no tensor, which is not supported")
-    if not dtypes.is_supported(x.dtype):
-        raise CompileError(f"output {name!r}: the type {x.dtype} is not supported")
-    return name, x
+        sentence = f"output {name!r} is no tensor, which is not supported"
+        refusals.add("an output that is no tensor", name, sentence)
+    elif not dtypes.is_supported(x.dtype):
+        _refuse_type("output", name, x.dtype, refusals)
+
+
+def _refuse_type(role: str, name: str, dtype: dtypes.DType, refusals: Refusals) -> None:
+    what = f"the type {dtypes.name_of(dtype)}"
+    refusals.add(f"an {role} of {what}", name, f"{role} {name!r}: {what} is not supported")

@@ -13,12 +13,13 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, helper
 
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import dtypes
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
 from tensmith.compiler.frontends.onnx.outlines import refined
-from tensmith.compiler.frontends.onnx.registry import RULES, Node
+from tensmith.compiler.frontends.onnx.registry import RULES, Node, Subgraph, numpy_dtype
 from tensmith.compiler.frontends.onnx.sequences import TensorList
-from tensmith.compiler.frontends.refusals import LayerError, plain_errors, refuse_unsupported
+from tensmith.compiler.frontends.refusals import LayerError, Refusals, Unsupported
 from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.errors import CompileError
 
@@ -26,12 +27,13 @@ OLDEST_OPSET = 7
 _DEEPEST_NESTING = 40
 
 FunctionKey = tuple[str, str, str]
+Opsets = Mapping[str, int]
 
 
 @dataclass(frozen=True)
 class _Scope:
     values: ChainMap[str, Any]
-    opsets: Mapping[str, int]
+    opsets: Opsets
     attributes: Mapping[str, AttributeProto]  # of the call whose function is being expanded
     caller: str = ""
     hidden: bool = False  # the nodes are the standard's, and mean nothing to the user
@@ -43,33 +45,40 @@ class Importer:
         self.model, self.weights = model, weights
         self.opsets = _opsets(model.opset_import)
         self.functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+        self.refusals = Refusals()
+        declared = (*model.graph.value_info, *model.graph.output)
+        self._declared = {value.name: value.type.tensor_type for value in declared}
 
     def run(self, inputs: Mapping[str, tb.Tensor]) -> list[Any]:
-        with plain_errors():
-            return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
+        return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
 
     def check_support(self) -> None:
-        """Lists every op that has no meaning here, in one error."""
-        nodes = list(self._reachable_nodes())
+        """Notes every op that has no meaning here, also in branches that are never built."""
+        reachable = list(self._reachable_nodes())
+        nodes = [node for node, _ in reachable]
         _check_texts(self.model.graph, nodes)
         _check_opset(self.opsets.get("", OLDEST_OPSET), nodes)
-        refuse_unsupported(
-            (f"{_domain(node.domain)}.{node.op_type}".removeprefix("."), label_of(node))
-            for node in nodes
-            if _key(node) not in self.functions
-            and (_domain(node.domain), node.op_type) not in RULES
-            and _function_schema(node, self.opsets) is None
+        for node, opsets in reachable:
+            if not self._is_known(node, opsets):
+                self.refusals.add(_op_name(node), label_of(node))
+
+    def _is_known(self, node: NodeProto, opsets: Opsets) -> bool:
+        return (
+            _key(node) in self.functions
+            or (_domain(node.domain), node.op_type) in RULES
+            or _function_schema(node, opsets) is not None
         )
 
-    def _reachable_nodes(self) -> Iterator[NodeProto]:
-        pending: list[GraphProto | FunctionProto] = [self.model.graph]
+    def _reachable_nodes(self) -> Iterator[tuple[NodeProto, Opsets]]:
+        pending: list[tuple[GraphProto | FunctionProto, Opsets]] = [(self.model.graph, self.opsets)]
         uncalled = dict(self.functions)
         while pending:
-            for node in in_execution_order(pending.pop()):
-                yield node
-                pending += subgraphs(node)
-                if _key(node) in uncalled:
-                    pending.append(uncalled.pop(_key(node)))
+            graph, opsets = pending.pop()
+            for node in in_execution_order(graph):
+                yield node, opsets
+                pending += [(inner, opsets) for inner in subgraphs(node)]
+                if function := uncalled.pop(_key(node), None):
+                    pending.append((function, {**opsets, **_opsets(function.opset_import)}))
 
     def _graph(self, graph: GraphProto, inputs: Mapping[str, Any], outer: _Scope) -> list[Any]:
         values = {t.name: tb.constant(self.weights.array(t)) for t in graph.initializer}
@@ -82,7 +91,7 @@ class Importer:
 
     def _nodes(self, graph: GraphProto | FunctionProto, outer: _Scope) -> None:
         if outer.depth > _DEEPEST_NESTING:
-            raise CompileError(
+            raise LayerError(
                 f"functions and subgraphs nest over {_DEEPEST_NESTING} deep, or recurse"
             )
         scope = replace(outer, depth=outer.depth + 1)
@@ -97,8 +106,28 @@ class Importer:
             except CompileError as error:
                 if scope.hidden:
                     raise
-                raise LayerError(f"layer {label!r} ({node.op_type}): {error}") from error.__cause__
+                self._refuse(node, label, scope, error)
+                results = [self._guess(name, node, scope) for name in node.output]
             scope.values.update((n, x) for n, x in zip(node.output, results, strict=False) if n)
+
+    def _refuse(self, node: NodeProto, label: str, scope: _Scope, error: CompileError) -> None:
+        """A faulty model ends the import at once. What is only unsupported joins the list."""
+        sentence = f"layer {label!r} ({node.op_type}): {error}"
+        if not isinstance(error, Unsupported) and not self.refusals:
+            raise LayerError(sentence) from error.__cause__
+        if isinstance(error, Unsupported) and self._is_known(node, scope.opsets):
+            self.refusals.add(f"{_op_name(node)} ({error})", label, sentence)
+
+    def _guess(self, output: str, node: NodeProto, scope: _Scope) -> tb.Tensor:
+        """Stands in for a refused node's result: as declared, or else like its first input."""
+        like = next(map(scope.values.get, node.input), None)
+        like = like if isinstance(like, tb.Tensor) else tb.constant(0, dtypes.float32)
+        shape, dtype = like.shape, like.dtype
+        if (declared := self._declared.get(output)) and declared.elem_type:
+            dtype = numpy_dtype(declared.elem_type)
+            if declared.HasField("shape"):
+                shape = tuple(max(dim.dim_value, 1) for dim in declared.shape.dim)
+        return tb.empty(shape, dtype if dtypes.is_supported(dtype) else dtypes.float32)
 
     def _node(self, node: NodeProto, label: str, scope: _Scope) -> Sequence[Any]:
         inputs = [_lookup(scope, name) if name else None for name in node.input]
@@ -116,7 +145,7 @@ class Importer:
             keywords["node"] = Node(scope.opsets.get(_domain(node.domain), 1), node.output)
         results = _apply(rule, inputs, keywords)
         if any(node.output[len(results) :]):
-            raise CompileError(
+            raise Unsupported(
                 f"it has {len(node.output)} outputs, but only {len(results)} are supported"
             )
         if len(results) == 1 and isinstance(y := results[0], tb.Tensor):
@@ -147,7 +176,10 @@ class Importer:
             case AttributeProto.SPARSE_TENSOR:
                 return tb.constant(self.weights.dense(proto.sparse_tensor))
             case AttributeProto.GRAPH:
-                return lambda *inputs: self._graph(proto.g, _bound(proto.g, inputs), scope)
+                graph = proto.g
+                return Subgraph(
+                    graph, lambda given: self._graph(graph, _bound(graph, given), scope)
+                )
             case AttributeProto.STRING:
                 return proto.s.decode(errors="replace")
             case AttributeProto.STRINGS:
@@ -190,7 +222,7 @@ def _apply(rule: Rule, inputs: list[Any], keywords: dict[str, Any]) -> Sequence[
     try:
         _signature(rule).bind(*inputs, **keywords)
     except TypeError as error:
-        raise CompileError(f"its inputs or attributes are not supported: {error}") from None
+        raise Unsupported(f"its inputs or attributes are not supported: {error}") from None
     try:
         results = rule(*inputs, **keywords)
     except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
@@ -202,7 +234,7 @@ def _apply(rule: Rule, inputs: list[Any], keywords: dict[str, Any]) -> Sequence[
 _signature = cache(inspect.signature)
 
 
-def _function_schema(node: NodeProto, opsets: Mapping[str, int]) -> Any:
+def _function_schema(node: NodeProto, opsets: Opsets) -> Any:
     """The op's schema, if the standard defines it by other ops. Its type stubs are incomplete."""
     domain = _domain(node.domain)
     try:
@@ -216,11 +248,11 @@ def _standard_function(
     node: NodeProto,
     inputs: Sequence[Any],
     attributes: Mapping[str, AttributeProto],
-    opsets: Mapping[str, int],
+    opsets: Opsets,
 ) -> FunctionProto:
     schema = _function_schema(node, opsets)
     if schema is None:
-        raise CompileError(f"the op {node.op_type} is not supported")
+        raise Unsupported(f"the op {node.op_type} is not supported")
     if schema.has_context_dependent_function:
         body = _body_for_call(schema, node, inputs, attributes)
     else:
@@ -283,6 +315,10 @@ def _lookup(scope: _Scope, name: str) -> Any:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
+
+
+def _op_name(node: NodeProto) -> str:
+    return f"{_domain(node.domain)}.{node.op_type}".removeprefix(".")
 
 
 def _key(node: NodeProto) -> FunctionKey:

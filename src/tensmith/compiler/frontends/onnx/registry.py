@@ -2,17 +2,18 @@
 
 A rule takes the node's inputs by position, with None for an omitted one, and its attributes by
 keyword. What was an attribute in one opset and is an input in the next is one parameter. A
-parameter named `node` gets the `Node`. A graph attribute arrives as a function.
+parameter named `node` gets the `Node`. A graph attribute arrives as a `Subgraph`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from onnx import helper
+from onnx import GraphProto, helper
 
 from tensmith.compiler.frontends.builder import Tensor, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
@@ -20,7 +21,6 @@ from tensmith.errors import CompileError
 MICROSOFT = "com.microsoft"
 CLASSICAL = "ai.onnx.ml"
 
-Subgraph: TypeAlias = Callable[..., list[Any]]
 Integers: TypeAlias = Tensor | Sequence[int]
 """An input, or the attribute that it was in older opsets."""
 
@@ -39,6 +39,20 @@ class Node:
         return output < len(self.outputs) and bool(self.outputs[output])
 
 
+@dataclass(frozen=True)
+class Subgraph:
+    proto: GraphProto
+    build: Callable[[Sequence[Any]], list[Any]]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.build(inputs)
+
+    def declared_rank(self, position: int) -> int | None:
+        """Of one input, if the graph states its shape."""
+        declared = self.proto.input[position].type.tensor_type
+        return len(declared.shape.dim) if declared.HasField("shape") else None
+
+
 def rule(*ops: str, domain: str = "") -> Callable[[R], R]:
     return entered_in(RULES, [(domain, op) for op in ops])
 
@@ -54,7 +68,7 @@ def fixed(source: Integers, what: str) -> list[int]:
 def option(name: str, value: object, choices: dict[Any, T]) -> T:
     """What an attribute's value selects."""
     if value not in choices:
-        raise CompileError(
+        raise Unsupported(
             f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}"
         )
     return choices[value]

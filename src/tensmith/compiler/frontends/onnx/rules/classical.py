@@ -9,6 +9,7 @@ from typing import NoReturn
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.onnx.registry import CLASSICAL, option, rule
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.errors import CompileError
 
 _TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -30,7 +31,7 @@ def transformed(scores: Tensor, post_transform: str) -> Tensor:
 
 def labelled(classes: Tensor, labels: Sequence[int], texts: Sequence[str]) -> Tensor:
     if texts:
-        raise CompileError("its classes are strings; number them before training, or exporting")
+        raise Unsupported("its classes are strings; number them before training, or exporting")
     return tb.take(tb.constant(labels, dtypes.int64), classes, 0)
 
 
@@ -116,4 +117,4 @@ def extract_features(x: Tensor, indices: Tensor) -> Tensor:
 
 @rule("ZipMap", domain=CLASSICAL)
 def zip_map(x: Tensor, **_: object) -> NoReturn:
-    raise CompileError("its result is a list of dictionaries; export with the option zipmap=False")
+    raise Unsupported("its result is a list of dictionaries; export with the option zipmap=False")

@@ -13,6 +13,7 @@ from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.control import Step
 from tensmith.compiler.frontends.onnx.registry import Node, Subgraph, fixed, numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.sequences import AnySequence, Collected, Slices, TensorList
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -21,7 +22,7 @@ _MOST_UNROLLED = 1024
 
 def _tensors(values: Sequence[Any]) -> Sequence[Tensor]:
     if not all(isinstance(value, Tensor) for value in values):
-        raise CompileError("sequences and optionals cannot pass control flow that depends on data")
+        raise Unsupported("sequences and optionals cannot pass control flow that depends on data")
     return values
 
 
@@ -37,15 +38,19 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> l
 def loop(
     trips: Tensor | None = None, condition: Tensor | None = None, *initial: Any, body: Subgraph
 ) -> list[Any]:
-    true, kept = tb.constant(True), 1 + len(initial)
+    """As in ONNX Runtime, the body can stop even a loop that was given no condition, and gets the
+    turn's number and the condition as vectors if it declares them so."""
     count = None if trips is None else trips.integer()
+    condition = tb.constant(True) if condition is None else condition
+    number_shape = [1] if body.declared_rank(0) else []
+    is_vector = condition.rank if (rank := body.declared_rank(1)) is None else rank
+    true = tb.constant([True] if is_vector else True)
 
     def step(n: Index, carried: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
-        goes_on, *results = body(tb.from_known(n), true, *carried[1:])
-        ignored = condition is None and count is not None
-        return [true if ignored else goes_on.reshape(()), *results[: kept - 1]], results[kept - 1 :]
+        goes_on, *results = body(tb.from_known(n).reshape(number_shape), true, *carried[1:])
+        return [goes_on.reshape(()), *results[: len(initial)]], results[len(initial) :]
 
-    start = [true if condition is None else condition.reshape(()), *initial]
+    start = [condition.reshape(()), *initial]
     has_sequence = not all(isinstance(value, Tensor) for value in initial)
     if has_sequence and isinstance(count, int) and count <= _MOST_UNROLLED:
         return _unrolled(start, step, count)[1:]
@@ -99,7 +104,7 @@ def scan(*inputs: Any, node: Node, directions: Sequence[int] = (), **rest: Any) 
         return _scan(inputs, **rest)
     lengths, *batched = inputs
     if lengths is not None:
-        raise CompileError("sequence_lens is not supported; convert the model to opset 9 or later")
+        raise Unsupported("sequence_lens is not supported; convert the model to opset 9 or later")
 
     def one_of_batch(n: Index, _: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return [], _scan([tb.row(x, n) for x in batched], scan_input_directions=directions, **rest)
@@ -161,7 +166,10 @@ def sequence_insert(
     if isinstance(sequence, Collected) and position is None:
         return sequence.appended(x)
     items = _items(sequence)
-    items.insert(fixed([len(items)] if position is None else position, "the position")[0], x)
+    [place] = fixed([len(items)] if position is None else position, "the position")
+    if abs(place) > len(items):
+        raise CompileError(f"the position {place} is out of range for {len(items)} items")
+    items.insert(place, x)
     return TensorList(tuple(items), x.dtype)
 
 

@@ -9,6 +9,7 @@ from functools import reduce
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, clip, dtypes, sizes, where
 from tensmith.compiler.frontends.onnx.registry import Node, numpy_dtype, option, rule
+from tensmith.compiler.frontends.refusals import Unsupported
 
 _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Abs": tb.absolute, "Acos": tb.acos, "Acosh": tb.acosh, "Add": tb.add, "And": tb.bitwise_and,
@@ -98,10 +99,11 @@ def dropout(
 ) -> tuple[Tensor, Tensor]:
     if training is not None:
         drops = tb.not_equal(ratio, 0).reshape(()) if isinstance(ratio, Tensor) else 1
-        sizes.require(
-            1 - (training.reshape(()) & drops).integer(),
-            "dropout in training mode is random, which is not supported; export in eval mode",
-        )
+        is_random = (training.reshape(()) & drops).integer()
+        message = "dropout in training mode is random, which is not supported; export in eval mode"
+        if is_random == 1:
+            raise Unsupported(message)
+        sizes.require(1 - is_random, message)
     return x, tb.full(x.shape, 1, dtypes.bool_ if node.opset >= 10 else x.dtype)
 
 

@@ -9,8 +9,8 @@ from tensmith.compiler.frontends.builder import Tensor, dtypes, per_channel, rou
 from tensmith.compiler.frontends.builder.dtypes import DType, float32, int32
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.rules.windows import conv_window, with_bias
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.ir import expr
-from tensmith.errors import CompileError
 
 
 class Dequantized(Tensor):
@@ -47,7 +47,7 @@ def requantize(scaled: Tensor, zero: Tensor | None, dtype: DType | None = None) 
     """Rounds, shifts and saturates a float tensor that is already divided by its scale."""
     dtype = dtype or (dtypes.uint8 if zero is None else zero.dtype)
     if dtype.kind not in "iu":
-        raise CompileError(f"quantising to {dtype} is not supported")
+        raise Unsupported(f"quantising to {dtype} is not supported")
     rounded = round_even(scaled.widened())
     if (zero := _offset(zero)) is not None:
         rounded += zero.astype(rounded.dtype)

@@ -15,6 +15,7 @@ from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.forests import Forest
 from tensmith.compiler.frontends.onnx.registry import CLASSICAL, option, rule
 from tensmith.compiler.frontends.onnx.rules.classical import as_rows, labelled, transformed
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.errors import CompileError
 
 _MODES = tuple(f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER"))
@@ -124,7 +125,7 @@ def tree_classifier(
     bases, voted = _numbers(trees, "base_values", [0]), set(_numbers(trees, "class_ids"))
     if count == 2 and len(voted) == 1:
         if len(bases) != 1 or post_transform == "SOFTMAX":
-            raise CompileError("its trees score only one of two classes, which leaves it ambiguous")
+            raise Unsupported("its trees score only one of two classes, which leaves it ambiguous")
         forest = _forest_by_ids(x, trees | {"class_ids": [0] * len(trees["class_ids"])}, "class", 1)
         second = forest.total_votes(x) + bases[0]
         are_probabilities = post_transform == "NONE" and (forest.votes >= 0).all()
