@@ -216,6 +216,12 @@ class Emitter(Builder):
         """The start and length of each tile: a loop over the whole ones, and then what is left."""
         for number in self.loop(extent // size, carried):
             yield number * size, size
+        yield from self.last_tile(extent, size, carried)
+
+    def last_tile(
+        self, extent: Index, size: int, carried: list[Value] | None = None
+    ) -> Iterator[tuple[Index, Index]]:
+        """What is left after the whole tiles, if anything is."""
         for _ in self.when(self.is_less(0, extent % size), carried):
             yield extent - extent % size, self._leftover(extent, size)
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tensmith.compiler.codegen.emitter import ONE, Emitter, Lanes
+from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.sums import Sums
 from tensmith.compiler.codegen.vectorizing import Flattening, cheapest_flattening
 from tensmith.compiler.dialects import arith, linalg, vector
 from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element
-from tensmith.compiler.optimize.combiners import Combiner, combiner_of
+from tensmith.compiler.optimize.combiners import Combiner, combiner_of, float_sums
 
 if TYPE_CHECKING:
     from tensmith.compiler.codegen.elements import Elements
@@ -39,7 +40,8 @@ def reduce(
     if combiner and (steps := _lanes_for_steps(elements, wanted[0])).width > 1:
         terms = [_across_lanes(elements, element, steps, combiner) for element in wanted]
         return [[combiner.combine(e, *pair)] for pair in zip(totals, terms, strict=True)]
-    for step in _steps(e, extents, totals):
+    places = [part.start + n for part in parts for n in float_sums(op)]
+    for step in _steps(Sums(e, totals, places), extents):
         for element, part in zip(wanted, parts, strict=True):
             values = elements.step(op, access.loops_at(element, step), lanes, totals[part])
             totals[part] = [e.spread(value, lanes) for value in values]
@@ -69,14 +71,15 @@ def _lanes_for_steps(elements: Elements, element: Element) -> Flattening:
     return cheapest_flattening(elements.kernel, extents, reads, elements.width)
 
 
-def _steps(e: Emitter, extents: Sequence[Index], totals: list[Value]) -> Iterator[list[Index]]:
+def _steps(sums: Sums, extents: Sequence[Index]) -> Iterator[list[Index]]:
     if not extents:
         yield []
         return
     count = expr.product(extents)
     is_short = isinstance(count, int) and 0 < count <= _MAX_UNROLLED_STEPS
-    for outer in range(expr.estimate(extents[0])) if is_short else e.loop(extents[0], totals):
-        for inner in _steps(e, extents[1:], totals):
+    terms = expr.product(extents[1:])
+    for outer in range(expr.estimate(extents[0])) if is_short else sums.loop(extents[0], terms):
+        for inner in _steps(sums, extents[1:]):
             yield [outer, *inner]
 
 
@@ -96,8 +99,10 @@ def _across_lanes(
         mask = e.mask(lanes)
         partial[way] = value if mask is None else e.emit(arith.SelectOp(mask, value, partial[way]))
 
-    for outer in e.loops(steps.outer, partial):
-        for start, length in e.tiles(steps.inner_size, ways * width, partial):
+    sums = Sums(e, partial, range(ways) if float_sums(op) else ())
+    terms_in_a_row = expr.ceildiv(steps.inner_size, ways * width)
+    for outer in sums.loops(steps.outer, terms_in_a_row):
+        for start, length in sums.tiles(steps.inner_size, ways * width):
             if length == ways * width:
                 for way in range(ways):
                     take(way, outer, start + way * width, width)

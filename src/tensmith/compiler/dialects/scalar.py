@@ -72,6 +72,12 @@ class Scalar:
     def maximum(self, other: Number) -> Scalar:
         return self._binary(other, arith.MaximumFOp, arith.MaxSIOp, arith.MaxUIOp)
 
+    def add_with_loss(self, other: Scalar) -> tuple[Scalar, Scalar]:
+        """A sum of floats, and what of `other` it rounded away: nothing, if it is not finite."""
+        total = self + other
+        lost = other - (total - self)
+        return total, (abs(lost) < float("inf")).select(lost, -0.0)
+
     def __radd__(self, other: float) -> Scalar:
         return self + other
 

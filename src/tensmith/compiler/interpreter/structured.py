@@ -31,6 +31,8 @@ from tensmith.compiler.ir.attributes import dim
 
 MEANINGS = Meanings()
 
+_MANY_TERMS = 1 << 14
+
 _COMBINERS: dict[type[Operation], np.ufunc] = {
     arith.AddFOp: np.add,
     arith.AddIOp: np.add,
@@ -211,7 +213,9 @@ def _reduce(
         total = _contract(machine.all(term.op.operands), extents, kept)
     else:
         terms = np.broadcast_to(machine.array(term), extents)
-        total = _COMBINERS[type(last)].reduce(terms, tuple(n for n in loops if n not in kept))
+        precise = np.float64 if isinstance(last, arith.AddFOp) else None
+        reduced = tuple(n for n in loops if n not in kept)
+        total = _COMBINERS[type(last)].reduce(terms, reduced, precise)
     combined = _COMBINERS[type(last)](target, np.reshape(total, target.shape))
     target[...] = stored(combined, term.type)
 
@@ -225,7 +229,9 @@ def _contract(factors: Sequence[Array], extents: Sequence[int], kept: Sequence[i
         shape = [extent if loop in loops else 1 for loop, extent in enumerate(extents)]
         spread = np.broadcast_to(factor, shape)
         arguments += [spread.reshape([extents[n] for n in sorted(loops)]), sorted(loops)]
-    return np.einsum(*arguments, kept, optimize=True)
+    terms = math.prod(extent for loop, extent in enumerate(extents) if loop not in kept)
+    would_drift = terms > _MANY_TERMS and factors[0].dtype == np.float32
+    return np.einsum(*arguments, kept, optimize=True, dtype=np.float64 if would_drift else None)
 
 
 def _scatter(op: linalg.StructuredOp, machine: Machine, arrays: Sequence[Array]) -> None:

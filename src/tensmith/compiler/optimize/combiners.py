@@ -56,9 +56,24 @@ class Combiner:
 
 
 def combiner_of(op: linalg.GenericOp) -> Combiner | None:
-    total, yielded = op.body.arguments[-1], op.body.terminator.operands[-1]
+    return _combiner_for(op, 0) if len(op.results) == 1 and not has_control_flow(op) else None
+
+
+def float_sums(op: linalg.GenericOp) -> list[int]:
+    """The numbers of the results that are sums of floats, in an order that is ours to choose."""
+    combiners = (_combiner_for(op, n) for n in range(len(op.results)))
+    sums = [(n, c.element) for n, c in enumerate(combiners) if c and c.kind == "add"]
+    return [n for n, element in sums if is_wide_float(element)]
+
+
+def is_wide_float(element: Type) -> bool:
+    return element in (types.f32, types.f64)
+
+
+def _combiner_for(op: linalg.GenericOp, result: int) -> Combiner | None:
+    total, yielded = op.body.arguments[len(op.inputs) + result], op.body.terminator.operands[result]
     last = yielded.op
-    if len(op.results) != 1 or last is None or type(last) not in _KINDS or has_control_flow(op):
+    if last is None or type(last) not in _KINDS:
         return None
     is_plain = len(total.uses) == 1 and total.users == [last] and len(yielded.uses) == 1
     return Combiner(type(last), total.type) if is_plain else None

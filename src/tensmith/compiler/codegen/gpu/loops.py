@@ -21,11 +21,12 @@ from tensmith.compiler.codegen.gpu.workgroup import (
 )
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.rows import depth_of, reductions_at, results_at, row_values
+from tensmith.compiler.codegen.sums import Sums
 from tensmith.compiler.dialects import linalg
-from tensmith.compiler.ir import Index, Value, expr
+from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.optimize import access
 from tensmith.compiler.optimize.access import Element, Position
-from tensmith.compiler.optimize.combiners import Combiner, combiner_of, has_control_flow
+from tensmith.compiler.optimize.combiners import Combiner, combiner_of, float_sums, has_control_flow
 from tensmith.compiler.optimize.shapes import Shape
 
 _BUSY_THREADS = CORES * MAX_THREADS
@@ -115,7 +116,7 @@ def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Elem
             _reduce_together(group, element, member, team)
         group.elements.at(element.tensor, element.position)
     for _ in group.within(number, rows):
-        for rests, lanes in _shares(group, shape[axes:], member, team):
+        for rests, lanes in _shares(group, shape[axes:], member, team, Sums(group.e, [], ())):
             _store_results(group, [(*row, *rest) for rest in rests], lanes)
     return grid
 
@@ -157,7 +158,8 @@ def _reduce_together(group: Workgroup, element: Element, member: Index, team: in
         return
     neutral = e.constant(combiner.neutral, combiner.element)
     totals = [neutral]
-    for steps, lanes in _shares(group, _steps(group.kernel, element), member, team, totals):
+    sums = Sums(e, totals, float_sums(op))
+    for steps, lanes in _shares(group, _steps(group.kernel, element), member, team, sums):
         for step in steps:
             [terms] = elements.step(op, access.loops_at(element, step), lanes, [neutral])
             for term in group.lanes_of(terms, lanes):
@@ -168,7 +170,7 @@ def _reduce_together(group: Workgroup, element: Element, member: Index, team: in
 
 
 def _shares(
-    group: Workgroup, shape: Shape, member: Index, team: int, carried: list[Value] | None = None
+    group: Workgroup, shape: Shape, member: Index, team: int, sums: Sums
 ) -> Iterator[tuple[list[Position], Lanes]]:
     """The points of `shape` that one member of a team takes, a few at a time."""
     size = expr.product(shape)
@@ -178,14 +180,14 @@ def _shares(
     done: Index = 0
     if expr.estimate(count) >= 2 * _UNROLLED_TURNS * team:  # Loads cannot pass a bounds check.
         batch = _UNROLLED_TURNS * team
-        for turn in group.e.loop(count // batch, carried):
+        for turn in sums.loop(count // batch, _UNROLLED_TURNS * lanes.width):
             numbers = (turn * batch + first + member for first in range(0, batch, team))
             yield [_position(group, number, shape, lanes) for number in numbers], lanes
         done = count // batch * batch
     turns = expr.ceildiv(count - done, team)
     is_short = isinstance(turns, int) and turns * lanes.width <= _UNROLLED_TURNS
-    for turn in range(expr.estimate(turns)) if is_short else group.e.loop(turns, carried):
-        for number in group.within(done + turn * team + member, count, carried):
+    for turn in range(expr.estimate(turns)) if is_short else sums.loop(turns, lanes.width):
+        for number in group.within(done + turn * team + member, count, sums.values):
             yield [_position(group, number, shape, lanes)], lanes
 
 

@@ -105,13 +105,25 @@ def fold_range(
     start: Coordinate, stop: Coordinate, initial: Scalar, step: Callable[[Scalar, Scalar], Scalar]
 ) -> Scalar:
     """In a body: carries a number through `step(so_far, n)` for each `n` of a range."""
+    return fold_range_many(start, stop, [initial], lambda so_far, n: [step(so_far[0], n)])[0]
+
+
+def fold_range_many(
+    start: Coordinate,
+    stop: Coordinate,
+    initials: Sequence[Scalar],
+    step: Callable[[list[Scalar], Scalar], Sequence[Scalar]],
+) -> list[Scalar]:
+    def numbers(values: Sequence[Value]) -> list[Scalar]:
+        return [replace(like, value=value) for like, value in zip(initials, values, strict=True)]
+
     builder = body().builder
     bounds = as_index(start).value, as_index(stop).value, scalar(1).value
-    op = builder.insert(scf.ForOp(*bounds, [initial.value]))
-    with builder.inside(op.body) as (n, so_far):
-        result = step(replace(initial, value=so_far), Scalar(builder, n))
-        builder.insert(scf.YieldOp([result.value]))
-    return replace(initial, value=op.result)
+    op = builder.insert(scf.ForOp(*bounds, [initial.value for initial in initials]))
+    with builder.inside(op.body) as (n, *so_far):
+        results = step(numbers(so_far), Scalar(builder, n))
+        builder.insert(scf.YieldOp([result.value for result in results]))
+    return numbers(op.results)
 
 
 def repeat_while(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tensmith.compiler.codegen.cpu.contraction.blocking import choose_blocking, tile_for
 from tensmith.compiler.codegen.cpu.contraction.operands import Operands
@@ -21,6 +22,7 @@ from tensmith.compiler.codegen.emitter import Lanes
 from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
+from tensmith.compiler.codegen.sums import has_many_products
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize.access import Position
@@ -39,6 +41,7 @@ class ContractionSchedule:
         self.epilogue = Epilogue(self.elements, contraction.op.result)
         self.rows = expr.product(contraction.sizes(contraction.rows))
         self.columns = contraction.extents[contraction.column]
+        self.keeps_losses = bool(blocking.depth) and has_many_products(contraction)
 
     def emit(self) -> Grid:
         e, blocking = self.e, self.blocking
@@ -64,8 +67,9 @@ class ContractionSchedule:
         return grid
 
     def _scratch_shape(self) -> tuple[int, int]:
+        """What a sum has lost to rounding is kept in a second tile, beside its own."""
         rows = self.blocking.rows * bool(self.blocking.depth) + self.tile.rows
-        return rows, self.tile.columns
+        return rows, self.tile.columns * (1 + self.keeps_losses)
 
     def _panels(self, group: Index) -> Iterator[Panel]:
         for start, length in self.e.tile(group, self.columns, self.blocking.columns):
@@ -121,11 +125,7 @@ class ContractionSchedule:
         def slot(row: Index, vector: int) -> Position:
             return top + row, vector * whole.width + whole.lane
 
-        sums = summer.zeros(len(cells))
-        for _ in e.when(piece.span.has_previous, sums):
-            sums[:] = [memory.load(saved, slot(*cell), whole) for cell in cells]
-        summer.add(sums, piece)
-
+        sums = self._sum_so_far(summer, piece, saved, [slot(*cell) for cell in cells])
         if piece.span.is_last is True and rows.count == rows.height and self.epilogue.is_light:
             for cell, total in zip(cells, sums, strict=True):
                 self._finish(total, summer.operands, piece, *cell)
@@ -138,6 +138,27 @@ class ContractionSchedule:
                     for row, vector in itertools.product(some, vectors):
                         total = memory.load(saved, slot(row, vector), whole)
                         self._finish(total, summer.operands, piece, row, vector)
+
+    def _sum_so_far(
+        self, summer: Summer, piece: Piece, saved: Array, slots: list[Position]
+    ) -> list[Value]:
+        """Sums a span by itself, and then adds the earlier ones, which would swallow its terms."""
+        e, memory, whole = self.e, self.kernel.memory, Lanes(self.tile.width, self.tile.width)
+        losses = replace(saved, offset=saved.offset + self.tile.columns)
+        sums = summer.zeros(len(slots))
+        if self.keeps_losses:
+            for _ in e.when(piece.span.has_previous, sums):
+                sums[:] = [memory.load(losses, slot, whole) for slot in slots]
+            for slot, zero in zip(slots, summer.zeros(len(slots)), strict=True):
+                memory.store(zero, losses, slot, whole)
+        summer.add(sums, piece)
+        for _ in e.when(piece.span.has_previous, sums):
+            for n, slot in enumerate(slots):
+                earlier, latest = e.scalar(memory.load(saved, slot, whole)), e.scalar(sums[n])
+                sums[n] = (earlier + latest).value
+                if self.keeps_losses:
+                    memory.store(earlier.add_with_loss(latest)[1].value, losses, slot, whole)
+        return sums
 
     def _rows_to_finish(self, piece: Piece) -> Iterator[list[Index]]:
         """Rows of few vectors go several at a time."""

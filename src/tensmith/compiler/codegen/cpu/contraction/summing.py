@@ -13,6 +13,7 @@ from tensmith.compiler.codegen.cpu.contraction.prefetching import Stream
 from tensmith.compiler.codegen.cpu.contraction.scales import STEPS_IN_A_GROUP, scale_of
 from tensmith.compiler.codegen.cpu.tiles import Tile, add_products
 from tensmith.compiler.codegen.emitter import ONE, Lanes
+from tensmith.compiler.codegen.sums import Sums
 from tensmith.compiler.dialects import math, quantized
 from tensmith.compiler.ir import Index, Use, Value, expr, types
 from tensmith.compiler.optimize.access import Element, Position
@@ -48,7 +49,7 @@ class Summer:
         """Scales the sum of each group of quantised weights, instead of each weight."""
         e, panel = self.e, piece.panel
         (*outer, start), (*outer_lengths, length) = piece.span.starts, piece.span.lengths
-        for number in e.loop(length // STEPS_IN_A_GROUP, sums):
+        for number in self._running(sums).loop(length // STEPS_IN_A_GROUP):
             group = Span(
                 [*outer, start + number * STEPS_IN_A_GROUP], [*outer_lengths, STEPS_IN_A_GROUP]
             )
@@ -61,6 +62,9 @@ class Summer:
             for n, (part, scale) in enumerate(zip(parts, scales, strict=True)):
                 factor = e.scalar(self.operands.read(scale, panel.vectors[n])).to(self.sum_type)
                 sums[n] = e.emit(math.FmaOp(part, factor.value, sums[n]))
+
+    def _running(self, sums: list[Value]) -> Sums:
+        return Sums.of_products(self.e, sums, len(sums), self.operands.contraction)
 
     def _has_group_scales(self, span: Span) -> bool:
         (*outer, start), (*outer_lengths, length) = span.starts, span.lengths
@@ -103,8 +107,9 @@ class Summer:
         instructions = length // at_once
         is_short = isinstance(instructions, int) and instructions < 2 * _UNROLLED_STEPS
         unrolled = max(1, expr.estimate(instructions)) if is_short else _UNROLLED_STEPS
-        for outer in e.loops(outer_lengths, carried):
-            for start, count in e.tiles(instructions, unrolled, carried):
+        running = self._running(carried)
+        for outer in running.loops(outer_lengths, instructions):
+            for start, count in running.tiles(instructions, unrolled, unrolled):
                 if count == unrolled and self.stream:
                     self.stream.prefetch(
                         piece, self.tile, (*outer, start * at_once), unrolled * at_once

@@ -13,6 +13,7 @@ from tensmith.compiler.codegen.gpu.workgroup import (
     power_of_two_above,
 )
 from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.codegen.sums import Sums
 from tensmith.compiler.ir import expr
 from tensmith.compiler.optimize.contraction import Contraction
 
@@ -42,7 +43,8 @@ def emit_few_rows(kernel: Kernel, device: Gpu, contraction: Contraction) -> Grid
     unrolled = min(_STEPS_IN_FLIGHT, max(1, -(-depth // slices)))
     unrolled = next(n for n in range(unrolled, 0, -1) if -(-depth // slices) % n == 0 or n <= 4)
     sums = [e.constant(0, element, QUAD)] * rows
-    for turn in e.loop(expr.ceildiv(operands.depth, slices * unrolled), sums):
+    running = Sums.of_products(e, sums, rows, contraction)
+    for turn in running.loop(expr.ceildiv(operands.depth, slices * unrolled), unrolled):
         for step in ((turn * unrolled + n) * slices + part for n in range(unrolled)):
             right = operands.factor(operands.right(step, column, QUAD), False, step, QUAD, element)
             for row in range(rows):

@@ -18,6 +18,7 @@ from tensmith.compiler.codegen.gpu.matrices import fits_f16, turned
 from tensmith.compiler.codegen.gpu.workgroup import QUAD, Gpu, Workgroup
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
+from tensmith.compiler.codegen.sums import Sums, has_many_products
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.optimize.contraction import Contraction
 
@@ -48,6 +49,8 @@ class TiledProduct:
             if uses_matrices
             else Threads(group, tiling, contraction.sum_type)
         )
+        self.sums_in_runs = has_many_products(contraction) and not uses_matrices
+        """Which takes twice the registers."""
         width = 16 // types.dtype_of(self.workers.element).itemsize  # of the widest load
         self.lanes = Lanes(width, width)
 
@@ -81,7 +84,10 @@ class TiledProduct:
         ahead = self._stages_ahead(stages, loaded)
         loaded += [self._load(part, n) for n in range(1, ahead) for part in parts]
         carried = [*sums, *loaded]
-        for turn in self.e.loop(stages // ahead, carried):
+        running = Sums.of_products(
+            self.e, carried, len(sums) * self.sums_in_runs, self.operands.contraction
+        )
+        for turn in running.loop(stages // ahead, ahead * tiling.depth // tiling.slices):
             sums[:], loaded = carried[: len(sums)], carried[len(sums) :]
             for stage in (turn * ahead + n for n in range(ahead)):
                 for part in parts:

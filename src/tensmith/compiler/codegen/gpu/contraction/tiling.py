@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from tensmith.compiler.codegen.gpu.workgroup import CORES, PADDING_BYTES, Gpu
+from tensmith.compiler.codegen.sums import has_many_products
 from tensmith.compiler.dialects.gpu import MATRIX_SIZE
 from tensmith.compiler.ir import expr
 from tensmith.compiler.optimize.contraction import Contraction
@@ -85,4 +86,7 @@ def choose_tiling(contraction: Contraction, suits_matrices: bool, device: Gpu) -
     leading = FOR_MATRIX_UNITS if suits_matrices and device.is_f16 else FOR_THREADS
     uses_matrices = suits_matrices and device.has_matrices
     tilings = FOR_MATRIX_UNITS if uses_matrices else FOR_THREADS
-    return tilings[leading.index(min(leading, key=duration))].fitted(steps, uses_matrices, device)
+    # The largest block leaves a thread no registers for the totals of a long sum.
+    first = leading is FOR_THREADS and has_many_products(contraction)
+    best = leading.index(min(leading[first:], key=duration))
+    return tilings[best].fitted(steps, uses_matrices, device)
