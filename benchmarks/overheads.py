@@ -87,7 +87,7 @@ def _load_trials(workload: Path, compiled: Path, threads: int) -> dict[str, Call
     return {
         "ONNX Runtime": partial(_in_new_process, "onnxruntime", source, workload, threads),
         "Tensmith": ours,
-        "Tensmith, mmap=False": partial(ours, mmap=False),
+        "Tensmith, mmap=True": partial(ours, mmap=True),
     }
 
 

@@ -67,7 +67,7 @@ def test_unsupported_ops_are_listed_together_and_the_old_output_stays():
         ("none.onnx", 1, "none.onnx"),
         ("done.tsm", 1, "compiled already"),
         ("model.onnx -o none/out.tsm", 1, "there is no folder none"),
-        ("model.onnx -o ./model.onnx", 2, "would overwrite the model"),
+        ("model.onnx -o ./model.onnx", 2, "would overwrite model.onnx"),
         ("model.onnx -o new/", 2, "such as new/model.tsm"),
         ("model.onnx -o .", 2, "is a directory"),
         ("model.onnx --target tpu", 1, "unknown target 'tpu'"),

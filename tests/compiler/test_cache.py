@@ -83,7 +83,7 @@ def test_another_version_or_cpu_misses(monkeypatch):
 def test_the_least_recently_used_entry_goes(folder, monkeypatch):
     monkeypatch.setenv("TENSMITH_COMPILE_CACHE_MB", "1")
     folder.mkdir()
-    for name in ("mine.tsm", ".tensmith-0.tmp"):
+    for name in ("mine.tsm", ".tensmith-0123456789ab.tmp"):
         (folder / name).write_bytes(bytes(2_000_000))
     built = []
     for name in "abacab":

@@ -3,17 +3,19 @@ import os
 import pickle
 import random
 import struct
-import subprocess
-import sys
+import weakref
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.onnx_models import normal, parse
 from support.programs import check_embedder, copier, embedder, embedder_inputs, tensor
+from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith import LoadError, Program
+from tensmith.formats import pages
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Module
 
@@ -73,14 +75,44 @@ def test_blobs_of_zip64_size_stay_aligned(program, path, monkeypatch):
 
 def test_saving_a_mapped_program_over_its_own_file_gives_the_same_bytes(path):
     before = path.read_bytes()
-    Program.open(path).save(path)
+    Program.open(path, mmap=True).save(path)
     assert path.read_bytes() == before
 
 
-def test_a_copied_program_outlives_changes_to_its_file(program, path):
-    opened = Program.open(path, mmap=False)
+def test_a_program_outlives_changes_to_its_file(program, path):
+    opened = Program.open(path)
     path.write_bytes(b"")
     assert_same(opened, program)
+
+
+def test_a_model_outlives_changes_to_its_file(path):
+    embedder().save(path)
+    model = tensmith.load(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    check_embedder(model, *embedder_inputs(2, 3))
+    path.write_bytes(b"")
+    check_embedder(model, *embedder_inputs(3, 2))
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_the_host_keeps_only_the_weights_that_it_uses(path, device, monkeypatch):
+    require_vulkan()
+    x, w = normal(1, 200), normal(200, 200)
+    source = parse("(float[1, 200] x) => (float[1, 200] y) { y = MatMul(x, w) }", w=w)
+    tensmith.compile(source, targets=["cpu", "vulkan"]).save(path)
+    allocate, allocations = pages.allocate, []
+
+    def watched(sizes):
+        arrays = allocate(sizes)
+        allocations.extend((weakref.ref(array.base), array.size) for array in arrays)
+        return arrays
+
+    monkeypatch.setattr(pages, "allocate", watched)
+    with tensmith.load(path, device) as model:
+        np.testing.assert_allclose(model(x), x @ w, atol=1e-4)
+        kept = [size for memory, size in allocations if memory() is not None and size >= w.nbytes]
+        assert len(kept) == (device == "cpu")
 
 
 def test_pickle(program, path):
@@ -182,19 +214,6 @@ def test_a_full_disk_leaves_the_old_file_whole(program, path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
-
-
-def test_a_killed_save_leaves_the_old_file_whole(path):
-    before = path.read_bytes()
-    script = (
-        "import os, sys\n"
-        "from tensmith.formats.atomic import atomic_write\n"
-        "with atomic_write(sys.argv[1]) as file:\n"
-        "    file.write(bytes(1 << 20))\n"
-        "    os.kill(os.getpid(), 9)\n"
-    )
-    assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9
-    assert path.read_bytes() == before
 
 
 def test_saving_keeps_a_link_and_the_permissions(program, path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import sys
 import time
@@ -14,8 +13,10 @@ import click
 
 from tensmith.cli.common.display import duration, size
 from tensmith.cli.common.options import Shapes, shape_option
+from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.compiler import mlir, pipeline
 from tensmith.compiler.codegen.targets import TARGET_NAMES
+from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer, PassReport
 from tensmith.compiler.optimize.compression import FORMATS
@@ -108,15 +109,16 @@ def command(
 ) -> None:
     """Compile MODEL, an .onnx, .mlir or .pt2 file, to a .tsm file."""
     output = output or Path(f"{model.stem}.tsm")
-    _check_paths(model, output)
+    if is_container(model):
+        raise click.ClickException(f"{model} is compiled already; use `tensmith run`")
+    names = [step.name for step in pipeline.passes(targets, precision, weights)]
+    numbered = (f"{number:02}-{name}.mlir" for number, name in enumerate(names, 1))
+    dumps = [dump_ir / name for name in numbered] if dump_ir else []
+    check_outputs([output, *dumps], files_of(model))
+    check_folders([output])
     start = time.perf_counter()
-    observers = [_dumper(dump_ir)] if dump_ir else []
-    steps = [
-        "import",
-        *(step.name for step in pipeline.passes(targets, precision, weights)),
-        "save",
-    ]
-    with _progress(steps, quiet) as advance:
+    observers = [_dumper(dumps)] if dumps else []
+    with _progress(["import", *names, "save"], quiet) as advance:
         observers.append(lambda _, report: advance(report.step.name))
         program = pipeline.compile_model(
             model,
@@ -134,23 +136,13 @@ def command(
         click.echo(f"wrote {output} ({size(output.stat().st_size)}) in {seconds}", err=True)
 
 
-def _check_paths(model: Path, output: Path) -> None:
-    """These are better found before a long compilation than after it."""
-    if is_container(model):
-        raise click.ClickException(f"{model} is compiled already; use `tensmith run`")
-    if not output.parent.is_dir():
-        raise click.ClickException(f"cannot write {output}: there is no folder {output.parent}")
-    if output.exists() and model.exists() and os.path.samefile(model, output):
-        raise click.UsageError(f"the output would overwrite the model, {model}")
+def _dumper(paths: list[Path]) -> Observer:
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    remaining = iter(paths)
 
-
-def _dumper(folder: Path) -> Observer:
-    folder.mkdir(parents=True, exist_ok=True)
-    numbers = itertools.count(1)
-
-    def dump(module: Operation, report: PassReport) -> None:
+    def dump(module: Operation, _: PassReport) -> None:
         text = mlir.to_text(module, locations=True, elide_above=_LARGEST_DUMPED_CONSTANT)
-        with atomic_write(folder / f"{next(numbers):02}-{report.step.name}.mlir") as file:
+        with atomic_write(next(remaining)) as file:
             file.write(text.encode())
 
     return dump

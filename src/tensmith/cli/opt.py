@@ -8,11 +8,13 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from tensmith.cli.common import expectations
+from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.compiler import mlir
 from tensmith.compiler.ir import Diagnostic, Location, Operation, Pass
 from tensmith.compiler.ir.pass_options import make_pass, parse_pipeline, spell_option
@@ -78,6 +80,9 @@ def command(words: Sequence[str], output: str, split: bool, **flags: Any) -> Non
     passes = _passes([word[2:] for word in words if word.startswith("--")])
     from_stdin = paths in ([], ["-"])
     filename = "<stdin>" if from_stdin else paths[0]
+    if output != "-":
+        check_outputs([Path(output)], [Path("/dev/stdin" if from_stdin else filename)])
+        check_folders([Path(output)])
     text = (
         mlir.decode(sys.stdin.buffer.read(), filename) if from_stdin else mlir.read_text(filename)
     )

@@ -77,6 +77,7 @@ def command(
     "roof" is the share of the nearer ceiling, arithmetic or memory, that a dispatch reaches; data
     in cache can pass 100%. Inputs that are not given are made up.
     """
+    request.check_outputs([path for path in (trace, html) if path])
     with request.open() as function:
         arrays = request.all_inputs(function)
         calls = []

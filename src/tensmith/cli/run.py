@@ -64,6 +64,7 @@ def command(
     """
     if request.shapes and request.is_compiled:
         raise click.UsageError("--shape is for source models; a compiled one follows its inputs")
+    request.check_outputs(files, expectations)
     with request.open() as function:
         names = [spec.name for spec in function.outputs]
         plan = _plan_files(files, names)

@@ -1,11 +1,10 @@
 """Compiled programs on disk, under the hash of all that they were made from.
 
 Processes share the folder without locks. An entry appears by a rename, its checksums are checked
-when it is read, and it stays readable while it is open. Whatever goes wrong counts as a miss.
+when it is read, and nothing depends on it afterwards. Whatever goes wrong counts as a miss.
 """
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -30,7 +29,6 @@ _FOLDER_VARIABLE = "TENSMITH_COMPILE_CACHE"
 _LIMIT_VARIABLE = "TENSMITH_COMPILE_CACHE_MB"
 _DEFAULT_MEGABYTES = 4000
 _ENTRIES = f"{'[0-9a-f]' * 32}.tsm"
-_ABANDONED_SECONDS = 24 * 3600
 _TRANSLATORS = ("llvmlite", "onnx", "torch")  # the packages that have a say in a program
 
 
@@ -112,24 +110,17 @@ def _compiler() -> bytes:
 
 
 def _trim(folder: Path, limit: int) -> None:
-    """Removes the entries that were used longest ago, and what killed writers left behind."""
-    for status, path in _newest_first(folder, _ENTRIES):
+    """Removes the entries that were used longest ago."""
+    for status, path in _newest_first(folder):
         limit -= status.st_size
         if limit < 0:
-            _remove(path)
-    for status, path in _newest_first(folder, ".tensmith-*.tmp"):
-        if status.st_mtime < time.time() - _ABANDONED_SECONDS:
-            _remove(path)
+            with suppress(OSError):
+                path.unlink()
 
 
-def _newest_first(folder: Path, pattern: str) -> list[tuple[os.stat_result, Path]]:
+def _newest_first(folder: Path) -> list[tuple[os.stat_result, Path]]:
     files = []
-    for path in folder.glob(pattern):
+    for path in folder.glob(_ENTRIES):
         with suppress(OSError):  # Another process has removed it.
             files.append((path.stat(), path))
     return sorted(files, key=lambda file: -file[0].st_mtime_ns)
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()

@@ -15,6 +15,7 @@ from tensmith.compiler.codegen.gpu.packing import PackGpuWeights
 from tensmith.compiler.codegen.kernels import GenerateKernels
 from tensmith.compiler.codegen.targets import VULKAN, parse_target
 from tensmith.compiler.codegen.unscheduled import DecomposeUnscheduled
+from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.hal.bounds import GuardViews
 from tensmith.compiler.hal.flatten import FlattenBuffers
 from tensmith.compiler.hal.pipeline import HOST_PASSES
@@ -117,9 +118,10 @@ def compile_model(
 ) -> Program:
     _forks(targets, precision, weights)  # so that a wrong option is refused at once
     module = import_with_state(source, example_inputs, shapes, state, capacity)
-    return compile_module(
+    program = compile_module(
         module, targets=targets, precision=precision, weights=weights, observers=observers
     )
+    return Program(program.manifest, program.blobs, files_of(source))
 
 
 def compile_module(

@@ -6,9 +6,11 @@ blobs. Any other byte can only lead the reader to the wrong place, where a check
 
 import json
 import os
+import re
 import struct
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from typing import Any, BinaryIO
@@ -31,6 +33,7 @@ _LOCAL_MAGIC = b"PK\x03\x04"
 _START_BYTES = _LOCAL_HEADER.size + len(_MANIFEST)
 _PADDING = struct.Struct("<HHH")  # id, length, alignment: the extra field that zipalign uses
 _PADDING_ID = 0xD935
+_KEY = re.compile(rb'"([0-9a-f]{32})"')  # among the constants of a host program
 # What zipfile, json and our own look-ups raise when they meet nonsense.
 _SYMPTOMS = (
     *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError),
@@ -67,7 +70,8 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Manifest, Blobs]:
         with open(path, "rb") as file:
             archive = _open_archive(file)
             header = _read_header(archive)
-            return Manifest.from_json(header), _read_blobs(file, archive, header["blobs"], mmap)
+            manifest = Manifest.from_json(header)
+            return manifest, _read_blobs(file, archive, manifest, header["blobs"], mmap)
     except LoadError as error:
         cause = str(error)
     except OSError as error:
@@ -132,7 +136,11 @@ def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 
 def _read_blobs(
-    file: BufferedReader, archive: zipfile.ZipFile, sizes: dict[str, int], mmap: bool
+    file: BufferedReader,
+    archive: zipfile.ZipFile,
+    manifest: Manifest,
+    sizes: dict[str, int],
+    mmap: bool,
 ) -> Blobs:
     entries = {key: _find(archive, _blob_name(key)) for key in sizes}
     for key, entry in entries.items():
@@ -141,7 +149,24 @@ def _read_blobs(
     # A file that was unpacked and zipped again may be compressed.
     if mmap and all(entry.compress_type == zipfile.ZIP_STORED for entry in entries.values()):
         return _map_blobs(file, entries)
-    blobs = Blobs(zip(sizes, pages.allocate(list(sizes.values())), strict=True))
+    hosts = [family.host_program for family in manifest.families]
+    blobs = _copy_blobs(file, archive, {key: entries[key] for key in hosts if key in entries})
+    # Blobs that the same families name share an allocation, so a model can let go of the others.
+    named = [set(_KEY.findall(blob.data)) for blob in blobs.values()]
+    groups: dict[tuple[bool, ...], dict[str, zipfile.ZipInfo]] = defaultdict(dict)
+    for key, entry in entries.items():
+        if key not in blobs:
+            groups[tuple(key.encode() in keys for keys in named)][key] = entry
+    for group in groups.values():
+        blobs.update(_copy_blobs(file, archive, group))
+    return Blobs((key, blobs[key]) for key in entries)
+
+
+def _copy_blobs(
+    file: BufferedReader, archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
+) -> Blobs:
+    sizes = [entry.file_size for entry in entries.values()]
+    blobs = Blobs(zip(entries, pages.allocate(sizes), strict=True))
     for key, blob in blobs.items():
         source: Any = file
         if entries[key].compress_type == zipfile.ZIP_STORED:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 from tensmith.formats import container
-from tensmith.formats.atomic import atomic_write
+from tensmith.formats.atomic import AnyPath, atomic_write, refuse_overwriting
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.manifest import Manifest
 
@@ -13,17 +14,20 @@ from tensmith.formats.manifest import Manifest
 class Program:
     """A compiled model. It is immutable, needs no device, and can be saved and pickled."""
 
-    def __init__(self, manifest: Manifest, blobs: Blobs) -> None:
+    def __init__(self, manifest: Manifest, blobs: Blobs, sources: Iterable[AnyPath] = ()) -> None:
         self.manifest = manifest
         self.blobs = blobs
+        self.sources = tuple(map(os.path.realpath, sources))
+        """The files that it was compiled from, which `save` does not replace."""
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], *, mmap: bool = True) -> Program:
+    def open(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> Program:
         """Reads and checks a `.tsm` file, and runs none of its code."""
         return cls(*container.read(path, mmap))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.tsm` file. If that fails, with an `OSError`, an older file stays whole."""
+        refuse_overwriting(path, self.sources)
         with atomic_write(path) as file:
             container.write(file, self.manifest, self.blobs)
 

@@ -13,7 +13,7 @@ from weakref import WeakSet
 from tensmith import hal
 from tensmith.errors import Error, InputError, LoadError, RunError
 from tensmith.formats import safetensors_file
-from tensmith.formats.atomic import atomic_write
+from tensmith.formats.atomic import atomic_write, refuse_overwriting
 from tensmith.formats.manifest import Manifest, TensorSpec
 from tensmith.formats.program import Program
 from tensmith.runtime.devices import Choice, choose
@@ -33,8 +33,10 @@ class Model:
 
     functions: Mapping[str, Function]
 
-    def __init__(self, manifest: Manifest, state: State, clones: WeakSet[Model]) -> None:
-        self._manifest, self._clones = manifest, clones
+    def __init__(
+        self, manifest: Manifest, state: State, clones: WeakSet[Model], sources: tuple[str, ...]
+    ) -> None:
+        self._manifest, self._clones, self._sources = manifest, clones, sources
         self._state: State | None = state
         self._device = state.resources.device
         entries = [Function(signature, state) for signature in manifest.functions]
@@ -61,10 +63,11 @@ class Model:
     def clone(self) -> Model:
         """Another model with the same code, weights and threads, and its own copy of the state."""
         with self._open_state() as state:
-            return Model(self._manifest, state.clone(), self._clones)
+            return Model(self._manifest, state.clone(), self._clones, self._sources)
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file. If that fails, with an `OSError`, an older one stays whole."""
+        refuse_overwriting(path, self._sources)
         with self._open_state() as state:
             data = safetensors_file.encode(state.arrays(), {_IDENTITY: self._manifest.identity})
         with atomic_write(path) as file:
@@ -121,22 +124,23 @@ def load(
     source: str | os.PathLike[str] | Program,
     device: str = "cpu",
     threads: int | None = None,
-    mmap: bool = True,
+    mmap: bool = False,
 ) -> Model:
     """Makes a `.tsm` file or a `Program` ready to call, or raises a `LoadError`.
 
     `device` is "cpu", "vulkan", "vulkan:N", or "auto": a GPU that takes the program, else the CPU.
-    `threads` counts the caller, and defaults to the CPUs that the process may use. With `mmap`,
-    weights stay in the file, which must then not be changed in place; without, they are copied.
+    `threads` counts the caller, and defaults to the CPUs that the process may use. The model does
+    not depend on its file, unless `mmap` leaves the weights there: then it must not be written to.
     """
     if isinstance(source, Program):
-        program, name = source, "the program"
+        program, name, files = source, "the program", source.sources
     elif isinstance(source, str | os.PathLike):
         program, name = Program.open(source, mmap=mmap), os.fspath(source)
+        files = (os.path.realpath(source),)
     else:
         raise LoadError(f"expected a .tsm file's path or a Program, got {type(source).__name__}")
     try:
-        return Model(program.manifest, _start_on_best(program, device, threads), WeakSet())
+        return Model(program.manifest, _start_on_best(program, device, threads), WeakSet(), files)
     except (Error, OSError) as error:
         raise LoadError(f"cannot load {name}: {error}") from None
 

@@ -63,6 +63,7 @@ class Machine:
         self.resources = Resources(device, family, blobs.aligned(), unset, deque())
         for initializer in self.module.initializers:
             self.call(initializer, (), Context(self.resources))
+        self._drop_spent_blobs()
 
     def find(self, name: str) -> int:
         """The number of the function of that name."""
@@ -96,6 +97,16 @@ class Machine:
         if isinstance(error, hal.KernelError) and 0 < error.status <= len(failures):
             return RunError(failures[error.status - 1])
         return RunError(str(error) or "out of memory")
+
+    def _drop_spent_blobs(self) -> None:
+        """Buffers hold on to the weights that they view. A GPU has its own copy of them by now."""
+        blobs, functions = self.resources.blobs, enumerate(self.module.functions)
+        later = (each for n, each in functions if n not in self.module.initializers)
+        named = {constant for function in later for constant in function.constants}
+        for name in named & self.resources.family.executables.keys():
+            named.update(variant.blob for variant in self.resources.family.executables[str(name)])
+        for key in blobs.keys() - named:
+            del blobs[key]
 
     def _interpret(self, number: int, arguments: Sequence[Any], context: Context) -> list[Any]:
         callers: list[_Caller] = []

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import click
 
 import tensmith
+from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.cli.common.samples import Recipe, make_up
-from tensmith.cli.common.values import gather
+from tensmith.cli.common.values import files_in, gather
 from tensmith.formats.container import is_container
 from tensmith.formats.manifest import Signature
 from tensmith.runtime.devices import families_for
@@ -89,7 +90,18 @@ class Request:
             targets = families_for(self.device)
             source = compile_file(self.model, targets=targets, shapes=self.shapes or None)
         with tensmith.load(source, self.device, self.threads) as model:
+            del source  # or the host would keep the weights that a GPU has taken
             yield model.functions[self.choose_function(list(model.functions))]
+
+    def check_outputs(self, outputs: Sequence[Path], values: Sequence[str] = ()) -> None:
+        """`values` are the tensors that the command takes besides the model's inputs."""
+        models = [self.model]
+        if outputs and not self.is_compiled:
+            from tensmith.compiler.frontends.source_files import files_of
+
+            models = files_of(self.model)
+        check_outputs(outputs, [*models, *files_in([*self._input_texts, *values])])
+        check_folders(outputs)
 
     def choose_function(self, names: Sequence[str]) -> str:
         name = self.function or (names[0] if len(names) == 1 else "main")
@@ -101,14 +113,17 @@ class Request:
         return name
 
     def given_inputs(self, function: Function | Signature) -> dict[str, NDArray[Any]]:
-        texts = [*(f"@{path.removeprefix('@')}" for path in self.input_files), *self.inputs]
-        return gather(texts, function.inputs, "input")
+        return gather(self._input_texts, function.inputs, "input")
 
     def all_inputs(self, function: Function) -> list[NDArray[Any]]:
         """Ready for the call, with those that were not given made up."""
         return function.prepare(
             **make_up(function.inputs, self.given_inputs(function), self.shapes, Recipe())
         )
+
+    @property
+    def _input_texts(self) -> list[str]:
+        return [*(f"@{path.removeprefix('@')}" for path in self.input_files), *self.inputs]
 
 
 _REQUEST_OPTIONS = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -46,6 +47,14 @@ def gather(texts: Iterable[str], specs: Sequence[TensorSpec], role: str) -> dict
     skipped = {name for name, each in given.items() if isinstance(each, str) and each == _IGNORED}
     wanted = given.keys() - skipped
     return {spec.name: _settle(given[spec.name], spec) for spec in specs if spec.name in wanted}
+
+
+def files_in(texts: Iterable[str]) -> Iterator[Path]:
+    """What `gather` may read. Names are not known yet, so any `@` may be where a path begins."""
+    for text in texts:
+        for mark in re.finditer("@", text):
+            rest = text[mark.end() :]
+            yield from (Path(os.path.expanduser(each)) for each in (rest.strip(), rest.rstrip()))
 
 
 def _split(text: str, names: Sequence[str]) -> Iterator[tuple[str | None, Given]]:

@@ -6,6 +6,7 @@ import math
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from tensmith.compiler.frontends.formats import refuse_lfs_pointer
+from tensmith.compiler.frontends.onnx.tensors import external_tensors
 from tensmith.errors import CompileError
 
 _LARGE = 4096  # smaller messages are left to protobuf, which copies them
@@ -45,6 +47,17 @@ def load(path: Path) -> tuple[onnx.ModelProto, Weights]:
     return model, Weights(path, contents)
 
 
+def data_files(path: Path) -> list[Path]:
+    """The files of a model's external data, but for those that are missing or out of bounds."""
+    model, weights = load(path)
+    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
+    paths = []
+    for location in sorted({e.value for e in entries if e.key == "location"} - {_THIS_FILE}):
+        with suppress(CompileError, ValueError):
+            paths.append(weights.resolve(location, ""))
+    return paths
+
+
 class Weights:
     """Gives the elements of a model's tensors."""
 
@@ -72,7 +85,7 @@ class Weights:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location = entries.get("location", "")
         if location not in self._files:
-            self._files[location] = _mapped(self._resolve(location, proto.name))
+            self._files[location] = _mapped(self.resolve(location, proto.name))
         dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
         bits = _SUB_BYTE_BITS.get(dtype.name, 8 * dtype.itemsize)
         start, needed = int(entries.get("offset") or 0), -(-math.prod(proto.dims) * bits // 8)
@@ -88,7 +101,7 @@ class Weights:
             return numpy_helper.to_array(packed)
         return np.frombuffer(data, dtype).reshape(tuple(proto.dims))
 
-    def _resolve(self, location: str, tensor: str) -> Path:
+    def resolve(self, location: str, tensor: str) -> Path:
         if self._model is None:
             raise CompileError(
                 f"the tensor {tensor!r} is stored in {location!r}, which a model in memory "
