@@ -156,7 +156,7 @@ def test_a_bad_input_prints_its_cause(text, cause):
         ("two.tsm --input @x.npy", 1, "missing input 'file'"),
         ("one.tsm --input x=@x.npy --inputs x.npz", 1, "input 'x' is given twice"),
         ("one.tsm --input @x.npy --device tpu", 1, "unknown device 'tpu'"),
-        ("one.tsm --input @x.npy -o none/y.npz", 1, "none/y.npz: No such file"),
+        ("one.tsm --input @x.npy -o none/y.npz", 1, "there is no folder none"),
         ("one.tsm --input @x.npy -o y.txt", 2, "must end in"),
         ("two.tsm --inputs unnamed.npz -o y.npy", 2, "a .npy file for each"),
         ("one.tsm --function other", 2, "choose one with --function: main"),
