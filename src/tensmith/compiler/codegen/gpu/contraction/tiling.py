@@ -82,11 +82,12 @@ def choose_tiling(contraction: Contraction, suits_matrices: bool, device: Gpu) -
         blocks = batches * math.ceil(rows / tiling.rows) * math.ceil(columns / tiling.columns)
         return math.ceil(blocks / CORES) * tiling.rows * tiling.columns / tiling.speed
 
+    def spills(tiling: Tiling) -> bool:  # A long sum needs registers for its totals too.
+        return tiling.turns_left and has_many_products(contraction)
+
     # All variants of a kernel share a grid, so the best one decides on the block.
     leading = FOR_MATRIX_UNITS if suits_matrices and device.is_f16 else FOR_THREADS
     uses_matrices = suits_matrices and device.has_matrices
     tilings = FOR_MATRIX_UNITS if uses_matrices else FOR_THREADS
-    # The largest block leaves a thread no registers for the totals of a long sum.
-    first = leading is FOR_THREADS and has_many_products(contraction)
-    best = leading.index(min(leading[first:], key=duration))
-    return tilings[best].fitted(steps, uses_matrices, device)
+    best = min(leading, key=lambda tiling: (spills(tiling), duration(tiling)))
+    return tilings[leading.index(best)].fitted(steps, uses_matrices, device)
