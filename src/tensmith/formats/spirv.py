@@ -8,6 +8,7 @@ table SpirvExecutable {
   subgroup_sizes: [uint];  // for each entry point; 0 means any
   format: string;          // an `Abi`
   abi_version: uint = 1;
+  steps: [string];         // for each entry point or for none; `Steps`, as JSON
 }
 
 Kernel ABI 1. A module has one compute entry point, "main", with a `LocalSize`. Its buffers are
@@ -23,6 +24,7 @@ Each starts on a multiple of 16 bytes, and may be read up to the next multiple p
 from __future__ import annotations
 
 import enum
+import json
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -45,12 +47,14 @@ FIRST_BINDING = 3
 # The push-constant block, in bytes. Every device has 128.
 TABLE_OFFSET = 0
 WORKGROUP_BASE_OFFSET = 8
-"""Three uint32 to add to `WorkgroupId`: a grid past the device's limits runs in pieces."""
+"""Three uint32 to add to `WorkgroupId`: a large grid runs in pieces."""
+ZERO_OFFSET = 20
+"""A uint32 that is zero, which the device's compiler cannot know."""
 CONSTANTS_OFFSET = 24
 """Each constant is in the low bytes of a 64-bit slot."""
 PUSHED_CONSTANTS = 13
 
-_ENTRY_POINTS, _CODE, _CODE_BYTES, _SUBGROUP_SIZES, _FORMAT, _ABI_VERSION = range(6)
+_ENTRY_POINTS, _CODE, _CODE_BYTES, _SUBGROUP_SIZES, _FORMAT, _ABI_VERSION, _STEPS = range(7)
 
 
 class Abi(enum.StrEnum):
@@ -60,6 +64,16 @@ class Abi(enum.StrEnum):
     DESCRIPTORS = "vulkan-spirv-descriptors"
 
 
+class Steps(NamedTuple):
+    """A number of instructions: `factor`, times some of a dispatch's constants and parameters."""
+
+    factor: int
+    constants: tuple[int, ...] = ()
+    """By their numbers."""
+    parameters: tuple[int, ...] = ()
+    """By the numbers of the constants that hold their places."""
+
+
 class Kernel(NamedTuple):
     """What else it needs of a device is read from its module."""
 
@@ -67,6 +81,8 @@ class Kernel(NamedTuple):
     code: bytes
     subgroup_size: int = 0
     """The size that its subgroups must have, or 0 for any."""
+    steps: tuple[Steps, ...] = ()
+    """Their sum is about what one thread runs. With it, a long dispatch may run in pieces."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +98,7 @@ class SpirvExecutable:
             _SUBGROUP_SIZES: np.array([kernel.subgroup_size for kernel in self.kernels], "<u4"),
             _ENTRY_POINTS: [kernel.name for kernel in self.kernels],
             _FORMAT: self.abi.value,
+            _STEPS: [json.dumps(kernel.steps) for kernel in self.kernels],
         }
         return flatbuffer.write(IDENTIFIER, vectors, (_ABI_VERSION, self.abi_version))
 
@@ -97,5 +114,21 @@ class SpirvExecutable:
             raise table.damaged(f"{format!r} is no dispatch ABI")
         spans = zip(sizes, accumulate(sizes), strict=True)
         modules = (bytes(code[end - size : end]) for size, end in spans)
-        kernels = tuple(map(Kernel, names, modules, subgroup_sizes))
+        try:
+            steps = [*map(_parse_steps, table.strings(_STEPS))] or [()] * len(names)
+            kernels = tuple(
+                map(Kernel._make, zip(names, modules, subgroup_sizes, steps, strict=True))
+            )
+        except (TypeError, ValueError, RecursionError):
+            raise table.damaged("its counts of steps are malformed") from None
         return cls(Abi(format), kernels, table.uint32(_ABI_VERSION, default=1))
+
+
+def _parse_steps(text: str) -> tuple[Steps, ...]:
+    terms = [
+        Steps(factor, tuple(first), tuple(second)) for factor, first, second in json.loads(text)
+    ]
+    numbers = (n for term in terms for n in (term.factor, *term.constants, *term.parameters))
+    if not all(type(number) is int and 0 <= number < 2**64 for number in numbers):
+        raise ValueError(text)
+    return tuple(terms)

@@ -21,7 +21,8 @@ from tensmith.compiler.ir.types import OpaqueType
 THREADS = "gpu.threads"  # in a workgroup
 SUBGROUP = "gpu.subgroup"  # the size that its subgroups must have, if it uses them
 INDEX_BITS = "gpu.index_bits"  # 32 where every index is known to fit, else 64
-ROUNDS_LOOSELY = "gpu.rounds_loosely"  # whether f32 may become f16 by the device's own rounding
+NATIVE_F16 = "gpu.native_f16"  # whether the device has instructions that round to f16
+EMULATED_F64 = "gpu.emulated_f64"  # whether f64 is computed in integers
 
 MATRIX_SIZE = 16
 LEFT, RIGHT, SUMS = MATRICES = tuple(
@@ -70,6 +71,16 @@ class ShuffleXorOp(Operation, name="gpu.shuffle_xor"):
 
     def __init__(self, value: Value, mask: int) -> None:
         super().__init__([value], [value.type], {"mask": mask})
+
+
+class OpaqueOp(Operation, name="gpu.opaque"):
+    """`value`, of which the device's compiler then knows nothing."""
+
+    pure = True
+    value = Operand()
+
+    def __init__(self, value: Value) -> None:
+        super().__init__([value], [value.type])
 
 
 class PackOp(Operation, name="gpu.pack"):

@@ -8,10 +8,11 @@ import pytest
 from support.gpu import load
 
 from tensmith.compiler import interpreter
-from tensmith.compiler.dialects import arith, func, linalg, math, tensor
+from tensmith.compiler.codegen import spirv
+from tensmith.compiler.dialects import arith, func, gpu, linalg, math, tensor
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import AffineMap, Builder, TensorType, types
+from tensmith.compiler.ir import UNIT, AffineMap, Builder, TensorType, types
 
 INTEGER_OPS = [
     *(arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.AndIOp, arith.OrIOp, arith.XOrIOp),
@@ -61,11 +62,14 @@ def results(formula, *arrays):
         return zip(model(*arrays), interpreter.run(module, "main", arrays), strict=True)
 
 
-def assert_exact(formula, *arrays):
+def assert_exact(formula, *arrays, signs=False):
     for number, (actual, expected) in enumerate(results(formula, *arrays)):
         if expected.dtype.kind not in "biu":
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         np.testing.assert_array_equal(actual, expected, f"result {number}")
+        if signs:
+            zeros = (np.signbit(x[expected == 0]) for x in (actual, expected))
+            np.testing.assert_array_equal(*zeros, f"the zeros of result {number}")
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
@@ -118,6 +122,75 @@ def test_floats_that_are_rounded_correctly(dtype):
         ]
 
     assert_exact(formula, *pairs(FLOATS, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_no_algebra_hides_a_nan_or_the_sign_of_a_zero(dtype):
+    def formula(a, b):
+        constants = [*map(a.like, (0, -0.0, np.inf, np.nan))]
+        always = a.bitcast(types.IntegerType(a.element.width)) * 0  # known only by folding
+        constants += [always.to(a.element), 1 - always.equals(0).to(a.element)]
+        operators = arith.AddFOp, arith.SubFOp, arith.MulFOp, arith.DivFOp
+        return [
+            *(x.apply(op, y) for c in constants for op in operators for x, y in ((a, c), (c, a))),
+            *(a - a, a / a, a + -a, -a + a, a * b - b * a, (a + b) - b, a * b / b, -(a - b)),
+            *(a.equals(a), a.differs(a), a >= a, a <= np.inf, a >= -np.inf, ~(a < b), a - b > 0),
+            *(abs(a) >= 0, a * a >= 0, (a < b).select(a, b), (a > b).select(a, b)),
+            *(a.maximum(b), a.minimum(b), a.maximum(-np.inf), a.minimum(np.nan)),
+            *(a * (b > 0).to(a.element), a.apply(math.FmaOp, 0, b), a.maximum(0.5).minimum(1)),
+        ]
+
+    assert_exact(formula, *pairs([0, -0.0, 1, -2, np.inf, -np.inf, np.nan], dtype), signs=True)
+
+
+def f16_ties():
+    """Each f32 that lies halfway between two f16, and its neighbours."""
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves + np.append(halves[1:], np.float32(65536))) / 2
+    near = [ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e10, np.inf, np.nan]]
+    return np.concatenate([*near, -ties], dtype=np.float32)
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_f16_is_rounded_to_nearest_even(is_native, monkeypatch):
+    def expand(kernel, expand=spirv.expand):
+        kernel.attributes[gpu.NATIVE_F16] = UNIT  # as beside matrix units
+        expand(kernel)
+
+    if is_native:
+        monkeypatch.setattr(spirv, "expand", expand)
+    assert_exact(lambda a: [a.to(types.f16), a < 0], f16_ties(), signs=True)
+
+
+def awkward_doubles(random, count):
+    """Of every exponent, with many ties, near-cancellations and subnormal results."""
+    tails = random.integers(0, 53, count, np.uint64)
+    bits = random.integers(0, 2**64, count, np.uint64) >> tails << tails
+    any_size = np.where(random.random(count) < 0.1, bits & np.uint64(2**63 + 2**53 - 1), bits)
+    near_one = np.ldexp(np.frexp(bits.view(np.float64))[0], random.integers(-30, 66, count))
+    return np.where(random.random(count) < 0.5, any_size.view(np.float64), near_one)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_f64_is_exact_on_a_device_without_it(monkeypatch):
+    def formula(a, b, single, whole):
+        return [
+            *(a.apply(op, b) for op in EXACT_BINARY if op is not arith.RemFOp),
+            *(a.apply(op) for op in EXACT_UNARY),
+            *(a.apply(lambda x, y, p=p: arith.CmpFOp(p, x, y), b) for p in arith.CmpFOp.PREDICATES),
+            *(a.to(type) for type in (types.f16, types.f32, types.i8, types.i32, types.i64)),
+            *(x.to(types.f64) for x in (single, whole, whole.to(types.i8), whole < 0)),
+            *(a.to(types.i64, unsigned=True), whole.to(types.i64, unsigned=True).to(types.f64)),
+        ]
+
+    monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "shaderFloat64")
+    random, limits = np.random.default_rng(0), np.finfo(np.float64)
+    edges = pairs([*FLOATS, limits.max, limits.tiny, limits.smallest_subnormal], np.float64)
+    a, b = (np.append(side, awkward_doubles(random, 20_001)) for side in edges)
+    b[-2000:] = -np.nextafter(a[-2000:], b[-2000:])
+    single = random.integers(0, 2**32, a.size, np.uint32).view(np.float32)
+    whole = random.integers(-(2**63), 2**63, a.size) >> random.integers(0, 64, a.size)
+    assert_exact(formula, a, b, single, whole)
 
 
 def test_whole_quotients_and_roots_are_exact():

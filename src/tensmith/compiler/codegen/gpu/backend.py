@@ -11,6 +11,7 @@ from tensmith.compiler.codegen.gpu.limits import check_that_loops_ended, index_b
 from tensmith.compiler.codegen.gpu.schedules import emit_kernel
 from tensmith.compiler.codegen.gpu.workgroup import Gpu
 from tensmith.compiler.codegen.kernel import Grid, Kernel
+from tensmith.compiler.codegen.spirv.emulation import uses_f64
 from tensmith.compiler.dialects import func, gpu, hal
 from tensmith.compiler.ir import UNIT
 from tensmith.formats.spirv import Abi, SpirvExecutable
@@ -34,23 +35,35 @@ class GpuBackend:
         ):
             kernels.append(start(False))
             plans.add(emit_kernel(kernels[1], Gpu(is_f16=self.best.is_f16)))
-        check_that_loops_ended(kernels[-1])
         for kernel in kernels:
+            if kernel is kernels[-1] or gpu.SUBGROUP not in kernel.function.attributes:
+                check_that_loops_ended(kernel)
             kernel.function.attributes[gpu.INDEX_BITS] = index_bits(kernel)
         if kernels[0].function.find(gpu.MatrixProductOp):
-            kernels[0].function.attributes[gpu.ROUNDS_LOOSELY] = UNIT
+            kernels[0].function.attributes[gpu.NATIVE_F16] = UNIT
         [(schedule, grid)] = plans
         return schedule, grid, kernels
 
     def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
-        for variants in kernels:
-            for function in variants:
-                spirv.expand(function)
+        best, usual = ([variants[which] for variants in kernels] for which in (0, -1))
+        emulating = [*map(_without_f64, usual)]
+        name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
+        choices = [
+            *[(name, Abi.ADDRESSES, best)] * (best != usual),
+            ("vulkan", Abi.ADDRESSES, usual),
+            *[("vulkan:no-f64", Abi.ADDRESSES, emulating)] * (emulating != usual),
+            ("vulkan:descriptors", Abi.DESCRIPTORS, emulating),
+        ]
+        for function in {function for _, _, functions in choices for function in functions}:
+            spirv.expand(function)
         printed = cache(spirv.print_kernel)
-        choices = [("vulkan", -1, Abi.ADDRESSES), ("vulkan:descriptors", -1, Abi.DESCRIPTORS)]
-        if any(len(variants) > 1 for variants in kernels):
-            name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
-            choices.insert(0, (name, 0, Abi.ADDRESSES))
-        for name, which, abi in choices:
-            modules = tuple(printed(variants[which], abi) for variants in kernels)
+        for name, abi, functions in choices:
+            modules = tuple(printed(function, abi) for function in functions)
             yield hal.ExecutableBinaryOp(name, abi.value, SpirvExecutable(abi, modules).to_bytes())
+
+
+def _without_f64(kernel: func.FuncOp) -> func.FuncOp:
+    if any(map(uses_f64, kernel.walk())):
+        kernel = kernel.clone()
+        kernel.attributes[gpu.EMULATED_F64] = UNIT
+    return kernel

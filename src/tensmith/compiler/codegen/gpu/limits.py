@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from tensmith.compiler.codegen.emitter import ONE
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.dialects import arith, cf, linalg, memref, scf, tsm
+from tensmith.compiler.dialects.math import IPowIOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Block, Builder, Index, Operation, Pass, Value, expr, types
 from tensmith.compiler.optimize.shapes import Shapes
 
 _MOST_ELEMENTS = 2**31 - 2**20  # which leaves room to round up to whole tiles
 _MOST_TRIPS = 60_000
+_EXPANDED_TRIPS = 2100  # one for each exponent of an f64
 _NEVER_GROW = (arith.MinSIOp, arith.MaxSIOp, arith.DivSIOp, arith.FloorDivSIOp)
 
 
@@ -112,5 +114,7 @@ def _trips(block: Block) -> float:
             inner = (
                 (1 + sum(abs(end or 0) for end in ends)) * (1 + inner) if is_counted else math.inf
             )
+        elif isinstance(op, arith.RemFOp | IPowIOp):  # They expand to loops.
+            inner = _EXPANDED_TRIPS
         total += inner
     return total

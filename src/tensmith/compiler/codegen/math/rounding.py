@@ -1,5 +1,6 @@
 """Rounding to whole numbers, and the remainder. All are exact."""
 
+from collections.abc import Callable
 from math import inf, nan
 
 from tensmith.compiler.codegen.math.floats import decompose, format_of, with_sign
@@ -8,6 +9,7 @@ from tensmith.compiler.codegen.math.ops import ScaleOp
 from tensmith.compiler.codegen.math.tables import formulas
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.ir import Operation
 
 
 def round_even(x: Scalar) -> Scalar:
@@ -38,13 +40,11 @@ def remainder(x: Scalar, y: Scalar) -> Scalar:
     return with_sign(rest, x)
 
 
-EXPANSIONS = formulas(
-    {
-        math.RoundEvenOp: round_even,
-        math.FloorOp: floor,
-        math.CeilOp: lambda x: -floor(-x),
-        math.TruncOp: lambda x: with_sign(floor(abs(x)), x),
-        math.RoundOp: round_away,
-        arith.RemFOp: remainder,
-    }
-)
+TO_WHOLE: dict[type[Operation], Callable[..., Scalar]] = {
+    math.RoundEvenOp: round_even,
+    math.FloorOp: floor,
+    math.CeilOp: lambda x: -floor(-x),
+    math.TruncOp: lambda x: with_sign(floor(abs(x)), x),
+    math.RoundOp: round_away,
+}
+EXPANSIONS = formulas({**TO_WHOLE, arith.RemFOp: remainder})

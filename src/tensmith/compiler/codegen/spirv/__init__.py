@@ -5,8 +5,11 @@ from functools import partial
 from tensmith.compiler.codegen.math import expand_math
 from tensmith.compiler.codegen.spirv import floats, vectors  # noqa: F401 (registers printers)
 from tensmith.compiler.codegen.spirv.abi import Prologue
+from tensmith.compiler.codegen.spirv.emulation import WithoutF64
 from tensmith.compiler.codegen.spirv.function import Function
+from tensmith.compiler.codegen.spirv.opacity import hide_operands
 from tensmith.compiler.codegen.spirv.refinement import refine_quotients_and_roots
+from tensmith.compiler.codegen.spirv.steps import count_steps
 from tensmith.compiler.codegen.spirv.workgroups import declare_workgroup
 from tensmith.compiler.dialects import gpu
 from tensmith.compiler.dialects.func import FuncOp
@@ -15,15 +18,21 @@ from tensmith.formats.spirv import Abi, Kernel
 
 def expand(kernel: FuncOp) -> None:
     """Leaves only ops that can be printed."""
-    refine_quotients_and_roots(kernel)
+    hide_operands(kernel)  # before expansions add arithmetic that is safe from folding
+    refine_quotients_and_roots(kernel, _printer(kernel).floats)
     expand_math(kernel, partial(floats.is_native, kernel=kernel))
 
 
 def print_kernel(kernel: FuncOp, abi: Abi) -> Kernel:
     """`kernel` must have been expanded."""
-    function = Function(kernel)
+    function = _printer(kernel)(kernel)
     declare_workgroup(function)
     Prologue(function, abi).emit()
     function.print_block(kernel.body)
     code = function.module.finish(kernel.attributes[gpu.THREADS])
-    return Kernel(kernel.sym_name, code, kernel.attributes.get(gpu.SUBGROUP, 0))
+    subgroup = kernel.attributes.get(gpu.SUBGROUP, 0)
+    return Kernel(kernel.sym_name, code, subgroup, count_steps(function))
+
+
+def _printer(kernel: FuncOp) -> type[Function]:
+    return WithoutF64 if gpu.EMULATED_F64 in kernel.attributes else Function

@@ -40,6 +40,7 @@ class Prologue:
             f.parameters = self._buffer(spirv.PARAMETER_BUFFER, is_written=False)
         if f.kernel.find(tsm.FailOp):
             f.status = self._buffer(spirv.STATUS_BUFFER, is_written=True)
+        [f.zero] = self._words(spirv.ZERO_OFFSET, 1)
         ids = [*self._workgroup_ids(), self._thread_id()]
         f.ids = [f.resized(number, types.i32, types.index) for number in ids]
 

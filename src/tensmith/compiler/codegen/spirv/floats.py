@@ -2,10 +2,10 @@
 
 from math import isnan, nan
 
-from tensmith.compiler.codegen.spirv.function import FLOATS, Function, prints_lanes
+from tensmith.compiler.codegen.spirv.function import Function, prints_lanes
 from tensmith.compiler.codegen.spirv.integers import ends_of
 from tensmith.compiler.codegen.spirv.module import Id
-from tensmith.compiler.codegen.spirv.opcodes import Glsl, Op
+from tensmith.compiler.codegen.spirv.opcodes import Capability, Glsl, Op
 from tensmith.compiler.dialects import arith, gpu, math
 from tensmith.compiler.ir import Operation, Type, types
 
@@ -39,9 +39,11 @@ _OPPOSITES = {"ueq": "one", "ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "ol
 def is_native(op: Operation, kernel: Operation) -> bool:
     """Whether an op that could be expanded is better left to the device."""
     if isinstance(op, arith.TruncFOp):
-        return ends_of(op) == (types.f32, types.f16) and gpu.ROUNDS_LOOSELY in kernel.attributes
+        return ends_of(op) == (types.f32, types.f16) and gpu.NATIVE_F16 in kernel.attributes
     if isinstance(op, arith.ExtFOp):
         return ends_of(op) == (types.f16, types.f32)
+    if isinstance(op, math.RoundEvenOp):  # Lavapipe 22 makes -3 of an f64 -3.5.
+        return ends_of(op)[0] != types.f64
     return type(op) in _EXTENDED
 
 
@@ -73,10 +75,15 @@ def _copy_sign(f: Function, op: Operation, x: Id, source: Id) -> Id:
 
 @prints_lanes(arith.MinimumFOp, arith.MaximumFOp, arith.MinNumFOp, arith.MaxNumFOp)
 def _extremum(f: Function, op: Operation, a: Id, b: Id) -> Id:
-    """Of two zeros, it gives the first."""
+    """-0 is below +0, unless one is a constant: then the first is kept."""
     element = ends_of(op)[1]
-    beats = "ogt" if isinstance(op, arith.MaximumFOp | arith.MaxNumFOp) else "olt"
-    takes_b = _comparison(f, beats, b, a)
+    is_maximum = isinstance(op, arith.MaximumFOp | arith.MaxNumFOp)
+    takes_b = _comparison(f, "ogt" if is_maximum else "olt", b, a)
+    if all(arith.constant_number(operand) is None for operand in op.operands):
+        losing_zero = f.constant(is_maximum << f.bits(element) - 1, f.register(element))
+        loses_ties = f.emit(Op.IEqual, types.i1, to_bits(f, a, element), losing_zero)
+        wins_tie = f.emit(Op.LogicalAnd, types.i1, loses_ties, _comparison(f, "oeq", a, b))
+        takes_b = f.emit(Op.LogicalOr, types.i1, takes_b, wins_tie)
     passes_nan_on = isinstance(op, arith.MinimumFOp | arith.MaximumFOp)
     number = arith.constant_number(op.operands[passes_nan_on])
     if isnan(nan if number is None else number):
@@ -120,11 +127,21 @@ def _convert(f: Function, op: Operation, x: Id) -> Id:
     source, target = ends_of(op)
     if types.f16 not in (source, target):
         return f.emit(Op.FConvert, target, x)
-    pair = f.module.type(Op.TypeVector, f.type(types.f32), 2)
     if source == types.f16:
+        pair = f.module.type(Op.TypeVector, f.type(types.f32), 2)
         return f.emit(Op.CompositeExtract, target, f.glsl(Glsl.UnpackHalf2x16, pair, x), 0)
-    both = f.emit(Op.CompositeConstruct, pair, x, f.constant(0, types.f32))
-    return f.glsl(Glsl.PackHalf2x16, target, both)
+    # `PackHalf2x16` may round as it likes, and on AMD it truncates. This can be told how.
+    f.module.capabilities.add(Capability.RoundingModeRTE)
+    half = f.module.type(Op.TypeFloat, 16)
+    halves = f.emit(Op.FConvert, half, x), f.module.constant(Op.Constant, half, 0)
+    both = f.emit(Op.CompositeConstruct, f.module.type(Op.TypeVector, half, 2), *halves)
+    return f.emit(Op.Bitcast, target, both)
+
+
+@prints_lanes(gpu.OpaqueOp)
+def _opaque(f: Function, op: Operation, x: Id) -> Id:
+    element = ends_of(op)[1]
+    return from_bits(f, f.hidden(to_bits(f, x, element), f.register(element)), element)
 
 
 @prints_lanes(arith.BitcastOp)
@@ -134,8 +151,8 @@ def _bitcast(f: Function, op: Operation, x: Id) -> Id:
 
 
 def to_bits(f: Function, x: Id, element: Type) -> Id:
-    return f.emit(Op.Bitcast, f.register(element), x) if element in FLOATS else x
+    return f.emit(Op.Bitcast, f.register(element), x) if element in f.floats else x
 
 
 def from_bits(f: Function, x: Id, element: Type) -> Id:
-    return f.emit(Op.Bitcast, element, x) if element in FLOATS else x
+    return f.emit(Op.Bitcast, element, x) if element in f.floats else x

@@ -1,13 +1,14 @@
 """A kernel while it is printed, and the table that says how each op is.
 
 GPUs compute one scalar per thread, so a vector is printed as its lanes; only loads and stores see
-it whole. An integer or a narrow float is held in 32 or 64 bits, with zeros above it.
+it whole. An integer or a float that is not native is held in 32 or 64 bits, with zeros
+above it.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -45,13 +46,17 @@ def prints_lanes(*kinds: type[Any]) -> Callable[[Callable[..., Id]], Printer]:
 
     def register(lane: Callable[..., Id]) -> Printer:
         def printer(f: Function, op: Operation, *operands: Term) -> Term:
-            count = max(map(len, operands))
-            spread = (term * (count // len(term)) for term in operands)
-            return [lane(f, op, *ids) for ids in zip(*spread, strict=True)]
+            return [lane(f, op, *ids) for ids in each_lane(operands)]
 
         return prints(*kinds)(printer)
 
     return register
+
+
+def each_lane(operands: Sequence[Term]) -> Iterator[tuple[Id, ...]]:
+    """A scalar stands for all lanes."""
+    count = max(map(len, operands))
+    return zip(*(term * (count // len(term)) for term in operands), strict=True)
 
 
 def lane_types(values: Sequence[Value]) -> list[Type]:
@@ -66,6 +71,9 @@ def _lanes(type: Type) -> int:
 
 class Code:
     """Instructions on scalars."""
+
+    floats: Sequence[Type] = FLOATS
+    """Those that are native."""
 
     def __init__(self, index_bits: int) -> None:
         self.module = Module()
@@ -89,10 +97,12 @@ class Code:
         return self._types[type]
 
     def constant(self, number: float, type: Type = types.i32) -> Id:
-        if type in FLOATS or not isinstance(type, FloatType):
+        if type in self.floats or not isinstance(type, FloatType):
             return self._number(number, type)
         dtype = types.dtype_of(type)
-        return self._number(np.array(number, dtype).view(f"u{dtype.itemsize}").item(), types.i32)
+        return self._number(
+            np.array(number, dtype).view(f"u{dtype.itemsize}").item(), self.register(type)
+        )
 
     def write(self, opcode: Op, *operands: int) -> Instruction:
         self.module.code.append(instruction := [opcode, *operands])
@@ -147,7 +157,7 @@ class Code:
 
     def _number(self, number: float, type: Type) -> Id:
         bits = self.register_bits(type)
-        if type in FLOATS:
+        if type in self.floats:
             with np.errstate(over="ignore"):
                 data = np.array(number, f"<f{bits // 8}").tobytes()
         else:
@@ -160,7 +170,7 @@ class Code:
         else:
             words = struct.unpack(f"<{bits // 32}I", data)
             result = self.module.constant(Op.Constant, self.type(type), *words)
-        if type not in FLOATS:
+        if type not in self.floats:
             self.numbers[result] = self.factors[result] = int(number)
         return result
 
@@ -168,7 +178,7 @@ class Code:
         module = self.module
         if type == types.i1:
             return module.type(Op.TypeBool)
-        if type in FLOATS:
+        if type in self.floats:
             return module.type(Op.TypeFloat, self.bits(type))
         if type in gpu.MATRICES:
             element = module.type(Op.TypeFloat, 32 if type == gpu.SUMS else 16)
@@ -189,6 +199,12 @@ class Function(Code):
         """The workgroup's along each axis, and then the thread's."""
         self.pieces: dict[tuple[Id, ...], Id] = {}
         """The word that some narrow lanes were cut from."""
+        self.zero: Id
+        """A word that the device's compiler cannot know."""
+
+    def hidden(self, x: Id, register: Type) -> Id:
+        """The same integer, out of reach of the device's algebra."""
+        return self.emit(Op.BitwiseXor, register, x, self.resized(self.zero, types.i32, register))
 
     def print_block(self, block: Block, arguments: Term | None = None) -> Term:
         """Prints all but the terminator, and returns the lanes of that one's operands."""
@@ -196,11 +212,14 @@ class Function(Code):
             self.define(block.arguments, arguments)
         *ops, terminator = block.ops
         for op in ops:
-            if type(op) not in _PRINTERS:
-                raise InternalError(f"the GPU back end cannot print {op.name} ({op.location})")
             operands = [self.terms[use.value] for use in op.uses]
-            self.define(op.results, _PRINTERS[type(op)](self, op, *operands) or [])
+            self.define(op.results, self.print_op(op, *operands) or [])
         return [lane for value in terminator.operands for lane in self.terms[value]]
+
+    def print_op(self, op: Operation, *operands: Term) -> Term | None:
+        if type(op) not in _PRINTERS:
+            raise InternalError(f"the GPU back end cannot print {op.name} ({op.location})")
+        return _PRINTERS[type(op)](self, op, *operands)
 
     def define(self, values: Sequence[Value], lanes: Term) -> None:
         start = 0

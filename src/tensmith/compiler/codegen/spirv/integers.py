@@ -75,13 +75,9 @@ def _arithmetic(f: Function, op: Operation, *operands: Id) -> Id:
 
 def _quotient(f: Function, opcode: Op, register: Type, a: Id, b: Id) -> Id:
     """NVIDIA's driver miscompiles 64-bit indices such as `n / 5 - n / 30 * 6`. So each quotient is
-    hidden from its algebra, behind a zero that it cannot know: a workgroup id's highest bit."""
+    hidden from its algebra."""
     quotient = f.emit(opcode, register, a, b)
-    if register == types.i32:
-        return quotient
-    workgroup = f.resized(f.ids[2], types.index, register)
-    zero = f.emit(Op.ShiftRightLogical, register, workgroup, f.constant(31))
-    return f.emit(Op.BitwiseXor, register, quotient, zero)
+    return quotient if register == types.i32 else f.hidden(quotient, register)
 
 
 @prints_lanes(arith.RemSIOp)

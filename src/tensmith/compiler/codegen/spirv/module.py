@@ -16,7 +16,7 @@ Instruction: TypeAlias = list[int]
 _MAGIC, _VERSION = 0x07230203, 0x00010500
 _LOGICAL_ADDRESSING, _PHYSICAL_ADDRESSING = 0, 5348
 _GLSL_MEMORY, _VULKAN_MEMORY = 1, 3
-_COMPUTE, _LOCAL_SIZE, _PRESERVE_SPECIAL_FLOATS = 5, 17, 4461
+_COMPUTE, _LOCAL_SIZE, _PRESERVE_SPECIAL_FLOATS, _ROUND_TO_EVEN = 5, 17, 4461, 4462
 
 _NEEDS: dict[tuple[int, ...], Capability] = {
     (Op.TypeInt, 8, 0): Capability.StorageBuffer8BitAccess,
@@ -34,6 +34,8 @@ class Module:
         self.glsl = self.fresh()
         self.code: list[Instruction] = []
         """The blocks of the entry point."""
+        self.functions: list[Instruction] = []
+        """Those that it calls."""
         self._annotations: list[Instruction] = []
         self._declarations: list[Instruction] = []
         self._declared: dict[tuple[int, ...], Id] = {}
@@ -93,6 +95,7 @@ class Module:
             *self._preamble(main, threads),
             *self._annotations,
             *self._declarations,
+            *self.functions,
             start,
             *self.code,
             [Op.Return],
@@ -105,7 +108,10 @@ class Module:
         return struct.pack(f"<{len(words)}I", *words)
 
     def _preamble(self, main: Id, threads: int) -> list[Instruction]:
-        floats = [bits for bits in (32, 64) if (Op.TypeFloat, bits) in self._declared]
+        rounds = Capability.RoundingModeRTE in self.capabilities
+        floats = [bits for bits in (32, 64) if (Op.TypeFloat, bits) in self._declared] + [
+            16
+        ] * rounds
         needed = self.capabilities | ({Capability.SignedZeroInfNanPreserve} if floats else set())
         has_matrices = Capability.CooperativeMatrixKHR in needed
         has_addresses = Capability.PhysicalStorageBufferAddresses in needed
@@ -123,6 +129,7 @@ class Module:
             [Op.ExecutionMode, main, _LOCAL_SIZE, threads, 1, 1],
             # Vulkan otherwise lets a driver assume that no float is infinite or NaN.
             *([Op.ExecutionMode, main, _PRESERVE_SPECIAL_FLOATS, bits] for bits in floats),
+            *[[Op.ExecutionMode, main, _ROUND_TO_EVEN, 16]] * rounds,
         ]
 
 

@@ -26,7 +26,9 @@ class Op(IntEnum):
     Constant = 43
     ConstantComposite = 44
     Function = 54
+    FunctionParameter = 55
     FunctionEnd = 56
+    FunctionCall = 57
     Variable = 59
     Load = 61
     Store = 62
@@ -93,6 +95,7 @@ class Op(IntEnum):
     Branch = 249
     BranchConditional = 250
     Return = 253
+    ReturnValue = 254
     GroupNonUniformShuffleXor = 346
     TypeCooperativeMatrixKHR = 4456
     CooperativeMatrixLoadKHR = 4457
@@ -115,7 +118,6 @@ class Glsl(IntEnum):
     UMax = 41
     SMax = 42
     Fma = 50
-    PackHalf2x16 = 58
     UnpackHalf2x16 = 62
 
 
@@ -129,6 +131,7 @@ class Capability(IntEnum):
     StorageBuffer16BitAccess = 4433
     StorageBuffer8BitAccess = 4448
     SignedZeroInfNanPreserve = 4466
+    RoundingModeRTE = 4467
     VulkanMemoryModel = 5345
     PhysicalStorageBufferAddresses = 5347
     CooperativeMatrixKHR = 6022

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
 from tensmith.hal.drivers.vulkan.encoder import COMPUTE, INDIRECT, TRANSFER
 from tensmith.hal.drivers.vulkan.executable import VulkanExecutable
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
+from tensmith.hal.drivers.vulkan.pacing import Pace
 from tensmith.hal.drivers.vulkan.pipeline import Pipeline
 from tensmith.hal.errors import UsageError
 from tensmith.hal.executable import Executable
@@ -53,6 +55,18 @@ class Dispatch(NamedTuple):
     bindings: tuple[Ref, ...]
     pushed: bytes
     spilled: Literal
+    constants: tuple[int, ...]
+
+    def steps(self, parameters: Mapping[int, int]) -> int:
+        """Of one thread."""
+        total, constants = 0, self.constants
+        for factor, numbers, places in self.pipeline.steps:
+            for number in numbers:
+                factor *= abs(constants[number])
+            for number in places:
+                factor *= parameters.get(constants[number], 1)
+            total += factor
+        return min(total, 2**64)
 
 
 class Barrier(NamedTuple):
@@ -92,6 +106,21 @@ class VulkanCommandBuffer(CommandBuffer):
         self.stage = COMPUTE  # A barrier costs less the fewer stages it names.
         self._tally = tally
         self._executables: set[Executable] = set()
+        self._counted: set[int] = set()  # The places of the parameters that steps depend on.
+        self._paces: dict[tuple[int, ...], Pace] = {}
+
+    def pace(self, parameters: Sequence[int]) -> Pace:
+        """Submissions share one while their parameters stay below the same powers of two."""
+        places = self._counted and [n for n in self._counted if 0 <= n < len(parameters)]
+        sizes = tuple([1 << int(parameters[n]).bit_length() for n in places]) if places else ()
+        if not (pace := self._paces.get(sizes)):
+            most, speed = dict(zip(places, sizes, strict=True)), self.device.speed
+            total = sum(
+                speed.cost(each.steps(most), math.prod(each.grid) * each.pipeline.threads)
+                for each in self.dispatches
+            )
+            pace = self._paces[sizes] = Pace(speed, total, most)
+        return pace
 
     def _fill(self, target: Ref, pattern: bytes) -> None:
         pattern *= 8 // len(pattern)
@@ -137,8 +166,12 @@ class VulkanCommandBuffer(CommandBuffer):
         if not named:
             self.table_entries += pipeline.buffer_count
         pushed, spilled = words[: 8 * PUSHED_CONSTANTS], self._store(words[8 * PUSHED_CONSTANTS :])
-        self.dispatches.append(Dispatch(pipeline, grid, indirect, tuple(bindings), pushed, spilled))
-        self.commands.append(self.dispatches[-1])
+        numbers = tuple(map(int, constants))
+        for term in pipeline.steps:
+            self._counted.update(numbers[number] for number in term.parameters)
+        dispatch = Dispatch(pipeline, grid, indirect, tuple(bindings), pushed, spilled, numbers)
+        self.dispatches.append(dispatch)
+        self.commands.append(dispatch)
 
     def _dispatch_indirect(
         self,

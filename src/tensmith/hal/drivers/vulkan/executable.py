@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import xxhash
 
 from tensmith.errors import LoadError
 from tensmith.formats import flatbuffer, spirv
-from tensmith.formats.spirv import FIRST_BINDING, Abi, SpirvExecutable
+from tensmith.formats.spirv import FIRST_BINDING, Abi, SpirvExecutable, Steps
 from tensmith.formats.spirv_module import Requirements, read_requirements
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.vulkan.compatibility import shortfalls
@@ -47,6 +48,12 @@ class VulkanExecutable(Executable):
                     f"{kernel.name} declares {needs.descriptors} descriptors, "
                     f"but its layout gives it {given}"
                 )
+            counted = [n for term in kernel.steps for n in (*term.constants, *term.parameters)]
+            if max(counted, default=-1) >= layout.push_constants:
+                raise UsageError(
+                    f"{kernel.name} counts its steps by constant {max(counted)}, "
+                    f"but its layout gives it {layout.push_constants}"
+                )
 
     def compile(
         self,
@@ -64,7 +71,9 @@ class VulkanExecutable(Executable):
             handle = compile_kernel(self.device, cache, kernel, size, layout, optimize)
             on_failure.callback(handle.destroy)
             writes = tuple(Access.WRITE in each for each in self.layouts[ordinal].bindings)
-            return Pipeline(kernel.name, source.abi, writes, layout, handle)
+            steps = kernel.steps or (Steps(len(kernel.code)),)  # a guess, with room for short loops
+            pacing = math.prod(size), steps, bool(kernel.steps)
+            return Pipeline(kernel.name, source.abi, writes, layout, handle, *pacing)
 
         # An error's traceback would keep what was made for as long as the caller keeps the error.
         with ExitStack() as on_failure:

@@ -52,7 +52,8 @@ class Frame:
     def remember(self, key: Hashable, recording: Recording) -> None:
         self.recordings[key] = recording
         if len(self.recordings) > MAX_RECORDINGS:
-            self.recordings.popitem(last=False)[1].encoder.free()
+            for encoder in self.recordings.popitem(last=False)[1].encoders:
+                encoder.free()
 
     def copy(self, source: Span, target: Span) -> None:
         """Copies now, between `staging` and a buffer."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from contextlib import suppress
 from functools import cache
+from glob import glob
 from typing import Any
 
 from tensmith.hal.drivers.vulkan import binding as vk
@@ -22,6 +24,7 @@ INSTALL_A_DRIVER = (
     "and a software device; NVIDIA's comes with its display driver)"
 )
 
+_MACOS_FOLDERS = ("/opt/homebrew/lib", "/usr/local/lib", "/opt/local/lib")
 _VALIDATION_LAYER = b"VK_LAYER_KHRONOS_validation"
 _PORTABILITY = b"VK_KHR_portability_enumeration"  # Without it, the loader hides MoltenVK.
 _Callback = ctypes.CFUNCTYPE(
@@ -91,15 +94,33 @@ def shared_instance() -> Instance:
 
 
 def _open_loader() -> Any:
-    try:
-        find = ctypes.CDLL(LOADER).vkGetInstanceProcAddr
-    except (OSError, AttributeError):
-        raise NotFoundError(
-            f"the Vulkan loader, {LOADER}, is missing; install it (on Debian and Ubuntu: "
-            f"libvulkan1; on macOS: the Vulkan SDK), and {INSTALL_A_DRIVER}"
-        ) from None
-    find.restype, find.argtypes = ctypes.c_void_p, (ctypes.c_void_p, ctypes.c_char_p)
-    return find
+    if sys.platform == "darwin":
+        # Many versions of MoltenVK otherwise ignore a kernel's demand to keep NaN and infinities.
+        os.environ.setdefault("MVK_CONFIG_FAST_MATH_ENABLED", "2")
+    for library in _loader_paths():
+        with suppress(OSError, AttributeError):
+            find = ctypes.CDLL(library).vkGetInstanceProcAddr
+            find.restype, find.argtypes = ctypes.c_void_p, (ctypes.c_void_p, ctypes.c_char_p)
+            return find
+    raise NotFoundError(
+        f"the Vulkan loader, {LOADER}, is missing; install it (on Debian and Ubuntu: libvulkan1; "
+        f"on macOS: the Vulkan SDK, or Homebrew's vulkan-loader and molten-vk), "
+        f"and {INSTALL_A_DRIVER}"
+    )
+
+
+def _loader_paths() -> list[str]:
+    """macOS looks for a bare name in none of the folders that installers use."""
+    if sys.platform != "darwin":
+        return [LOADER]
+    prefixes = [*filter(None, map(os.environ.get, ("VULKAN_SDK", "HOMEBREW_PREFIX"))), sys.prefix]
+    sdks = sorted(glob(os.path.expanduser("~/VulkanSDK/*/macOS/lib")), reverse=True)
+    folders = [*(f"{prefix}/lib" for prefix in prefixes), *_MACOS_FOLDERS, *sdks]
+    # MoltenVK also works without a loader.
+    return [
+        LOADER,
+        *(f"{each}/{name}" for name in (LOADER, "libMoltenVK.dylib") for each in folders),
+    ]
 
 
 def _describe_instance(loader: Api, validate: bool) -> vk.InstanceCreateInfo:

@@ -13,6 +13,7 @@ from tensmith.formats.spirv import Abi
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.api import Api
 from tensmith.hal.drivers.vulkan.instance import Instance
+from tensmith.hal.drivers.vulkan.pacing import INTEGRATED, SPEEDS
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 from tensmith.hal.errors import HalError
 
@@ -33,6 +34,7 @@ class LogicalDevice:
         self.instance.check_not_forked()
         self.has_addresses = Abi.ADDRESSES in physical.abis
         self.binding_alignment = max(16, int(physical.limits.minStorageBufferOffsetAlignment))
+        self.speed = SPEEDS.get(physical.properties.deviceType, INTEGRATED)
         instance_api = self.instance.api
         self.handle = handle = ctypes.c_void_p()
         instance_api.vkCreateDevice(physical.handle, physical.create_info(), None, handle)

@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from tensmith.formats.spirv import CONSTANTS_OFFSET, FIRST_BINDING, PUSHED_CONSTANTS, Abi, Kernel
+from tensmith.formats.spirv import (
+    CONSTANTS_OFFSET,
+    FIRST_BINDING,
+    PUSHED_CONSTANTS,
+    Abi,
+    Kernel,
+    Steps,
+)
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
 
@@ -48,6 +55,11 @@ class Pipeline(NamedTuple):
     """Whether it may write to each of its bindings."""
     layout: PipelineLayout
     handle: Handle
+    threads: int
+    """In a workgroup."""
+    steps: tuple[Steps, ...]
+    is_divisible: bool
+    """Whether its grid may be cut to keep submissions short."""
 
     @property
     def buffer_count(self) -> int:

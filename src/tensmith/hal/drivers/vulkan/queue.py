@@ -1,8 +1,10 @@
-"""A submission stages its inputs, submits one native recording, waits, and reads its outputs."""
+"""A submission stages its inputs, runs its native recording, and reads its outputs."""
 
 from __future__ import annotations
 
+import math
 import struct
+import time
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -12,6 +14,7 @@ from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
 from tensmith.hal.drivers.vulkan.frame import Frame, Frames
 from tensmith.hal.drivers.vulkan.memory import Span
+from tensmith.hal.drivers.vulkan.pacing import Pace
 from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.drivers.vulkan.placement import Placement
 from tensmith.hal.drivers.vulkan.recording import Recording
@@ -67,7 +70,8 @@ class VulkanQueue(ScheduledQueue):
         words = _pack(parameters) if len(parameters) else b""
         placement = Placement(commands, table, len(words), undefined, self._pinned)
         frame = self._frames.take(placement.size + 1)
-        recording = _recording(commands, frame, placement, timed)
+        pace = commands.pace(parameters)
+        recording = _recording(commands, frame, placement, pace, timed)
         staging = frame.staging.host
         staging[: placement.parameters] = recording.header(placement.buffers)
         if words:
@@ -76,7 +80,12 @@ class VulkanQueue(ScheduledQueue):
             frame.copier.copy(memory, staging[offset : offset + memory.size])
 
         copies = [(Span(frame.mirror, at, span.size), span) for at, span in placement.deliveries]
-        frame.run(recording.encoder, copies)
+        seconds = []
+        for encoder in recording.encoders:
+            start = time.perf_counter()
+            frame.run(encoder, copies if encoder is recording.encoders[-1] else ())
+            seconds.append(time.perf_counter() - start)
+        pace.learn(recording.costs, seconds)
 
         statuses = staging[: placement.literals].view(np.int32)
         status = int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
@@ -84,20 +93,21 @@ class VulkanQueue(ScheduledQueue):
             frame.copier.copy(staging[offset : offset + memory.size], memory)
         times = recording.timestamps.read() if recording.timestamps else []
         self._frames.idle.append(frame)
-        self._tally.add(submissions=1, dispatches_run=len(commands.dispatches))
+        self._tally.add(submissions=len(seconds), dispatches_run=len(commands.dispatches))
         if status:
             raise KernelError(status)
         return times
 
 
 def _recording(
-    commands: VulkanCommandBuffer, frame: Frame, placement: Placement, timed: bool
+    commands: VulkanCommandBuffer, frame: Frame, placement: Placement, pace: Pace, timed: bool
 ) -> Recording:
-    key = placement.key, timed
+    budget = pace.budget
+    key = placement.key, timed, budget < math.inf and (pace, budget)
     if recording := frame.recordings.get(key):
         frame.recordings.move_to_end(key)
     else:
-        recording = Recording(commands, frame, placement, timed)
+        recording = Recording(commands, frame, placement, budget, pace.parameters, timed)
         frame.remember(key, recording)
     return recording
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import math
 import operator
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -31,7 +32,7 @@ from tensmith.hal.drivers.vulkan.memory import Span
 from tensmith.hal.drivers.vulkan.placement import Placement
 from tensmith.hal.errors import HalError
 
-_PUSHED_HEADER = struct.Struct("<Q3I4x")  # The table's address, and the first workgroup.
+_PUSHED_HEADER = struct.Struct("<Q3I4x")  # The table's address, the first workgroup, and zero.
 
 
 class Timestamps:
@@ -60,16 +61,24 @@ class Recording:
     """It keeps no buffer or pipeline alive: its key comes up only while those are."""
 
     def __init__(
-        self, commands: VulkanCommandBuffer, frame: Frame, placement: Placement, timed: bool
+        self,
+        commands: VulkanCommandBuffer,
+        frame: Frame,
+        placement: Placement,
+        budget: float,
+        parameters: Mapping[int, int],
+        timed: bool,
     ) -> None:
         device = frame.device
         self.timestamps = None
         if timed and commands.dispatches:
             self.timestamps = Timestamps(device, len(commands.dispatches))
         self._sets = DescriptorSets(device, [each.pipeline for each in commands.dispatches])
-        self.encoder = Encoder(device, frame.pool)
-        writer = _Writer(self, commands, frame, placement, self._sets)
+        submissions = _Submissions(frame, budget, parameters)
+        writer = _Writer(submissions, self.timestamps, commands, frame, placement, self._sets)
         writer.write()
+        self.encoders, self.costs = submissions.encoders, submissions.costs
+        """One of each for every submission."""
 
         # What a submission puts before its parameters: clear statuses, literals, the address table.
         self._header = np.zeros(placement.parameters, np.uint8)
@@ -90,10 +99,45 @@ class Recording:
         return self._header
 
 
+class _Submissions:
+    """Starts another native command buffer whenever one has taken its `budget` of steps."""
+
+    def __init__(self, frame: Frame, budget: float, parameters: Mapping[int, int]) -> None:
+        self.encoders: list[Encoder] = []
+        self.costs: list[float] = []
+        self._frame, self._budget, self._parameters = frame, budget, parameters
+        self._most_workgroups = tuple(frame.device.physical.limits.maxComputeWorkGroupCount)
+        self._start()
+
+    def pieces(self, command: Dispatch) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+        """The first workgroup and the size of each piece, which belongs in the last encoder."""
+        speed, threads = self._frame.device.speed, command.pipeline.threads
+        steps, most = command.steps(self._parameters), self._most_workgroups
+        whole = math.prod(command.grid) * threads
+        if command.pipeline.is_divisible and steps * whole > self._budget:
+            workgroups = max(self._budget / steps, speed.threads) / threads
+            most = _box(command.grid, most, int(workgroups))
+        for base, grid in [((0, 0, 0), ())] if command.indirect else _pieces(command.grid, most):
+            cost = speed.cost(steps, math.prod(grid) * threads)
+            if self.costs[-1] and self.costs[-1] + cost > self._budget:
+                self.encoders[-1].end()
+                self._start()
+            self.costs[-1] += cost
+            yield base, grid
+
+    def _start(self) -> None:
+        self.encoders.append(Encoder(self._frame.device, self._frame.pool))
+        self.costs.append(0)
+        self.encoders[-1].begin()
+
+
 class _Writer:
+    """A barrier also orders what earlier submissions did, so a cut can fall anywhere."""
+
     def __init__(
         self,
-        recording: Recording,
+        submissions: _Submissions,
+        timestamps: Timestamps | None,
         commands: VulkanCommandBuffer,
         frame: Frame,
         placement: Placement,
@@ -101,23 +145,26 @@ class _Writer:
     ) -> None:
         self.table: list[int] = []
         self.slot_entries: dict[int, list[int]] = {}  # Where `table` has each device slot.
-        self._encoder, self._timestamps = recording.encoder, recording.timestamps
+        self._submissions, self._timestamps = submissions, timestamps
         self._commands, self._frame, self._placement, self._sets = commands, frame, placement, sets
         self._slots = {slot: buffer.span for slot, buffer in placement.buffers.items()}
         self._slots |= {slot: Span(frame.mirror, *at) for slot, at in placement.staged.items()}
         self._parameters = Span(frame.mirror, placement.parameters, placement.parameter_bytes)
-        self._most_workgroups = tuple(frame.device.physical.limits.maxComputeWorkGroupCount)
+
+    @property
+    def _encoder(self) -> Encoder:
+        return self._submissions.encoders[-1]
 
     def write(self) -> None:
         encoder, placement, stage = self._encoder, self._placement, self._commands.stage
         staging, mirror = self._frame.staging, self._frame.mirror
-        encoder.begin()
         if self._timestamps:
             encoder.reset_timestamps(self._timestamps.pool, self._timestamps.count)
         start, size = placement.literals, placement.upload_end - placement.literals
         encoder.copy(Span(staging, start, size), Span(mirror, start, size))
         encoder.barrier(TRANSFER, stage)
         self._write_commands()
+        encoder = self._encoder
         if placement.downloads or placement.deliveries:
             encoder.barrier(stage | TRANSFER, TRANSFER)
         for start, memory in placement.downloads:
@@ -126,15 +173,16 @@ class _Writer:
         encoder.end()
 
     def _write_commands(self) -> None:
-        encoder, stage, numbers = self._encoder, self._commands.stage, itertools.count()
+        stage, numbers = self._commands.stage, itertools.count()
         for command in self._commands.commands:
+            encoder = self._encoder
             match command:
                 case Dispatch() if self._timestamps:
                     number = next(numbers)
                     encoder.barrier(stage, stage)
                     encoder.timestamp(self._timestamps.pool, 2 * number)
                     self._dispatch(command, number)
-                    encoder.timestamp(self._timestamps.pool, 2 * number + 1)
+                    self._encoder.timestamp(self._timestamps.pool, 2 * number + 1)
                 case Dispatch():
                     self._dispatch(command, next(numbers))
                 case Barrier():
@@ -147,7 +195,7 @@ class _Writer:
                     encoder.copy(self._literal(literal), self._span(target))
 
     def _dispatch(self, command: Dispatch, number: int) -> None:
-        encoder, pipeline = self._encoder, command.pipeline
+        pipeline = command.pipeline
         status = Span(self._frame.staging, number * self._frame.device.binding_alignment, 4)
         spans = [status, self._parameters, self._literal(command.spilled)]
         spans += map(self._span, command.bindings)
@@ -156,17 +204,16 @@ class _Writer:
             table = self._extend_table(spans, command.bindings)
         else:  # A descriptor cannot be empty.
             descriptor_set = self._sets.write(pipeline, [s if s.size else status for s in spans])
-        encoder.bind(pipeline.handle, pipeline.layout.handle, descriptor_set)
-        if command.indirect:
-            encoder.push(
-                pipeline.layout.handle, _PUSHED_HEADER.pack(table, 0, 0, 0) + command.pushed
-            )
-            encoder.dispatch_indirect(self._span(command.indirect))
-        for piece, (base, grid) in enumerate(_pieces(command.grid, self._most_workgroups)):
+        for piece, (base, grid) in enumerate(self._submissions.pieces(command)):
+            encoder = self._encoder
             if piece:  # Pieces share their bindings, which validation cannot tell from a race.
                 encoder.barrier(COMPUTE, COMPUTE)
+            encoder.bind(pipeline.handle, pipeline.layout.handle, descriptor_set)
             encoder.push(pipeline.layout.handle, _PUSHED_HEADER.pack(table, *base) + command.pushed)
-            encoder.dispatch(grid)
+            if command.indirect:
+                encoder.dispatch_indirect(self._span(command.indirect))
+            else:
+                encoder.dispatch(grid)
 
     def _extend_table(self, spans: Sequence[Span], bindings: Sequence[Ref]) -> int:
         """Returns the address of the new entries."""
@@ -184,6 +231,15 @@ class _Writer:
 
     def _literal(self, literal: Literal) -> Span:
         return Span(self._frame.mirror, self._placement.literals + literal.offset, literal.size)
+
+
+def _box(grid: Sequence[int], most: Sequence[int], workgroups: int) -> tuple[int, ...]:
+    """The size of a piece that has no more than so many workgroups, and at least one."""
+    sizes = []
+    for extent, limit in zip(grid, most, strict=True):
+        sizes.append(max(1, min(extent, limit, workgroups)))
+        workgroups //= sizes[-1]
+    return tuple(sizes)
 
 
 def _pieces(
