@@ -162,7 +162,7 @@ def _along(pairs: Tensor, axis: int, length: Index, norm: int, inverse: bool, ha
     rows = tb.regroup(pairs, (expr.product(before), given, expr.product(after), pairs.shape[-1]))
     y = fourier(rows, length, inverse, half)
     if power := inverse - norm / 2:
-        y *= (cast(length, dtypes.float64) ** power).astype(y.dtype)
+        y *= (cast(length, dtypes.widened(y.dtype)) ** power).astype(y.dtype)
     return tb.regroup(y, (*before, y.shape[1], *after, y.shape[-1]))
 
 
