@@ -27,14 +27,10 @@ class _Prepared(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list of arrays, a mapping by name, or one array."""
-        try:
-            if isinstance(inputs, Mapping):
-                results = self._model(**inputs)
-            else:
-                results = self._model(*(inputs if isinstance(inputs, list | tuple) else [inputs]))
-        except tensmith.RunError:
-            self._model.reset()  # The caller cannot, and the only state is that of random ops.
-            raise
+        if isinstance(inputs, Mapping):
+            results = self._model(**inputs)
+        else:
+            results = self._model(*(inputs if isinstance(inputs, list | tuple) else [inputs]))
         return self._outputs(*(results if isinstance(results, tuple) else [results]))
 
 

@@ -46,7 +46,7 @@ def test_eight_threads_with_mixed_shapes():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(serve, range(8)))
-    assert len(model.functions["main"].machine.resources.spare_scratch) <= 8
+    assert len(model.functions["main"].machine.resources.scratch.small) <= 8
 
 
 def test_memory_is_flat_under_ever_new_shapes():
@@ -143,12 +143,11 @@ def slow_counter():
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
-def test_a_child_forked_in_the_middle_of_a_stateful_call_refuses_rather_than_hangs():
+def test_a_child_forked_in_the_middle_of_a_stateful_call_has_the_state_from_before_it():
     model = slow_counter()
 
     def in_child():
-        with pytest.raises(tensmith.RunError, match="forked"):
-            model(1)
+        assert model(1) == 1
 
     with model.functions["main"].state.lock:
         run_forked(in_child)

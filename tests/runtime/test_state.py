@@ -1,16 +1,32 @@
 import copy
+import mmap
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.compiled import compile_verified
 from support.decoders import VOCABULARY, Conversation, counters, decoder
-from support.mlir import parse
+from support.mlir import parse as parse_mlir
+from support.onnx_models import parse
 from support.programs import check_embedder, embedder, embedder_inputs
 from support.vulkan import require_vulkan
 
 import tensmith
+from tensmith.runtime.operations import Context
+
+LARGE = 100_000  # elements, which no call copies
+
+
+@pytest.fixture(params=["cpu", "vulkan"])
+def device(request):
+    if request.param == "vulkan":
+        require_vulkan()
+    return request.param
 
 
 @pytest.fixture
@@ -121,25 +137,118 @@ def test_a_refused_input_leaves_the_state(talking):
     talk.say(2, model)
 
 
-def test_after_a_failure_midway_only_reset_and_load_state_work(talking, path):
-    model, talk = talking
-    model.save_state(path)
-    for recover, following in [
-        (lambda: model.load_state(path), talk),
-        (model.reset, Conversation()),
-    ]:
-        ids, mask = talk.inputs(1)
+def interrupt_after_the_kernels(model, monkeypatch, *inputs):
+    execute = Context.execute
+
+    def interrupted(*arguments):
+        execute(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Context, "execute", interrupted)
+        model(*inputs)
+
+
+def test_a_failed_call_that_only_appended_leaves_the_state(device, monkeypatch):
+    model, talk = tensmith.load(decoder(device), device), Conversation()
+    for count in 3, 1:
+        ids, mask = talk.inputs(count + 2)
         with pytest.raises(tensmith.RunError, match="out of range"):
             model(ids + VOCABULARY, mask)
-        for refused in (
-            lambda: model(*talk.inputs(1)),
-            model.clone,
-            lambda: model.save_state(path),
-        ):
+        interrupt_after_the_kernels(model, monkeypatch, ids, mask)
+        talk.say(count, model.clone(), model)
+
+
+def stateful(body, size, device="cpu", **weights):
+    text = f"(int64[n] ids, float[{size}] old) => (float[n] y, float[{size}] new) {{ {body} }}"
+    source = parse(text, one=np.float32(1), **weights)
+    return tensmith.load(tensmith.compile(source, targets=device, state={"old": "new"}), device)
+
+
+def test_a_failed_call_leaves_a_small_state_that_it_overwrote(device, monkeypatch):
+    model = stateful("new = Add(old, one)  y = Gather(new, ids)", 100, device)
+    assert model([0]) == 1
+    with pytest.raises(tensmith.RunError, match="out of range"):
+        model([100])
+    interrupt_after_the_kernels(model, monkeypatch, [0])
+    assert model([0]) == 2
+
+
+def test_a_failure_before_the_first_write_leaves_a_large_state():
+    body = """rows = Gather(table, ids)  y = MatMul(rows, w)  all = ReduceSum(y)
+        new = Add(old, all)"""
+    model = stateful(body, LARGE, table=np.eye(2, dtype=np.float32), w=np.float32([1, 10]))
+    model([1])
+    with pytest.raises(tensmith.RunError, match="out of range"):
+        model([0, 2])
+    model([0])
+    assert (model.functions["main"].state.arrays()["old"] == 11).all()
+
+
+def test_a_large_state_that_was_being_overwritten_needs_reset_or_load_state(device, path):
+    model = stateful("new = Add(old, one)  y = Gather(new, ids)", LARGE, device)
+    model([0])
+    model.save_state(path)
+    for recover, following in [(lambda: model.load_state(path), 2), (model.reset, 1)]:
+        with pytest.raises(tensmith.RunError, match="out of range"):
+            model([LARGE])
+        for refused in (lambda: model([0]), model.clone, lambda: model.save_state(path)):
             with pytest.raises(tensmith.RunError, match=r"failed midway.*reset\(\) or load_state"):
                 refused()
         recover()
-        following.say(1, model)
+        assert model([0]) == following
+
+
+@cache
+def noisy(device):
+    text = """(int64[n] ids) => (float[n] y) {
+        row = Gather(table, ids)  hiss = RandomUniformLike(row)  y = Add(row, hiss) }"""
+    return tensmith.compile(parse(text, table=np.float32([0, 1])), targets=device)
+
+
+def test_a_failure_takes_nothing_from_the_random_sequence(device, monkeypatch):
+    model, untroubled = (tensmith.load(noisy(device), device) for _ in range(2))
+    for _ in range(2):
+        with pytest.raises(tensmith.RunError, match="out of range"):
+            model([2])
+        interrupt_after_the_kernels(model, monkeypatch, [0])
+        np.testing.assert_array_equal(model([0, 1]), untroubled([0, 1]))
+
+
+def test_calls_that_draw_run_side_by_side_and_draw_different_numbers(device, monkeypatch):
+    model, execute, together = tensmith.load(noisy(device), device), Context.execute, Barrier(4)
+    sequence = [model([0] * 4) for _ in range(2)]
+    model.reset()
+
+    def meeting(*arguments):
+        together.wait(60)
+        execute(*arguments)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(4) as pool:
+        patch.setattr(Context, "execute", meeting)
+        drawn = {each.tobytes() for each in pool.map(model, [[0] * 4] * 4)}
+    assert len(drawn) == 4
+    assert sequence[0].tobytes() in drawn
+    np.testing.assert_array_equal(model([0] * 4), sequence[1])
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory from /proc")
+def test_memory_follows_the_cache_in_use():
+    text = """(float[4, n, 256] x, float[4, seen, 256] old) => (float[4, total, 256] new, y) {
+        new = Concat <axis = 1> (old, x)  y = ReduceMax(new) }"""
+    program = tensmith.compile(parse(text), state={"old": "new"}, capacity=1 << 14)
+    model, x = tensmith.load(program), np.ones((4, 1 << 13, 256), np.float32)
+    model(x[:, :3] * 2)
+    before, clones = resident_bytes(), [model.clone() for _ in range(8)]
+    assert [clone(x[:, :1]).item() for clone in clones] == [2] * 8
+    assert resident_bytes() - before < 8 << 20, "each has room for 64 MB"
+    model(x)
+    model.reset()
+    assert resident_bytes() - before < x.nbytes // 2
 
 
 def test_scalars_and_narrow_floats_are_saved(path):
@@ -151,7 +260,7 @@ def test_scalars_and_narrow_floats_are_saved(path):
     for n, t in types.items():
         text += f"%old_{n} = util.global.load @{n} : {t}  util.global.store %{n}, @{n} : {t}\n"
     text += f"return %old_i, %old_f, %old_t : {', '.join(types.values())} }}"
-    model = tensmith.load(compile_verified(parse(text)))
+    model = tensmith.load(compile_verified(parse_mlir(text)))
 
     def swap(*values):
         return [each.tolist() for each in model(*values)]

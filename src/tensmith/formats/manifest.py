@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 Dimension: TypeAlias = int | str | None
 """A fixed size, or the name of a dynamic one, or None for a dynamic one without a name."""
 
+RANDOM_VARIABLE, RANDOM_NAME = "random.counter", "random"
+"""The state that random numbers are hashed from. Any value of it gives numbers as good."""
+
 
 @dataclass(frozen=True)
 class TensorSpec:
@@ -52,6 +55,10 @@ class StateSpec:
     length: str | None = None
     """The global that holds how far it has grown."""
 
+    @property
+    def is_random_counter(self) -> bool:
+        return (self.variable, self.name) == (RANDOM_VARIABLE, RANDOM_NAME)
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -88,6 +95,8 @@ class Family:
     sites: tuple[Site, ...] = ()
     notes: Mapping[str, Any] = field(default_factory=dict)
     """JSON values that explain the compiler's decisions. Running needs none of them."""
+    appends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each entry point, the globals of growing state that it writes only past their length."""
 
 
 @dataclass(frozen=True)
@@ -153,4 +162,7 @@ def _family(data: Mapping[str, Any]) -> Family:
         for each in data["sites"]
     )
     failures = tuple(data["failures"])
-    return Family(data["name"], data["host_program"], executables, failures, sites, data["notes"])
+    appends = {name: tuple(variables) for name, variables in data.get("appends", {}).items()}
+    return Family(
+        data["name"], data["host_program"], executables, failures, sites, data["notes"], appends
+    )

@@ -86,6 +86,10 @@ class Allocator(ABC):
     def allocate(self, size: int) -> Buffer:
         """`size` bytes with undefined contents, 64-byte aligned, or an `OutOfMemoryError`."""
 
+    def reserve(self, size: int) -> Buffer:
+        """Like `allocate`, but where the device can, it takes memory only as that is written."""
+        return self.allocate(size)
+
     @abstractmethod
     def import_host(self, memory: HostMemory) -> Buffer:
         """A buffer over `memory`, which it keeps alive. It is writable if `memory` is.

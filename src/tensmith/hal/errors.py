@@ -40,9 +40,11 @@ class ClosedError(HalError):
 class KernelError(HalError):
     """A kernel stored a failure id, `status`, in its submission's status word."""
 
-    def __init__(self, status: int) -> None:
+    def __init__(self, status: int, commands_begun: int | None = None) -> None:
         super().__init__(status)
         self.status = status
+        self.commands_begun = commands_begun
+        """How many dispatches and transfers had started, if the device stops at a failure."""
 
     def __str__(self) -> str:
         return f"a kernel reported failure {self.status}"

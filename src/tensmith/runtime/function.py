@@ -92,10 +92,17 @@ class Function:
         check_shapes(self.inputs, arrays)
         pairs = zip(self.inputs, arrays, strict=True)
         arguments = [value for spec, array in pairs for value in _flatten(spec, array)]
-        runner = self.state if self._uses_state else self.machine
-        values = iter(runner.call(self._number, arguments, context))
-        results = [_unflatten(spec, values) for spec in self.outputs]
-        return [memory for memory, _ in results], [array for _, array in results]
+        state = self.state
+
+        def run() -> tuple[list[Memory], list[NDArray[Any]]]:
+            try:
+                values = iter(state.machine.call(self._number, arguments, context))
+            finally:
+                state.resources.scratch.end_call()
+            results = [_unflatten(spec, values) for spec in self.outputs]
+            return [memory for memory, _ in results], [array for _, array in results]
+
+        return state.call(self.name, context, run) if self._uses_state else run()
 
     def release(self) -> None:
         """For `Model.close`."""

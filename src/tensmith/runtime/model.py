@@ -27,8 +27,9 @@ _IDENTITY = "tensmith.identity"  # in the metadata of a saved state
 class Model:
     """A loaded model. Calling it calls its only entry point, or else the one named "main".
 
-    Any number of threads may call it at once; calls that use its state take turns. Its threads and
-    memory are released by `close`, at the end of a `with` block, or when nothing refers to it.
+    Any number of threads may call it at once; calls that use its state, other than for random
+    numbers, take turns. Its threads and memory are released by `close`, at the end of a `with`
+    block, or when nothing refers to it.
     """
 
     functions: Mapping[str, Function]

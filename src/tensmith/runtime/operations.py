@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -14,6 +13,7 @@ from tensmith.errors import InputError, LoadError, RunError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Opcode
 from tensmith.formats.manifest import Family
+from tensmith.runtime.scratch import Scratch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,25 +31,28 @@ class Resources(NamedTuple):
     family: Family
     blobs: Blobs
     globals: list[Any]
-    spare_scratch: deque[hal.Buffer]
-
-    def acquire(self, size: int) -> hal.Buffer:
-        """Scratch for one call. The pool holds no more buffers than were ever in use at once."""
-        try:
-            if (buffer := self.spare_scratch.pop()).size >= size:
-                return buffer
-            del buffer  # Frees it before its successor is allocated.
-        except IndexError:
-            pass
-        return self.device.allocator.allocate(self.checked(size, "the arena"))
+    scratch: Scratch
+    has_state: bool
 
     def checked(self, size: int, what: str) -> int:
-        """Systems that overcommit would grant such a size, and then kill the process."""
-        if size < 0:
-            raise RunError(f"{what} has a negative size")
-        if size > (most := self.device.info.memory_bytes):
-            raise RunError(f"out of memory: {what} needs {size:,} bytes, and there are {most:,}")
-        return size
+        return checked_size(self.device, size, what)
+
+
+def checked_size(device: hal.Device, size: int, what: str) -> int:
+    """Systems that overcommit would grant such a size, and then kill the process."""
+    if size < 0:
+        raise RunError(f"{what} has a negative size")
+    if size > (most := device.info.memory_bytes):
+        raise RunError(f"out of memory: {what} needs {size:,} bytes, and there are {most:,}")
+    return size
+
+
+@dataclass
+class Watch:
+    """Whether a call has begun to write to any of some buffers."""
+
+    ids: set[int]
+    has_written: bool = False
 
 
 @dataclass(eq=False)
@@ -58,6 +61,12 @@ class Recording:
 
     commands: hal.CommandBuffer
     sites: list[int] = field(default_factory=list)
+    first_writes: dict[int, int] = field(default_factory=dict)
+    """If the program has state: for each slot that is written, the dispatches before that."""
+
+    def note_write(self, target: hal.Buffer | int) -> None:
+        if isinstance(target, int):
+            self.first_writes.setdefault(target, len(self.sites))
 
 
 class Context:
@@ -68,8 +77,7 @@ class Context:
         self._results: list[NDArray[np.uint8]] = []
         self.blank: set[int] = set()
         """The ids of results that nothing has written yet, which a GPU need not upload."""
-        self.has_written = False
-        """Whether the call has begun to change buffers or globals."""
+        self.watch: Watch | None = None
 
     def allocate_result(self, size: int) -> NDArray[np.uint8]:
         shape = (self.resources.checked(size, "an output"),)
@@ -79,7 +87,7 @@ class Context:
         return result
 
     def acquire(self, size: int) -> hal.Buffer:
-        return self.resources.acquire(size)
+        return self.resources.scratch.acquire(size)
 
     def execute(
         self, recording: Recording, table: tuple[Memory, ...], parameters: tuple[int, ...]
@@ -95,13 +103,22 @@ class Context:
 
 
 def _store_global(context: Context, number: int, value: object) -> None:
-    context.has_written = True
     context.resources.globals[number] = value
 
 
 def _execute(context: Context, _: hal.Device, recording: Recording, count: int, *rest: Any) -> None:
-    context.has_written = True
-    context.execute(recording, rest[:count], rest[count:])
+    table, parameters, watch = rest[:count], rest[count:], context.watch
+    if watch is None or watch.has_written:
+        context.execute(recording, table, parameters)
+        return
+    writes = [n for slot, n in recording.first_writes.items() if id(table[slot]) in watch.ids]
+    watch.has_written = bool(writes)
+    try:
+        context.execute(recording, table, parameters)
+    except hal.KernelError as error:
+        if writes and error.commands_begun is not None:
+            watch.has_written = min(writes) < error.commands_begun
+        raise
 
 
 def _assert(_: Context, condition: int, blames_inputs: int, *message: object) -> None:
@@ -151,7 +168,8 @@ def _store(context: Context, memory: Memory, offset: int, size: int, value: int)
     context.note_data_dependence()
     context.blank.discard(id(memory))
     _check_element(memory, offset, size)
-    context.has_written = True
+    if context.watch and id(memory) in context.watch.ids:
+        context.watch.has_written = True
     if isinstance(memory, np.ndarray):
         _host_bytes(memory)[offset : offset + size] = _encode(value, size)
     else:
@@ -192,12 +210,23 @@ def _dispatch(
     end = 3 * count
     bindings = list(zip(rest[0:end:3], rest[1:end:3], rest[2:end:3], strict=True))
     recording.commands.dispatch(executable, ordinal, (x, y, z), bindings, rest[end:])
+    if context.resources.has_state:
+        accesses = executable.layouts[ordinal].bindings
+        for (target, _, _), access in zip(bindings, accesses, strict=True):
+            if access is not hal.Access.READ:
+                recording.note_write(target)
     recording.sites.append(site)
+
+
+def _copy(context: Context, recording: Recording, *ranges: Any) -> None:
+    recording.commands.copy(ranges[:3], ranges[3:])
+    recording.note_write(ranges[3])
 
 
 def _fill(context: Context, recording: Recording, *operands: Any) -> None:
     target, offset, length, pattern, size = operands
     recording.commands.fill((target, offset, length), _encode(pattern, size))
+    recording.note_write(target)
 
 
 OPERATIONS: dict[Opcode, Callable[..., Any]] = {
@@ -219,7 +248,7 @@ OPERATIONS: dict[Opcode, Callable[..., Any]] = {
     Opcode.ALLOCATE: _allocate,
     Opcode.ALLOCATE_RESULT: lambda context, size: context.allocate_result(size),
     Opcode.ACQUIRE: lambda context, _, size: context.acquire(size),
-    Opcode.RELEASE: lambda context, buffer: context.resources.spare_scratch.append(buffer),
+    Opcode.RELEASE: lambda context, buffer: context.resources.scratch.release(buffer),
     Opcode.LOAD: _load,
     Opcode.STORE: _store,
     # The compiler has checked every range and layout already.
@@ -228,7 +257,7 @@ OPERATIONS: dict[Opcode, Callable[..., Any]] = {
     ),
     Opcode.DISPATCH: _dispatch,
     Opcode.BARRIER: lambda _, recording: recording.commands.barrier(),
-    Opcode.COPY: lambda _, recording, *ranges: recording.commands.copy(ranges[:3], ranges[3:]),
+    Opcode.COPY: _copy,
     Opcode.FILL: _fill,
     Opcode.FINISH: lambda _, recording: recording.commands.finish(),
     Opcode.EXECUTE: _execute,

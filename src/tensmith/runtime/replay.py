@@ -14,6 +14,7 @@ import numpy as np
 
 from tensmith import hal
 from tensmith.runtime.operations import Context, Memory, Recording, Resources
+from tensmith.runtime.scratch import ALWAYS_KEPT_BYTES
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -90,7 +91,9 @@ def _replay(
     fresh: set[int],
 ) -> Replay:
     execute, commands = resources.device.queues[0].execute, recording.commands
-    acquire, release = resources.acquire, resources.spare_scratch.append
+    scratch, demands = resources.scratch, resources.scratch.demands
+    is_small = (arena_bytes or 0) <= ALWAYS_KEPT_BYTES
+    acquire, release = scratch.acquire, scratch.small.append if is_small else scratch.release
     empty = resources.device.allocator.empty_result
 
     def run(inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -101,6 +104,8 @@ def _replay(
         execute(commands, pick((*inputs, *outputs, arena, *shared)), parameters, fresh)
         if arena is not None:
             release(arena)
+        if demands:
+            scratch.end_call()
         return outputs
 
     return run

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
@@ -15,7 +14,8 @@ from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
 from tensmith.formats.manifest import Family
 from tensmith.runtime.arithmetic import ARITHMETIC
-from tensmith.runtime.operations import OPERATIONS, Context, Resources
+from tensmith.runtime.operations import OPERATIONS, Context, Resources, checked_size
+from tensmith.runtime.scratch import Scratch
 
 MAX_CALL_DEPTH = 100_000
 
@@ -60,9 +60,13 @@ class Machine:
         self.module = Module.from_bytes(blobs[family.host_program].tobytes())
         self._routines = list(map(_Routine, self.module.functions))
         unset = [None] * len(self.module.globals)
-        self.resources = Resources(device, family, blobs.aligned(), unset, deque())
+        allocate = device.allocator.allocate
+        scratch = Scratch(lambda size: allocate(checked_size(device, size, "the arena")))
+        has_state = any(each.mutable for each in self.module.globals)
+        self.resources = Resources(device, family, blobs.aligned(), unset, scratch, has_state)
         for initializer in self.module.initializers:
             self.call(initializer, (), Context(self.resources))
+        scratch.end_call()
         self._drop_spent_blobs()
 
     def find(self, name: str) -> int:

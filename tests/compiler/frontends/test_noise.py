@@ -65,7 +65,6 @@ def test_multinomial_refuses_weights_that_are_no_distribution():
     for row in [0, 0], [2, -1], [1, np.nan], [1, np.inf]:
         with pytest.raises(tensmith.RunError, match="weights must be finite"):
             model(np.float32([[1, 1], row]))
-        model.reset()
     np.testing.assert_array_equal(model(np.float32([[0, 3], [2, 0]])), [[1], [0]])
 
 

@@ -10,7 +10,7 @@ from tensmith.compiler.hal.flatten import COPIES
 from tensmith.compiler.hal.lower import FAILURES
 from tensmith.compiler.hal.recording import KERNEL
 from tensmith.compiler.hal.scalar_code import emit_scalar, register_value
-from tensmith.compiler.hal.signatures import signature_of, state_of
+from tensmith.compiler.hal.signatures import appends_of, signature_of, state_of
 from tensmith.compiler.ir import Block, Operation, ShapedType, types
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
@@ -41,9 +41,10 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
         if isinstance(op, hal.ExecutableOp)
     }
     failures, sites = module.attributes.get(FAILURES, ()), tuple(writer.sites)
-    entries = (op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public)
+    entries = [op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public]
     notes = {"copies": list(module.attributes.get(COPIES, ())), "arenas": writer.arenas}
-    code = Family(family, host_program, executables, failures, sites, notes)
+    appends = {entry.sym_name: names for entry in entries if (names := appends_of(entry))}
+    code = Family(family, host_program, executables, failures, sites, notes, appends)
     state = tuple(state_of(module)), module.attributes.get(tsm.IDENTITY, "")
     return Program(Manifest(tuple(map(signature_of, entries)), (code,), *state), writer.blobs)
 

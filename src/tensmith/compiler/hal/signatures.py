@@ -15,6 +15,8 @@ from tensmith.compiler.ir import (
 )
 from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype
 
+APPENDS = "tensmith.appends"  # on an entry point: the growing globals whose old rows it keeps
+
 
 def signature_of(entry: func.FunctionLike) -> Signature:
     inputs, outputs = (
@@ -22,6 +24,12 @@ def signature_of(entry: func.FunctionLike) -> Signature:
         for key, prefix in ((INPUTS, "input"), (OUTPUTS, "output"))
     )
     return Signature(entry.sym_name, inputs, outputs)
+
+
+def appends_of(entry: func.FunctionLike) -> tuple[str, ...]:
+    """If a store is left, the new value is another buffer, and the old one may have been reused."""
+    replaced = {store.symbol.name for store in entry.find(util.GlobalStoreOp)}
+    return tuple(name for name in entry.attributes.get(APPENDS, ()) if name not in replaced)
 
 
 def state_of(module: Operation) -> Iterator[StateSpec]:

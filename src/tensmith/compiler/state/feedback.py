@@ -14,6 +14,7 @@ from itertools import accumulate
 
 from tensmith.compiler.dialects import arith, cf, linalg, tensor, tsm, util
 from tensmith.compiler.dialects.slicing import Mixed
+from tensmith.compiler.hal.signatures import APPENDS
 from tensmith.compiler.hal.symbols import Symbols
 from tensmith.compiler.ir import (
     DYNAMIC,
@@ -108,6 +109,7 @@ class _Rewriter:
         self._end = Builder.before(self._return)
         self._old_lengths: dict[str, Value] = {}
         self._new_lengths: dict[str, Value] = {}
+        self._appended: list[str] = []
         self._named: dict[str, dict[Value, None]] = defaultdict(dict)
 
     def keep(self, pair: Pair, variable: util.GlobalOp) -> None:
@@ -135,6 +137,8 @@ class _Rewriter:
             self._end.insert(util.GlobalStoreOp(length, symbol))
         self._require_equal_lengths()
         self._drop_ports(pairs)
+        if self._appended:
+            self._entry.function.attributes[APPENDS] = tuple(self._appended)
 
     def _require_equal_lengths(self) -> None:
         self._named.pop("", None)
@@ -176,6 +180,7 @@ class _Rewriter:
                 whole, end = self._insert(builder, variable, whole, parts, self._length(variable))
                 op.replace_with([cast_to(builder, _prefix(builder, whole, axis, end), first.type)])
                 if new is first:
+                    self._appended.append(variable.sym_name)
                     return whole
         return self._insert(self._end, variable, whole, [new], arith.constant(self._end, 0))[0]
 

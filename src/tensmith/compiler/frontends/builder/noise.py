@@ -12,8 +12,8 @@ from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.graph import current, emit
 from tensmith.compiler.ir import DenseElements, Index, expr, types
+from tensmith.formats.manifest import RANDOM_NAME, RANDOM_VARIABLE
 
-_SYMBOL, _NAME = "random.counter", "random"
 _TYPE = types.tensor_type((), types.i64)
 _WORD = np.dtype(np.uint64)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -22,17 +22,17 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 def module_of(function: func.FuncOp, *variables: util.GlobalOp) -> ModuleOp:
     """A module of these, and of the counter if the function draws any numbers."""
     module = ModuleOp()
-    if any(op.symbol.name == _SYMBOL for op in function.find(util.GlobalLoadOp)):
+    if any(op.symbol.name == RANDOM_VARIABLE for op in function.find(util.GlobalLoadOp)):
         start = DenseElements(np.zeros((), np.int64), _TYPE)
-        counter = module.body.insert(util.GlobalOp(_SYMBOL, _TYPE, start, mutable=True))
-        counter.attributes[tsm.NAME] = _NAME
+        counter = module.body.insert(util.GlobalOp(RANDOM_VARIABLE, _TYPE, start, mutable=True))
+        counter.attributes[tsm.NAME] = RANDOM_NAME
     for op in (*variables, function):
         module.body.insert(op)
     return module
 
 
 def set_counter(value: Tensor) -> None:
-    current().builder.insert(util.GlobalStoreOp(value.value, _SYMBOL))
+    current().builder.insert(util.GlobalStoreOp(value.value, RANDOM_VARIABLE))
 
 
 def _mixed(x: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def _mixed(x: Tensor) -> Tensor:
 
 def words(shape: Sequence[Index], seed: int = 0) -> Tensor:
     """Fresh numbers of 64 bits."""
-    counter = Tensor(emit(util.GlobalLoadOp(_SYMBOL, _TYPE)), (), dtypes.int64) + 1
+    counter = Tensor(emit(util.GlobalLoadOp(RANDOM_VARIABLE, _TYPE)), (), dtypes.int64) + 1
     set_counter(counter)
     step = tb.constant(_GOLDEN_RATIO, _WORD)
     key = _mixed(counter.astype(_WORD) * step + seed)

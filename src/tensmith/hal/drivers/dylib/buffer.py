@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,16 @@ class DylibAllocator(Allocator):
         self._memory_bytes = memory_bytes
 
     def allocate(self, size: int) -> DylibBuffer:
+        huge = sys.platform == "linux" and size >= _HUGE_PAGE
+        return self._buffer(size, _huge_pages if huge else _heap)
+
+    def reserve(self, size: int) -> DylibBuffer:
+        return self._buffer(size, _small_pages if size > mmap.PAGESIZE else _heap)
+
+    def import_host(self, memory: HostMemory) -> DylibBuffer:
+        return DylibBuffer(as_bytes(memory))
+
+    def _buffer(self, size: int, take: Callable[[int], NDArray[np.uint8]]) -> DylibBuffer:
         if size < 0:
             raise UsageError(f"cannot allocate {size} bytes")
         # The system would promise the memory, and kill the process when it is used.
@@ -54,19 +65,23 @@ class DylibAllocator(Allocator):
                 f"cannot allocate {size:,} bytes: the device has {self._memory_bytes:,}"
             )
         try:
-            huge = sys.platform == "linux" and size >= _HUGE_PAGE
-            memory = _huge_pages(size) if huge else _heap(size)
+            memory = take(size)
         except (MemoryError, OSError):
             raise OutOfMemoryError(f"cannot allocate {size:,} bytes: out of memory") from None
         self._tally.add(buffers_allocated=1, bytes_allocated=size)
         return DylibBuffer(memory)
 
-    def import_host(self, memory: HostMemory) -> DylibBuffer:
-        return DylibBuffer(as_bytes(memory))
-
 
 def _heap(size: int) -> NDArray[np.uint8]:
     return _aligned(np.empty(size + _ALIGNMENT, np.uint8), size, _ALIGNMENT)
+
+
+def _small_pages(size: int) -> NDArray[np.uint8]:
+    """One byte that is written would take a whole huge page."""
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Not every system has them.
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def _huge_pages(size: int) -> NDArray[np.uint8]:

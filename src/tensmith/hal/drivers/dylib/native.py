@@ -65,9 +65,10 @@ for _function in (core.tsm_pool_stop, core.tsm_pool_destroy, core.tsm_pool_after
 FILL_KERNEL = address_of_symbol(core, "tsm_fill")
 COPY_KERNEL = address_of_symbol(core, "tsm_copy")
 
-execute: Callable[[int, bytes, BindingTable, Sequence[int], int], tuple[int, int] | None]
+execute: Callable[[int, bytes, BindingTable, Sequence[int], int], tuple[int, int, int] | None]
 """Takes the address of a `DeviceState`, a recording, a table, parameters, and the address at which
-to store times, or 0. On failure it returns an `Outcome`, and a status, slot or parameter number."""
+to store times, or 0. On failure it returns an `Outcome`; a status, slot or parameter number; and
+how many commands had begun."""
 
 address_of: Callable[[HostMemory], int]
 

@@ -74,13 +74,14 @@ class DylibQueue(ScheduledQueue):
 def _explain(
     outcome: int,
     detail: int,
+    begun: int,
     commands: DylibCommandBuffer,
     table: BindingTable,
     parameters: Sequence[int],
 ) -> HalError:
     match Outcome(outcome):
         case Outcome.KERNEL_FAILED:
-            return KernelError(detail)
+            return KernelError(detail, begun)
         case Outcome.OUT_OF_MEMORY:
             return OutOfMemoryError("no memory for a kernel's scratch")
         case Outcome.GRID_TOO_LARGE:

@@ -62,9 +62,9 @@ static int64_t read_integers(PyObject *sequence, Py_ssize_t count, int64_t *inte
   return -1;
 }
 
-static PyObject *failure(int outcome, int64_t detail) {
+static PyObject *failure(int outcome, int64_t detail, int64_t begun) {
   PyErr_Clear();
-  return Py_BuildValue("(iL)", outcome, (long long)detail);
+  return Py_BuildValue("(iLL)", outcome, (long long)detail, (long long)begun);
 }
 
 static PyObject *run(device_state *device, const recording *commands, tsm_submission *submission) {
@@ -76,7 +76,7 @@ static PyObject *run(device_state *device, const recording *commands, tsm_submis
     if (outcome == TSM_PAUSED && PyErr_CheckSignals() < 0) return NULL;
   } while (outcome == TSM_PAUSED);
   device->submissions++;
-  if (outcome != TSM_DONE) return failure(outcome, submission->status);
+  if (outcome != TSM_DONE) return failure(outcome, submission->status, submission->begun);
   device->dispatches += commands->dispatch_count;
   return Py_BuildValue(""); /* None */
 }
@@ -108,9 +108,9 @@ static PyObject *execute(PyObject *self, PyObject *const *arguments, Py_ssize_t 
   PyObject *result;
   int64_t culprit;
   if ((culprit = bind(commands, table, views, slots)) >= 0) {
-    result = failure(BAD_SLOT, culprit);
+    result = failure(BAD_SLOT, culprit, 0);
   } else if ((culprit = read_integers(parameters, parameter_count, values)) >= 0) {
-    result = failure(BAD_PARAMETER, culprit);
+    result = failure(BAD_PARAMETER, culprit, 0);
   } else {
     result = run(device, commands, &submission);
   }

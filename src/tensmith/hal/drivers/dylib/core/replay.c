@@ -22,6 +22,7 @@ static tsm_outcome run_next(tsm_pool *pool, tsm_submission *submission) {
   const tsm_command *command = submission->next;
   const tsm_ref *refs = (const tsm_ref *)(command->constants + command->constant_count);
   submission->next = (const tsm_command *)(refs + command->binding_count);
+  submission->begun++;
   for (int64_t i = 0; i < command->binding_count; i++) {
     submission->bindings[i] = resolve(submission, refs[i]);
   }

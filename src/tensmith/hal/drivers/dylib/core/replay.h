@@ -32,6 +32,7 @@ typedef struct {
   const int64_t *parameters;
   void **bindings; /* Room for the bindings of any one command. */
   int64_t *times;  /* If not NULL, gets the start and the end of each command. */
+  int64_t begun;   /* How many commands have started. */
   _Atomic int32_t status;
 } tsm_submission;
 
