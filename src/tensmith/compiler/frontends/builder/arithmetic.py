@@ -29,6 +29,7 @@ from tensmith.compiler.ir import Index, Operation, expr
 from tensmith.errors import CompileError
 
 _LARGEST_UNROLLED_POWER = 8
+_LARGE_SIZE = 2**28
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,19 @@ def _fold(
     if not expr.at_most(expr.product(broadcast_shapes(*(x.shape for x in tensors))), SMALL):
         return None
     if known[0].dtype == object:
-        return on_indices and from_known(np.frompyfunc(on_indices, len(known), 1)(*known), dtype)
+        if on_indices is None:
+            return None
+        indices = np.asarray(np.frompyfunc(on_indices, len(known), 1)(*known), object)
+        overflows = dtypes.is_float(dtype) and any(map(_may_outgrow_integers, indices.flat))
+        return None if overflows else from_known(indices, dtype)
     with np.errstate(all="ignore"):
         return on_arrays and constant(on_arrays(*known), dtype)
+
+
+def _may_outgrow_integers(index: Index) -> bool:
+    """Floats that come from sizes are worked out in the host's integers, which have less range."""
+    terms = expr.terms_of(index).items()
+    return any(abs(factor) * _LARGE_SIZE ** len(atoms) >= 2**63 for atoms, factor in terms)
 
 
 def _same(function: Callable[..., Any]) -> Elementwise:
@@ -210,14 +221,19 @@ def power(base: Tensor, exponent: Operand) -> Tensor:
         number = float(exponent.constant.flat[0])
         if number.is_integer() and 1 <= number <= _LARGEST_UNROLLED_POWER:
             return _unrolled_power(base, int(number))
-        if base.is_float and number == 0.5:
-            return sqrt(base)
+        if base.is_float and number == 0.5:  # which is no root at -inf, and has no sign at -0
+            return where(equal(base, -np.inf), np.inf, abs(sqrt(base)))
         if base.is_float and number in (-1, -2):
-            return 1 / _unrolled_power(base, int(-number))
+            return (1 / _unrolled_power(base.widened(), int(-number))).astype(base.dtype)
     if not base.is_float and not exponent.is_float:
         return elementwise(lambda a, b: a.apply(math.IPowIOp, b), base, exponent.astype(base.dtype))
     dtype = dtypes.widened(base.dtype) if base.is_float else dtypes.float64
-    powered = _real(math.PowFOp, np.power)(base.astype(dtype), exponent.astype(dtype))
+    if exponent.dtype == dtypes.float64 and exponent.known is None:
+        dtype = dtypes.float64
+    real = base.astype(dtype)
+    powered = _real(math.PowFOp, np.power)(real, exponent.astype(dtype))
+    if not exponent.is_float:  # as a float, a large odd number is even
+        powered = where(not_equal(exponent & 1, 0), copysign(powered, real), powered)
     return powered.astype(base.dtype)
 
 

@@ -30,7 +30,7 @@ Padding = Sequence[tuple[Index, Index]]
 """How many elements go before and after, on each of the last axes."""
 PadMode = Literal["edge", "reflect", "symmetric", "wrap"]
 
-_ENDLESS = 2**31 - 1  # exporters write "to the end" as this or anything larger
+_ENDLESS = 2**48  # no axis is this long
 
 
 def extract_slice(

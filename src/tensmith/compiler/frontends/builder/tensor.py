@@ -239,9 +239,14 @@ def known_elements(*tensors: Tensor) -> list[NDArray[Any]] | None:
     if all(array.dtype != object for array in arrays):
         return arrays
     floats = (x.constant for x in tensors if x.is_float and x.constant is not None)
-    if not all(float(number).is_integer() for array in floats for number in array.flat):
+    if not all(is_exact_integer(number) for array in floats for number in array.flat):
         return None
     return [np.array(x.integers(), object).reshape(x.type.shape) for x in tensors]
+
+
+def is_exact_integer(number: float) -> bool:
+    """Whether a float is whole, and so small that f32 tells it from its neighbours."""
+    return float(number).is_integer() and abs(float(number)) <= 2**24
 
 
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
+from tensmith.compiler.frontends.builder.tensor import is_exact_integer
 from tensmith.compiler.ir import Index, expr
 
 _MOVERS = {"Cast", "Concat", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
@@ -117,5 +118,5 @@ def _from_fraction(op: str, inputs: Sequence[Tensor], y: Tensor) -> Tensor:
 
 def is_whole(x: Tensor) -> bool:
     return x.known is not None and (
-        x.constant is None or all(float(n).is_integer() for n in x.constant.flat)
+        x.constant is None or all(map(is_exact_integer, x.constant.flat))
     )

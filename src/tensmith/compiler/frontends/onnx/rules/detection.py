@@ -19,7 +19,7 @@ from tensmith.compiler.frontends.builder.procedures import (
 )
 from tensmith.compiler.frontends.builder.sampling import weighted_neighbours
 from tensmith.compiler.frontends.builder.sorting import Heap, Slots
-from tensmith.compiler.frontends.onnx.registry import Node, option, rule
+from tensmith.compiler.frontends.onnx.registry import Node, T, option, rule
 from tensmith.compiler.ir import Index
 
 
@@ -37,7 +37,7 @@ def non_max_suppression(
     asked = tb.clip(_number(limit, tb.from_known(0)), 0, dtypes.limits(dtypes.int32)[1])
     most = sizes.minimum(sizes.as_size(asked.integer(), "the number of boxes"), count)
     overlap = _number(iou_threshold, tb.constant(0, boxes.dtype))
-    floor = _number(score_threshold, tb.constant(float("-inf"), scores.dtype))
+    floor = _number(score_threshold, None)
     chosen = _choose_boxes(_Boxes.of(boxes, bool(center_point_box)), scores, floor, overlap, most)
     places = tb.argwhere(chosen >= 0)
     return tb.concatenate([places[:, :2], tb.gather_nd(chosen, places)[:, None]], 1)
@@ -70,7 +70,7 @@ class _Boxes:
 
 
 def _choose_boxes(
-    boxes: _Boxes, scores: Tensor, floor: Tensor, overlap: Tensor, most: Index
+    boxes: _Boxes, scores: Tensor, floor: Tensor | None, overlap: Tensor, most: Index
 ) -> Tensor:
     """For each batch and class, the numbers of the boxes that stay, best first, and then -1."""
 
@@ -96,7 +96,7 @@ def _choose_boxes(
     return procedure(scores.shape[:2], [nothing, tb.empty(scores.shape, dtypes.int64)], code)[0]
 
 
-def _heap_of_candidates(slots: Slots, scores: Tensor, floor: Tensor) -> tuple[Heap, Scalar]:
+def _heap_of_candidates(slots: Slots, scores: Tensor, floor: Tensor | None) -> tuple[Heap, Scalar]:
     """In a body: the boxes that score above `floor`, and their number. Most are never sorted."""
 
     def is_better(a: Scalar, b: Scalar) -> Scalar:
@@ -104,7 +104,8 @@ def _heap_of_candidates(slots: Slots, scores: Tensor, floor: Tensor) -> tuple[He
         return (first > second) | (first.equals(second) & (a < b))
 
     def admit(size: Scalar, box: Scalar) -> Scalar:
-        with when(passes := scores.at(*slots.row, box) > floor.at()):
+        score = scores.at(*slots.row, box)
+        with when(passes := score.equals(score) if floor is None else score > floor.at()):
             slots[size] = box
         return size + as_index(passes)
 
@@ -113,7 +114,7 @@ def _heap_of_candidates(slots: Slots, scores: Tensor, floor: Tensor) -> tuple[He
     return heap, size
 
 
-def _number(x: Tensor | None, default: Tensor) -> Tensor:
+def _number(x: Tensor | None, default: T) -> Tensor | T:
     return default if x is None or x.size == 0 else x.reshape(())
 
 

@@ -6,8 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+import ml_dtypes
+
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, clip, dtypes, sizes, where
+from tensmith.compiler.frontends.builder.tensor import as_tensor
 from tensmith.compiler.frontends.onnx.registry import Node, numpy_dtype, option, rule
 from tensmith.compiler.frontends.refusals import Unsupported
 
@@ -66,8 +69,16 @@ def bit_shift(x: Tensor, count: Tensor, *, direction: str) -> Tensor:
 
 @rule("Clip")
 def clip_(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    low, high = (n.reshape(()) if isinstance(n, Tensor) else n for n in (min, max))
-    return clip(x, low, high)
+    """A bound that is missing is the largest finite number, and one that is NaN does nothing."""
+    if not x.is_float:
+        return clip(x, *(n.reshape(()) if isinstance(n, Tensor) else n for n in (min, max)))
+
+    def bound(given: Operand | None, sign: int) -> Tensor:
+        finite = sign * float(ml_dtypes.finfo(x.dtype).max)
+        n = as_tensor(finite if given is None else given, x.dtype).reshape(())
+        return where(tb.isnan(n), sign * math.inf, n)
+
+    return clip(x, bound(min, -1), bound(max, 1))
 
 
 @rule("IsInf")
@@ -104,7 +115,8 @@ def dropout(
         if is_random == 1:
             raise Unsupported(message)
         sizes.require(1 - is_random, message)
-    return x, tb.full(x.shape, 1, dtypes.bool_ if node.opset >= 10 else x.dtype)
+    kept = node.opset >= 12  # until then the mask is left open, and ONNX Runtime's is all zeros
+    return x, tb.full(x.shape, kept, dtypes.bool_ if node.opset >= 10 else x.dtype)
 
 
 @rule("LeakyRelu")

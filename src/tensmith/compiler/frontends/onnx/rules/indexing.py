@@ -102,15 +102,21 @@ def reverse_sequence(
 ) -> Tensor:
     def element(i: tb.Position) -> Scalar:
         time, length = tb.scalar(i[time_axis]), as_index(lengths.at(i[batch_axis]))
-        return x.at(*tb.replaced(i, time_axis, (time < length).select(length - 1 - time, time)))
+        is_moved = (time < length) | (length < 0)  # a negative length is then out of range
+        return x.at(*tb.replaced(i, time_axis, is_moved.select(length - 1 - time, time)))
 
     sizes.same_size(lengths.size, x.shape[batch_axis], "the batch and the number of lengths")
     return tb.compute(x.shape, element)
 
 
-rule("NonZero")(tb.nonzero)
+@rule("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    """ONNX Runtime takes a scalar for a vector."""
+    return tb.nonzero(x if x.rank else x[None])
 
 
 @rule("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    return tb.take(tb.flatten(x) if axis is None else x, tb.flatnonzero(condition), axis or 0)
+    """Conditions beyond the end of the axis are ignored, as in ONNX Runtime."""
+    x, axis = (tb.flatten(x), 0) if axis is None else (x, x.axis(axis))
+    return tb.take(x, tb.flatnonzero(condition[: x.shape[axis]]), axis)

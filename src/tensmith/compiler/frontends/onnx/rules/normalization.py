@@ -1,5 +1,7 @@
 """Normalisation layers."""
 
+from collections.abc import Sequence
+
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Slide, Tensor, per_channel, sqrt
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype, option, rule
@@ -83,6 +85,23 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     return tb.rms_normalize(x, range(x.axis(axis), x.rank), epsilon).astype(scale.dtype) * scale
+
+
+@rule("MeanVarianceNormalization")
+def mean_variance_normalization(
+    x: Tensor,
+    *,
+    axes: Sequence[int] = (0, 2, 3),
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
+) -> Tensor:
+    """Older opsets define it by `E[x²] - E[x]²`, which cancels. The flags ended with opset 9."""
+    listed = range(x.rank) if across_channels or not axes else axes
+    y = x.widened() - tb.mean(x.widened(), listed, keepdims=True)
+    if normalize_variance:
+        y /= sqrt(tb.mean(y * y, listed, keepdims=True)) + epsilon
+    return y.astype(x.dtype)
 
 
 @rule("LpNormalization")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
@@ -73,6 +74,8 @@ def quantize(
     if output_dtype:
         dtype = numpy_dtype(output_dtype)
     scaled = x.astype(real) / _spread(scale.astype(real), x, axis, block_size)
+    if dtype.kind == "i":  # NaN gets the lowest code, as in ONNX Runtime
+        scaled = tb.where(tb.isnan(scaled), -math.inf, scaled)
     zero = _offset(zero)
     return requantize(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype)
 

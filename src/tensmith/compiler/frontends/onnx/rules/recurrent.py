@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, linear
+from tensmith.compiler.frontends.builder import Tensor, linear, sizes
 from tensmith.compiler.frontends.onnx.registry import MICROSOFT, RULES, option, rule
 from tensmith.compiler.frontends.onnx.rules.microsoft_quantized import dynamic_quantize_matmul
+from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 Activation = Callable[[Tensor], Tensor]
@@ -40,6 +41,13 @@ def _activations(
 
 def _product(x: Tensor, weight: Tensor, _: int, bias: Tensor | None) -> Tensor:
     return linear(x, weight, bias)
+
+
+def _unless_empty(state: Tensor, steps: Index, lengths: Tensor | None) -> Tensor:
+    """In ONNX Runtime an empty sequence ends in a state of zeros, not in the one it began with."""
+    if lengths is not None:
+        return tb.where(lengths[:, None] > 0, state, 0)
+    return state if sizes.at_most(1, steps) else tb.where(tb.from_known(steps) > 0, state, 0)
 
 
 def _layer(
@@ -80,6 +88,8 @@ def _layer(
         bias, cell = make_cell(n, r[n], *tb.split_evenly(b[n], 2), limit, *own)
         initial = [zeros if state is None else tb.row(state, n, layout) for state in states]
         outputs, last = tb.recur(cell, project(x, w[n], n, bias), initial, lengths, reverse)
+        if any(state is not None for state in states):
+            last = [_unless_empty(state, x.shape[0], lengths) for state in last]
         results.append([outputs, *last])
     ys, *finals = zip(*results, strict=True)
     y = tb.moveaxis(tb.stack(ys, 1), 2, 0) if layout else tb.stack(ys, 1)

@@ -7,6 +7,7 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, log, sizes, sqrt
 from tensmith.compiler.frontends.onnx.registry import Integers, Node, integers, rule
 from tensmith.compiler.frontends.onnx.rules.axes import around, checked_axes, marked, without
+from tensmith.compiler.ir import expr
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
 
@@ -19,12 +20,19 @@ def _in_floats(formula: Reduction) -> Reduction:
     return reduction
 
 
+def _mean(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
+    """That of no elements is 0, as in ONNX Runtime. A sum of integers may outgrow their type."""
+    wide = x.widened() if x.is_float or x.dtype.itemsize == 8 else x.astype(dtypes.int64)
+    count = sizes.maximum(expr.product(x.shape[axis] for axis in set(axes)), 1)
+    return (tb.sum(wide, axes, keepdims) / count).astype(x.dtype)
+
+
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": tb.sum,
     "ReduceProd": tb.prod,
     "ReduceMax": tb.max,
     "ReduceMin": tb.min,
-    "ReduceMean": tb.mean,
+    "ReduceMean": _mean,
     "ReduceL1": lambda x, *where: tb.sum(abs(x), *where),
     "ReduceSumSquare": lambda x, *where: tb.sum(x.widened() ** 2, *where).astype(x.dtype),
     "ReduceL2": _in_floats(lambda x, *where: sqrt(tb.sum(x * x, *where))),
@@ -103,6 +111,8 @@ def _along_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tens
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
+    if x.size == 0:
+        return x
     on, off = (tb.constant(number, x.dtype) for number in (1, 0))
     return tb.one_hot(tb.argmax(x, axis), x.shape[axis], on, off, axis)
 

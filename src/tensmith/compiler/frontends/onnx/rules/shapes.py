@@ -7,6 +7,7 @@ from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.graph import current
 from tensmith.compiler.frontends.builder.slicing import PadMode, slice_range
 from tensmith.compiler.frontends.onnx.outlines import is_whole
 from tensmith.compiler.frontends.onnx.registry import (
@@ -20,6 +21,9 @@ from tensmith.compiler.frontends.onnx.registry import (
 from tensmith.compiler.frontends.onnx.rules.axes import checked_axes, marked, spread, without
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
+
+# What exporters write for "to the end". ONNX Runtime takes these for that in either direction.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 def shape_from(source: Integers) -> list[Index]:
@@ -61,8 +65,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     dtype = start.dtype
     start, limit, delta = (x.reshape(()).widened() for x in (start, limit, delta))
     if start.is_float and not all(map(is_whole, (start, limit, delta))):
-        distance = (limit - start).astype(dtypes.float64)
-        count = tb.ceil(distance / delta.astype(dtypes.float64)).integer()
+        first, end, stride = (x.astype(dtypes.float64) for x in (start, limit, delta))
+        count = tb.ceil((end - first) / stride).integer()
     else:
         span, step = limit.integer() - start.integer(), delta.integer()
         sizes.require(1 - sizes.is_equal(step, 0), "a range's step must not be 0")
@@ -82,8 +86,7 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = shape.integers()
     for axis, size in enumerate(wanted[: 0 if allowzero else x.rank]):
-        # A size of another tensor is taken as it is, even on a call where it is 0.
-        if isinstance(size, int) or not sizes.at_most(0, size):
+        if _may_ask_for_copy(x, wanted, axis):
             wanted[axis] = sizes.choose(sizes.is_equal(size, 0), x.shape[axis], size)
     inferred = [sizes.is_equal(size, -1) for size in wanted]
     if all(isinstance(mark, int) for mark in inferred):
@@ -97,6 +100,21 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     return x.reshape([sizes.choose(c, rest, n) for c, n in zip(inferred, given, strict=True)])
 
 
+def _may_ask_for_copy(x: Tensor, wanted: Sequence[Index], axis: int) -> bool:
+    """Whether a call must look for a 0 in the wanted size, which stands for the size in `x`.
+
+    Looking hides how the size relates to others. So a mere regrouping of `x`'s own sizes, such as
+    `[n // 7, 7]`, is taken as it is: with a 0 there, `x` is empty or the call fails.
+    """
+    size, others = wanted[axis], expr.product(tb.replaced(wanted, axis))
+    if isinstance(size, int) or not sizes.at_most(0, size):
+        return True
+    if sizes.at_most(1, size) or any(sizes.known_equal(size, own) for own in x.shape):
+        return False
+    is_foreign = not set(expr.variables(size)) <= set(expr.variables(x.size))
+    return is_foreign or (x.size % size != 0 and (others == -1 or others * x.shape[axis] == x.size))
+
+
 @rule("Flatten")
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     axis = axis if axis == x.rank else x.axis(axis)
@@ -105,7 +123,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 
 @rule("Squeeze")
 def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
-    if axes is None:
+    if axes is None or not integers(axes):
         for size in x.shape:
             if not isinstance(size, int):
                 message = (
@@ -113,7 +131,7 @@ def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
                 )
                 sizes.require(1 - sizes.is_equal(size, 1), f"{message}; pin that size with shapes=")
         return tb.regroup(x, [size for size in x.shape if size != 1])
-    listed = checked_axes(axes, x.rank)
+    listed = list(dict.fromkeys(checked_axes(axes, x.rank)))
     for axis in listed:
         message = f"axis {sizes.describe(axis)} of {x} must have size 1"
         sizes.require(sizes.is_equal(sizes.pick(axis, x.shape), 1), message)
@@ -186,12 +204,23 @@ def slice_(
         listed, integers(starts), integers(ends), strides, strict=True
     ):
         size = sizes.pick(axis, x.shape)
-        # Backwards from before the first element, ONNX takes that element and Python takes none.
-        start = sizes.choose(sizes.is_less(step, 0), sizes.maximum(start, -size), start)
-        ranges.append(slice_range(slice(start, end, step), size))
+        ranges.append(slice_range(_as_python_slice(start, end, step, size), size))
     whole = [0] * x.rank, x.shape, [1] * x.rank
     first, shape, stride = (spread(listed, [r[n] for r in ranges], whole[n]) for n in range(3))
     return tb.extract_slice(x, first, [sizes.as_size(n, "a size") for n in shape], stride)
+
+
+def _as_python_slice(start: Index, end: Index, step: Index, size: Index) -> slice:
+    step = sizes.maximum(step, 1 - 2**63)  # the lowest integer has no negative
+    backward = sizes.is_less(step, 0)
+    # Backwards from before the first element, ONNX takes that element and Python takes none.
+    start = sizes.choose(backward, sizes.maximum(start, -size), start)
+    if end in _OPEN_ENDS or (backward == 1 and end in (-(2**31), 1 - 2**31)):
+        return slice(start, None, step)
+    if backward != 0 and current().depends_on_data(end):
+        is_open = sizes.any_of(*(sizes.is_equal(end, n) for n in _OPEN_ENDS))
+        end = sizes.choose(backward * is_open, -size - 1, end)
+    return slice(start, end, step)
 
 
 @rule("Pad")

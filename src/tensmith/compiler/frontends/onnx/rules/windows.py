@@ -1,6 +1,7 @@
 """Pooling, and the windows that it shares with convolution."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
@@ -42,6 +43,21 @@ def conv_window(
     return window_for(x.shape[2:], weight.shape[2:], **rest)
 
 
+def _pool_window(x: Tensor, **rest: Any) -> list[Slide]:
+    """ONNX Runtime still fits a window once into a fixed size that falls short of it by less than
+    a stride. The window then covers what there is."""
+
+    def fitted(slide: Slide, length: Index) -> Slide:
+        padded = length + slide.low + slide.high
+        if not isinstance(padded, int) or not padded:
+            return slide
+        if not expr.within(slide.span - padded - 1, slide.stride - 1):
+            return slide
+        return replace(slide, size=expr.ceildiv(padded, slide.dilation), stride=padded)
+
+    return list(map(fitted, window_for(x.shape[2:], **rest), x.shape[2:]))
+
+
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + per_channel(bias, y)
 
@@ -50,7 +66,7 @@ def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 def max_pool(
     x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, node: Node, **rest: Any
 ) -> tuple[Tensor, ...]:
-    window: tb.Window = window_for(x.shape[2:], **rest)
+    window: tb.Window = _pool_window(x, **rest)
     window = tb.ceiled(x, window) if ceil_mode else window
     y = tb.max_pool(x, window)
     if not node.wants(1):
@@ -69,14 +85,12 @@ def max_pool(
 def average_pool(
     x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **rest: Any
 ) -> Tensor:
-    return tb.average_pool(
-        x, window_for(x.shape[2:], **rest), bool(ceil_mode), bool(count_include_pad)
-    )
+    return tb.average_pool(x, _pool_window(x, **rest), bool(ceil_mode), bool(count_include_pad))
 
 
 @rule("LpPool")
 def lp_pool(x: Tensor, *, p: int = 2, ceil_mode: int = 0, **rest: Any) -> Tensor:
-    window = window_for(x.shape[2:], **rest)
+    window = _pool_window(x, **rest)
     total = tb.sum_pool(abs(x.widened()) ** p, tb.ceiled(x, window) if ceil_mode else window)
     return (total ** (1 / p)).astype(x.dtype)
 
