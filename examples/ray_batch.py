@@ -3,15 +3,21 @@
     pip install '.[ray]'
     python examples/ray_batch.py model.onnx rows/ results/ --workers 8 --target cpu:x86-64-v3
 
-The rows need a column for each input of the model, and gain one for each output. A Ray that starts
-on this machine queries the clouds' metadata addresses; docs/deployment.md says how to stop that.
+The rows need a column for each input of the model, and gain one for each output.
 """
 
 import argparse
+import os
+import shutil
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import ray
 
 import tensmith
+
+CLUSTER_FILE = "ray_bootstrap_config.yaml"
 
 
 class Predictor:
@@ -44,6 +50,42 @@ def predict(rows, program, workers, threads=1, batch_size=64, predictor=Predicto
     )
 
 
+def stand_in_home():
+    """A new folder with links to all in the user's home, such as packages and credentials."""
+    home = Path(tempfile.mkdtemp(prefix="ray-home-"))
+    (home / CLUSTER_FILE).write_text("{}")
+    for entry in Path.home().glob("*"):
+        with suppress(OSError):
+            if entry.name == ".ray":  # Ray writes there.
+                shutil.copytree(entry, home / entry.name)
+            else:
+                (home / entry.name).symlink_to(entry)
+    return home
+
+
+@contextmanager
+def cluster():
+    """Joins a running cluster, or starts one that sends nothing to the clouds' metadata addresses.
+
+    Ray asks those where it runs, statistics or not, unless its home folder describes the cluster.
+    """
+    if ray.is_initialized():
+        yield
+        return
+    real_home, home = str(Path.home()), stand_in_home()
+    os.environ.update(HOME=str(home), USERPROFILE=str(home))
+    os.environ["TPU_VISIBLE_CHIPS"] = ""  # It would ask about those too.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    ray.init()  # If this fails, the folder stays for any process that has started.
+    try:
+        yield
+    finally:
+        os.environ["RAY_ADDRESS"] = "auto"  # Or a late call of Ray's would start another cluster.
+        ray.shutdown(wait_for_processes=True)
+        os.environ.update(HOME=real_home, USERPROFILE=real_home)
+        shutil.rmtree(home, ignore_errors=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model", help="a source model, with a dynamic batch")
@@ -54,8 +96,9 @@ def main():
     parser.add_argument("--target", action="append", help="what the workers' CPUs run")
     options = parser.parse_args()
     program = tensmith.compile(options.model, targets=options.target or "cpu")
-    rows = ray.data.read_parquet(options.rows)
-    predict(rows, program, options.workers, options.threads).write_parquet(options.results)
+    with cluster():
+        rows = ray.data.read_parquet(options.rows)
+        predict(rows, program, options.workers, options.threads).write_parquet(options.results)
 
 
 if __name__ == "__main__":

@@ -17,12 +17,24 @@ DRIVER = """
 import functools, os, signal, sys
 import ray, ray_batch
 
+def seen_at_home():
+    names = "ray_bootstrap_config.yaml", ".credentials"
+    return " ".join(open(os.path.expanduser(f"~/{name}")).read() for name in names)
+
+def guarded_init():
+    # Without that file, Ray would ask the clouds' metadata servers. So it must not even start.
+    assert seen_at_home() == "{} mine"
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert "RAY_ADDRESS" not in os.environ
+    init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
+
 class Doomed(ray_batch.Predictor):
     batches = 0
 
     def __call__(self, batch):
         self.batches += 1
-        open(f"{folder}/worker-{os.getpid()}", "w").close()
+        with open(f"{folder}/worker-{os.getpid()}", "w") as note:
+            note.write(seen_at_home())
         if self.batches == 2:
             try:
                 os.mkdir(f"{folder}/killed")
@@ -32,13 +44,13 @@ class Doomed(ray_batch.Predictor):
         return super().__call__(batch)
 
 folder = os.getcwd()
-ray.init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
+init, ray.init = ray.init, guarded_init
 ray_batch.predict = functools.partial(ray_batch.predict, predictor=Doomed)
 ray_batch.main()
 """
 
 
-def test_no_row_is_lost_when_a_worker_is_killed(tmp_path):
+def test_no_row_is_lost_when_a_worker_is_killed_and_ray_gets_a_home_of_its_own(tmp_path):
     arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
     x, w = normal(ROWS, 4), normal(4)
     source = parse("(float[n, 4] x) => (float[n] y) { y = MatMul(x, w) }", w=w)
@@ -48,16 +60,17 @@ def test_no_row_is_lost_when_a_worker_is_killed(tmp_path):
         rows = arrow.table({"id": ids, "x": list(x[ids])})
         parquet.write_table(rows, tmp_path / "rows" / f"{ids[0]}.parquet")
 
-    # Without this file, Ray asks the clouds' metadata servers where it runs, statistics or not.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    (home := tmp_path / "home").mkdir()
+    (home / ".credentials").write_text("mine")
     environment = os.environ | {
-        "HOME": str(tmp_path),
+        "HOME": str(home),
         "XDG_CACHE_HOME": str(cache_folder().parent),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_worker_niceness": "0",  # Or they starve beside other tests.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps it to the loopback.
         "PYTHONPATH": os.pathsep.join([str(EXAMPLES), *sys.path]),
     }
+    environment.pop("RAY_ADDRESS", None)
     command = [sys.executable, "-c", DRIVER, "model.onnx", "rows", "results", "--workers", "2"]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
@@ -66,6 +79,8 @@ def test_no_row_is_lost_when_a_worker_is_killed(tmp_path):
 
     assert (tmp_path / "killed").exists()
     assert len(list(tmp_path.glob("worker-*"))) >= 2
+    assert {note.read_text() for note in tmp_path.glob("worker-*")} == {"{} mine"}
+    assert list(home.iterdir()) == [home / ".credentials"]
     results = parquet.read_table(tmp_path / "results").sort_by("id")
     assert results["id"].to_pylist() == list(range(ROWS))
     np.testing.assert_allclose(results["y"].to_numpy(), x @ w, atol=1e-5)
