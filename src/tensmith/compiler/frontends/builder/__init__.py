@@ -50,7 +50,7 @@ from tensmith.compiler.frontends.builder.reductions import (
     argmax, argmin, max, mean, min, prod, reduce, sum,
 )
 from tensmith.compiler.frontends.builder.sampling import (
-    Filter, LINEAR, cubic, from_resampled, grid_sample, resample, resample_nearest, upsample,
+    Filter, LINEAR, cubic, grid_sample, resample, resample_nearest, upsample,
     whole_factor,
 )
 from tensmith.compiler.frontends.builder.shaping import (
@@ -79,7 +79,7 @@ __all__ = [
     "cos", "cosh", "cubic", "cumsum", "cumulative", "diagonal", "dilate", "divide", "einsum",
     "element_at", "elementwise", "elu", "empty", "entry_point", "equal", "erf", "erfc", "exp",
     "exp2", "expand_dims", "expm1", "extract_slice", "filled", "flatnonzero", "flatten", "flip",
-    "floor", "floor_divide", "fmod", "from_known", "from_resampled", "full", "gather_nd", "gelu",
+    "floor", "floor_divide", "fmod", "from_known", "full", "gather_nd", "gelu",
     "gelu_tanh", "greater", "greater_equal", "grid_sample", "hard_sigmoid", "insert_slice",
     "invert", "iota", "isnan", "layer", "leaky_relu", "less", "less_equal", "linear", "literal",
     "log", "log10", "log1p", "log2", "log_softmax", "logsumexp", "loop", "matmul",

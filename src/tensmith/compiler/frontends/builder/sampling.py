@@ -5,30 +5,37 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
+from math import frexp
 from typing import Literal
+
+import numpy as np
 
 from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes, reductions
-from tensmith.compiler.frontends.builder.arithmetic import ceil, clip, floor, round_even, where
+from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
+from tensmith.compiler.frontends.builder.arithmetic import ceil, clip, floor, trunc, where
 from tensmith.compiler.frontends.builder.broadcasting import elementwise
 from tensmith.compiler.frontends.builder.nests import (
     Position,
     accumulate,
     compute,
     convert,
+    dtype_of,
     filled,
     scalar,
 )
 from tensmith.compiler.frontends.builder.procedures import as_index
 from tensmith.compiler.frontends.builder.shaping import arange
 from tensmith.compiler.frontends.builder.slicing import fold_into
-from tensmith.compiler.frontends.builder.tensor import Tensor, replaced
+from tensmith.compiler.frontends.builder.tensor import Tensor, from_known, replaced
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
 Border = Literal["zeros", "border", "reflection"]
+
+_SHORT_NUMERATOR = 1024  # a length times such a fraction is not rounded
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,44 @@ def cubic(a: float = -0.75) -> Filter:
     def weight(d: Scalar) -> Scalar:
         near = ((a + 2) * d - (a + 3)) * d * d + 1
         far = a * (((d - 5) * d + 8) * d - 4)
-        return (d <= 1).select(near, (d < 2).select(far, 0))
+        return (d <= 1).select(near, (d >= 2).select(0, far))
 
     return Filter(2, weight)
+
+
+def scaled_length(length: Index, factor: float, dtype: dtypes.DType) -> Index:
+    """`floor(length * factor)`, where the product is first rounded to the float type `dtype`.
+
+    So 10 times 0.7 is 7, though the float is a little below 0.7. The host has integers only, and
+    rounds by adding half of the product's last place.
+    """
+    if not 0 < factor < np.inf:
+        raise CompileError(f"a scale must be positive and finite, but is {factor}")
+    if isinstance(length, int):
+        return int(dtype.type(length) * dtype.type(factor))
+    ratio = Fraction(factor)
+    if ratio.numerator <= _SHORT_NUMERATOR or ratio.denominator == 1:
+        return length * ratio.numerator // ratio.denominator
+    bits = np.finfo(dtype).nmant + 1
+    mantissa = int(frexp(factor)[0] * 2**bits)
+    base = 2 ** (bits // 2)  # The product is taken in two digits, so that each fits 64 bits.
+    high, low = (length * digit for digit in divmod(mantissa, base))
+    half_place = _leading_bit((high + low // base) // (2**bits // base))
+    unit = ratio / mantissa * base
+    exact, rounded = (
+        (high + (low + extra) // base) * unit.numerator // unit.denominator
+        for extra in (0, half_place)
+    )
+    # As a choice, it reaches kernels as one number. A GPU's indices are too narrow for its terms.
+    return sizes.choose(sizes.is_less(exact, rounded), rounded, exact)
+
+
+def _leading_bit(number: Index) -> Index:
+    """The greatest power of two within a number below 2³², or 0."""
+    power: Index = 1
+    for shift in (16, 8, 4, 2, 1):
+        power = sizes.choose(sizes.is_less(number, power * 2**shift), power, power * 2**shift)
+    return expr.minimum(power, number)
 
 
 def whole_factor(old: Index, new: Index) -> int | None:
@@ -84,12 +126,17 @@ def resample(
     *,
     stretch: Tensor | None = None,
     exclude_outside: bool = False,
+    copies: Tensor | None = None,
 ) -> Tensor:
     """Interpolates a float tensor along one axis, at the fractional positions `source`.
 
     `stretch` widens the filter, against aliasing. Beyond the ends the edge repeats, unless those
-    taps are excluded.
+    taps are excluded. Where the scalar `copies` is true, the axis keeps its length and its values.
     """
+    if copies is not None and copies.constant is not None:
+        if copies.constant:
+            return x
+        copies = None
     length = x.shape[axis]
     reach = filter.radius if stretch is None else ceil(stretch * filter.radius).integer()
     count = 2 * expr.maximum(reach, 1)
@@ -101,6 +148,10 @@ def resample(
     if exclude_outside or stretch is not None:
         total = reductions.sum(weights, 1, keepdims=True)
         weights /= where(abs(total) > 0, total, 1)
+    if copies is not None:
+        # Each tap reads the element itself, since a weight of 0 would not keep a NaN out.
+        taps = where(copies, arange(source.shape[0], source.dtype)[:, None], taps)
+        weights = where(copies, 1 / from_known(count, weights.dtype), weights)
     weights, taps = weights.astype(x.dtype), clip(taps.astype(dtypes.int64), 0, length - 1)
 
     def term(i: Position, tap: Index) -> Scalar:
@@ -110,14 +161,25 @@ def resample(
     if stretch is None:
         unrolled = range(2 * filter.radius)
         return compute(shape, lambda i: reduce(Scalar.__add__, (term(i, n) for n in unrolled)))
-    return accumulate(filled(shape, 0, x.dtype), [count], lambda sum, i, r: sum + term(i, *r))
+
+    def add_tap(total: Scalar, i: Position, r: Position) -> Scalar:
+        return total + weights.at(i[axis], *r).equals(0).select(0, term(i, *r))
+
+    return accumulate(filled(shape, 0, x.dtype), [count], add_tap)
 
 
-def from_resampled(y: Tensor, dtype: dtypes.DType) -> Tensor:
-    """Converts back after interpolating in floats. Integers round and saturate."""
-    if not dtypes.is_float(dtype):
-        y = clip(round_even(y), *dtypes.limits(dtype))
-    return y.astype(dtype)
+def as_real(x: Tensor) -> Tensor:
+    """In the float type that it is interpolated in."""
+    if x.is_float:
+        return x.widened()
+    return x.astype(dtypes.float32 if x.dtype.itemsize <= 4 else dtypes.float64)
+
+
+def rounded_like(y: Tensor, dtype: dtypes.DType) -> Tensor:
+    """Images of integers are rounded and saturated after each axis, as imaging libraries do."""
+    if dtypes.is_float(dtype):
+        return y
+    return clip(trunc(where(y < 0, y - 0.5, y + 0.5)), *dtypes.limits(dtype))
 
 
 def weighted_neighbours(
@@ -130,27 +192,47 @@ def weighted_neighbours(
 ) -> Iterator[Scalar]:
     """In a body: the terms whose sum is the value at a fractional point. No filter is nearest."""
 
-    def taps(center: Scalar, length: Index) -> Iterator[tuple[Scalar, Scalar]]:
+    mirror: Literal["reflect", "symmetric"] = "reflect" if align_corners else "symmetric"
+    radius = filter.radius if filter else 1
+
+    def taps(center: Scalar, length: Index) -> Iterator[tuple[Scalar, Scalar, Scalar]]:
+        if border != "reflection":  # Nothing changes further out, even at infinity.
+            center = center.maximum(-radius - 1).minimum(scalar(length + radius, dtype_of(center)))
         base = center.apply(math.FloorOp if filter else math.RoundEvenOp)
-        for offset in range(1 - filter.radius, filter.radius + 1) if filter else [0]:
-            tap = base + offset
-            weight = filter.weight(abs(tap - center)) if filter else tap.like(1)
-            position = as_index(tap)
-            if border == "zeros":
-                weight = ((position >= 0) & (position < scalar(length))).select(weight, 0)
-            mirror: Literal["reflect", "symmetric"] = "reflect" if align_corners else "symmetric"
-            yield fold_into(position, length, mirror if border == "reflection" else "edge"), weight
+        for offset in range(1 - radius, radius + 1) if filter else [0]:
+            weight = filter.weight(abs(center - base - offset)) if filter else base.like(1)
+            position = as_index(base) + offset
+            inside = (position >= 0) & (position < scalar(length))
+            folded = fold_into(position, length, mirror if border == "reflection" else "edge")
+            yield folded, weight, inside if filter else inside & base.equals(base)
 
     for corner in itertools.product(*map(taps, point, lengths)):
-        positions, weights = zip(*corner, strict=True)
-        weight = reduce(Scalar.__mul__, weights)
-        yield weight.equals(0).select(0, weight * read(*positions))
+        positions, weights, inside = zip(*corner, strict=True)
+        term = reduce(Scalar.__mul__, weights) * read(*positions)
+        yield reduce(Scalar.__and__, inside).select(term, 0) if border == "zeros" else term
+
+
+def _reflected(center: Scalar, size: Scalar, align_corners: bool) -> Scalar:
+    low, period = (0, 2 * (size - 1)) if align_corners else (-0.5, 2 * size)
+    rest = abs(center - low).remainder(period.maximum(1))
+    return rest.minimum(period - rest) + low
 
 
 def grid_sample(
-    x: Tensor, grid: Tensor, filter: Filter | None, border: Border, align_corners: bool
+    x: Tensor,
+    grid: Tensor,
+    filter: Filter | None,
+    border: Border,
+    align_corners: bool,
+    *,
+    rounds_last: bool = False,
 ) -> Tensor:
-    """Samples `x[n, c, *spatial]` at `grid[n, *points, :]`, from -1 to 1 and last axis first."""
+    """Samples `x[n, c, *spatial]` at `grid[n, *points, :]`, from -1 to 1 and last axis first.
+
+    Halfway between two elements, the nearest depends on whether a point is rounded before it is
+    reflected or, with `rounds_last`, after.
+    """
+    reflects_first = rounds_last and filter is None and border == "reflection"
     lengths = x.shape[2:]
     if grid.rank != x.rank or grid.shape[-1] != len(lengths):
         raise CompileError(f"{grid} is no grid for {x}")
@@ -161,12 +243,14 @@ def grid_sample(
         for axis, length in enumerate(lengths):
             unit = convert(grid.at(i[0], *i[2:], len(lengths) - 1 - axis), real) + 1
             size = scalar(length, real)
-            point.append(unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2)
+            center = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
+            point.append(_reflected(center, size, align_corners) if reflects_first else center)
 
         def read(*position: Scalar) -> Scalar:
             return convert(x.at(*i[:2], *position), real)
 
-        terms = weighted_neighbours(read, point, lengths, filter, border, align_corners)
+        beyond = "border" if reflects_first else border
+        terms = weighted_neighbours(read, point, lengths, filter, beyond, align_corners)
         return reduce(Scalar.__add__, terms)
 
     return compute((*x.shape[:2], *grid.shape[1:-1]), element).astype(x.dtype)

@@ -6,6 +6,7 @@ from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
     control,
     detection,
     elementwise,
+    grids,
     indexing,
     microsoft_attention,
     microsoft_fused,
