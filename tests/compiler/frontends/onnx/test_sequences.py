@@ -67,3 +67,30 @@ def test_single_parts_serve_as_sizes():
         head = Slice(x, one, end) total = ReduceSum<keepdims = 0>(head) item = Add(zeros, total)"""
     split = "SplitToSequence(sizes, ones)"
     assert_like_onnxruntime(*collecting(split, body, "ConcatFromSequence<axis = 0>(all)"))
+
+
+def nested(trips, inner):
+    text = f"""(float[2] x, int64 n) => (y) {{
+        empty = SequenceEmpty()
+        all = Loop({trips}, "", empty) <body = outer (int64 i, bool c, seq(float) old) => (go, new) {{
+            go = Less(i, n)
+            new = Loop(i, "", old) <body = inner (int64 j, bool d, seq(float) a) => (on, b) {{
+                on = Identity(d)
+                f = Cast<to = 1>(j)
+                item = Add(x, f)
+                b = {inner}
+            }}>
+        }}>
+        y = ConcatFromSequence<axis = 0>(all)
+    }}"""
+    return parse(text, nine=9), normal(2), np.int64(4)
+
+
+@pytest.mark.parametrize("trips", ['""', "nine"])
+def test_nested_loops_append_to_one_sequence(trips):
+    assert_like_onnxruntime(*nested(trips, "SequenceInsert(a, item)"))
+
+
+def test_the_loop_cannot_replace_what_it_collects():
+    with pytest.raises(CompileError, match="can only append to a sequence"):
+        imported(nested('""', "SequenceConstruct(item)")[0])

@@ -9,9 +9,8 @@ from tensmith.compiler.dialects import scf, tensor
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.builder.dtypes import element_type
 from tensmith.compiler.frontends.builder.graph import current, emit
-from tensmith.compiler.frontends.builder.nests import empty
-from tensmith.compiler.frontends.builder.shaping import concatenate, expand_dims, reshape
-from tensmith.compiler.frontends.builder.slicing import insert_slice
+from tensmith.compiler.frontends.builder.shaping import flatten
+from tensmith.compiler.frontends.builder.stacks import Stack, stack_for
 from tensmith.compiler.frontends.builder.tensor import Tensor
 from tensmith.compiler.ir import Block, Index, Region, Value, expr, types
 from tensmith.errors import CompileError
@@ -99,40 +98,49 @@ def loop(
     step: Step,
     count: Index | None = None,
     condition: Callable[[list[Tensor]], Index] | None = None,
+    ragged: int = 0,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Repeats `carried, outputs = step(n, carried)`, up to `count` times and while `condition`.
 
-    Returns what is carried at the end, and each output stacked along a new first axis.
+    Returns what is carried at the end, and each output stacked along a new first axis. But the
+    first `ragged` outputs may change their sizes, and their elements are joined into vectors.
     """
     graph = current()
     count = None if count is None else expr.maximum(count, 0)
     body = _Iteration.settled([_Slot.of(x) for x in initial], step, count)
     if count is not None and condition and _always(condition, initial, body):
         condition = None
-    stacks = [body.stack(output, count if condition is None else None) for output in body.outputs]
-    slots = [*body.slots, *(slot for slot, _ in stacks)]
-    starts = _enter(slots, [x.value for x in (*initial, *(start for _, start in stacks))])
+    stacks = [
+        stack_for(output, body.block, None if condition else count, n < ragged)
+        for n, output in enumerate(body.outputs)
+    ]
+    starts = _enter(body.slots, [x.value for x in initial])
+    starts += (start for stack in stacks for start in stack.starts)
+    carried = [start.type for start in starts]
     if condition is None:
         assert count is not None, "a loop needs a count or a condition"
-        body.finish()
+        body.finish(stacks)
         bounds = graph.index(0), graph.index(count), graph.index(1)
-        op = scf.ForOp.create(
-            [*bounds, *starts], [s.type for s in slots], regions=[Region(body.block)]
-        )
-        results = graph.builder.insert(op).results
+        op = scf.ForOp.create([*bounds, *starts], carried, regions=[Region(body.block)])
+        turns, results = count, graph.builder.insert(op).results
     else:
-        body.finish(body.number + 1)
-        test = Block([types.index, *(slot.type for slot in slots)])
+        body.finish(stacks, body.number + 1)
+        test = Block([types.index, *carried])
         with graph.inside(test) as (number, *state):
             holds = condition(_leave(body.slots, state[: len(initial)]))
             if count is not None:
                 holds *= sizes.is_less(graph.symbol(number), count)
             graph.builder.insert(scf.ConditionOp(sizes.truth(holds), test.arguments))
-        regions, carried = [Region(test), Region(body.block)], [a.type for a in test.arguments]
-        repeat = scf.WhileOp.create([graph.index(0), *starts], carried, regions=regions)
-        results = graph.builder.insert(repeat).results[1:]
-    final = _leave(slots, results)
-    return final[: len(initial)], final[len(initial) :]
+        regions = [Region(test), Region(body.block)]
+        repeat = scf.WhileOp.create(
+            [graph.index(0), *starts], [types.index, *carried], regions=regions
+        )
+        number, *results = graph.builder.insert(repeat).results
+        turns = graph.symbol(number)
+    rest = iter(results[len(initial) :])
+    wholes = [stack.whole([next(rest) for _ in stack.starts], turns) for stack in stacks]
+    wholes[:ragged] = map(flatten, wholes[:ragged])
+    return _leave(body.slots, results[: len(initial)]), wholes
 
 
 def _always(
@@ -164,7 +172,6 @@ class _Iteration:
             self.carried, self.outputs = step(self.number, _leave(slots, state))
             self.yielded = [x.value for x in self.carried]
             self.facts = graph.facts
-        self.stacked: list[Value] = []
 
     @classmethod
     def settled(cls, slots: list[_Slot], step: Step, count: Index | None) -> _Iteration:
@@ -177,23 +184,11 @@ class _Iteration:
             _discard(body.block)
             slots = wider
 
-    def stack(self, output: Tensor, count: Index | None) -> tuple[_Slot, Tensor]:
-        """Carries one more tensor, which collects an output. Gives its slot and its first value."""
-        shape = _Slot.of(output).shape
-        in_place = count is not None and None not in shape
-        slot = _Slot((count if in_place else None, *shape), output)
-        start = empty([0 if size is None else size for size in slot.shape], output.dtype)
-        with current().inside(self.block, self.facts):
-            so_far, row = slot.leave(self.block.add_argument(slot.type)), expand_dims(output, 0)
-            if in_place:
-                grown = insert_slice(so_far, row, [self.number, *[0] * output.rank])
-            else:
-                grown = concatenate([reshape(so_far, (self.number, *output.shape)), row], 0)
-            self.stacked.append(slot.enter(grown.value))
-        return slot, start
-
-    def finish(self, *counter: Index) -> None:
+    def finish(self, stacks: Sequence[Stack], *counter: Index) -> None:
         graph = current()
         with graph.inside(self.block, self.facts):
-            values = [*map(graph.index, counter), *_enter(self.slots, self.yielded), *self.stacked]
+            for stack in stacks:
+                stack.make_room()
+            values = [*map(graph.index, counter), *_enter(self.slots, self.yielded)]
+            values += (value for stack in stacks for value in stack.push(self.number))
             graph.builder.insert(scf.YieldOp(values))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Shape, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
@@ -30,14 +32,13 @@ class TensorList:
         return tb.stack(self.items, axis) if new_axis else tb.concatenate(self.items, axis)
 
 
-@dataclass(frozen=True)
 class Slices:
     """The parts of a tensor along an axis. Without `lengths`, each is one row."""
 
-    x: Tensor
-    axis: int
-    lengths: Tensor | None
-    keepdims: bool
+    def __init__(self, x: Tensor, axis: int, lengths: Tensor | None, keepdims: bool) -> None:
+        self.x, self.axis, self.lengths, self.keepdims = x, axis, lengths, keepdims
+        if lengths is not None:  # now, and not on each turn of a loop that reads the parts
+            self._starts = tb.cumsum(lengths, 0, exclusive=True)
 
     @property
     def length(self) -> Index:
@@ -46,39 +47,54 @@ class Slices:
     def at(self, position: Tensor) -> Tensor:
         if self.lengths is None:
             return tb.take(self.x, position[None] if self.keepdims else position, self.axis)
-        starts = tb.cumsum(self.lengths, 0, exclusive=True)
         count = sizes.as_size(tb.take(self.lengths, position, 0).integer(), "the size of a part")
-        return tb.take(self.x, tb.take(starts, position, 0) + tb.arange(count), self.axis)
+        return tb.take(self.x, tb.take(self._starts, position, 0) + tb.arange(count), self.axis)
 
     def joined(self, axis: int, new_axis: bool) -> Tensor:
         raise CompileError("the parts of an axis of open size can only be read one at a time")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Collected:
     """What a loop appends to: the items' elements end to end, and a 1 and the sizes for each."""
 
     elements: Tensor
     sizes: Tensor
     shapes: tuple[Shape, ...] = ()
-    """Each item has one of these, once the loop is over."""
-    is_complete: bool = True
+    """Each item has one of these."""
+    follows: Collected | None = None
+    """Inside a loop this is only what the turn has appended, to that sequence."""
+
+    def __post_init__(self) -> None:
+        # Now, and not on each turn of a loop that reads the items.
+        if self.follows is None and len(set(map(len, self.shapes))) == 1:
+            self._starts = tb.cumsum(tb.prod(self._table(), 1), 0, exclusive=True)
 
     @classmethod
     def of(cls, sequence: TensorList | Collected) -> Collected:
         if isinstance(sequence, Collected):
             return sequence
-        collected = cls(tb.empty((0,), sequence.dtype), tb.empty((0,), dtypes.int64))
-        for x in sequence.items:
-            collected = collected.appended(x)
-        return collected
+        nothing = cls(tb.empty((0,), sequence.dtype), tb.empty((0,), dtypes.int64))
+        return nothing.appended(*sequence.items)
 
-    def appended(self, x: Tensor) -> Collected:
+    def tail(self) -> Collected:
+        return Collected(
+            tb.empty((0,), self.elements.dtype), tb.empty((0,), dtypes.int64), (), self
+        )
+
+    def appended(self, *items: Tensor) -> Collected:
+        if not items:
+            return self
+        elements = tb.concatenate([tb.flatten(x[None]) for x in items], 0)
+        listed = tb.from_known([size for x in items for size in (1, *x.shape)])
+        return self.extended(elements, listed, [x.shape for x in items])
+
+    def extended(self, elements: Tensor, listed: Tensor, shapes: Sequence[Shape]) -> Collected:
         return replace(
             self,
-            elements=tb.concatenate([self.elements, tb.flatten(x[None])], 0),
-            sizes=tb.concatenate([self.sizes, tb.from_known([1, *x.shape])], 0),
-            shapes=(*self.shapes, x.shape),
+            elements=tb.concatenate([self.elements, elements], 0),
+            sizes=tb.concatenate([self.sizes, listed], 0),
+            shapes=(*self.shapes, *shapes),
         )
 
     @property
@@ -87,7 +103,7 @@ class Collected:
 
     def at(self, position: Tensor) -> Tensor:
         table = self._table()
-        start = tb.take(tb.cumsum(tb.prod(table, 1), 0, exclusive=True), position, 0)
+        start = tb.take(self._starts, position, 0)
         found = tb.take(table, position, 0).integers()[1:]
         known = map(self._known_size, range(len(found)))
         shape = [
@@ -111,7 +127,9 @@ class Collected:
         rows = self.elements.reshape((outer * total, expr.product(after)))
         if outer != 1:
             ends, along = tb.cumsum(lengths, 0), tb.arange(total)
-            items = tb.sum((ends <= along[:, None]).astype(dtypes.int64), 1)
+            zeros, ones = tb.full((total + 1,), 0, ends.dtype), tb.full(ends.shape, 1, ends.dtype)
+            ending = tb.scatter_along_axis(zeros, ends, ones, 0, Scalar.__add__)
+            items = tb.cumsum(tb.narrow(ending, 0, 0, total), 0)
             start, length = (tb.take(column, items, 0) for column in (ends - lengths, lengths))
             rows = tb.take(
                 rows, start * (outer - 1) + tb.arange(outer)[:, None] * length + along, 0
@@ -119,7 +137,7 @@ class Collected:
         return rows.reshape((*before, total, *after))
 
     def _table(self) -> Tensor:
-        if not self.is_complete:
+        if self.follows is not None:
             raise CompileError("a loop of unknown count can append to a sequence, but not read it")
         if len({len(shape) for shape in self.shapes}) != 1:
             raise CompileError("a sequence that a loop collects needs items, all of one rank")

@@ -5,7 +5,7 @@ An optional is its element or None.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
@@ -53,47 +53,51 @@ def loop(
     start = [condition.reshape(()), *initial]
     has_sequence = not all(isinstance(value, Tensor) for value in initial)
     if has_sequence and isinstance(count, int) and count <= _MOST_UNROLLED:
-        return _unrolled(start, step, count)[1:]
+        return (_unrolled(start, step, count) or _repeated(start, step, count))[1:]
     return _repeated(start, step, count)[1:]
 
 
 def _repeated(start: Sequence[Any], step: Step, count: Index | None) -> list[Any]:
-    """The first of `start` says whether to go on. A sequence is carried as two tensors."""
-    latest = first = _collected(start)
+    """The first of `start` says whether to go on.
 
-    def flat(values: Sequence[Any]) -> Sequence[Tensor]:
-        parts = ([x.elements, x.sizes] if isinstance(x, Collected) else [x] for x in values)
-        return _tensors([tensor for part in parts for tensor in part])
+    A sequence is not carried. Each turn starts it empty, and puts out what it has appended.
+    """
+    kinds = TensorList | Collected
+    sequences = {n: Collected.of(x) for n, x in enumerate(start) if isinstance(x, kinds)}
+    appended: dict[int, Collected] = {}
 
-    def rebuilt(tensors: Sequence[Tensor], like: Sequence[Any], is_over: bool) -> list[Any]:
-        given = iter(tensors)
-        return [
-            Collected(next(given), next(given), x.shapes, is_over and old.is_complete)
-            if isinstance(x, Collected)
-            else next(given)
-            for x, old in zip(like, first, strict=True)
-        ]
+    def tensors(values: Sequence[Any]) -> Sequence[Tensor]:
+        return _tensors([x for n, x in enumerate(values) if n not in sequences])
 
-    def turn(n: Index, carried: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        nonlocal latest
-        results, outputs = step(n, rebuilt(carried, first, False))
-        latest = _collected(results)
-        return flat(latest), outputs
+    def together(carried: Sequence[Tensor], others: Mapping[int, Collected]) -> list[Any]:
+        given = iter(carried)
+        return [others[n] if n in others else next(given) for n in range(len(start))]
 
-    final, stacked = tb.loop(flat(first), turn, count, lambda carried: carried[0].integer())
-    return [*rebuilt(final, latest, True), *stacked]
+    def turn(number: Index, carried: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        tails = {n: sequence.tail() for n, sequence in sequences.items()}
+        results, outputs = step(number, together(carried, tails))
+        for n, sequence in sequences.items():
+            if not (isinstance(results[n], Collected) and results[n].follows is sequence):
+                raise Unsupported("a loop of unknown count can only append to a sequence")
+            appended[n] = results[n]
+        parts = (part for x in appended.values() for part in (x.elements, x.sizes))
+        return tensors(results), [*parts, *outputs]
+
+    ragged = 2 * len(sequences)
+    final, outputs = tb.loop(tensors(start), turn, count, lambda x: x[0].integer(), ragged)
+    parts = iter(outputs[:ragged])
+    for n, tail in appended.items():
+        sequences[n] = sequences[n].extended(next(parts), next(parts), tail.shapes)
+    return [*together(final, sequences), *outputs[ragged:]]
 
 
-def _collected(values: Sequence[Any]) -> list[Any]:
-    return [Collected.of(x) if isinstance(x, TensorList) else x for x in values]
-
-
-def _unrolled(start: Sequence[Any], step: Step, count: int) -> list[Any]:
-    rows = []
-    for n in range(count):
-        if not fixed(start[0], "the condition of a loop that carries a sequence")[0]:
-            break
-        start, outputs = step(n, list(start))
+def _unrolled(start: Sequence[Any], step: Step, count: int) -> list[Any] | None:
+    """None if only the run can tell when the loop ends."""
+    rows: list[Sequence[Tensor]] = []
+    while len(rows) < count and (goes_on := start[0].constant) != 0:
+        if goes_on is None:
+            return None
+        start, outputs = step(len(rows), list(start))
         rows.append(outputs)
     return [*start, *map(tb.stack, zip(*rows, strict=True))]
 
