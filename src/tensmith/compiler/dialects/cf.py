@@ -1,6 +1,7 @@
 """Branches between blocks, and assertions."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.rules import types_of
@@ -23,7 +24,7 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.ir.fields import group_uses
-from tensmith.compiler.ir.kinds import BOOL, INTEGER
+from tensmith.compiler.ir.kinds import BOOL, INDEX, INTEGER
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.elements import parse_literal
 
@@ -157,3 +158,39 @@ class AssertOp(Operation, name="cf.assert"):
         super().__init__(
             [condition], (), {"msg": message, INPUT_ERROR: (input_error and UNIT) or None}
         )
+
+    @property
+    def pieces(self) -> list[str | Value]:
+        """What the error says, end to end."""
+        return [self.message]
+
+
+class AssertWithNumbersOp(AssertOp, name="tsm.assert"):
+    """Its message goes on with each of the numbers, and a text after each."""
+
+    numbers = Operands(INDEX)
+    texts = Property[tuple[str, ...]]()
+    syntax = "$condition, $message [$numbers] attr-dict"
+
+    @property
+    def pieces(self) -> list[str | Value]:
+        return [self.message, *chain(*zip(self.numbers, self.texts, strict=True))]
+
+    def verify(self) -> None:
+        require_equal("the number of texts", len(self.texts), len(self.numbers))
+
+
+def assertion(condition: Value, *pieces: object, input_error: bool = False) -> AssertOp:
+    """The message is the pieces end to end. A `Value` is an index of the failing call."""
+    texts, numbers = [""], []
+    for piece in pieces:
+        if isinstance(piece, Value):
+            numbers.append(piece)
+            texts.append("")
+        else:
+            texts[-1] += str(piece)
+    if not numbers:
+        return AssertOp(condition, texts[0], input_error)
+    attributes = {"msg": texts[0], "texts": tuple(texts[1:])}
+    marks = {INPUT_ERROR: UNIT} if input_error else {}
+    return AssertWithNumbersOp.create([condition, *numbers], (), attributes | marks)

@@ -71,9 +71,9 @@ class Assembler:
         self.emit(Opcode.BRANCH, (), [condition, *map(self.constant, targets)])
         return targets
 
-    def require(self, condition: int, message: str, blames_inputs: bool = False) -> None:
-        operands = [condition, self.constant(int(blames_inputs)), self.constant(message)]
-        self.emit(Opcode.ASSERT, (), operands)
+    def require(self, condition: int, *message: str | Value, blames_inputs: bool = False) -> None:
+        pieces = (self.constant(p) if isinstance(p, str) else self[p] for p in message)
+        self.emit(Opcode.ASSERT, (), [condition, self.constant(int(blames_inputs)), *pieces])
 
     def finish(self) -> Function:
         return Function(self._name, self._parameters, self._count, [*self._constants], self._blocks)

@@ -4,6 +4,8 @@ What the shapes prove is not checked. Most of the rest ends up in a memoized reg
 checked once for each shape.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -81,17 +83,19 @@ class BoundsChecks:
             holds = self._within(first, extent)
             if last != first:
                 holds = self._scalar(count).equals(0) | (holds & self._within(last, extent))
-            self._require(holds, f"{what} is out of range")
+            place = (first,) if last == first else (first, " to ", last)
+            self._require(holds, f"{what} is out of range", *place, " in a size of ", extent)
 
     def _not_negative(self, sizes: Sequence[Index]) -> None:
         for size in sizes:
             if not expr.at_most(0, size) and self._is_new("not negative", size):
-                self._require(self._scalar(size) >= 0, "a size is negative")
+                self._require(self._scalar(size) >= 0, "a size is negative", size)
 
     def _equal(self, actual: Sequence[Index], expected: Sequence[Index]) -> None:
         for a, b in zip(actual, expected, strict=True):
             if a != b and self._is_new("equal", a, b):
-                self._require(self._scalar(a).equals(self._scalar(b)), "the sizes do not match")
+                holds = self._scalar(a).equals(self._scalar(b))
+                self._require(holds, "the sizes do not match", a, " and ", b)
 
     def _is_new(self, *claim: Hashable) -> bool:
         count = len(self._checked)
@@ -102,8 +106,10 @@ class BoundsChecks:
         position = self._scalar(index)
         return (position >= 0) & (position < self._scalar(end))
 
-    def _require(self, condition: Scalar, problem: str) -> None:
-        self._builder.insert(cf.AssertOp(condition.value, f"{problem} in {self._builder.location}"))
+    def _require(self, condition: Scalar, problem: str, *details: str | Index) -> None:
+        builder = self._builder
+        shown = (d if isinstance(d, str | int) else self._views.emit(builder, d) for d in details)
+        builder.insert(cf.assertion(condition.value, f"{problem} in {builder.location}: ", *shown))
 
     def _scalar(self, index: Index) -> Scalar:
         return Scalar(self._builder, self._views.emit(self._builder, index))

@@ -93,7 +93,9 @@ class _Writer:
         if (instruction := self._instruction(code, op)) is not None:
             code.emit(instruction[0], code.all(op.results), instruction[1])
         elif isinstance(op, cf.AssertOp):
-            code.require(code[op.condition], op.message, cf.INPUT_ERROR in op.attributes)
+            code.require(
+                code[op.condition], *op.pieces, blames_inputs=cf.INPUT_ERROR in op.attributes
+            )
         elif (register := self._value(code, op)) is not None:
             code.bind(op.result, register)
         else:

@@ -123,7 +123,8 @@ def _while(op: scf.WhileOp, machine: Machine) -> list[Any]:
 @MEANINGS.of(cf.AssertOp)
 def _assert(op: cf.AssertOp, machine: Machine) -> None:
     if not np.all(machine[op.condition]):
-        raise InputError(op.message) if cf.INPUT_ERROR in op.attributes else Trap(op.message)
+        message = "".join(p if isinstance(p, str) else str(machine[p]) for p in op.pieces)
+        raise InputError(message) if cf.INPUT_ERROR in op.attributes else Trap(message)
 
 
 @MEANINGS.of(util.OptimizationBarrierOp)

@@ -145,7 +145,8 @@ class _Rewriter:
         for name, (first, *others) in self._named.items():
             for other in others:
                 equal = self._top.emit(arith.CmpIOp("eq", first, other))
-                self._top.insert(cf.AssertOp(equal, f"the state has two sizes for {name!r}"))
+                problem = f"the state has two sizes for {name!r}: "
+                self._top.insert(cf.assertion(equal, problem, first, " and ", other))
 
     def _drop_ports(self, pairs: list[Pair]) -> None:
         entry, function = self._entry, self._entry.function
@@ -210,11 +211,9 @@ class _Rewriter:
 
     def _require_room(self, builder: Builder, length: Value, name: str) -> None:
         fits = builder.emit(arith.CmpIOp("sle", length, arith.constant(builder, self._capacity)))
-        message = (
-            f"this call would grow the state {name!r} past its capacity of {self._capacity}; "
-            "reset the model, or compile it with a larger capacity"
-        )
-        builder.insert(cf.AssertOp(fits, message, input_error=True))
+        problem = f"this call would grow the state {name!r} past its capacity of {self._capacity}"
+        advice = "reset the model, or compile it with a larger capacity"
+        builder.insert(cf.assertion(fits, problem, ", to ", length, "; ", advice, input_error=True))
 
 
 def _appended(builder: Builder, op: Operation, axis: int) -> list[Value]:

@@ -1,6 +1,8 @@
 func.func @tensors(%q: tensor<?x4xf32>, %mask: tensor<?x?xf32>, %n: index) -> tensor<?xf32> {
   %0 = tsm.attention %q, %q, %q into %q mask(%mask) {scale = 0.5 : f64, zero_nan_rows}
       : (tensor<?x4xf32>, tensor<?x4xf32>, tensor<?x4xf32>, tensor<?x4xf32>, tensor<?x?xf32>) -> tensor<?x4xf32>
+  %holds = arith.constant true
+  tsm.assert %holds, "the sizes are " [%n, %n] {texts = [" and ", ""]}
   %1 = tsm.reshape %0[%n] : tensor<?x4xf32> to tensor<?xf32>
   %2 = tsm.procedure grid(%n) ins(%1 : tensor<?xf32>) outs(%1 : tensor<?xf32>) {
   ^bb0(%i: index, %from: memref<?xf32>, %to: memref<?xf32>):

@@ -72,9 +72,9 @@ def test_single_parts_serve_as_sizes():
 def nested(trips, inner):
     text = f"""(float[2] x, int64 n) => (y) {{
         empty = SequenceEmpty()
-        all = Loop({trips}, "", empty) <body = outer (int64 i, bool c, seq(float) old) => (go, new) {{
+        all = Loop({trips}, "", empty) <body = turn (int64 i, bool c, seq(float) s) => (go, new) {{
             go = Less(i, n)
-            new = Loop(i, "", old) <body = inner (int64 j, bool d, seq(float) a) => (on, b) {{
+            new = Loop(i, "", s) <body = inner (int64 j, bool d, seq(float) a) => (on, b) {{
                 on = Identity(d)
                 f = Cast<to = 1>(j)
                 item = Add(x, f)

@@ -31,9 +31,10 @@ class GuardSizes(Pass, name="guard-sizes"):
             for span in _spans(dispatch, shapes):
                 if not isinstance(span, int) and (dispatch.block, span) not in checked:
                     checked.add((dispatch.block, span))
-                    fits = Scalar(builder, shapes.emit(builder, span)) <= _MOST_ELEMENTS
+                    size = shapes.emit(builder, span)
+                    fits = (Scalar(builder, size) <= _MOST_ELEMENTS).value
                     problem = f"a tensor has more than {_MOST_ELEMENTS} elements"
-                    builder.insert(cf.AssertOp(fits.value, f"{problem} in {dispatch.location}"))
+                    builder.insert(cf.assertion(fits, f"{problem} in {dispatch.location}: ", size))
 
 
 def _spans(dispatch: tsm.DispatchOp, shapes: Shapes) -> list[Index]:

@@ -48,10 +48,8 @@ def broadcast_to(x: Tensor, shape: Sequence[Index]) -> Tensor:
         if size != 1 and not sizes.may_stretch(size, extent):
             sizes.same_size(size, extent, "a size and the one that it is broadcast to")
         elif size != 1:
-            sizes.require(
-                sizes.any_of(sizes.is_equal(size, extent), sizes.is_equal(size, 1)),
-                f"cannot broadcast a size of {sizes.describe(size)} to {sizes.describe(extent)}",
-            )
+            fits = sizes.any_of(sizes.is_equal(size, extent), sizes.is_equal(size, 1))
+            sizes.require(fits, "cannot broadcast a size of {} to {}", size, extent)
     if x.rank == len(shape) and all(map(sizes.known_equal, x.shape, shape)):
         return x
     static = [size for size in shape if isinstance(size, int)]

@@ -137,8 +137,8 @@ def _argument(
         symbol = graph.symbol(measured, name=name, from_data=False)
         if name in least:
             low, needed_by = least[name]
-            message = f"the size {name} must be at least {low}, for the layer {needed_by}"
-            sizes.require(sizes.is_less(low - 1, symbol), message)
+            message = "the size {} must be at least {}, for the layer {}, but is {}"
+            sizes.require(sizes.is_less(low - 1, symbol), message, name, low, needed_by, symbol)
             symbol = graph.symbol(measured, low, name=name, from_data=False)
         return symbol if dim is None else named.setdefault(dim, symbol)
 

@@ -41,9 +41,8 @@ class Forest:
     def total_votes(self, x: Tensor) -> Tensor:
         """For each row of features, the sum of the votes at the leaves that it reaches."""
         needed = int(self.features.max()) + 1
-        sizes.require(
-            sizes.is_less(needed - 1, x.shape[1]), f"the trees need {needed} features, but get {x}"
-        )
+        message = "the trees need {} features, but get {}"
+        sizes.require(sizes.is_less(needed - 1, x.shape[1]), message, needed, x)
         leaves, votes = self._leaves(x), constant(self.votes, x.dtype)
         return accumulate(
             filled((x.shape[0], votes.shape[1]), 0, x.dtype),

@@ -96,7 +96,8 @@ class _Nest(Body):
         if all(map(known_equal, sizes, x.shape)):
             return x.value
         for wanted, size in zip(sizes, x.shape, strict=True):
-            require(is_less(wanted, size + 1), f"{x} is too small for the other operands")
+            message = "{} is too small for the other operands, which need [{}]"
+            require(is_less(wanted, size + 1), message, x, sizes)
         return emit(tensor.ExtractSliceOp(x.value, [0] * x.rank, mixed(sizes), [1] * x.rank))
 
     def finish(self, outputs: Sequence[Tensor], results: Sequence[Scalar]) -> list[Tensor]:

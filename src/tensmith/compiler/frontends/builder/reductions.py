@@ -102,9 +102,8 @@ def argmin(x: Tensor, axis: int, keepdims: bool = False, last: bool = False) -> 
 
 def _position_of(best: Tensor, x: Tensor, axis: int, last: bool) -> Tensor:
     """A second plain reduction, since those vectorise and one that carries a pair does not."""
-    sizes.require(
-        sizes.is_less(0, x.shape[axis]), "an empty axis has no largest or smallest element"
-    )
+    message = "an empty axis has no largest or smallest element, and this is axis {} of {}"
+    sizes.require(sizes.is_less(0, x.shape[axis]), message, axis, x)
     none = 0 if last else dtypes.limits(dtypes.int64)[1]
 
     def step(so_far: Scalar, i: Position, r: Position) -> Scalar:

@@ -9,6 +9,7 @@ from tensmith.compiler.frontends.builder import dtypes, sizes
 from tensmith.compiler.frontends.builder.broadcasting import broadcast_to
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.graph import emit, mixed
+from tensmith.compiler.frontends.builder.messages import spelled
 from tensmith.compiler.frontends.builder.nests import compute, scalar
 from tensmith.compiler.frontends.builder.tensor import (
     SMALL,
@@ -44,11 +45,12 @@ def reshape(x: Tensor, shape: Sequence[Index]) -> Tensor:
     """One size may be the number -1, and is then inferred."""
     shape = tuple(shape)
     if shape.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in shape):
-        raise CompileError(f"cannot reshape {x} to {list(shape)}")
+        raise CompileError(spelled("cannot reshape {} to [{}]", [x, shape]))
+    asked = shape
     if -1 in shape:
         shape = replaced(shape, shape.index(-1), inferred_size(x, -expr.product(shape)))
-    spelled = Tensor(np.empty(0), shape, x.dtype)
-    sizes.require(sizes.is_equal(x.size, spelled.size), f"cannot reshape {x} to {spelled}")
+    fits = sizes.is_equal(x.size, expr.product(shape))
+    sizes.require(fits, "cannot reshape {} to {}[{}]", x, x.dtype, asked)
     return regroup(x, shape)
 
 
@@ -80,7 +82,7 @@ def expand_dims(x: Tensor, *axes: int) -> Tensor:
 def squeeze(x: Tensor, *axes: int) -> Tensor:
     dropped = _distinct([x.axis(axis) for axis in axes])
     for axis in dropped:
-        sizes.require(sizes.is_equal(x.shape[axis], 1), f"axis {axis} of {x} must have size 1")
+        sizes.require(sizes.is_equal(x.shape[axis], 1), "axis {} of {} must have size 1", axis, x)
     return regroup(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
@@ -95,10 +97,8 @@ def unflatten(x: Tensor, axis: int, parts: Sequence[Index]) -> Tensor:
     axis, parts = x.axis(axis), tuple(parts)
     if -1 in parts:
         parts = replaced(parts, parts.index(-1), x.shape[axis] // (-expr.product(parts) or 1))
-    sizes.require(
-        sizes.is_equal(expr.product(parts), x.shape[axis]),
-        f"cannot split axis {axis} of {x} into {', '.join(map(sizes.describe, parts))}",
-    )
+    fits = sizes.is_equal(expr.product(parts), x.shape[axis])
+    sizes.require(fits, "cannot split axis {} of {} into {}", axis, x, parts)
     return regroup(x, replaced(x.shape, axis, *parts))
 
 

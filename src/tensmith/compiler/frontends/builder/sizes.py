@@ -8,7 +8,9 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 from tensmith.compiler.dialects import arith, cf
+from tensmith.compiler.frontends.builder import messages
 from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.frontends.builder.messages import describe as describe
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.errors import CompileError
 
@@ -91,18 +93,31 @@ def truth(condition: Index) -> Value:
     )
 
 
-def require(condition: Index, message: str) -> None:
-    """Refuses the model if the condition cannot hold, and else each call on which it does not."""
+def require(condition: Index, message: str, *shown: object) -> None:
+    """Refuses the model if the condition cannot hold, and else each call on which it does not.
+
+    Each `{}` takes one of `shown`: a size, a tensor or a list, with the numbers of that call.
+    """
     if condition == 0:
-        raise CompileError(message)
+        raise CompileError(messages.spelled(message, shown))
+    graph = current()
+
+    def check() -> None:
+        pieces = messages.pieces(message, shown)
+        said = (piece if isinstance(piece, str) else graph.index(piece) for piece in pieces)
+        layer, input_error = f"{graph.builder.location}: ", not graph.depends_on_data(condition)
+        graph.builder.insert(cf.assertion(truth(condition), layer, *said, input_error=input_error))
+
     if condition != 1:
-        graph = current()
-        text = f"{graph.builder.location}: {message}"
-        input_error = not graph.depends_on_data(condition)
-        graph.once(
-            ("require", condition),
-            lambda: graph.builder.insert(cf.AssertOp(truth(condition), text, input_error)),
-        )
+        graph.once(("require", condition), check)
+
+
+def compared(condition: Index) -> list[Index]:
+    """The numbers, other than constants, whose comparisons make up a condition."""
+    facts = current().facts
+    sides = (facts.get(("sides", variable.name), ()) for variable in expr.variables(condition))
+    found = (n for pair in sides for side in pair for n in compared(side) or [side])
+    return list(dict.fromkeys(n for n in found if not isinstance(n, int)))
 
 
 def fixed(numbers: Sequence[Index], what: str) -> list[int]:
@@ -114,12 +129,12 @@ def fixed(numbers: Sequence[Index], what: str) -> list[int]:
 
 
 def as_size(index: Index, what: str) -> Index:
-    return nonnegative(index, f"{what} must not be negative, but is {describe(index)}")
+    return nonnegative(index, "{} must not be negative, but is {}", what, index)
 
 
-def nonnegative(index: Index, message: str) -> Index:
+def nonnegative(index: Index, message: str, *shown: object) -> Index:
     """The index, required not to be negative, and known not to be from here on."""
-    require(is_less(-1, index), message)
+    require(is_less(-1, index), message, *shown)
     _note_least(index)
     graph = current()
     from_data = graph.depends_on_data(index)
@@ -166,7 +181,7 @@ def same_size(a: Index, b: Index, what: str) -> Index:
     """Requires two sizes to be equal, and returns the simpler."""
     simpler, other = sorted((a, b), key=_complexity)
     if not known_equal(a, b):
-        require(is_equal(a, b), f"{what} must be equal, but are {describe(a)} and {describe(b)}")
+        require(is_equal(a, b), "{} must be equal, but are {} and {}", what, a, b)
         simplest, other = sorted(map(_representative, (a, b)), key=_complexity)
         current().facts["same", other] = simplest
     return simpler
@@ -199,10 +214,8 @@ def broadcast_size(a: Index, b: Index) -> Index:
         return same_size(a, b, "sizes that are broadcast together")
     a_is_one = is_equal(a, 1) if a_stretches else 0
     b_is_one = is_equal(b, 1) if b_stretches else 0
-    require(
-        any_of(is_equal(a, b), a_is_one, b_is_one),
-        f"cannot broadcast a size of {describe(a)} with one of {describe(b)}",
-    )
+    fit = any_of(is_equal(a, b), a_is_one, b_is_one)
+    require(fit, "cannot broadcast a size of {} with one of {}", a, b)
     size = choose(a_is_one, b, a) if b_stretches else b
     graph.facts["stretches", a, size] = graph.facts["stretches", b, size] = True
     return size
@@ -221,12 +234,6 @@ def may_stretch(size: Index, other: Index) -> bool:
     return True
 
 
-def describe(index: Index) -> str:
-    """The index in the user's terms."""
-    unnamed = any(variable.name.startswith("%") for variable in expr.variables(index))
-    return "a number computed at run time" if unnamed else str(index)
-
-
 def _known_different(a: Index, b: Index) -> bool:
     return at_most(a + 1, b) or at_most(b + 1, a)
 
@@ -239,6 +246,7 @@ def _compare(predicate: str, a: Index, b: Index) -> Index:
         number = emit(arith.IndexCastUIOp(holds, types.index))
         condition = graph.symbol(number, 0, 2, from_data=graph.depends_on_data(a, b))
         graph.facts["truth", condition] = holds
+        graph.facts["sides", str(condition)] = a, b
         return condition
 
     return graph.once((predicate, a, b), compare)

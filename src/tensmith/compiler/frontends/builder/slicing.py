@@ -114,10 +114,8 @@ def slice_range(part: slice, size: Index) -> tuple[Index, Index, Index]:
 def checked_position(index: Index, size: Index) -> Index:
     """Counts a negative position from the end, and requires it to be in range."""
     position = sizes.from_end(index, size)
-    sizes.require(
-        sizes.is_within(position, size),
-        f"the index {sizes.describe(index)} is out of range for a size of {sizes.describe(size)}",
-    )
+    message = "the index {} is out of range for a size of {}"
+    sizes.require(sizes.is_within(position, size), message, index, size)
     return position
 
 

@@ -152,10 +152,8 @@ def argsort(x: Tensor, axis: int, descending: bool = False, count: Index | None 
     """Stable. With a `count`, only that many positions are found."""
     axis = x.axis(axis)
     count = x.shape[axis] if count is None else sizes.as_size(count, "k")
-    sizes.require(
-        sizes.is_less(count, x.shape[axis] + 1),
-        f"k is {sizes.describe(count)}, which is more than axis {axis} of {x} holds",
-    )
+    message = "k is {}, which is more than axis {} of {} holds"
+    sizes.require(sizes.is_less(count, x.shape[axis] + 1), message, count, axis, x)
 
     def precedes(a: Point, b: Point) -> Scalar:
         first, second = x.at(*a), x.at(*b)

@@ -86,10 +86,9 @@ class _Growing(Stack):
         for axis, size, before in zip(self._open, found, self._sizes, strict=True):
             if not self._is_ragged:
                 earlier = graph.symbol(before)
-                sizes.require(
-                    sizes.any_of(sizes.is_equal(number, 0), sizes.is_equal(size, earlier)),
-                    f"the outputs that the loop stacks differ in size on axis {axis}",
-                )
+                fits = sizes.any_of(sizes.is_equal(number, 0), sizes.is_equal(size, earlier))
+                message = "the outputs that the loop stacks differ in size on axis {}: {} and {}"
+                sizes.require(fits, message, axis, earlier, size)
         used = graph.symbol(self._used)
         store = insert_slice(self._measured(self._store), regroup(output, (output.size,)), [used])
         return [store.value, *map(graph.index, [used + output.size, *found])]

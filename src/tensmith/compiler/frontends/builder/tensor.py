@@ -15,6 +15,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type
 from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.frontends.builder.messages import describe
 from tensmith.compiler.ir import Builder, DenseElements, Expr, Index, TensorType, Value, expr, types
 from tensmith.errors import CompileError
 
@@ -142,7 +143,7 @@ class Tensor:
         return ops.subscript(self, key if isinstance(key, tuple) else (key,))
 
     def __repr__(self) -> str:
-        sizes = (str(size) if "%" not in str(size) else "?" for size in self.shape)
+        sizes = (describe(size, "?") for size in self.shape)
         return f"{self.dtype}[{', '.join(sizes)}]"
 
     def __bool__(self) -> bool:

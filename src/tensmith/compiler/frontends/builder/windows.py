@@ -54,8 +54,8 @@ class Slide:
         places = (length + self.low + self.high - self.span) // self.stride + 1
         if places == 0:
             return 0
-        message = f"a size of {sizes.describe(length)} is too small for the window"
-        return sizes.nonnegative(places - 1, message) + 1
+        message = "a size of {} is too small for the window of {}"
+        return sizes.nonnegative(places - 1, message, length, self.span) + 1
 
     def ceiled(self, length: Index) -> Slide:
         """Pads for a last window that overhangs, unless that would start in the padding."""

@@ -3,6 +3,8 @@
 Kernels trust their shapes. The other frontends assert such things as they build each op.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import singledispatch
@@ -21,6 +23,8 @@ class _Claim:
     low: Index
     high: Index
     message: str
+    details: tuple[str | Index, ...]
+    """What the error goes on to say, with the numbers of the call."""
 
 
 def guard_shapes(module: Operation) -> None:
@@ -48,24 +52,27 @@ def _assert(op: Operation, claim: _Claim, shapes: Shapes, given: set[expr.Var]) 
     holds = arith.CmpIOp("sle", *(shapes.emit(builder, side) for side in (claim.low, claim.high)))
     unknowns = set(expr.variables(claim.high - claim.low))
     blames_inputs = bool(unknowns) and unknowns <= given
-    builder.insert(cf.AssertOp(builder.emit(holds), f"{op.name}: {claim.message}", blames_inputs))
+    problem = f"{op.name}: {claim.message} in {op.location}: "
+    shown = (d if isinstance(d, str) else shapes.mixed(builder, d) for d in claim.details)
+    builder.insert(cf.assertion(builder.emit(holds), problem, *shown, input_error=blames_inputs))
 
 
 def _equal(a: Shape, b: Shape, message: str) -> Iterator[_Claim]:
     for x, y in zip(a, b, strict=True):
-        yield from (_Claim(x, y, message), _Claim(y, x, message))
+        details = x, " and ", y
+        yield from (_Claim(x, y, message, details), _Claim(y, x, message, details))
 
 
 def _nonnegative(sizes: list[int | Value], shapes: Shapes) -> Iterator[_Claim]:
-    return (_Claim(0, shapes.index(size), "a size is negative") for size in sizes)
+    return (_Claim(0, size, "a size is negative", (size,)) for size in map(shapes.index, sizes))
 
 
 def _inside(first: Index, last: Index, size: Index, count: Index, message: str) -> Iterator[_Claim]:
     """Both ends lie in `[0, size)`, unless `count` says that there is nothing between them."""
-    any_at_all = expr.minimum(count, 1)
+    any_at_all, details = expr.minimum(count, 1), (first, " to ", last, " in a size of ", size)
     for end in (first, last):
-        yield _Claim(0, end * any_at_all, message)
-        yield _Claim((end + 1) * any_at_all, size, message)
+        yield _Claim(0, end * any_at_all, message, details)
+        yield _Claim((end + 1) * any_at_all, size, message, details)
 
 
 @singledispatch
@@ -133,7 +140,8 @@ def _softmax(op: linalg.SoftmaxOp, shapes: Shapes) -> Iterator[_Claim]:
 @_claims.register
 def _loop(op: scf.ForOp, shapes: Shapes) -> Iterator[_Claim]:
     if op.step.type == types.index:
-        yield _Claim(1, shapes.index(op.step), "the step is not positive")
+        step = shapes.index(op.step)
+        yield _Claim(1, step, "the step is not positive", (step,))
 
 
 @_claims.register

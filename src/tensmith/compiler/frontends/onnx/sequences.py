@@ -153,7 +153,8 @@ class Collected:
         column = self._table()[:, axis + 1]
         size = sizes.as_size(tb.maximum(tb.max(column), 0).integer(), "a size")
         are_equal = sizes.is_equal(tb.sum(column).integer(), size * column.size)
-        sizes.require(are_equal, f"the items of the sequence differ in size on axis {axis}")
+        message = "the items of the sequence differ in size on axis {}, from {} to {}"
+        sizes.require(are_equal, message, axis, tb.min(column).integer(), size)
         return size
 
 

@@ -223,8 +223,9 @@ def _packed_sizes(op: linalg.RelayoutOp, builder: Builder, packed: Value) -> lis
     sizes = sizes_of(builder, packed)
     for tile, size in zip(op.tiles[::-1], sizes[::-1], strict=False):
         if isinstance(tile, Value):
-            agree = arith.CmpIOp("eq", tile, as_value(builder, size))
-            builder.insert(cf.AssertOp(builder.emit(agree), f"{op.name}: a tile has another size"))
+            agree = builder.emit(arith.CmpIOp("eq", tile, as_value(builder, size)))
+            problem = f"{op.name}: a tile has another size in {op.location}: "
+            builder.insert(cf.assertion(agree, problem, tile, " and ", size))
     return sizes
 
 

@@ -12,15 +12,16 @@ def checked_axes(axes: Integers, rank: int) -> list[Index]:
     checked = []
     for axis in integers(axes):
         checked.append(sizes.from_end(axis, rank))
-        message = f"axis {sizes.describe(axis)} is out of range for a tensor of rank {rank}"
-        sizes.require(sizes.is_within(checked[-1], rank), message)
+        message = "axis {} is out of range for a tensor of rank {}"
+        sizes.require(sizes.is_within(checked[-1], rank), message, axis, rank)
     return checked
 
 
 def marked(axes: Sequence[Index], rank: int) -> list[Index]:
     """For each axis, the condition that it is listed. None may be listed twice."""
     marks = [sizes.any_of(*(sizes.is_equal(axis, n) for axis in axes)) for n in range(rank)]
-    sizes.require(sizes.is_equal(expr.total(marks), len(axes)), "an axis is listed twice")
+    are_distinct = sizes.is_equal(expr.total(marks), len(axes))
+    sizes.require(are_distinct, "an axis is listed twice in [{}]", list(axes))
     return marks
 
 

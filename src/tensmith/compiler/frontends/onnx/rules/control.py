@@ -201,7 +201,9 @@ def split_to_sequence(
     axis, keep = x.axis(axis), bool(keepdims) or not is_by_rows
     if split is not None and split.rank == 0:
         size = split.integer()
-        sizes.require(sizes.is_less(0, size), "the size of the parts must be positive")
+        sizes.require(
+            sizes.is_less(0, size), "the size of the parts must be positive, not {}", size
+        )
         split = _even_parts(x.shape[axis], size)
     if split is not None and (each := tb.splat(split)) is not None and each.integer() == 1:
         sizes.same_size(split.size, x.shape[axis], "an axis and the sum of its parts")

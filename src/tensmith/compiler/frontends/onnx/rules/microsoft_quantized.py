@@ -145,7 +145,8 @@ def _unpacked(packed: Tensor, bits: int, count: Index) -> Tensor:
         byte = packed.at(*i[:-1], i[-1] // per_byte)
         return (byte >> shift) & tb.literal((1 << bits) - 1, dtypes.uint8)
 
-    sizes.require(sizes.is_less(count, packed.shape[-1] * per_byte + 1), f"{packed} is too short")
+    fits = sizes.is_less(count, packed.shape[-1] * per_byte + 1)
+    sizes.require(fits, "{} is too short for {} numbers", packed, count)
     if bits == 8:
         return tb.narrow(packed, -1, 0, count)
     return tb.compute((*packed.shape[:-1], count), field)

@@ -47,10 +47,9 @@ def stft(
     natural = signal.shape[1] if window is None else window.shape[0]
     size = sizes.as_size(natural if length is None else length.integer(), "frame_length")
     hop = step.integer()
-    sizes.require(sizes.is_less(0, hop), "frame_step must be positive")
-    count = sizes.as_size(
-        (signal.shape[1] - size) // expr.maximum(hop, 1) + 1, "the number of frames"
-    )
+    sizes.require(sizes.is_less(0, hop), "frame_step must be positive, but is {}", hop)
+    samples, message = signal.shape[1], "a signal of {} samples is too short for frames of {}"
+    count = sizes.nonnegative((samples - size) // expr.maximum(hop, 1) + 1, message, samples, size)
     shape = (signal.shape[0], count, size, signal.shape[2])
     frames = tb.compute(shape, lambda i: signal.at(i[0], i[1] * hop + i[2], i[3]))
     frames = frames if window is None else frames * window[:, None]

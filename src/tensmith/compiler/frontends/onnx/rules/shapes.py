@@ -8,6 +8,7 @@ from typing import Any
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.graph import current
+from tensmith.compiler.frontends.builder.messages import describe
 from tensmith.compiler.frontends.builder.slicing import PadMode, slice_range
 from tensmith.compiler.frontends.onnx.outlines import is_whole
 from tensmith.compiler.frontends.onnx.registry import (
@@ -91,7 +92,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     inferred = [sizes.is_equal(size, -1) for size in wanted]
     if all(isinstance(mark, int) for mark in inferred):
         return x.reshape([n if n == -1 else sizes.as_size(n, "a size") for n in wanted])
-    sizes.require(sizes.is_less(expr.total(inferred), 2), "only one size can be inferred")
+    message = "only one size can be inferred, but the shape is [{}]"
+    sizes.require(sizes.is_less(expr.total(inferred), 2), message, wanted)
     given = [
         sizes.as_size(sizes.choose(c, 1, n), "a size")
         for c, n in zip(inferred, wanted, strict=True)
@@ -127,14 +129,15 @@ def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
         for size in x.shape:
             if not isinstance(size, int):
                 message = (
-                    f"without axes, the result's rank would change when {sizes.describe(size)} is 1"
+                    "without axes, the result's rank would change when {} is 1, as in {}; "
+                    "pin that size with shapes="
                 )
-                sizes.require(1 - sizes.is_equal(size, 1), f"{message}; pin that size with shapes=")
+                sizes.require(1 - sizes.is_equal(size, 1), message, describe(size), x)
         return tb.regroup(x, [size for size in x.shape if size != 1])
     listed = list(dict.fromkeys(checked_axes(axes, x.rank)))
     for axis in listed:
-        message = f"axis {sizes.describe(axis)} of {x} must have size 1"
-        sizes.require(sizes.is_equal(sizes.pick(axis, x.shape), 1), message)
+        message = "axis {} of {} must have size 1"
+        sizes.require(sizes.is_equal(sizes.pick(axis, x.shape), 1), message, axis, x)
     return tb.regroup(x, without(x.shape, marked(listed, x.rank), len(listed)))
 
 

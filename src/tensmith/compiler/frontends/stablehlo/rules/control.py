@@ -43,10 +43,11 @@ def only_device() -> tb.Tensor:
 
 @rule("@shape_assertion")
 def shape_assertion(holds: tb.Tensor, *numbers: tb.Tensor, op: Operation) -> list[Item]:
-    shown = {f"{{{n}}}": sizes.describe(x.integer()) for n, x in enumerate(numbers)}
+    known = {f"{{{n}}}": x.integer() for n, x in enumerate(numbers)}
     message = str(op.attributes.get("error_message", "a shape assertion failed"))
-    message = re.sub(r"\{\d+\}", lambda field: shown.get(field[0], field[0]), message)
-    sizes.require(_truth(tb.min(holds) if holds.rank else holds), message)
+    field = re.compile(r"\{\d*\}")
+    shown = (known.get(each, each) for each in field.findall(message))
+    sizes.require(_truth(tb.min(holds) if holds.rank else holds), field.sub("{}", message), *shown)
     return []
 
 

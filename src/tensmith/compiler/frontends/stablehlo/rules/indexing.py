@@ -30,9 +30,9 @@ def _clamped(index: Scalar, last: Index) -> Scalar:
 
 def _room(x: tb.Tensor, window: Sequence[Index]) -> list[Index]:
     """The last place on each axis at which a window can start."""
-    message = f"the slice is larger than {x}"
+    message = "the slice is larger than {}: its shape is [{}]", x, window
     pairs = zip(x.shape, window, strict=True)
-    return [sizes.nonnegative(n - sizes.as_size(size, "a size"), message) for n, size in pairs]
+    return [sizes.nonnegative(n - sizes.as_size(size, "a size"), *message) for n, size in pairs]
 
 
 def _known_starts(starts: Sequence[tb.Tensor], room: Sequence[Index]) -> list[Index] | None:

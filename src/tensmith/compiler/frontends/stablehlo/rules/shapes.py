@@ -152,7 +152,8 @@ def slice_(
         start_indices, limit_indices, strides, x.shape, strict=True
     ):
         for gap in (start, limit - start, size - limit, step - 1):
-            sizes.require(sizes.is_less(-1, gap), f"the slice does not lie within {x}")
+            message = "the slice does not lie within {}: it is {}:{}:{} on an axis of {}"
+            sizes.require(sizes.is_less(-1, gap), message, x, start, limit, step, size)
         shape.append(sizes.as_size(expr.ceildiv(limit - start, sizes.maximum(step, 1)), "a size"))
     return tb.extract_slice(x, start_indices, shape, strides)
 

@@ -35,7 +35,7 @@ def _arithmetic(
 
 
 def _floor_divide(a: Index, b: Index) -> Index:
-    sizes.require(1 - sizes.is_equal(b, 0), "a size is divided by zero")
+    sizes.require(1 - sizes.is_equal(b, 0), "a size of {} is divided by zero", a)
     is_negative = sizes.is_less(b, 0)
     return sizes.choose(is_negative, -a, a) // sizes.choose(is_negative, -b, b)
 
@@ -121,7 +121,10 @@ def item(x: Tensor) -> Operand:
 
 @rule("_assert_scalar")
 def assert_scalar(holds: Index, message: str) -> None:
-    sizes.require(holds, message)
+    if numbers := sizes.compared(holds):
+        sizes.require(holds, "{}; this call has {}", message, numbers)
+    else:
+        sizes.require(holds, message)
 
 
 @rule("_assert_async")
@@ -132,9 +135,10 @@ def assert_async(holds: Tensor, message: str = "an assertion failed") -> None:
 @rule("sym_constrain_range", "sym_constrain_range_for_size")
 def constrain_range(size: Index, *, min: int | None = None, max: int | None = None) -> None:
     if min is not None:
-        sizes.nonnegative(size - min, f"a size must be at least {min}")
+        sizes.nonnegative(size - min, "a size must be at least {}, but is {}", min, size)
     if max is not None:
-        sizes.require(sizes.is_less(size, max + 1), f"a size must be at most {max}")
+        message = "a size must be at most {}, but is {}"
+        sizes.require(sizes.is_less(size, max + 1), message, max, size)
 
 
 @rule("_assert_tensor_metadata")

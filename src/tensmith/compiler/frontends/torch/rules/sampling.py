@@ -57,7 +57,8 @@ def normal_like(x: Tensor, mean: float, std: float, *, generator: None = None) -
 def randint(*arguments: Any) -> Tensor:
     *bounds, shape = arguments
     low, high = bounds if len(bounds) == 2 else [0, *bounds]
-    sizes.require(sizes.is_less(low, high), "randint needs low to be less than high")
+    message = "randint needs low to be less than high, but they are {} and {}"
+    sizes.require(sizes.is_less(low, high), message, low, high)
     return tb.shift_right(noise.words(shape), 1).astype(dtypes.int64) % (high - low) + low
 
 
