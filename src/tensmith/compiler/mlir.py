@@ -69,8 +69,8 @@ def parse(
     return module
 
 
-def read(path: str | Path) -> ModuleOp:
-    return parse(read_text(path), str(path))
+def read(path: str | Path, allow_unregistered: bool = False) -> ModuleOp:
+    return parse(read_text(path), str(path), allow_unregistered=allow_unregistered)
 
 
 def read_text(path: str | Path) -> str:

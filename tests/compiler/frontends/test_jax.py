@@ -193,6 +193,18 @@ def test_one_error_names_all_that_is_unsupported():
         assert cause in str(refusal.value)
 
 
+def test_primitives_without_plain_stablehlo_are_in_that_error():
+    def function(x):
+        jax.debug.print("{}", x)
+        x = jax.pure_callback(np.sin, x, x)
+        return jnp.linalg.eigh(x)[0], jnp.linalg.svd(x)[1], jnp.fft.rfft(x).real
+
+    with pytest.raises(tensmith.CompileError) as refusal:
+        tensmith.compile(function, (normal(3, 3),))
+    for cause in ["@debug_print", "@pure_callback", "@eigh", "@svd", "stablehlo.fft"]:
+        assert cause in str(refusal.value)
+
+
 @pytest.mark.parametrize(
     ("example_inputs", "shapes", "message"),
     [

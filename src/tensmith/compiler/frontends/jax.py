@@ -5,13 +5,11 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax.export import Exported
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -23,17 +21,15 @@ from tensmith.compiler.dialects.builtin import ModuleOp, symbol_table
 from tensmith.compiler.dialects.stablehlo.elementwise import ConstantOp
 from tensmith.compiler.frontends.builder.dtypes import element_type
 from tensmith.compiler.frontends.builder.entry import Input, ShapeOverrides, with_shapes
+from tensmith.compiler.frontends.jax_export import MOST_PRINTED_ELEMENTS, export, is_key
 from tensmith.compiler.frontends.mlir import import_module
 from tensmith.compiler.frontends.stablehlo.values import dtype_in
 from tensmith.compiler.ir import Builder, DenseElements, IntegerType, TensorType, Value, types
 from tensmith.compiler.ir.text.elements import parse_literal
 from tensmith.errors import CompileError
 
-# For a platform that it does not know, JAX emits plain StableHLO, and no calls of LAPACK.
-_PLATFORM = "tensmith"
 _POLYMORPHIC_MAIN = "_wrapped_jax_export_main"
 _WEIGHT = "tensmith.weight"
-_MOST_PRINTED_ELEMENTS = 1024
 
 
 def import_function(
@@ -44,7 +40,7 @@ def import_function(
     parameters = _parameters_of(function, len(example_inputs))
     try:
         specs = _specs(tuple(example_inputs), parameters, shapes)
-        exported, weights = _export(function, specs)
+        exported, weights = export(function, specs)
     except CompileError:
         raise
     except Exception as error:  # The function is the user's, and may raise anything.
@@ -61,26 +57,6 @@ def import_exported(exported: Exported, shapes: ShapeOverrides | None) -> Module
     return import_module(module, shapes)
 
 
-def _export(function: Callable[..., Any], specs: Any) -> tuple[Exported, list[NDArray[Any]]]:
-    """The large arrays that the function closes over become a first argument, uncopied."""
-    # JAX hashes what it jits, which a model that is a pytree of arrays does not allow.
-    jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(partial(function))
-    traced = jitted.trace(*specs)
-    closed, outputs = traced.jaxpr, jax.tree.structure(traced.out_info)
-    avals = [variable.aval for variable in closed.jaxpr.constvars]
-    large = [n for n, x in enumerate(avals) if x.size > _MOST_PRINTED_ELEMENTS and not _is_key(x)]
-    weights = [np.asarray(closed.consts[n], avals[n].dtype) for n in large]
-
-    def opened(given: list[Any], *arguments: Any) -> Any:
-        constants = dict(enumerate(closed.consts)) | dict(zip(large, given, strict=True))
-        call = jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, list(constants.values())))
-        return outputs.unflatten(call(*jax.tree.leaves(arguments)))
-
-    opened.__name__ = traced.fun_name
-    export = jax.export.export(jax.jit(opened, keep_unused=True), platforms=[_PLATFORM])
-    return export([jax.ShapeDtypeStruct(x.shape, x.dtype) for x in weights], *specs), weights
-
-
 def _read(exported: Exported) -> tuple[ModuleOp, list[str]]:
     """The export's module, and the names of its parameters."""
     if exported.nr_devices > 1:
@@ -92,7 +68,7 @@ def _read(exported: Exported) -> tuple[ModuleOp, list[str]]:
         weights = _take_weights(source)
         text = source.operation.get_asm(enable_debug_info=True)
         parameters = _stated_parameters(exported, source)
-    module = mlir.parse(text, f"<{exported.fun_name}>")
+    module = mlir.parse(text, f"<{exported.fun_name}>", allow_unregistered=True)
     for op in module.find(ConstantOp):
         if _WEIGHT in op.attributes:
             op.value = _elements(weights[op.attributes.pop(_WEIGHT)], op.result.shaped)
@@ -177,7 +153,7 @@ def _take_weights(source: Any) -> list[Any]:
     def take(op: Any) -> Any:
         if op.name == ConstantOp.name and _is_ordinary(op.result.type.element_type):
             value = op.attributes["value"]
-            if len(value) > _MOST_PRINTED_ELEMENTS and not value.is_splat:
+            if len(value) > MOST_PRINTED_ELEMENTS and not value.is_splat:
                 op.attributes[_WEIGHT] = ir.Attribute.parse(str(len(weights)))
                 op.attributes["value"] = ir.DenseElementsAttr.get_splat(value.type, _zero(value))
                 weights.append(value)
@@ -236,12 +212,8 @@ def _add_entry_point(
     builder.insert(func.ReturnOp(call.results))
 
 
-def _is_key(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
-
-
 def _type_of(aval: Any) -> TensorType:
-    if _is_key(aval):
+    if is_key(aval):
         aval = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(aval.shape, aval.dtype))
     dtype = np.dtype(aval.dtype)
     element = IntegerType(8 * dtype.itemsize, "u") if dtype.kind == "u" else element_type(dtype)

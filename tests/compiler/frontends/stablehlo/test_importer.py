@@ -6,7 +6,7 @@ from support.compiled import run_compiled
 
 from tensmith import CompileError, InputError
 from tensmith.compiler import mlir
-from tensmith.compiler.frontends.mlir import import_module
+from tensmith.compiler.frontends.mlir import import_file, import_module
 
 V = "tensor<4xf32>"
 
@@ -93,3 +93,18 @@ def test_one_error_names_all_that_is_unsupported():
         "stablehlo.constant on complex numbers",
         "stablehlo.custom_call @lapack_sgetrf",
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ('"stablehlo.novel"(%x) : (V) -> V', "stablehlo.custom_call @other(%a) : (V) -> V"),
+        ("stablehlo.novel %x : V", "mhlo.other %a : V"),
+    ],
+)
+def test_ops_that_are_unknown_are_listed_together(first, second, tmp_path):
+    text = f"func.func @main(%x: V) -> V {{\n%a = {first}\n%y = {second}\nreturn %y : V\n}}"
+    path = tmp_path / "model.mlir"
+    path.write_text(text.replace("V", V))
+    with pytest.raises(CompileError, match=r"(?s)(?=.*novel)(?=.*other)"):
+        import_file(path)

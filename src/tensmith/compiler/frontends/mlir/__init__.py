@@ -10,7 +10,8 @@ from tensmith.compiler.dialects.stablehlo.regions import ReturnOp
 from tensmith.compiler.frontends import signatures
 from tensmith.compiler.frontends.builder.entry import ShapeOverrides
 from tensmith.compiler.frontends.mlir.guards import guard_shapes
-from tensmith.compiler.ir import UNIT
+from tensmith.compiler.frontends.refusals import refuse_unsupported
+from tensmith.compiler.ir import UNIT, UnregisteredOp
 from tensmith.compiler.optimize.normalize import Normalize
 from tensmith.errors import CompileError
 
@@ -20,7 +21,7 @@ _SELF_GUARDING = HloOp, ReturnOp, ModuleOp, func.FunctionLike, func.ReturnLike
 def import_file(
     path: Path, shapes: ShapeOverrides | None = None, has_siblings: bool = False
 ) -> ModuleOp:
-    module = mlir.read(path)
+    module = mlir.read(path, allow_unregistered=True)
     if not entry_points(module):
         raise CompileError(f"{path} has no public function to compile")
     for variable in module.find(util.GlobalOp):
@@ -33,6 +34,7 @@ def import_module(module: ModuleOp, shapes: ShapeOverrides | None = None) -> Mod
     """Turns `module` into core ops that are safe to run on any input."""
     if module.find(HloOp):
         return _import_stablehlo(module, shapes)
+    refuse_unsupported((op.name, str(op.location)) for op in module.find(UnregisteredOp))
     for function in entry_points(module):
         signatures.describe(function)
     signatures.drop_signs(module)

@@ -10,7 +10,7 @@ from tensmith.compiler.frontends.refusals import refuse_unsupported
 from tensmith.compiler.frontends.stablehlo.code import is_scalar_code, runs_on_scalars
 from tensmith.compiler.frontends.stablehlo.registry import RULES, key_of, pointwise_of
 from tensmith.compiler.frontends.stablehlo.values import holds_hlo
-from tensmith.compiler.ir import IntegerType, Operation, TensorType, Type, types
+from tensmith.compiler.ir import IntegerType, Operation, TensorType, Type, UnregisteredOp, types
 
 _FLOATS = {types.f16, types.bf16, types.f32, types.f64}
 
@@ -25,7 +25,9 @@ def _faults(op: Operation) -> Iterator[str]:
     parent = op.parent_op
     if isinstance(op, CommunicationOp):
         yield f"{name}, which communicates with other devices or the host"
-    elif isinstance(op, HloOp) and key_of(op) not in RULES and not pointwise_of(op):
+    elif (
+        isinstance(op, HloOp | UnregisteredOp) and key_of(op) not in RULES and not pointwise_of(op)
+    ):
         yield name
     elif isinstance(op, func.CallLike):
         yield f"a call of @{op.callee.name}, which is recursive or has no body"

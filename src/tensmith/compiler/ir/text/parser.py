@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tensmith.compiler.ir.attributes import Attribute, Location
 from tensmith.compiler.ir.core import SEGMENT_SIZES, Block, Operation, Region, UnregisteredOp, Value
-from tensmith.compiler.ir.diagnostics import InvalidOp
+from tensmith.compiler.ir.diagnostics import Diagnostic, InvalidOp
 from tensmith.compiler.ir.text.attribute_parser import RESOURCES, AttributeParser
 from tensmith.compiler.ir.text.scanner import IDENTIFIER
 from tensmith.compiler.ir.text.syntax import Parts, compile_syntax
@@ -20,6 +20,9 @@ _DEFINITION = re.compile(f"%{_NAME}", re.ASCII)
 _USE = re.compile(rf"(%{_NAME})(?:#([0-9]{{1,9}}))?", re.ASCII)
 _RESULT = rf"%(?>{_NAME})(?:\s*:\s*[0-9]+)?\s*"
 _RESULTS = re.compile(rf"{_RESULT}(?:,\s*{_RESULT})*+=", re.ASCII)
+_OP_ON_A_LINE = re.compile(
+    r'^[ \t]*(?:%[^=\n]*=[ \t]*)?"?([a-z_]+\.[\w.]+)(?!"? =)\b', re.M | re.ASCII
+)
 _LABEL = re.compile(rf"\^{_NAME}", re.ASCII)
 _LOCATION_ALIAS = re.compile(r"loc\s*\(\s*#[\w$.-]+\s*\)", re.ASCII)
 
@@ -281,7 +284,7 @@ class Parser(AttributeParser):
         start, name = self.position, self.string()
         kind = Operation.registry.get(name, UnregisteredOp)
         if not name or (kind is UnregisteredOp and not self.allow_unregistered):
-            raise self.error(f"the op '{name}' is unknown", start)
+            raise self._unknown(name, start)
         operands = self.enclosed("(", self.value, ")")
         successors = self.enclosed("[", self.successor, "]") if self.at("[") else []
         properties = self.properties()
@@ -302,7 +305,7 @@ class Parser(AttributeParser):
         spellings = (token[0], f"func.{token[0]}", f"builtin.{token[0]}")
         kind = next(filter(None, map(Operation.registry.get, spellings)), None)
         if kind is None:
-            raise self.error(f"the op '{token[0]}' is unknown", token.start())
+            raise self._unknown(token[0], token.start())
         syntax = (self.at("(") and kind.syntax) or kind.input_syntax or kind.syntax
         if syntax is None:
             raise self.error(f"'{kind.name}' has only the generic form", token.start())
@@ -317,6 +320,13 @@ class Parser(AttributeParser):
         except InvalidOp as broken:
             raise op.error(str(broken)) from None
         return op
+
+    def _unknown(self, name: str, start: int) -> Diagnostic:
+        """Its syntax cannot be skipped, so other unknown ops are found by how lines begin."""
+        later = dict.fromkeys(_OP_ON_A_LINE.findall(self.text, start))
+        others = [repr(op) for op in later if op != name and op not in Operation.registry]
+        also = f", as is each of {', '.join(others)}" if others else ""
+        return self.error(f"the op '{name}' is unknown{also}", start)
 
     def _settle(self, op: Operation, start: int, has_results: bool) -> Operation:
         """Gives the attributes their usual form, and checks what the op's own code will rely on."""

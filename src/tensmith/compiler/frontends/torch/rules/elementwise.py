@@ -132,7 +132,8 @@ def div(a: Operand, b: Operand, *, dtype: DType, rounding_mode: str | None = Non
 
 @rule("pow")
 def power(base: Operand, exponent: Operand, *, dtype: DType) -> Tensor:
-    if exponent in (0.5, -0.5):  # as numbers, not as tensors, these are roots even of -inf
+    # As numbers, not as tensors, these are roots even of -inf. Only f16 has no such shortcut.
+    if exponent in (0.5, -0.5) and dtype != dtypes.float16:
         return (tb.sqrt if exponent == 0.5 else tb.rsqrt)(computed(base, dtype))
     if dtype == dtypes.bool_:
         return cast(base, dtype) | ~cast(exponent, dtype)
