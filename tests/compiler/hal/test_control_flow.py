@@ -191,3 +191,33 @@ def test_buffers_between_host_reads_are_freed_after_their_last_use():
         peak, y = peak_memory(model, x)
     assert (y == 2**16).all()
     assert x.nbytes < peak < 6 * x.nbytes
+
+
+def test_loops_that_have_ended_keep_no_buffers():
+    type = "tensor<65536xf32>"
+    loops = "".join(
+        f"""
+      %x{n + 1} = scf.for %i{n} = %c0 to %count step %c1 iter_args(%old{n} = %x{n}) -> {type} {{
+        %e = tensor.extract %old{n}[%c0] : {type}
+        %s = tensor.splat %e : {type}
+        %sum = arith.addf %old{n}, %s : {type}
+        %even = tensor.extract_slice %sum[0] [32768] [2] : {type} to tensor<32768xf32>
+        %new = tensor.concat dim(0) %even, %even : (tensor<32768xf32>, tensor<32768xf32>) -> {type}
+        %big = arith.cmpf ogt, %e, %zero : f32
+        %chosen = scf.if %big -> {type} {{ scf.yield %new : {type} }}
+          else {{ scf.yield %sum : {type} }}
+        scf.yield %chosen : {type}
+      }}"""
+        for n in range(10)
+    )
+    text = f"""func.func @main(%x0: {type}, %count: index) -> {type} {{
+      %zero = arith.constant 0.0 : f32
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index {loops}
+      return %x10 : {type}
+    }}"""
+    x = np.ones(65536, np.float32)
+    with load(text) as model:
+        peak, y = peak_memory(model, x, 2)
+    assert (y == 2**20).all()
+    assert x.nbytes < peak < 7 * x.nbytes

@@ -57,8 +57,8 @@ class ControlFlow:
                     self._choice(op)
                 case _:
                     self._emit_op(op)
-            if op in dying:
-                code.move(code.all(dying[op]), [code.constant(None)] * len(dying[op]))
+            if done := [*dying.get(op, ()), *_buffers_inside(op)]:
+                code.move(code.all(done), [code.constant(None)] * len(done))
         return end
 
     def _for(self, op: scf.ForOp) -> None:
@@ -112,15 +112,29 @@ def _buffers_by_last_use(block: Block) -> dict[Operation, list[Value]]:
     """The buffers to let go of after each op, so that their memory does not wait for the return."""
     dying = defaultdict(list)
     for op in block:
-        if op.regions or isinstance(op, func.CallLike | hal_commands.AllocateOp):
-            for buffer in (result for result in op.results if result.type == hal.BUFFER):
-                users = [_ancestor_in(block, use.op) for use in buffer.uses]
-                last = op
-                for user in users:
-                    last = user if user is not None and last.is_before(user) else last
-                if None not in users and not last.terminator:
-                    dying[last].append(buffer)
+        for buffer in _buffers_made_by(op):
+            users = [_ancestor_in(block, use.op) for use in buffer.uses]
+            last = op
+            for user in users:
+                last = user if user is not None and last.is_before(user) else last
+            if None not in users and not last.terminator:
+                dying[last].append(buffer)
     return dying
+
+
+def _buffers_inside(op: Operation) -> list[Value]:
+    """What a loop or a branch that has ended still holds, beside its results."""
+    made = [buffer for block in op.blocks for inner in block for buffer in _buffers_made_by(inner)]
+    passed_on = [buffer for buffer in made if any(user.terminator for user in buffer.users)]
+    if isinstance(op, scf.ForOp):  # whose arguments are its results
+        return passed_on
+    arguments = (argument for block in op.blocks for argument in block.arguments)
+    return [*passed_on, *(argument for argument in arguments if argument.type == hal.BUFFER)]
+
+
+def _buffers_made_by(op: Operation) -> list[Value]:
+    allocates = op.regions or isinstance(op, func.CallLike | hal_commands.AllocateOp)
+    return [result for result in op.results if allocates and result.type == hal.BUFFER]
 
 
 def _ancestor_in(block: Block, op: Operation) -> Operation | None:
