@@ -15,7 +15,7 @@ from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith import LoadError, Program
-from tensmith.formats import pages
+from tensmith.formats import container, pages
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Module
 
@@ -59,6 +59,14 @@ def test_round_trip(program, path, mmap):
     assert_same(opened, program)
     assert not any(blob.flags.writeable for blob in opened.blobs.values())
     assert all(blob.ctypes.data % 64 == 0 for blob in opened.blobs.values() if blob.size)
+
+
+def test_threads_copy_and_check_a_large_file(program, path, monkeypatch):
+    monkeypatch.setattr(container, "_SHARED_BYTES", 0)
+    test_round_trip(program, path, mmap=False)
+    path.write_bytes(flip(path.read_bytes(), WEIGHTS.nbytes))
+    with pytest.raises(LoadError, match="checksum"):
+        Program.open(path)
 
 
 def test_it_is_a_sound_zip_with_equal_weights_once(path):

@@ -8,11 +8,13 @@ import json
 import os
 import re
 import struct
+import sys
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from io import BufferedReader
+from itertools import count
 from typing import Any, BinaryIO
 
 from xxhash import xxh3_128
@@ -28,6 +30,8 @@ FORMAT_VERSION = 1
 _MANIFEST = "tensmith.json"
 _MAX_MANIFEST_BYTES = 1 << 28
 _CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that a read left it in.
+_SHARED_BYTES = 32 << 20  # More are worth starting threads for.
+_MOST_READERS = 4
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # magic, length of the name, length of the extra field
 _LOCAL_MAGIC = b"PK\x03\x04"
 _START_BYTES = _LOCAL_HEADER.size + len(_MANIFEST)
@@ -167,15 +171,35 @@ def _copy_blobs(
 ) -> Blobs:
     sizes = [entry.file_size for entry in entries.values()]
     blobs = Blobs(zip(entries, pages.allocate(sizes), strict=True))
-    for key, blob in blobs.items():
-        source: Any = file
-        if entries[key].compress_type == zipfile.ZIP_STORED:
-            _seek_contents(file, entries[key])
-        else:
-            source = archive.open(entries[key])
-        _check(key, (chunk[: source.readinto(chunk)] for chunk in _chunks(blob)))
+    stored = {key for key, entry in entries.items() if entry.compress_type == zipfile.ZIP_STORED}
+    if sum(sizes) > _SHARED_BYTES and len(stored) == len(entries) and sys.platform != "win32":
+        _copy_in_threads(file, entries, blobs)
+    else:
+        for key, blob in blobs.items():
+            source: Any = file
+            if key in stored:
+                _seek_contents(file, entries[key])
+            else:
+                source = archive.open(entries[key])
+            _check(key, (chunk[: source.readinto(chunk)] for chunk in _chunks(blob)))
+    for blob in blobs.values():
         blob.flags.writeable = False
     return blobs
+
+
+def _copy_in_threads(
+    file: BufferedReader, entries: dict[str, zipfile.ZipInfo], blobs: Blobs
+) -> None:
+    """Most of the time goes to the system's clearing of fresh pages, which cores can share."""
+    from concurrent.futures import ThreadPoolExecutor  # Small models do not pay for this import.
+
+    def copy(key: str, start: int) -> None:
+        pieces = zip(_chunks(blobs[key]), count(start, _CHUNK_BYTES))
+        _check(key, (chunk[: os.preadv(file.fileno(), [chunk], at)] for chunk, at in pieces))
+
+    starts = [_seek_contents(file, entry) for entry in entries.values()]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS)) as readers:
+        list(readers.map(copy, entries, starts))
 
 
 def _map_blobs(file: BufferedReader, entries: dict[str, zipfile.ZipInfo]) -> Blobs:

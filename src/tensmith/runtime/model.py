@@ -159,7 +159,9 @@ def _start_on_best(program: Program, device: str, threads: int | None) -> State:
 def _start(program: Program, choice: Choice, threads: int | None) -> State:
     family = next(each for each in program.manifest.families if each.name == choice.family)
     with ExitStack() as on_failure:
-        machine = Machine(family, program.blobs, on_failure.enter_context(choice.open(threads)))
+        device = on_failure.enter_context(choice.open(threads))
+        grows = any(spec.axis is not None for spec in program.manifest.state)
+        machine = Machine(family, program.blobs, device, grows)
         state = State(machine, program.manifest.state)
         on_failure.pop_all()
     return state

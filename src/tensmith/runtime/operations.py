@@ -74,6 +74,8 @@ class Context:
 
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
+        self.globals = resources.globals
+        """A call that uses state gets a draft of its own here."""
         self._results: list[NDArray[np.uint8]] = []
         self.blank: set[int] = set()
         """The ids of results that nothing has written yet, which a GPU need not upload."""
@@ -103,7 +105,7 @@ class Context:
 
 
 def _store_global(context: Context, number: int, value: object) -> None:
-    context.resources.globals[number] = value
+    context.globals[number] = value
 
 
 def _execute(context: Context, _: hal.Device, recording: Recording, count: int, *rest: Any) -> None:
@@ -230,7 +232,7 @@ def _fill(context: Context, recording: Recording, *operands: Any) -> None:
 
 
 OPERATIONS: dict[Opcode, Callable[..., Any]] = {
-    Opcode.LOAD_GLOBAL: lambda context, number: context.resources.globals[number],
+    Opcode.LOAD_GLOBAL: lambda context, number: context.globals[number],
     Opcode.STORE_GLOBAL: _store_global,
     Opcode.ASSERT: _assert,
     Opcode.DEVICE: lambda context: context.resources.device,

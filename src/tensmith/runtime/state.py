@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,16 +35,12 @@ _DRAFTED_BYTES = 64 << 10  # of small tensors in all, which lie on the host and 
 
 
 class State:
-    """Thread-safe. Everything else in `resources` is shared with the machine, and so with clones.
-
-    The machine's own globals stay as its initializers left them.
-    """
+    """Thread-safe. Clones share the machine, whose globals stay as its initializers left them."""
 
     def __init__(self, machine: Machine, specs: Sequence[StateSpec]) -> None:
-        self.machine, self.specs = machine, specs
-        self.resources = machine.resources._replace(globals=list(machine.resources.globals))
+        self.machine, self.resources, self.specs = machine, machine.resources, specs
         self.lock = threading.Lock()
-        self._values = self.resources.globals
+        self._values = machine.resources.globals.copy()
         self._numbers = {each.name: n for n, each in enumerate(machine.module.globals)}
         self._mutable = [n for n, each in enumerate(machine.module.globals) if each.mutable]
         self._tensors = {self._numbers[spec.variable]: spec for spec in specs if not spec.scalar}
@@ -72,12 +68,11 @@ class State:
             if self._callers[0] is context:
                 return self._take_turn(function, context, run)
             # Rather than wait for the counter, this call draws from a place of its own, far away.
-            draft = self._values.copy()
-            draft[self._mutable[0]] = as_bytes(bytearray(os.urandom(8)))
-            context.resources = self.resources._replace(globals=draft)
+            context.globals = self._values.copy()
+            context.globals[self._mutable[0]] = as_bytes(bytearray(os.urandom(8)))
             return run()
         finally:
-            with suppress(ValueError):
+            if context in self._callers:
                 self._callers.remove(context)
 
     def reset(self) -> None:
@@ -114,17 +109,16 @@ class State:
     def _take_turn(self, function: str, context: Context, run: Callable[[], _Result]) -> _Result:
         with self.lock:
             self._check_whole()
-            draft = self._values.copy()
+            draft = context.globals = self._values.copy()
             for number in self._small:
                 memory = draft[number]  # A store may have left a buffer of the device here.
                 is_array = isinstance(memory, np.ndarray)
                 draft[number] = memory.copy() if is_array else as_bytes(memory.read()).copy()
-            context.resources = self.resources._replace(globals=draft)
             if exposed := self._exposed[function]:
                 filled = (number for number in exposed if self._length(self._large[number]))
                 self._unfinished = context.watch = Watch({id(draft[number]) for number in filled})
             result = run()
-            self._values[:], self._unfinished = draft, None
+            self._values, self._unfinished = draft, None
             return result
 
     def _not_among(self, appended: Sequence[str]) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 from weakref import proxy
@@ -15,7 +15,7 @@ from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
 from tensmith.formats.manifest import Family
 from tensmith.runtime.arithmetic import ARITHMETIC
 from tensmith.runtime.operations import OPERATIONS, Context, Resources, checked_size
-from tensmith.runtime.scratch import Scratch
+from tensmith.runtime.scratch import ALWAYS_KEPT_BYTES, Scratch
 
 MAX_CALL_DEPTH = 100_000
 
@@ -56,12 +56,14 @@ class Machine:
     No cycle of references passes through it, so its memory is freed as soon as it is dropped.
     """
 
-    def __init__(self, family: Family, blobs: Blobs, device: hal.Device) -> None:
+    def __init__(
+        self, family: Family, blobs: Blobs, device: hal.Device, grows: bool = False
+    ) -> None:
+        """If its state `grows`, arenas are sized for the capacity, and much of them lies idle."""
         self.module = Module.from_bytes(blobs[family.host_program].tobytes())
         self._routines = list(map(_Routine, self.module.functions))
         unset = [None] * len(self.module.globals)
-        allocate = device.allocator.allocate
-        scratch = Scratch(lambda size: allocate(checked_size(device, size, "the arena")))
+        scratch = Scratch(partial(_allocate_arena, device, grows))
         has_state = any(each.mutable for each in self.module.globals)
         self.resources = Resources(device, family, blobs.aligned(), unset, scratch, has_state)
         for initializer in self.module.initializers:
@@ -137,7 +139,7 @@ class Machine:
                     return list(values)
                 function, registers, code, results = callers.pop()
             elif opcode is Opcode.LOAD_GLOBALS:
-                values = [*map(context.resources.globals.__getitem__, values)]
+                values = [*map(context.globals.__getitem__, values)]
             elif opcode is Opcode.CALL_CACHED:
                 values = values[0](*values[1:])
             elif opcode is Opcode.CREATE_CACHE:
@@ -155,6 +157,14 @@ class Machine:
         unset = [None] * (function.registers - len(arguments))
         registers = [*arguments, *unset, *function.constants]
         return function, registers, iter(function.blocks[0])
+
+
+def _allocate_arena(device: hal.Device, is_sparse: bool, size: int) -> hal.Buffer:
+    """A large one is worth its huge pages all the same, and does not stay."""
+    checked_size(device, size, "the arena")
+    if is_sparse and size <= ALWAYS_KEPT_BYTES:
+        return device.allocator.reserve(size)
+    return device.allocator.allocate(size)
 
 
 def _create_cache(machine: Machine, capacity: int) -> Callable[..., list[Any]]:
