@@ -97,7 +97,8 @@ def test_a_nan_in_attention_is_not_taken_for_a_masked_row():
     )
     q = np.float32([[np.nan, 1], [2, 3]])
     assert np.isnan(run(module, q, np.float32([[0]]))).all()
-    assert not run(module, q, np.float32([[-np.inf]])).any()
+    assert np.isnan(run(module, q, np.float32([[-np.inf]]))).all()
+    assert not run(module, np.nan_to_num(q), np.float32([[-np.inf]])).any()
 
 
 def test_narrow_floats_are_summed_in_f32():

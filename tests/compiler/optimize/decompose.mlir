@@ -27,7 +27,7 @@ func.func @halves_sum_in_floats(%x: tensor<9xf16>) -> tensor<9xf16> {
 !t = tensor<2x?xf32>
 func.func @attention_with_a_masked_row(%q: !t, %k: !t, %v: !t) -> !t {
   %mask = arith.constant dense<[[0.5, 0.0], [0xFF800000, 0xFF800000]]> : tensor<2x2xf32>
-  %0 = "tsm.attention"(%q, %k, %v, %q, %mask) <{scale = 0.25 : f64, zero_nan_rows}>
+  %0 = tsm.attention %q, %k, %v into %q mask(%mask) {scale = 0.25 : f64, zero_nan_rows}
       : (!t, !t, !t, !t, tensor<2x2xf32>) -> !t
   return %0 : !t
 }

@@ -55,6 +55,19 @@ def masked_fill(q, k, v, bias, keep):
     return softmax(where(keep, -1e9, q @ swap(k) * 3), -1) @ v
 
 
+def mild_fill(q, k, v, bias, keep):
+    return softmax(where(keep, q @ swap(k), -1.0), -1) @ v
+
+
+def weak_fill_under_another_mask(q, k, v, bias, keep):
+    return softmax(where(keep, q @ swap(k), -1e9) + bias * 1e9, -1) @ v
+
+
+def added_and_then_replaced(q, k, v, bias, keep):
+    scores = where(keep, q @ swap(k) + bias, LOWEST)
+    return softmax(where(bias > 1, -3.0, scores * 2), -1) @ v
+
+
 def spelled_out_softmax(q, k, v, bias, keep):
     scores = einsum("bhqd,bhkd->bqhk", q, k)
     powers = exp(scores - reductions.max(scores, -1, keepdims=True))
@@ -88,21 +101,13 @@ def softmax_over_queries(q, k, v, bias, keep):
     return softmax(q @ swap(k), -2) @ v
 
 
-def mild_fill(q, k, v, bias, keep):
-    return softmax(where(keep, q @ swap(k), -1.0), -1) @ v
-
-
-def weak_fill_under_another_mask(q, k, v, bias, keep):
-    return softmax(where(keep, q @ swap(k), -1e9) + bias * 1e9, -1) @ v
-
-
 def sum_over_another_axis(q, k, v, bias, keep):
     scores = q @ swap(k)
     powers = exp(scores - reductions.max(scores, -1, keepdims=True))
     return (powers / reductions.sum(powers, 1, keepdims=True)) @ v
 
 
-def raised(spelling, batch, rows, keys):
+def raised(spelling, batch, rows, keys, alter=lambda *arguments: None):
     """The module after the pass, once it is seen to give the same values."""
     inputs = [
         Input("q", F32, (batch, 2, rows, 4)),
@@ -123,6 +128,7 @@ def raised(spelling, batch, rows, keys):
     run_passes(after, [Canonicalize(), RaiseAttention()], [lambda ir, _: mlir.verify(ir)])
     for name, arguments in calls(before):
         arguments[-1][0] = len(arguments[-1]) % 2  # one row is masked whole, or not at all
+        alter(*arguments)
         assert_close(*(interpreter.run(module, name, arguments) for module in (after, before)))
     return after
 
@@ -137,6 +143,9 @@ def raised(spelling, batch, rows, keys):
         softmax_on_a_matrix,
         two_masks,
         masked_fill,
+        mild_fill,
+        weak_fill_under_another_mask,
+        added_and_then_replaced,
         spelled_out_softmax,
         everything_transposed,
         shared_heads,
@@ -156,13 +165,26 @@ def test_raises(spelling, sizes):
         weights_returned,
         scores_returned,
         softmax_over_queries,
-        mild_fill,
-        weak_fill_under_another_mask,
         sum_over_another_axis,
     ],
 )
 def test_leaves_alone(spelling):
     assert not raised(spelling, 3, 5, 5).find(tsm.AttentionOp)
+
+
+@pytest.mark.parametrize("poisoned", [1, 2, 3], ids=["key", "value", "bias"])
+@pytest.mark.parametrize(
+    "spelling",
+    [scaled_operands_and_nan_guard, two_masks, masked_fill, added_and_then_replaced],
+)
+def test_masks_hide_just_what_they_hid(spelling, poisoned):
+    def poison(q, k, v, bias, keep):
+        bias[..., 1] = LOWEST
+        target = (q, k, v, bias)[poisoned]
+        for batch, number in enumerate([np.nan, np.inf, -np.inf]):
+            target[batch, :, 1, 1] = number
+
+    assert raised(spelling, 3, 4, 5, poison).find(tsm.AttentionOp)
 
 
 def test_drops_a_mask_of_zeros():

@@ -1,6 +1,7 @@
 """Tensmith's own ops: what lies between linalg and the HAL."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from tensmith.compiler.dialects.reshaping import require_same_size
 from tensmith.compiler.dialects.rules import (
@@ -80,15 +81,18 @@ class ReshapeOp(Operation, name="tsm.reshape"):
 
 
 class AttentionOp(Operation, name="tsm.attention"):
-    """`softmax(scale * query @ key^T + mask) @ value` over the last two axes.
+    """`softmax(select(keep, scale * query @ key^T, fill) + mask) @ value` over the last two axes.
 
     All operands have the same leading axes: query `[..., M, D]`, key `[..., N, D]`, value
-    `[..., N, E]`, mask `[..., M, N]` and output `[..., M, E]`. A row whose scores are all -inf
-    gives NaN; with `zero_nan_rows`, any row whose softmax is NaN has weights of zero instead.
-    With `mask_replaces`, a mask of `ABSORBING` or less stands in for its score, even for a NaN.
-    """
+    `[..., N, E]`, keep and mask `[..., M, N]`, lengths `[...]` and output `[..., M, E]`.
 
-    ABSORBING = -1e30  # adding a score to a number this low does not change it
+    The three ways to leave out a key differ in what becomes of a NaN. `mask` hides none. `keep`
+    hides one in the key, but a weight of zero still multiplies the value. Keys and values from
+    `lengths` on are not read at all.
+
+    A row whose scores are all -inf gives NaN. With `zero_masked_rows` it has weights of zero
+    instead, and with `zero_nan_rows` so has every row whose softmax is NaN.
+    """
 
     pure = True
     query = Operand(ARRAY)
@@ -96,10 +100,16 @@ class AttentionOp(Operation, name="tsm.attention"):
     value = Operand(ARRAY)
     output = Operand(ARRAY)
     mask = OptionalOperand(ARRAY)
+    keep = OptionalOperand(ARRAY)
+    lengths = OptionalOperand(ARRAY)
     scale = Property[FloatAttr]()
+    fill = Property[FloatAttr](default=FloatAttr(-math.inf, types.f64))
+    zero_masked_rows = Property[UnitAttr | None](default=None)
     zero_nan_rows = Property[UnitAttr | None](default=None)
-    mask_replaces = Property[UnitAttr | None](default=None)
-    syntax = "$query, $key, $value into $output {mask($mask)} attr-dict : signature"
+    syntax = (
+        "$query, $key, $value into $output {mask($mask)} {keep($keep)} {lengths($lengths)}"
+        " attr-dict : signature"
+    )
 
     def __init__(
         self,
@@ -107,39 +117,50 @@ class AttentionOp(Operation, name="tsm.attention"):
         key: Value,
         value: Value,
         output: Value,
-        mask: Value | None,
+        mask: Value | None = None,
+        keep: Value | None = None,
+        lengths: Value | None = None,
+        *,
         scale: float,
-        zero_nan_rows: bool,
-        mask_replaces: bool = False,
+        fill: float = -math.inf,
+        zero_masked_rows: bool = False,
+        zero_nan_rows: bool = False,
     ) -> None:
         attributes = {
             "scale": FloatAttr(scale, types.f64),
+            "fill": None if keep is None else FloatAttr(fill, types.f64),
+            "zero_masked_rows": UNIT if zero_masked_rows else None,
             "zero_nan_rows": UNIT if zero_nan_rows else None,
-            "mask_replaces": UNIT if mask_replaces else None,
         }
-        super().__init__([query, key, value, output, mask], [output.type], attributes)
+        operands = [query, key, value, output, mask, keep, lengths]
+        super().__init__(operands, [output.type], attributes)
 
-    def masked(self, score: Scalar, mask: Scalar) -> Scalar:
-        if self.mask_replaces:
-            return (mask <= self.ABSORBING).select(mask, score + mask)
-        return score + mask
+    @property
+    def masks(self) -> list[Value]:
+        """The operands that have an element for each score."""
+        return [operand for operand in (self.mask, self.keep) if operand is not None]
+
+    def masked(self, score: Scalar, element_of: Callable[[Value], Scalar]) -> Scalar:
+        """What enters the softmax, given the score's element of each of the `masks`."""
+        if self.keep is not None:
+            score = element_of(self.keep).to(types.i1).select(score, self.fill.value)
+        return score if self.mask is None else score + element_of(self.mask).to(score.element)
 
     def infer_results(self) -> list[Type]:
         return [self.output.type] if isinstance(self.output.type, TensorType) else []
 
     def verify(self) -> None:
-        require(min(value.shaped.rank for value in self.operands) >= 2, "needs matrices")
+        require(min(value.shaped.rank for value in self.operands[:4]) >= 2, "needs matrices")
         *batch, m, d = self.query.shaped.shape
         n, e = self.key.shaped.shape[-2], self.value.shaped.shape[-1]
-        matrices = {
-            "query": (m, d),
-            "key": (n, d),
-            "value": (n, e),
-            "output": (m, e),
-            "mask": (m, n),
-        }
-        for (name, matrix), operand in zip(matrices.items(), self.operands, strict=False):
-            require_shape(f"'{name}'", operand.shaped.shape, (*batch, *matrix))
+        last_axes = {"key": (n, d), "value": (n, e), "output": (m, e)}
+        for name, last in {**last_axes, "mask": (m, n), "keep": (m, n), "lengths": ()}.items():
+            if (operand := getattr(self, name)) is not None:
+                require_shape(f"'{name}'", operand.shaped.shape, (*batch, *last))
+        if self.keep is not None:
+            require(self.keep.shaped.element == types.i1, "needs 'keep' to hold i1")
+        if self.lengths is not None:
+            require(self.lengths.shaped.element == types.i64, "needs 'lengths' to hold i64")
 
 
 class ProcedureOp(Operation, name="tsm.procedure"):

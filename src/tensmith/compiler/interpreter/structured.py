@@ -300,12 +300,19 @@ def _softmax_op(op: linalg.SoftmaxOp, machine: Machine) -> Array | None:
 def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
     query, key, value = (_widened(machine.array(v)) for v in (op.query, op.key, op.value))
     scores = op.scale.value * (query @ key.swapaxes(-1, -2))
+    if op.keep is not None:
+        scores = np.where(machine.array(op.keep), scores, scores.dtype.type(op.fill.value))
     if op.mask is not None:
-        mask = _widened(machine.array(op.mask))
-        scores = scores + mask
-        if op.mask_replaces:
-            scores = np.where(mask <= op.ABSORBING, mask, scores)
-    weights = _softmax(scores, -1)
+        scores = scores + _widened(machine.array(op.mask))
+    is_read = np.ones((1, key.shape[-2]), bool)
+    if op.lengths is not None:
+        is_read = np.arange(key.shape[-2]) < machine.array(op.lengths)[..., None, None]
+        scores = np.where(is_read, scores, -np.inf)
+        value = np.where(is_read.swapaxes(-1, -2), value, 0)
+    would_drift = key.shape[-2] > _MANY_TERMS
+    weights = np.where(is_read, _softmax(scores.astype(float) if would_drift else scores, -1), 0)
+    if op.zero_masked_rows:
+        weights = np.where((scores == -np.inf).all(-1, keepdims=True), 0, weights)
     if op.zero_nan_rows:
         weights = np.where(np.isnan(weights), 0, weights)
     return _deliver(op.output, machine, weights @ value)

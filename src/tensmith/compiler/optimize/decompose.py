@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from tensmith.compiler.dialects import arith, linalg, math, tsm
 from tensmith.compiler.dialects.scalar import Scalar
@@ -40,24 +41,64 @@ def decompose_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
     sizes = [*batch, rows, shapes.mixed(builder, shapes.of(op.key)[-2])]
     same = AffineMap.identity(len(sizes))
 
-    def score(dot: Scalar, mask: Scalar | None = None) -> Scalar:
-        scaled = dot * op.scale.value
-        return scaled if mask is None else op.masked(scaled, mask.to(wide))
+    by_head = AffineMap.select(len(sizes), range(len(batch)))
+    lengths = [] if op.lengths is None else [(op.lengths, by_head)]
 
-    def apply(formula: Callable[..., Scalar], *inputs: Value) -> Value:
-        return computed(builder, empty(builder, sizes, wide), [(v, same) for v in inputs], formula)
+    def apply(formula: Callable[..., Scalar], *inputs: Access) -> Value:
+        return computed(builder, empty(builder, sizes, wide), inputs, formula)
+
+    def score(dot: Scalar, *others: Scalar) -> Scalar:
+        masks = dict(zip(op.masks, others, strict=False))
+        masked = op.masked(dot * op.scale.value, masks.__getitem__)
+        return _is_read(len(batch) + 1, others[-1]).select(masked, -inf) if lengths else masked
 
     dots = _matmul(builder, op.query, op.key, sizes, transposed=True)
-    scores = apply(score, dots, *([op.mask] if op.mask else []))
-    weights = _softmax(builder, scores, empty(builder, sizes, wide), sizes, len(sizes) - 1)
+    scores = apply(score, *((x, same) for x in (dots, *op.masks)), *lengths)
+    output, axis = empty(builder, sizes, wide), len(sizes) - 1
+    weights = _softmax(builder, scores, output, sizes, axis, bool(op.zero_masked_rows))
     if op.zero_nan_rows:
-        weights = apply(lambda weight: weight.differs(weight).select(0, weight), weights)
-    result = _matmul(builder, weights, op.value, [*batch, rows, columns], transposed=False)
+        weights = apply(lambda weight: weight.differs(weight).select(0, weight), (weights, same))
+    elif lengths and not op.zero_masked_rows:  # with no keys at all, the sum is empty
+        weights = apply(lambda weight, n: (n > 0).select(weight, 0), (weights, same), *lengths)
+    result = _weighted_values(builder, op, weights, [*batch, rows, columns], shapes)
     if result.type != op.result.type:
         result = computed(
             builder, op.output, [(result, same)], lambda x: x.to(op.result.shaped.element)
         )
     op.replace_with([result])
+
+
+def _is_read(key_loop: int, length: Scalar) -> Scalar:
+    builder = length.builder
+    return Scalar(builder, builder.emit(linalg.IndexOp(key_loop))).to(length.element) < length
+
+
+def _weighted_values(
+    builder: Builder, op: tsm.AttentionOp, weights: Value, sizes: Sequence[Mixed], shapes: Shapes
+) -> Value:
+    """A weight of zero would not hide a NaN in a value that is not to be read."""
+    if op.lengths is None:
+        return _matmul(builder, weights, op.value, sizes, transposed=False)
+    *batch, m, n, k = range(len(sizes) + 1)
+    if sizes[m] == 1:  # for a single query, a copy of the values would cost more than their sum
+        reads = (weights, [m, k]), (op.value, [k, n]), (op.lengths, [])
+        inputs = [(x, AffineMap.select(k + 1, [*batch, *last])) for x, last in reads]
+
+        def step(total: Scalar, weight: Scalar, value: Scalar, length: Scalar) -> Scalar:
+            return total + _is_read(k, length).select(weight * value, 0)
+
+        return _reduced(builder, 0, sizes, inputs, k, step)[0]
+    rank, element = len(sizes), op.value.shaped.element
+    cleared = computed(
+        builder,
+        empty(builder, shapes.sizes(builder, op.value), element),
+        [
+            (op.value, AffineMap.identity(rank)),
+            (op.lengths, AffineMap.select(rank, batch)),
+        ],
+        lambda value, length: _is_read(m, length).select(value, 0),
+    )
+    return _matmul(builder, weights, cleared, sizes, transposed=False)
 
 
 def _reduced(
@@ -74,8 +115,8 @@ def _reduced(
     output = filled(builder, arith.constant(builder, start, wide), sizes)
 
     def body(*elements: Value) -> Value:
-        *terms, running = (Scalar(builder, element).to(wide) for element in elements)
-        return step(running, *terms).value
+        *terms, running = (Scalar(builder, element) for element in elements)
+        return step(running, *(x.to(wide) if x.is_float else x for x in terms)).value
 
     values, maps = zip(*inputs, strict=True)
     return linalg.generic(builder, values, [output], [*maps, written], body, [axis]).result, written
@@ -92,16 +133,26 @@ def _matmul(
     return _reduced(builder, 0, sizes, inputs, k, lambda total, x, y: total + x * y)[0]
 
 
-def _softmax(builder: Builder, x: Value, output: Value, sizes: Sequence[Mixed], axis: int) -> Value:
+def _softmax(
+    builder: Builder,
+    x: Value,
+    output: Value,
+    sizes: Sequence[Mixed],
+    axis: int,
+    zero_masked_rows: bool = False,
+) -> Value:
     wide, same = widened(x.shaped.element), AffineMap.identity(len(sizes))
     row_sizes = [*sizes[:axis], *sizes[axis + 1 :]]
-    peak = _reduced(builder, float("-inf"), row_sizes, [(x, same)], axis, Scalar.maximum)
-    powers = computed(
-        builder,
-        empty(builder, sizes, wide),
-        [(x, same), peak],
-        lambda score, top: (score.to(wide) - top).apply(math.ExpOp),
-    )
+
+    def power(score: Scalar, top: Scalar) -> Scalar:
+        top = top.equals(-inf).select(0, top) if zero_masked_rows else top
+        return (score.to(wide) - top).apply(math.ExpOp)
+
+    def share(part: Scalar, total: Scalar) -> Scalar:
+        total = total.equals(0).select(1, total) if zero_masked_rows else total
+        return (part / total).to(output.shaped.element)
+
+    peak = _reduced(builder, -inf, row_sizes, [(x, same)], axis, Scalar.maximum)
+    powers = computed(builder, empty(builder, sizes, wide), [(x, same), peak], power)
     total = _reduced(builder, 0, row_sizes, [(powers, same)], axis, Scalar.__add__)
-    element = output.shaped.element
-    return computed(builder, output, [(powers, same), total], lambda p, s: (p / s).to(element))
+    return computed(builder, output, [(powers, same), total], share)

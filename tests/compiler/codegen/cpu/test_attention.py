@@ -1,5 +1,12 @@
 import numpy as np
 import pytest
+from support.attention import (
+    check_many_keys,
+    check_spelled_out,
+    check_unused_slots,
+    poisoned_masks,
+    with_two_masks,
+)
 from support.models import check_model, dispatches, normal
 
 from tensmith.compiler.dialects import tsm
@@ -33,17 +40,22 @@ def test_a_nan_spoils_only_its_own_query():
     check_model(attend, query, key, value)
 
 
-@pytest.mark.parametrize(("mask_rows", "fill"), [(1, -np.inf), (34, -np.inf), (34, -1e30)])
-def test_a_mask_that_replaces_scores_hides_a_nan_or_an_infinity(mask_rows, fill):
-    def model(query, key, value, keep):
-        scores = tb.where(keep, query @ tb.transpose(key, (0, 2, 1)), fill)
-        return tb.softmax(scores / 2, -1) @ value
-
-    (query, key, value), keep = operands(34, 9), normal(mask_rows, 9) > -1
-    key[0, 3], key[1, 5], keep[:, [3, 5]] = np.nan, np.inf, False
-    [*_, last] = dispatches(model, query, key, value, keep)
+@pytest.mark.parametrize("keep_shape", [(1, 9), (34, 9), (34, 1)])
+def test_a_mask_hides_a_nan_only_where_it_replaces_scores(keep_shape):
+    arrays = poisoned_masks(34, keep_shape)
+    [*_, last] = dispatches(with_two_masks, *arrays)
     assert last.find(tsm.AttentionOp)
-    check_model(model, query / 4, key, value, keep)
+    check_spelled_out(arrays, "cpu")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=["scheduled", "decomposed"])
+@pytest.mark.parametrize("queries", [1, 34])
+def test_slots_past_the_length_are_not_read(queries, dtype):
+    check_unused_slots(queries, "cpu", dtype)
+
+
+def test_a_million_keys_do_not_drift():
+    check_many_keys(33, 1_000_000, "cpu")
 
 
 def test_dynamic_lengths():

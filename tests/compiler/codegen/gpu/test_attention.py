@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support.attention import check_many_keys, check_spelled_out, check_unused_slots, poisoned_masks
 from support.compiled import compile_verified
 from support.gpu import check_on_gpu, variants
 from support.models import build, normal
@@ -50,3 +51,17 @@ def test_a_single_query():
     mask = normal(2, 1, 70)
     mask[1] = -np.inf
     check_on_gpu(lambda *xs: attend(*xs, True), *operands(1, 70), mask)
+
+
+def test_a_mask_hides_a_nan_only_where_it_replaces_scores():
+    check_spelled_out(poisoned_masks(18, (18, 9)), "vulkan")
+
+
+@pytest.mark.parametrize("queries", [1, 18])
+def test_slots_past_the_length_are_not_read(queries):
+    check_unused_slots(queries, "vulkan")
+
+
+@pytest.mark.parametrize("queries", [1, 2])
+def test_many_keys_do_not_drift(queries):
+    check_many_keys(queries, 100_000, "vulkan")

@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from support.onnx_models import Fixed, assert_like_onnxruntime, codes, normal, one_node
+from support.onnx_models import (
+    Fixed,
+    assert_like_onnxruntime,
+    codes,
+    compiled,
+    imported,
+    normal,
+    one_node,
+)
+
+import tensmith
 
 X, SKIP = normal(2, 5, 32), normal(2, 5, 32, seed=1)
 GAMMA, BETA = Fixed(normal(32)), Fixed(normal(32, seed=1))
@@ -66,7 +76,13 @@ def check(op, *operands, tolerance=2e-5, **attributes):
             [X, SKIP, X, *[None] * 3, *normal(2, 2, 2, 3, 16)],
             HEADS | {"outputs": 3},
         ),
+        ("MultiHeadAttention", [X[:, :3], SKIP, X], HEADS | {"unidirectional": 1}),
+        ("MultiHeadAttention", [X[:, :1], SKIP, X], HEADS | {"unidirectional": 1}),
+        ("MultiHeadAttention", [X, SKIP[:, :2], X[:, :2]], HEADS | {"unidirectional": 1}),
+        ("MultiHeadAttention", [X, SKIP, X, None, np.int32([4, 2, 0, 5, 10, 0, 5, 10])], HEADS),
+        ("Attention", [X, *QKV, np.int32([[0]])], HEADS | {"unidirectional": 1}),
         ("RotaryEmbedding", [X, np.int64([3]), COS, SIN], {}),
+        ("RotaryEmbedding", [X, np.int64([3]), COS, SIN], HEADS | {"rotary_embedding_dim": 8}),
         (
             "RotaryEmbedding",
             [normal(2, 3, 5, 16), np.int64(MASK * 7), COS, SIN],
@@ -141,6 +157,72 @@ def test_group_query_attention(queries, past, attributes):
         outputs=3,
         **attributes,
     )
+
+
+def grouped(queries, lengths, *optional, capacity=9, outputs=("y", "k", "v"), **attributes):
+    """A step on a cache whose unused slots hold NaN. Only `y` and the scores are returned."""
+    batch, cache = len(lengths), normal(2, len(lengths), 2, capacity, 16)
+    for n, length in enumerate(lengths):
+        cache[:, n, :, length:] = np.nan
+    new = normal(batch, queries, 64), *normal(2, batch, queries, 32)
+    operands = *new, *cache, np.int32(lengths) - 1, np.array(max(lengths), np.int32), *optional
+    heads = {"num_heads": 4, "kv_num_heads": 2, "outputs": outputs}
+    model, *arrays = one_node("com.microsoft.GroupQueryAttention", *operands, **heads, **attributes)
+    del model.graph.output[1:3]
+    return model, *arrays
+
+
+@pytest.mark.parametrize(
+    ("queries", "lengths", "optional", "attributes"),
+    [
+        (1, [3, 7], [], {"softcap": 2.0}),
+        (3, [3, 2], [COS, SIN, np.int64([[7, 2, 9], [1, 5, 3]])], {"do_rotary": 1}),
+        (3, [5], [COS, SIN, np.int64([[7, 2, 9]])], {"do_rotary": 1}),
+        (3, [5], [], {"smooth_softmax": 1}),
+        (3, [5], [None, None, None, normal(1, 4, 3, 5), normal(4)], {"local_window_size": 2}),
+        (3, [5], [], {"qk_output": 1, "outputs": 4, "local_window_size": 2}),
+        (3, [5], [], {"qk_output": 2, "outputs": 4}),
+        (2, [5, 4], [COS, SIN, *[None] * 7, np.int32([2, 2])], {"do_rotary": 1}),
+    ],
+)
+def test_options_of_group_query_attention(queries, lengths, optional, attributes):
+    assert_like_onnxruntime(*grouped(queries, lengths, *optional, **attributes))
+
+
+def test_unused_slots_do_not_reach_the_result():
+    assert_like_onnxruntime(*grouped(1, [3, 7]), run=compiled)
+
+
+def test_a_key_outside_the_window_is_not_seen_but_its_value_is():
+    model, q, k, v, past_keys, past_values, *rest = grouped(1, [7], local_window_size=2)
+    past_keys[0, 0, 1] = past_values[0, 1, 1, 3] = np.nan
+    assert_like_onnxruntime(model, q, k, v, past_keys, past_values, *rest)
+
+
+@pytest.mark.parametrize(
+    ("optional", "attributes", "name"),
+    [
+        ([], {"sliding_window_cache": 1}, "sliding_window_cache"),
+        ([], {"k_quant_type": "PER_TENSOR"}, "k_quant_type"),
+        ([*[None] * 7, normal(16), normal(16)], {}, "q_norm_weight"),
+        ([], {"do_rotary": 1}, "cos_cache"),
+    ],
+)
+def test_what_is_not_honoured_is_refused(optional, attributes, name):
+    with pytest.raises(tensmith.CompileError, match=name):
+        imported(grouped(1, [3], *optional, **attributes)[0])
+
+
+def test_a_negative_position_fails_the_run():
+    operands = X, np.int64(MASK - 1), COS, SIN
+    with pytest.raises(tensmith.RunError, match="layer"):
+        compiled(*one_node("com.microsoft.RotaryEmbedding", *operands))
+
+
+@pytest.mark.parametrize("op", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_a_skip_may_take_halves_past_their_range(op):
+    large = np.float16(np.clip(X * 30_000, -60_000, 60_000))
+    check(op, large, large, np.float16(GAMMA.array), tolerance=2e-3)
 
 
 @pytest.mark.parametrize("bits", [4, 8])

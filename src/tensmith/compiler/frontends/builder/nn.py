@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tensmith.compiler.dialects import linalg, tsm
 from tensmith.compiler.dialects import math as math_ops
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import reductions, sizes
+from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import (
     clip,
     exp,
@@ -149,12 +149,13 @@ def merge_heads(x: Tensor) -> Tensor:
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """Rotary embedding: turns as many pairs of the last axis as there are angles."""
     half = cos.shape[-1]
-    turned, rest = x[..., : 2 * half], x[..., 2 * half :]
+    turned, rest = x[..., : 2 * half].widened(), x[..., 2 * half :]
+    cos, sin = cos.widened(), sin.widened()
     if interleaved:
         a, b = turned[..., ::2], turned[..., 1::2]
     else:
         a, b = turned[..., :half], turned[..., half:]
-    pair = [a * cos - b * sin, a * sin + b * cos]
+    pair = [part.astype(x.dtype) for part in (a * cos - b * sin, a * sin + b * cos)]
     parts = [flatten(stack(pair, -1), -2)] if interleaved else pair
     return concatenate([*parts, rest], -1)
 
@@ -175,18 +176,30 @@ def attention(
     mask: Tensor | None,
     scale: float,
     zero_masked_rows: bool = False,
+    *,
+    keep: Tensor | None = None,
+    fill: float = -math.inf,
+    lengths: Tensor | None = None,
 ) -> Tensor:
-    """`softmax(scale * query @ key.T + mask) @ value`. Leading axes and the mask broadcast."""
+    """`softmax(where(keep, scale * query @ key.T, fill) + mask) @ value`.
+
+    Only the first `lengths` keys and values of each head are read. The leading axes, `mask`, `keep`
+    and `lengths` broadcast.
+    """
     dtype = common_dtype(query, key, value)
     sizes.same_size(query.shape[-1], key.shape[-1], "the depths of queries and keys")
     length = sizes.same_size(key.shape[-2], value.shape[-2], "the numbers of keys and values")
     lead = broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
     q, k, v = (broadcast_to(_real(x), (*lead, *x.shape[-2:])) for x in (query, key, value))
     scores = (*q.shape[:-1], length)
-    bias = None if mask is None else broadcast_to(mask.astype(q.dtype), scores).value
     output = empty((*q.shape[:-1], v.shape[-1]), q.dtype)
-    op = tsm.AttentionOp(q.value, k.value, v.value, output.value, bias, scale, False)
-    y = Tensor(emit(op), output.shape, q.dtype)
-    if zero_masked_rows and mask is not None:  # told by the mask, so that a NaN in the input stays
-        y = where(reductions.max(mask, -1, keepdims=True) <= -math.inf, 0, y)
-    return y.astype(dtype)
+    op = tsm.AttentionOp(
+        *(x.value for x in (q, k, v, output)),
+        mask=None if mask is None else broadcast_to(mask.astype(q.dtype), scores).value,
+        keep=None if keep is None else broadcast_to(keep, scores).value,
+        lengths=None if lengths is None else broadcast_to(lengths.astype(dtypes.int64), lead).value,
+        scale=scale,
+        fill=fill,
+        zero_masked_rows=zero_masked_rows,
+    )
+    return Tensor(emit(op), output.shape, q.dtype).astype(dtype)

@@ -170,8 +170,16 @@ def known_element(op: tensor.ExtractOp, builder: Builder, shapes: Shapes) -> Val
 
 
 @RULES.on(tsm.AttentionOp)
-def zero_mask(op: tsm.AttentionOp, builder: Builder, shapes: Shapes) -> Value | None:
-    if op.mask is None or splat_number(op.mask) != 0:
+def idle_masks(op: tsm.AttentionOp, builder: Builder, shapes: Shapes) -> Value | None:
+    mask = None if op.mask is None or splat_number(op.mask) == 0 else op.mask
+    keep = None if op.keep is None or splat_number(op.keep) else op.keep
+    if mask is op.mask and keep is op.keep:
         return None
-    operands = op.query, op.key, op.value, op.output
-    return builder.emit(tsm.AttentionOp(*operands, None, op.scale.value, bool(op.zero_nan_rows)))
+    simpler = tsm.AttentionOp(
+        *(op.query, op.key, op.value, op.output, mask, keep, op.lengths),
+        scale=op.scale.value,
+        fill=op.fill.value,
+        zero_masked_rows=bool(op.zero_masked_rows),
+        zero_nan_rows=bool(op.zero_nan_rows),
+    )
+    return builder.emit(simpler)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tensmith.compiler.dialects import linalg, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
@@ -58,7 +59,7 @@ class _Attention:
     key: Element
     value: Element
     scale: float
-    mask: list[masks.Step]
+    mask: masks.Masks
     zero_nan_rows: bool
     output: list[Axis]  # in the order of the matmul's result
     row: int | None  # which of those count the queries
@@ -83,10 +84,10 @@ def _match(op: linalg.GenericOp, weights_at: int, shapes: Shapes) -> _Attention 
         (_origin(reader, factor, scales=True) for factor in scores.factors),
         key=lambda found: _moves(found[0], keys[0]),
     )
-    mask = masks.as_additive(scores.steps)
+    mask = masks.restate(scores.steps)
     if mask is None or _moves(query, keys[0]):
         return None
-    mask_parts, depth = masks.elements_read(mask), (scores.depth, scores.depth_size)
+    mask_parts, depth = masks.elements_read(scores.steps), (scores.depth, scores.depth_size)
     known = {expr.as_var(counter) for counter, _ in (*axes, depth)}
     if not all(part.variables <= known for part in (query, key, value, *mask_parts)):
         return None
@@ -140,28 +141,40 @@ class _Emitter:
         element, named = widened(op.result.shaped.element), (found.row, found.column)
         batch = [axis for n, axis in enumerate(found.output) if n not in named]
         row, column = (_UNIT if n is None else found.output[n] for n in named)
+        added, replaced, scores = found.mask.added, found.mask.replaced, [*batch, row, found.keys]
+        emit_mask = partial(masks.emit_mask, self.builder, added, element)
+        emit_keep = partial(masks.emit_keep, self.builder, replaced)
         attention = tsm.AttentionOp(
             self._arranged(found.query, [*batch, row, found.depth], element),
             self._arranged(found.key, [*batch, found.keys, found.depth], element),
             self._arranged(found.value, [*batch, found.keys, column], element),
             self._empty([*batch, row, column], element),
-            self._mask(found.mask, [*batch, row, found.keys], element) if found.mask else None,
-            found.scale,
-            found.zero_nan_rows,
-            mask_replaces=any(isinstance(step, masks.Replace) for step in found.mask),
+            self._mask(added, scores, element, emit_mask),
+            self._mask(replaced, scores, types.i1, emit_keep),
+            scale=found.scale,
+            fill=found.mask.fill,
+            zero_nan_rows=found.zero_nan_rows,
         )
         result = Element(self.builder.emit(attention), tuple(i for i, _ in (*batch, row, column)))
         arranged = self._arranged(result, found.output, op.result.shaped.element)
         return cast_to(self.builder, arranged, op.result.type)
 
-    def _mask(self, steps: Sequence[masks.Step], axes: Sequence[Axis], element: Type) -> Value:
+    def _mask(
+        self,
+        steps: Sequence[masks.Step],
+        axes: Sequence[Axis],
+        element: Type,
+        emit: Callable[[masks.Lookup], Scalar],
+    ) -> Value | None:
         """Computed along the axes where it varies, and broadcast along the others."""
+        if not steps:
+            return None
         parts = masks.elements_read(steps)
         varying = [axis for axis in axes if any(_moves(part, axis[0]) for part in parts)]
 
         def formula(*scalars: Scalar) -> Scalar:
             values = {part: scalar.value for part, scalar in zip(parts, scalars, strict=True)}
-            return masks.emit_mask(self.builder, steps, element, values.__getitem__)
+            return emit(values.__getitem__)
 
         small = self._computed(parts, varying, element, formula)
         return self._arranged(Element(small, tuple(i for i, _ in varying)), axes, element)

@@ -1,20 +1,18 @@
-"""What happens to attention scores before the softmax, restated as one scale and one added mask."""
+"""What happens to attention scores before the softmax, restated as a scale, a choice and a sum."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
-from tensmith.compiler.dialects import arith, linalg, tsm
+from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Builder, Type, Value
 from tensmith.compiler.optimize.access import Element
 from tensmith.compiler.optimize.raising.terms import Term
-
-_ABSORBING = tsm.AttentionOp.ABSORBING
-_FAR_BELOW_SCORES = -1e8
 
 
 @dataclass(frozen=True)
@@ -38,31 +36,32 @@ class Replace:
 
 
 Step = Scale | Add | Replace
+Lookup = Callable[[Element], Value]
+"""Gives each of the `elements_read`."""
 
 
-def as_additive(steps: Sequence[Step]) -> list[Step] | None:
-    """Steps that make the mask out of zero, if adding that mask has the effect of `steps`.
+@dataclass(frozen=True)
+class Masks:
+    """A score becomes `fill` where one of `replaced` applies, and then `added` is added to it."""
 
-    Replacing a score is adding a number that absorbs it. A fill such as -1e9 absorbs nothing, but
-    where it is the only mask, any lower one gives the same weights.
-    """
+    replaced: list[Replace]
+    fill: float
+    added: list[Step]
+    """The steps that make the addend out of zero."""
+
+
+def restate(steps: Sequence[Step]) -> Masks | None:
+    """Masks that do to the scaled scores what `steps` do, also to a NaN or an infinity."""
     masks = [step for step in steps if not isinstance(step, Scale)]
     if not all(_is_copyable(step.term) for step in masks):
         return None
-    weak = [step for step in _with_scaled_fills(steps) if not step.fill <= _ABSORBING]
-    if not weak:
-        return list(steps) if masks else []
-    if len(masks) > 1 or not weak[0].fill <= _FAR_BELOW_SCORES:
-        return None
-    return [replace(weak[0], fill=_ABSORBING)]
-
-
-def _with_scaled_fills(steps: Sequence[Step]) -> Iterator[Replace]:
-    """The replacements, each with the fill that the scales after it leave."""
-    for number, step in enumerate(steps):
-        if isinstance(step, Replace):
-            factors = (later.factor for later in steps[number:] if isinstance(later, Scale))
-            yield replace(step, fill=step.fill * math.prod(factors))
+    replaced = [step for step in masks if isinstance(step, Replace)]
+    if not replaced or replaced != masks[:1]:
+        return Masks(replaced, 0, list(steps) if masks else [])
+    # A lone replacement that comes first needs no tensor to hold its fill.
+    later = list(steps[steps.index(replaced[0]) + 1 :])
+    fill = replaced[0].fill * math.prod(step.factor for step in later if isinstance(step, Scale))
+    return Masks(replaced, fill, later if masks[1:] else [])
 
 
 def elements_read(steps: Sequence[Step]) -> list[Element]:
@@ -71,34 +70,39 @@ def elements_read(steps: Sequence[Step]) -> list[Element]:
     return list(dict.fromkeys(read.element for read in reads if read))
 
 
-def emit_mask(
-    builder: Builder, steps: Sequence[Step], element: Type, lookup: Callable[[Element], Value]
-) -> Scalar:
-    """One element of the mask. `lookup` gives each of the `elements_read`."""
+def emit_keep(builder: Builder, replaced: Sequence[Replace], lookup: Lookup) -> Scalar:
+    """Whether one score is left as it is."""
+    conditions = ((_emit(builder, step.term, lookup), step.when) for step in replaced)
+    return reduce(Scalar.__and__, (~holds if when else holds for holds, when in conditions))
 
-    def emit(term: Term) -> Scalar:
-        copies: dict[Any, Any] = {}
-        for part in _parts(term):
-            if read := part.read():
-                copies[part.value] = lookup(read.element)
-            elif part.op is not None and _is_in_body(part.value):
-                builder.insert(part.op.clone(copies))
-        return Scalar(builder, copies.get(term.value, term.value))
 
+def emit_mask(builder: Builder, steps: Sequence[Step], element: Type, lookup: Lookup) -> Scalar:
+    """What is added to one score."""
     mask: Scalar | None = None
     for step in steps:
         if isinstance(step, Scale):
             mask = None if mask is None else mask * step.factor
         elif isinstance(step, Add):
-            addend = emit(step.term).to(element)
+            addend = _emit(builder, step.term, lookup).to(element)
             addend = -addend if step.negated else addend
             mask = addend if mask is None else mask + addend
         else:
             fill = Scalar(builder, arith.constant(builder, step.fill, element))
             kept = 0 if mask is None else mask
-            mask = emit(step.term).select(*((fill, kept) if step.when else (kept, fill)))
+            condition = _emit(builder, step.term, lookup)
+            mask = condition.select(*((fill, kept) if step.when else (kept, fill)))
     assert mask is not None
     return mask
+
+
+def _emit(builder: Builder, term: Term, lookup: Lookup) -> Scalar:
+    copies: dict[Any, Any] = {}
+    for part in _parts(term):
+        if read := part.read():
+            copies[part.value] = lookup(read.element)
+        elif part.op is not None and _is_in_body(part.value):
+            builder.insert(part.op.clone(copies))
+    return Scalar(builder, copies.get(term.value, term.value))
 
 
 def _is_in_body(value: Value) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from tensmith.compiler.codegen.cpu.machine import Machine
 from tensmith.compiler.codegen.elements import Elements
@@ -11,7 +10,8 @@ from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.kernel import Kernel
 from tensmith.compiler.codegen.memory import Array
-from tensmith.compiler.dialects import arith, tsm
+from tensmith.compiler.codegen.softmax import keys_read, normalizer
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.optimize.access import Position
@@ -31,7 +31,7 @@ class Head:
         self.registers, self.width = machine.target.vector_registers, machine.lanes()
         self.whole = Lanes(self.width, self.width)
         self.elements = Elements(kernel, self.width)
-        self.keys = kernel.shapes.of(op.key)[-2]
+        self.keys = keys_read(self.elements, op, position)
         self.depth, self.features = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
 
     def key_blocks(self, carried: list[Value] | None = None) -> Iterator[tuple[Index, Index]]:
@@ -61,11 +61,10 @@ class Head:
     def finish(self, query: Index, total: Scalar, sums: Callable[[Index], Scalar]) -> None:
         """Divides a query's sums, which are asked for by their first feature, and stores them."""
         e, epilogue = self.e, Epilogue(self.elements, self.op.result)
-        if self.op.zero_nan_rows:
-            is_zero = total.apply(partial(arith.CmpFOp, "ueq"), 0)
-        else:
-            is_zero = self.splat(e.scalar(e.index(self.keys)).equals(0).value)
+        factor = normalizer(
+            self.op, total, self.splat(e.scalar(e.index(self.keys)).equals(0).value)
+        )
         for start in range(0, self.features, self.width):
             lanes = Lanes(self.width, min(self.width, self.features - start))
-            value = is_zero.select(0, sums(start) * (1 / total)).to(self.op.result.shaped.element)
+            value = (sums(start) * factor).to(self.op.result.shaped.element)
             epilogue.store(value.value, (*self.position, query, start + lanes.lane), lanes)

@@ -7,20 +7,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from tensmith.compiler.codegen.cpu.attention.head import KEYS, QUERIES, Head
 from tensmith.compiler.codegen.cpu.tiles import Tile, add_products, choose_tile, vectors_of
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.memory import Array, transpose
-from tensmith.compiler.codegen.softmax import higher, weight
+from tensmith.compiler.codegen.softmax import RunningSum, for_values, higher, weight
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr
 from tensmith.compiler.optimize import access
 
 # The rows of the statistics that are kept for each query.
-_HIGHEST, _TOTAL, _FACTOR = range(3)
+_HIGHEST, _TOTAL, _LOST, _FACTOR = range(4)
 _UNROLLED_STEPS = 4
 
 
@@ -30,8 +30,9 @@ class ManyQueries:
         self.first, self.count = first, count
         self.queries = head.scratch(head.depth, QUERIES)
         self.scores = head.scratch(KEYS, QUERIES)
-        self.statistics = head.scratch(3, QUERIES)
+        self.statistics = head.scratch(4, QUERIES)
         self.sums = head.scratch(QUERIES, head.features)
+        self.lost = head.scratch(QUERIES, head.features)  # the other part of each running sum
 
     def emit(self) -> None:
         head = self.head
@@ -68,15 +69,20 @@ class ManyQueries:
         for query in self._query_vectors():
             head.store(head.splat(-math.inf), self.statistics, _HIGHEST, query)
             head.store(head.splat(0), self.statistics, _TOTAL, query)
-        for query in self.e.loop(QUERIES):
-            for feature in range(0, head.features, head.width):
-                head.store(head.splat(0), self.sums, query, feature)
+            head.store(head.splat(0), self.statistics, _LOST, query)
+        # The first block of keys overwrites the sums, and only the second reads what they lost.
+        for array, is_read in (
+            (self.sums, self.e.is_less(head.keys, 1)),
+            (self.lost, self.e.is_less(KEYS, head.keys)),
+        ):
+            for _ in self.e.when(is_read):
+                for query in self.e.loop(QUERIES):
+                    for feature in range(0, head.features, head.width):
+                        head.store(head.splat(0), array, query, feature)
 
     def _score(self, first: Index, count: Index) -> None:
-        e, head, mask = self.e, self.head, self.op.mask
-        is_by_key = mask is not None and self._is_same_for_all_queries(mask)
-        if mask is not None and not is_by_key:
-            self._turn(mask, first, count, self.scores, 1)
+        e, head = self.e, self.head
+        readers = self._mask_readers(first, count)
         tile = Tile(head.registers // 4, 2, head.width)
         extents = expr.ceildiv(self.count, tile.columns), expr.ceildiv(count, tile.rows)
         for across, down in e.loops(extents):
@@ -90,18 +96,36 @@ class ManyQueries:
                     left = [head.read(self.op.key, key, step) for key in keys.values()]
                     add_products(e, sums, left.__getitem__, right)
             for (row, query), total in zip(itertools.product(rows, queries), sums, strict=True):
-                score = e.scalar(total)
-                if mask is not None and is_by_key:
-                    score = self.op.masked(score, head.splat(head.read(mask, 0, keys[row])))
-                elif mask is not None:
-                    score = self.op.masked(score, head.load(self.scores, row, query))
-                head.store(score, self.scores, row, query)
+                masks = {mask: read(row, query) for mask, read in readers.items()}
+                head.store(
+                    self.op.masked(e.scalar(total), masks.__getitem__), self.scores, row, query
+                )
 
-    def _is_same_for_all_queries(self, mask: Value) -> bool:
+    def _mask_readers(
+        self, first: Index, count: Index
+    ) -> dict[Value, Callable[[Index, Index], Scalar]]:
+        """For each mask, its elements by a key of the block and a vector of queries."""
+        head, vacant = self.head, [self.scores]  # each score overwrites its own mask
+
+        def reader(mask: Value) -> Callable[[Index, Index], Scalar]:
+            if not self._varies(mask, -2):
+                return lambda row, _: head.splat(
+                    head.read(mask, 0, first + expr.minimum(row, count - 1))
+                )
+            if not self._varies(mask, -1):
+                self._turn(mask, 0, 1, column := head.scratch(1, QUERIES), 1)
+                return lambda _, query: head.load(column, 0, query)
+            turned = vacant.pop() if vacant else head.scratch(KEYS, QUERIES)
+            self._turn(mask, first, count, turned, 1)
+            return partial(head.load, turned)
+
+        return {mask: reader(mask) for mask in self.op.masks}
+
+    def _varies(self, mask: Value, axis: int) -> bool:
         shapes = self.head.kernel.shapes
         position = access.counters("axis", shapes.of(mask))
         kept = access.locate(access.Element(mask, position), shapes)
-        return expr.as_var(position[-2]) not in kept.variables
+        return expr.as_var(position[axis]) in kept.variables
 
     def _weigh(self, count: Index) -> None:
         """Turns scores into weights, and notes by how much what was summed before must shrink."""
@@ -114,15 +138,17 @@ class ManyQueries:
                     score = head.load(self.scores, expr.minimum(2 * pair + n, count - 1), query)
                     running[n] = higher(score, e.scalar(running[n])).value
             highest = higher(*map(e.scalar, running))
-            factor = weight(before, highest)
-            total = [(head.load(self.statistics, _TOTAL, query) * factor).value]
-            for key in e.loop(count, total):
+            block = [head.splat(0).value]
+            for key in e.loop(count, block):
                 weights = weight(head.load(self.scores, key, query), highest)
-                head.store(weights, self.scores, key, query)
-                total[0] = (e.scalar(total[0]) + weights).value
-            head.store(highest, self.statistics, _HIGHEST, query)
-            head.store(e.scalar(total[0]), self.statistics, _TOTAL, query)
-            head.store(factor, self.statistics, _FACTOR, query)
+                head.store(for_values(self.op, weights), self.scores, key, query)
+                block[0] = (e.scalar(block[0]) + weights).value
+            factor = for_values(self.op, weight(before, highest))
+            total = RunningSum(*(head.load(self.statistics, row, query) for row in (_TOTAL, _LOST)))
+            for row, x in enumerate(
+                (highest, *total.times(factor).plus(e.scalar(block[0])), factor)
+            ):
+                head.store(x, self.statistics, row, query)
 
     def _add_values(self, first: Index, count: Index) -> None:
         e, head = self.e, self.head
@@ -138,10 +164,16 @@ class ManyQueries:
         self, first: Index, count: Index, queries: list[Index], vectors: dict[Index, Lanes]
     ) -> None:
         e, head, cells = self.e, self.head, list(itertools.product(queries, vectors))
-        sums = [(head.load(self.sums, q, n) * self._statistic(_FACTOR, q)).value for q, n in cells]
+        sums = [head.splat(0).value] * len(cells)
         for key in e.loop(count, sums):
             right = [head.read(self.op.value, first + key, *vector) for vector in vectors.items()]
             left = [head.load(self.scores, key, query, ONE).value for query in queries]
             add_products(e, sums, left.__getitem__, right)
+        for _ in e.when(e.is_less(0, first), sums):
+            for n, cell in enumerate(cells):
+                before = RunningSum(head.load(self.sums, *cell), head.load(self.lost, *cell))
+                after = before.times(self._statistic(_FACTOR, cell[0])).plus(e.scalar(sums[n]))
+                head.store(after.lost, self.lost, *cell)
+                sums[n] = after.value.value
         for cell, total in zip(cells, sums, strict=True):
             head.store(e.scalar(total), self.sums, *cell)

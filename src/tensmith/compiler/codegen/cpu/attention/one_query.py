@@ -7,7 +7,7 @@ from tensmith.compiler.codegen.cpu.attention.head import KEYS, Head
 from tensmith.compiler.codegen.cpu.tiles import add_products
 from tensmith.compiler.codegen.emitter import ONE, Lanes
 from tensmith.compiler.codegen.memory import Array, transpose
-from tensmith.compiler.codegen.softmax import higher, weight
+from tensmith.compiler.codegen.softmax import RunningSum, for_values, higher, weight
 from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.dialects.scalar import Scalar
@@ -17,24 +17,27 @@ from tensmith.compiler.ir import Index, Value, expr
 def attend_one_query(head: Head, query: Index) -> None:
     e, width, scores = head.e, head.width, head.scratch(1, KEYS)
     features = _vectors(head, head.features)
-    # The highest score so far, the total of the weights lane by lane, and the weighted values.
-    state = [head.splat(number).value for number in (-math.inf, 0, *[0] * len(features))]
+    # The highest score so far, and then both parts of each running sum: the total of the weights,
+    # lane by lane, and the weighted values.
+    zero = head.splat(0).value
+    state = [head.splat(-math.inf).value, *[zero, zero] * (1 + len(features))]
     for first, count in head.key_blocks(state):
-        before = e.scalar(state[0])
+        before, *parts = map(e.scalar, state)
         highest = _score(head, query, first, count, before, scores)
-        factor = weight(before, highest)
-        total, *sums = ((e.scalar(value) * factor).value for value in state[1:])
-        totals = [total]
+        totals, sums = [zero], [zero] * len(features)
         for number in e.loop(expr.ceildiv(count, width), totals):
             weights = weight(head.load(scores, 0, number * width), highest)
-            head.store(weights, scores, 0, number * width)
+            head.store(for_values(head.op, weights), scores, 0, number * width)
             totals[0] = (e.scalar(totals[0]) + weights).value
         for key in e.loop(count, sums):
             values = [head.read(head.op.value, first + key, *feature) for feature in features]
             add_products(e, sums, [head.load(scores, 0, key, ONE).value].__getitem__, values)
-        state[:] = [highest.value, *totals, *sums]
+        factor = for_values(head.op, weight(before, highest))
+        blocks = zip(map(RunningSum, parts[::2], parts[1::2]), totals + sums, strict=True)
+        grown = [so_far.times(factor).plus(e.scalar(block)) for so_far, block in blocks]
+        state[:] = [highest.value, *(part.value for so_far in grown for part in so_far)]
     total = e.emit(vector.ReductionOp("add", state[1]))
-    by_start = {start: e.scalar(sums) for (start, _), sums in zip(features, state[2:], strict=True)}
+    by_start = {start: e.scalar(x) for (start, _), x in zip(features, state[3::2], strict=True)}
     head.finish(query, head.splat(total), by_start.__getitem__)
 
 
@@ -68,8 +71,8 @@ def _score(
         lanes = Lanes(width, e.variable(e.index(count - start)))
         rows = [products(first + expr.minimum(start + n, count - 1)).value for n in range(width)]
         score = reduce(Scalar.__add__, map(e.scalar, transpose(e, rows)))
-        if op.mask is not None:
-            score = op.masked(score, e.scalar(head.read(op.mask, query, first + start, lanes)))
+        masks = {mask: e.scalar(head.read(mask, query, first + start, lanes)) for mask in op.masks}
+        score = op.masked(score, masks.__getitem__)
         score = e.scalar(e.less(lanes.lane, lanes.count, lanes)).select(score, -math.inf)
         head.store(score, scores, 0, start)
         highest[0] = higher(score, e.scalar(highest[0])).value

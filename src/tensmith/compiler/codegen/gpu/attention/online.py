@@ -9,28 +9,36 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from tensmith.compiler.codegen.epilogue import Epilogue
 from tensmith.compiler.codegen.gpu.workgroup import CORES, QUAD, Gpu, Workgroup
 from tensmith.compiler.codegen.kernel import Grid, Kernel
 from tensmith.compiler.codegen.memory import Array
-from tensmith.compiler.codegen.softmax import higher, weight
-from tensmith.compiler.dialects import arith, tsm
+from tensmith.compiler.codegen.softmax import (
+    RunningSum,
+    for_values,
+    higher,
+    keys_read,
+    normalizer,
+    weight,
+)
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
 
 TEAM = 16
+_FEW_KEYS = 256  # over which a plain sum does not drift
 
 
 class Row(NamedTuple):
     """What a thread knows of one query, after some blocks of keys."""
 
     highest: Scalar
-    total: Scalar
+    total: RunningSum
     """Of this thread's weights."""
-    sums: list[Scalar]
+    sums: list[RunningSum]
     """This thread's quads of features."""
 
 
@@ -93,15 +101,18 @@ class Attention(ABC):
         block, head, _ = group.kernel.workgroup(grid)
         self._head, self._first = group.places(head, self.heads), block * self.height
         self.allocate()
+        self._has_few_keys = expr.at_most(self.keys, _FEW_KEYS)
+        self.keys = keys_read(group.elements, self.op, tuple(self._head))
         queries = self._fetch(self.op.query, self._first, self.height, self.queries)
         self._put(queries, self.query_tile)
-        start = [e.constant(-math.inf, types.f32), e.constant(0, types.f32)]
-        state = [*start, *[e.constant(0, types.f32, QUAD)] * self.quads] * self.rows
+        start = [e.constant(number, types.f32) for number in (-math.inf, 0, 0)]
+        state = [*start, *[e.constant(0, types.f32, QUAD)] * 2 * self.quads] * self.rows
         for number in e.loop(expr.ceildiv(self.keys, self.block), state):
             rows = self._attend(number * self.block, self._by_row(state))
-            state[:] = [x.value for row in rows for x in (row.highest, row.total, *row.sums)]
+            state[:] = [x.value for row in rows for x in chain([row.highest], row.total, *row.sums)]
         for n, row in enumerate(self._by_row(state)):
-            self._finish(n, self._across_team(row.total, Scalar.__add__), row.sums)
+            total = self._across_team(row.total.value, Scalar.__add__)
+            self._finish(n, total, [x.value for x in row.sums])
         return grid
 
     def query(self, row: int) -> Index:
@@ -123,15 +134,18 @@ class Attention(ABC):
 
     def _by_row(self, state: Sequence[Value]) -> list[Row]:
         size, scalars = len(state) // self.rows, [*map(self.e.scalar, state)]
-        starts = range(0, len(state), size)
-        return [Row(scalars[n], scalars[n + 1], scalars[n + 2 : n + size]) for n in starts]
+        rows = []
+        for highest, *parts in (scalars[n : n + size] for n in range(0, len(state), size)):
+            total, *sums = map(RunningSum, parts[::2], parts[1::2])
+            rows.append(Row(highest, total, sums))
+        return rows
 
     def _attend(self, first: Index, rows: list[Row]) -> list[Row]:
         # All loads come first, so that they are in flight together.
         keys = self._fetch(self.op.key, first, self.block, self.keys)
         values = self._fetch(self.op.value, first, self.block, self.keys)
         mine = [first + self.key(n) for n in range(self.block // TEAM)]
-        masks = [[self._mask(row, key) for key in mine] for row in range(self.rows)]
+        masks = [[self._masks(row, key) for key in mine] for row in range(self.rows)]
         self._put(keys, self.tile)
         self.group.barrier()
         weighed = [
@@ -143,21 +157,25 @@ class Attention(ABC):
         for n, (_, weights) in enumerate(weighed):
             self.put_weights(n, weights)
         self.group.barrier()
-        sums = self.add_weighted([row.sums for row, _ in weighed])
+        sums = self._add_block([row.sums for row, _ in weighed])
         return [row._replace(sums=new) for (row, _), new in zip(weighed, sums, strict=True)]
 
-    def _mask(self, row: int, key: Index) -> Scalar | None:
-        if self.op.mask is None:
-            return None
+    def _add_block(self, sums: list[list[RunningSum]]) -> list[list[RunningSum]]:
+        zero = self.e.scalar(self.e.constant(0, types.f32, QUAD))
+        if self._has_few_keys:
+            plain = self.add_weighted([[x.value for x in row] for row in sums])
+            return [[RunningSum(x, zero) for x in row] for row in plain]
+        blocks = self.add_weighted([[zero] * len(row) for row in sums])
+        return [[*map(RunningSum.plus, *row)] for row in zip(sums, blocks, strict=True)]
+
+    def _masks(self, row: int, key: Index) -> dict[Value, Scalar]:
         group = self.group
         query = group.clamped(self._first + self.query(row), self.queries)
         position = *self._head, query, group.clamped(key, self.keys)
-        return self.e.scalar(group.elements.at(self.op.mask, position))
+        return {mask: self.e.scalar(group.elements.at(mask, position)) for mask in self.op.masks}
 
-    def _score(self, dot: Scalar, mask: Scalar | None, key: Index) -> Scalar:
-        score = dot * self.op.scale.value
-        if mask is not None:
-            score = self.op.masked(score, mask.to(types.f32))
+    def _score(self, dot: Scalar, masks: dict[Value, Scalar], key: Index) -> Scalar:
+        score = self.op.masked(dot * self.op.scale.value, masks.__getitem__)
         return self._inside_or(self.e.is_less(key, self.keys), score, -math.inf)
 
     def _weigh(self, scores: Sequence[Scalar], row: Row) -> tuple[Row, list[Scalar]]:
@@ -166,21 +184,21 @@ class Attention(ABC):
         for score in scores:
             peak = higher(score, peak)
         peak = self._across_team(peak, higher)
-        weights, decay = [weight(score, peak) for score in scores], weight(row.highest, peak)
+        weights = [weight(score, peak) for score in scores]
+        decay = for_values(self.op, weight(row.highest, peak))
         spread = self.e.scalar(self.e.spread(decay.value, QUAD))
-        return Row(peak, sum(weights, row.total * decay), [x * spread for x in row.sums]), weights
+        total = row.total.times(decay).plus(sum(weights[1:], weights[0]))
+        rescaled = Row(peak, total, [x.times(spread) for x in row.sums])
+        return rescaled, [for_values(self.op, x) for x in weights]
 
     def _finish(self, row: int, total: Scalar, sums: Sequence[Scalar]) -> None:
         e, group = self.e, self.group
-        if self.op.zero_nan_rows:
-            is_zero = total.apply(partial(arith.CmpFOp, "ueq"), 0)
-        else:
-            is_zero = e.scalar(e.index(self.keys)).equals(0)
-        factor = e.scalar(e.spread((1 / total).value, QUAD))
+        factor = normalizer(self.op, total, e.scalar(e.index(self.keys)).equals(0))
+        factor = e.scalar(e.spread(factor.value, QUAD))
         for query in group.within(self._first + self.query(row), self.queries):
             for n, x in enumerate(sums):
                 for quad in group.within(n * TEAM + self.member, self.features // QUAD.width):
-                    value = is_zero.select(0, x * factor).to(self.op.result.shaped.element)
+                    value = (x * factor).to(self.op.result.shaped.element)
                     position = *self._head, query, quad * QUAD.width + QUAD.lane
                     Epilogue(group.elements, self.op.result).store(value.value, position, QUAD)
 

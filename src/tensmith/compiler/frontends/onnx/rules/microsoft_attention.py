@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
-from tensmith.compiler.frontends.onnx.registry import MICROSOFT, fixed, option, rule
+from tensmith.compiler.frontends.onnx.registry import MICROSOFT, Node, fixed, option, rule
 from tensmith.compiler.frontends.onnx.rules.attention import (
-    attention_steps,
+    all_of,
+    angles_at,
+    filled_slots,
+    hiding,
     key_distance,
-    mask_bias,
     per_sequence,
+    plus,
     rotary_embedding,
     scaled,
+    score_steps,
 )
 from tensmith.compiler.frontends.onnx.rules.quantization import matmul_integer, per_column
+from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -26,7 +33,7 @@ _LOWEST = -3.4028234663852886e38
 def _refuse(**features: object) -> None:
     for name, value in features.items():
         if isinstance(value, Tensor) or value:
-            raise CompileError(f"{name} is not supported")
+            raise Unsupported(f"{name} is not supported")
 
 
 def _visible_keys(mask: Tensor, batch: Index, keys: Index) -> Tensor:
@@ -34,10 +41,12 @@ def _visible_keys(mask: Tensor, batch: Index, keys: Index) -> Tensor:
     if mask.rank in (2, 3):
         return (mask[:, None, None] if mask.rank == 2 else mask[:, None]) > 0
     if mask.rank != 1:
-        raise CompileError(f"a mask such as {mask} is not supported")
+        raise Unsupported(f"a mask such as {mask} is not supported")
     if mask.size == 2 * batch:
         ends, starts = map(per_sequence, tb.split(mask, [batch, batch], 0))
         return (tb.arange(keys) < ends) & (tb.arange(keys) >= starts)
+    if mask.size == 3 * batch + 2:  # the rest are offsets, for kernels that pack the batch
+        mask = tb.narrow(mask, 0, 0, batch)
     sizes.same_size(mask.size, batch, "the batch and the number of mask lengths")
     return tb.arange(keys) < per_sequence(mask)
 
@@ -48,6 +57,7 @@ def _attend(
     v: Tensor,
     mask: Tensor | None,
     bias: Tensor | None,
+    past: Index,
     *,
     unidirectional: int = 0,
     scale: float | None = None,
@@ -55,11 +65,14 @@ def _attend(
 ) -> Tensor:
     batch, queries, keys = q.shape[0], q.shape[2], k.shape[2]
     real = dtypes.widened(q.dtype)
-    visible = [] if mask is None else [_visible_keys(mask, batch, keys)]
-    causal = [key_distance(queries, keys, keys - queries) >= 0] if unidirectional else []
-    bias = mask_bias([bias, mask_bias([], visible, real, mask_filter_value)], causal, real, _LOWEST)
+    visible = None if mask is None else _visible_keys(mask, batch, keys)
+    added = hiding(None, visible, real, mask_filter_value)
+    if unidirectional:
+        # Queries line up with the first new keys, and the last one sees all, however many they are.
+        is_last = tb.equal(tb.arange(queries)[:, None], tb.from_known(queries - 1))
+        added = hiding(added, is_last | (key_distance(queries, keys, past) >= 0), real, _LOWEST)
     q, factor = scaled(q, scale)
-    return tb.merge_heads(tb.attention(q, k, v, bias, factor))
+    return tb.merge_heads(tb.attention(q, k, v, plus(bias, added), factor))
 
 
 def _attend_packed(
@@ -76,11 +89,13 @@ def _attend_packed(
     **rest: Any,
 ) -> tuple[Tensor, ...]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    if mask is not None and mask.shape[1:] == (1,):  # one value for all keys hides none of them
+        mask = None
     widths: Sequence[Index] = qkv_hidden_sizes or [packed.shape[2] // 3] * 3
     q, k, v = (tb.split_heads(x, num_heads) for x in tb.split(packed, widths, 2))
     if past is not None:
         k, v = tb.concatenate([past[0], k], 2), tb.concatenate([past[1], v], 2)
-    y = _attend(q, k, v, mask, bias, **rest)
+    y = _attend(q, k, v, mask, bias, 0 if past is None else past.shape[3], **rest)
     return (y, tb.stack([k, v])) if widths[1] == widths[2] else (y,)
 
 
@@ -141,9 +156,11 @@ def multi_head_attention(
         if k.rank == 3:  # keys that are already split into heads have had their bias
             k, v = k + bias[width : 2 * width], v + bias[2 * width :]
     q, k, v = (tb.split_heads(x, num_heads) if x.rank == 3 else x for x in (q, k, v))
+    past: Index = 0
     if past_key is not None and past_value is not None:
         k, v = tb.concatenate([past_key, k], 2), tb.concatenate([past_value, v], 2)
-    return _attend(q, k, v, mask, attention_bias, **rest), k, v
+        past = past_key.shape[2]
+    return _attend(q, k, v, mask, attention_bias, past, **rest), k, v
 
 
 @rule("GroupQueryAttention", domain=MICROSOFT)
@@ -159,6 +176,12 @@ def group_query_attention(
     sin: Tensor | None = None,
     positions: Tensor | None = None,
     bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_lengths: Tensor | None = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -170,8 +193,17 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
     qk_output: int = 0,
-) -> tuple[Tensor, Tensor, Tensor]:
-    _refuse(smooth_softmax=smooth_softmax > 0, qk_output=qk_output)
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 1e-6,  # which only goes with the weights
+    node: Node,
+) -> tuple[Tensor, ...]:
+    _refuse(k_scale=k_scale, v_scale=v_scale, kv_cache_bit_width=kv_cache_bit_width)
+    _refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    _refuse(q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
+    _refuse(sliding_window_cache=sliding_window_cache)
     if k is None or v is None:
         heads = tb.split_heads(q, num_heads + 2 * kv_num_heads)
         q, k, v = tb.split(heads, [num_heads, kv_num_heads, kv_num_heads], 1)
@@ -179,30 +211,70 @@ def group_query_attention(
         q, k, v = tb.split_heads(q, num_heads), *(tb.split_heads(x, kv_num_heads) for x in (k, v))
     queries, total = q.shape[2], sizes.as_size(total_length.integer(), "total_sequence_length")
     lengths = per_sequence(last_positions) + 1
-    past = tb.maximum(lengths - queries, 0)  # a first prompt may be padded on the right
-    if do_rotary and cos is not None and sin is not None:
+    if query_lengths is None:
+        past = tb.maximum(lengths - queries, 0)  # a first prompt may be padded on the right
+    else:
+        past = lengths - per_sequence(query_lengths)
+    if do_rotary:
+        if cos is None or sin is None:
+            raise CompileError("do_rotary is set, but cos_cache or sin_cache is missing")
         if positions is None:
             positions = past[:, 0, 0] + tb.arange(queries)
-        angles = [tb.take(table, positions, 0)[:, None] for table in (cos, sin)]
-        q, k = (tb.rotate(x, angles[0], angles[1], bool(rotary_interleaved)) for x in (q, k))
+            if query_lengths is not None:  # the padding may lie past the end of the tables
+                positions = tb.minimum(positions, lengths[:, 0, 0] - 1)
+        else:
+            positions = _given_positions(positions, q, total if query_lengths is None else 0)
+        turn = [angles_at(table, positions)[:, None] for table in (cos, sin)]
+        q, k = (
+            x if x.shape[2] == 0 else tb.rotate(x, turn[0], turn[1], bool(rotary_interleaved))
+            for x in (q, k)
+        )
     k, v = _appended(past_key, k, past, total), _appended(past_value, v, past, total)
 
-    keys = k.shape[2]
-    allowed = [tb.arange(keys) < lengths]
-    if causal:
+    keys, allowed = k.shape[2], []
+    if causal and queries != 1:
         allowed.append(key_distance(queries, keys, past) >= 0)
     if local_window_size >= 0:
         allowed.append(key_distance(queries, keys, past) < local_window_size)
     bias = None if bias is None else tb.pad(bias, [(0, keys - bias.shape[-1])])
-    bias = mask_bias([bias], allowed, dtypes.widened(q.dtype))
     q, factor = scaled(q, scale)
     all_keys, all_values = tb.repeat_heads(k, q), tb.repeat_heads(v, q)
-    if softcap > 0:
-        weights = attention_steps(q, all_keys, bias, factor, softcap)[-1]
-        y = (weights @ all_values.widened()).astype(q.dtype)
-    else:
-        y = tb.attention(q, all_keys, all_values, bias, factor, local_window_size >= 0)
-    return tb.merge_heads(y), k, v
+    if sinks is None and smooth_softmax == 1:
+        sinks = tb.constant(0, q.dtype)
+    if softcap <= 0 and sinks is None and not node.wants(3):
+        keep, by_head, may_hide_all = all_of(allowed), lengths[:, :, 0, 0], local_window_size >= 0
+        y = tb.attention(
+            q, all_keys, all_values, bias, factor, may_hide_all, keep=keep, lengths=by_head
+        )
+        return tb.merge_heads(y), k, v
+
+    seen = reduce(tb.bitwise_and, allowed, tb.arange(keys) < lengths)
+    scores = score_steps(q, all_keys, bias, factor, softcap)[-1]
+    weights = tb.where(seen, _softmax_beside(sinks, tb.where(seen, scores, -math.inf)), 0)
+    y = tb.merge_heads((weights @ filled_slots(all_values, lengths).widened()).astype(q.dtype))
+    if not node.wants(3):
+        return y, k, v
+    shown = option("qk_output", qk_output, {1: tb.where(seen, scores, 0), 2: weights})
+    return y, k, v, tb.narrow(shown, -1, 0, total).astype(q.dtype)
+
+
+def _given_positions(positions: Tensor, q: Tensor, total: Index) -> Tensor:
+    """A first prompt, which is as long as the `total`, counts on from the very first position."""
+    batch, _, queries, _ = q.shape
+    flat = tb.flatten(positions)
+    each = tb.narrow(flat, 0, 0, batch * queries).reshape((batch, queries))
+    is_first = tb.equal(tb.from_known(queries), tb.from_known(total))
+    return tb.where(is_first, flat[:1] + tb.arange(queries), each)
+
+
+def _softmax_beside(sinks: Tensor | None, scores: Tensor) -> Tensor:
+    """Each head's sink is one more score, which takes its share and has no value."""
+    if sinks is None:
+        return tb.softmax(scores, -1)
+    sinks = sinks.widened().reshape((sinks.size, 1, 1))
+    highest = tb.maximum(tb.max(scores, -1, keepdims=True), sinks)
+    powers = tb.exp(scores - highest)
+    return powers / (tb.sum(powers, -1, keepdims=True) + tb.exp(sinks - highest))
 
 
 def _appended(cache: Tensor | None, new: Tensor, starts: Tensor, total: Index) -> Tensor:
@@ -236,5 +308,11 @@ def microsoft_rotary_embedding(
         positions = positions.reshape((1, 1)) + tb.arange(x.shape[-2])
     if not num_heads and x.rank == 3:
         [num_heads] = fixed(tb.from_known(x.shape[2] // (2 * cos.shape[1])), "the number of heads")
+    if rotary_embedding_dim:  # ONNX Runtime takes the tables' rows to be just as wide as is needed
+        shape = cos.shape[0], rotary_embedding_dim // 2
+        cos, sin = (
+            tb.narrow(tb.flatten(table), 0, 0, expr.product(shape)).reshape(shape)
+            for table in (cos, sin)
+        )
     turn = {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim}
     return rotary_embedding(x, cos, sin, positions, num_heads=num_heads, **turn)

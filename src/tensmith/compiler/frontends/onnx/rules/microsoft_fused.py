@@ -62,16 +62,25 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
-    total = _plus(x, bias) + skip
-    return *normalization.layer_normalization(total, gamma, beta, epsilon=epsilon), total
+    total = _with_skip(x, skip, bias)
+    y, mean, inverse = tb.standardize(total, -1, epsilon)
+    y = _plus(y * gamma.widened(), None if beta is None else beta.widened())
+    return y.astype(x.dtype), mean, inverse, total.astype(x.dtype)
 
 
 @rule("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_rms_normalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
-) -> tuple[Tensor | None, ...]:
-    total = _plus(x, bias) + skip
-    return normalization.rms_normalization(total, gamma, epsilon=epsilon), None, None, total
+) -> tuple[Tensor, ...]:
+    total = _with_skip(x, skip, bias)
+    inverse = 1 / tb.sqrt(tb.mean(total * total, -1, keepdims=True) + epsilon)
+    y = (total * inverse * gamma.widened()).astype(x.dtype)
+    return y, tb.full(inverse.shape, 0, inverse.dtype), inverse, total.astype(x.dtype)
+
+
+def _with_skip(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
+    """A sum of halves is normalised before it is rounded."""
+    return _plus(x.widened() + skip.widened(), None if bias is None else bias.widened())
 
 
 @rule("EmbedLayerNormalization", domain=MICROSOFT)

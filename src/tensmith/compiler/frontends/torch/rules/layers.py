@@ -180,20 +180,27 @@ def attention(
     dropout(query, dropout_probability, training=True)
     if enable_gqa:
         key, value = tb.repeat_heads(key, query), tb.repeat_heads(value, query)
-    may_mask_all = mask is not None
     wide = dtypes.widened(query.dtype)
     zero = tb.constant(0, wide)
     if mask is not None:
         mask = tb.where(mask, zero, -math.inf) if mask.dtype == dtypes.bool_ else mask.astype(wide)
-    if is_causal:
-        is_past = tb.arange(query.shape[-2])[:, None] >= tb.arange(key.shape[-2])
-        mask = tb.where(is_past, zero if mask is None else mask, -math.inf)
+    keep = tb.arange(query.shape[-2])[:, None] >= tb.arange(key.shape[-2]) if is_causal else None
+    if keep is not None and not _takes_flash_kernel(query, key, value):
+        hidden = tb.where(keep, zero, -math.inf)
+        keep, mask = None, hidden if mask is None else mask + hidden
     if scale is None:
         depth = query.shape[-1]
         scale = max(depth, 1) ** -0.5 if isinstance(depth, int) else tb.rsqrt(cast(depth, wide))
     if not isinstance(scale, int | float):
         query, key, value, scale = scaled(query.widened(), scale), key.widened(), value.widened(), 1
-    return tb.attention(query, key, value, mask, float(scale), zero_masked_rows=may_mask_all)
+    return tb.attention(query, key, value, mask, float(scale), zero_masked_rows=True, keep=keep)
+
+
+def _takes_flash_kernel(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """That kernel overwrites the scores of later keys. The other adds -inf, which keeps a NaN."""
+    if not query.rank == key.rank == value.rank == 4:
+        return False
+    return all(x.shape[n] == query.shape[n] for x in (key, value) for n in (0, 1, 3))
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
