@@ -48,7 +48,7 @@ REFUSED = {
 DIFFERENT = {
     r"bernoulli.*": "the case expects the numbers of NumPy's generator",
     r"dft_inverse(_opset19)?": "the case expects its own rounding error, 2e-7, in place of 0",
-    r"logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+    r"logsoftmax_small_log_probability_(?!float16).*_expanded(_ver18)?": (
         "the expanded graph computes log(1 + tiny), which rounds to 0; the op itself passes"
     ),
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (

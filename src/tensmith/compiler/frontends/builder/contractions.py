@@ -29,6 +29,12 @@ def multiply_add(total: Scalar, *factors: Scalar) -> Scalar:
     return total + reduce(Scalar.__mul__, (convert(x, dtype_of(total)) for x in factors))
 
 
+def product_dtype(*factors: Tensor) -> DType:
+    """The type that all have, except that f16 weights may meet f32."""
+    is_mixed = {x.dtype for x in factors} == {dtypes.float16, dtypes.float32}
+    return dtypes.float32 if is_mixed else common_dtype(*factors)
+
+
 def contract(
     operands: Sequence[tuple[Tensor, Labels]], output: Labels, dtype: DType | None = None
 ) -> Tensor:
@@ -36,7 +42,7 @@ def contract(
 
     Axes that `output` has broadcast. With a `dtype`, the operands may have other types than that.
     """
-    dtype = dtype or common_dtype(*(x for x, _ in operands))
+    dtype = dtype or product_dtype(*(x for x, _ in operands))
     extents = _extents(operands, output)
     summed = [label for label in extents if label not in output]
 

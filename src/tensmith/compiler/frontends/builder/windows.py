@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, sizes
-from tensmith.compiler.frontends.builder.contractions import multiply_add
+from tensmith.compiler.frontends.builder.contractions import multiply_add, product_dtype
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.indexing import scatter
 from tensmith.compiler.frontends.builder.nests import (
@@ -22,7 +22,7 @@ from tensmith.compiler.frontends.builder.nests import (
 )
 from tensmith.compiler.frontends.builder.shaping import flatten, full, regroup, transpose, unflatten
 from tensmith.compiler.frontends.builder.slicing import dilate, flip, pad
-from tensmith.compiler.frontends.builder.tensor import Operand, Shape, Tensor, common_dtype
+from tensmith.compiler.frontends.builder.tensor import Operand, Shape, Tensor
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -106,7 +106,7 @@ def conv(
 
     With a `dtype`, the operands may have other types than that.
     """
-    dtype = dtype or common_dtype(x, weight)
+    dtype = dtype or product_dtype(x, weight)
     if not x.rank == weight.rank == len(window) + 2 or groups < 1:
         raise CompileError(f"cannot convolve {x} with {weight} in {groups} groups")
     filters, depth, *taps = weight.shape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -14,8 +14,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, hel
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes
+from tensmith.compiler.frontends.onnx import halves
 from tensmith.compiler.frontends.onnx.files import Weights
-from tensmith.compiler.frontends.onnx.order import in_execution_order, subgraphs
+from tensmith.compiler.frontends.onnx.order import in_execution_order, output_names, subgraphs
 from tensmith.compiler.frontends.onnx.outlines import refined
 from tensmith.compiler.frontends.onnx.registry import RULES, Node, Subgraph, numpy_dtype
 from tensmith.compiler.frontends.onnx.sequences import TensorList
@@ -38,6 +39,7 @@ class _Scope:
     caller: str = ""
     hidden: bool = False  # the nodes are the standard's, and mean nothing to the user
     depth: int = 0
+    leaving: Set[str] = frozenset()  # the values that are only moved on to an output
 
 
 class Importer:
@@ -94,8 +96,10 @@ class Importer:
             raise LayerError(
                 f"functions and subgraphs nest over {_DEEPEST_NESTING} deep, or recurse"
             )
-        scope = replace(outer, depth=outer.depth + 1)
-        for node in in_execution_order(graph):
+        nodes = in_execution_order(graph)
+        leaving = halves.leaving(nodes, output_names(graph))
+        scope = replace(outer, depth=outer.depth + 1, leaving=leaving)
+        for node in nodes:
             own = f"{scope.caller}/{label_of(node)}" if scope.caller else label_of(node)
             label = scope.caller if scope.hidden else own
             try:
@@ -143,7 +147,9 @@ class Importer:
         keywords = {name: self._decode(proto, scope) for name, proto in attributes.items()}
         if "node" in _signature(rule).parameters:
             keywords["node"] = Node(scope.opsets.get(_domain(node.domain), 1), node.output)
-        results = _apply(rule, inputs, keywords)
+        results = halves.apply_in_f32(
+            node, inputs, scope.leaving, lambda given: _apply(rule, given, keywords)
+        )
         if any(node.output[len(results) :]):
             raise Unsupported(
                 f"it has {len(node.output)} outputs, but only {len(results)} are supported"

@@ -17,7 +17,7 @@ def in_execution_order(graph: GraphProto | FunctionProto) -> list[NodeProto]:
     nodes = list(graph.node)
     producers = {name: n for n, node in enumerate(nodes) for name in node.output if name}
     needs: dict[int, set[int]] = {}
-    pending = [producers[name] for name in _output_names(graph) if name in producers]
+    pending = [producers[name] for name in output_names(graph) if name in producers]
     while pending:
         n = pending.pop()
         if n not in needs:
@@ -34,7 +34,7 @@ def in_execution_order(graph: GraphProto | FunctionProto) -> list[NodeProto]:
         ) from None
 
 
-def _output_names(graph: GraphProto | FunctionProto) -> list[str]:
+def output_names(graph: GraphProto | FunctionProto) -> list[str]:
     return [o.name for o in graph.output] if isinstance(graph, GraphProto) else list(graph.output)
 
 
@@ -44,5 +44,5 @@ def reads(node: NodeProto) -> Iterator[str]:
     for graph in subgraphs(node):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        used = (*_output_names(graph), *(name for inner in graph.node for name in reads(inner)))
+        used = (*output_names(graph), *(name for inner in graph.node for name in reads(inner)))
         yield from (name for name in used if name not in own)
