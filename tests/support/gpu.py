@@ -17,6 +17,7 @@ from tensmith.compiler.codegen import kernels
 from tensmith.compiler.codegen.gpu.attention import on_matrices
 from tensmith.compiler.codegen.gpu.contraction import workers
 from tensmith.formats.spirv import SpirvExecutable
+from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 
 _KNOWS_MATRICES = "v2023.4"  # the first spirv-val that does
 
@@ -74,6 +75,18 @@ def select_variant(name, monkeypatch):
         monkeypatch.setattr(kernels, "SUBGROUPS", replace(kernels.SUBGROUPS, subgroup=_subgroup()))
     else:
         monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "addresses")
+
+
+def use_least_device(monkeypatch):
+    """One without f64, whose workgroups have only what Vulkan guarantees."""
+
+    def query(device, query=PhysicalDevice._query_properties):
+        query(device)
+        device.limits.maxComputeWorkGroupInvocations = 128
+        device.limits.maxComputeSharedMemorySize = 16 << 10
+
+    monkeypatch.setattr(PhysicalDevice, "_query_properties", query)
+    monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "shaderFloat64")
 
 
 def use_matrix_units(monkeypatch):

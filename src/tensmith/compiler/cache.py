@@ -20,7 +20,7 @@ import tensmith
 from tensmith.compiler.codegen.targets import parse_target
 from tensmith.compiler.frontends import formats
 from tensmith.errors import CompileError, LoadError
-from tensmith.formats.cache_folder import cache_folder
+from tensmith.formats.cache_folder import cache_folder, trim
 from tensmith.formats.program import Program
 
 Part: TypeAlias = str | bytes | NDArray[Any]
@@ -58,7 +58,7 @@ def cached(describe: Callable[[], Iterable[Part]], build: Callable[[], Program])
         with suppress(OSError):
             folder.mkdir(0o700, parents=True, exist_ok=True)
             program.save(entry)
-            _trim(folder, limit)
+            trim(folder, _ENTRIES, limit)
     return program
 
 
@@ -107,20 +107,3 @@ def _compiler() -> bytes:
         with suppress(OSError):
             digest.update(source.read_bytes())
     return digest.digest()
-
-
-def _trim(folder: Path, limit: int) -> None:
-    """Removes the entries that were used longest ago."""
-    for status, path in _newest_first(folder):
-        limit -= status.st_size
-        if limit < 0:
-            with suppress(OSError):
-                path.unlink()
-
-
-def _newest_first(folder: Path) -> list[tuple[os.stat_result, Path]]:
-    files = []
-    for path in folder.glob(_ENTRIES):
-        with suppress(OSError):  # Another process has removed it.
-            files.append((path.stat(), path))
-    return sorted(files, key=lambda file: -file[0].st_mtime_ns)

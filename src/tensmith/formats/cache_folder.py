@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -11,3 +12,16 @@ def cache_folder() -> Path:
         return Path(base, "tensmith")
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     return Path(os.path.expanduser(default), "tensmith")
+
+
+def trim(folder: Path, pattern: str, most_bytes: int) -> None:
+    """Removes the files that match and were used longest ago. A reader marks one by `os.utime`."""
+    files = []
+    for path in folder.glob(pattern):
+        with suppress(OSError):  # Another process has removed it.
+            files.append((path.stat(), path))
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+        most_bytes -= status.st_size
+        if most_bytes < 0:
+            with suppress(OSError):
+                path.unlink()

@@ -39,7 +39,6 @@ class Model:
     ) -> None:
         self._manifest, self._clones, self._sources = manifest, clones, sources
         self._state: State | None = state
-        self._device = state.resources.device
         entries = [Function(signature, state) for signature in manifest.functions]
         self.functions = MappingProxyType({entry.name: entry for entry in entries})
         self._main = entries[0] if len(entries) == 1 else self.functions.get("main")
@@ -90,10 +89,10 @@ class Model:
         """Calls that are under way may finish; later ones raise a `RunError`. Clones stay open."""
         for function in self.functions.values():
             function.release()
-        self._state = None
+        state, self._state = self._state, None  # A GPU's driver keeps threads while it is held.
         self._clones.discard(self)
-        if not self._clones:
-            self._device.close()
+        if state is not None and not self._clones:
+            state.resources.device.close()
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.attention import check_many_keys, check_spelled_out, check_unused_slots, poisoned_masks
 from support.compiled import compile_verified
-from support.gpu import check_on_gpu, variants
+from support.gpu import check_on_gpu, use_least_device, variants
 from support.models import build, normal
 
 from tensmith.compiler.frontends import builder as tb
@@ -43,8 +43,17 @@ def test_other_sizes(sizes):
 @pytest.mark.parametrize("size", [64, 128, 132, 256])
 def test_many_queries_of_any_size_fit_a_workgroup(size):
     module = build(attend, *operands(600, 70, size, size, heads=16))
-    [kernel] = variants(compile_verified(module, "vulkan"))["vulkan"]
-    assert read_requirements(kernel).workgroup_bytes <= 32 << 10
+    found = variants(compile_verified(module, "vulkan"))
+    usual, least = (read_requirements(*found[name]) for name in ("vulkan", "vulkan:descriptors"))
+    assert usual.workgroup_bytes <= 32 << 10
+    assert least.workgroup_bytes <= 16 << 10
+    assert least.workgroup_size[0] <= 128
+
+
+@pytest.mark.parametrize("sizes", [(18, 20, 128, 64), (9, 7, 256, 12)])
+def test_smaller_teams_on_the_least_device(sizes, monkeypatch):
+    use_least_device(monkeypatch)
+    check_on_gpu(attend, *operands(*sizes), tolerance=1e-4)
 
 
 def test_a_single_query():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.compiled import compile_verified
-from support.gpu import check_on_gpu, load, variants
+from support.gpu import check_on_gpu, load, use_least_device, variants
 from support.models import assert_matches, build, normal, run_until, weights
 
 from tensmith.compiler import interpreter
@@ -42,6 +42,16 @@ def test_each_tiling_fits_the_devices_that_its_variant_is_for(block, monkeypatch
     }
     assert portable.workgroup_bytes <= 32 << 10
     assert portable.workgroup_size[0] <= 256
+    least = read_requirements(found["vulkan:descriptors"][0])
+    assert least.workgroup_bytes <= 16 << 10
+    assert least.workgroup_size[0] <= 128
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_each_tiling_on_the_least_device(block, monkeypatch):
+    use_block(block, monkeypatch)
+    use_least_device(monkeypatch)
+    check_on_gpu(layer(296, 136), normal(131, 296))
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(3, 301, 70), (40, 130, 24)])

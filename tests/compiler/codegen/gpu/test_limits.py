@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support.gpu import check_on_gpu, load
-from support.models import build, normal
+from support.gpu import check_on_gpu, load, use_least_device
+from support.models import build, normal, weights
 
 import tensmith
 from tensmith.compiler import mlir
@@ -26,6 +26,20 @@ def test_a_dynamic_shape_past_32_bits_is_refused():
         assert model(x).tolist() == [6, 6, 6]
         with pytest.raises(tensmith.RunError, match=r"more than \d+ elements"):
             model(np.ones(50_000, np.float32))
+
+
+def test_rows_patches_and_few_rows_run_on_the_least_device(monkeypatch):
+    def model(x, y):
+        return [tb.softmax(x, -1), x @ weights(4100, 20), tb.relu(tb.transpose(y, (1, 0)))]
+
+    use_least_device(monkeypatch)
+    check_on_gpu(model, normal(4, 4100), normal(210, 196))
+
+
+def test_a_device_that_may_drop_a_nan_is_refused(monkeypatch):
+    monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "shaderSignedZeroInfNanPreserveFloat32")
+    with pytest.raises(tensmith.LoadError, match="lacks: shaderSignedZeroInfNanPreserveFloat32"):
+        load(build(lambda x: x * 0, normal(3)))
 
 
 def test_a_body_computes_indices_in_64_bits():

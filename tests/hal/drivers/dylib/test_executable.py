@@ -133,6 +133,15 @@ def test_a_persistent_file_is_named_by_its_hash_reused_and_repaired(device, fold
     assert list(folders[1].iterdir()) == [file]
 
 
+def test_older_persistent_files_make_room(device, folders, no_memfd, monkeypatch):
+    old, new = saying(b"this"), saying(b"that")
+    monkeypatch.setattr("tensmith.hal.drivers.dylib.loader.MOST_CACHED_BYTES", len(new.library))
+    prepare(device, old, PERSISTENT)
+    os.utime(*folders[1].iterdir(), (0, 0))
+    prepare(device, new, PERSISTENT)
+    assert [file.read_bytes() for file in folders[1].iterdir()] == [new.library]
+
+
 def test_an_unusable_cache_folder_is_passed_over(device, folders, no_memfd):
     folders[1].parent.write_text("a file where the folder should be")
     assert ask(device, prepare(device, saying(b"fine"), PERSISTENT)) == b"fine"

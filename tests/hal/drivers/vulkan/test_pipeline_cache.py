@@ -9,7 +9,7 @@ from support.spirv_kernels import pack
 from support.vulkan import open_device
 
 from tensmith import hal
-from tensmith.hal.drivers.vulkan import Abi
+from tensmith.hal.drivers.vulkan import Abi, pipeline_cache
 
 LAYOUT = hal.ExecutableLayout((hal.DescriptorSetLayout((W,)),))
 PERSISTENT = hal.Caching.ALLOW_PERSISTENT_CACHING | hal.Caching.DEFAULT
@@ -91,6 +91,18 @@ def test_each_executable_has_its_own_file(store):
     prepare(name="number")
     prepare(name="count")
     assert (len(store.files()), store.given) == (2, [])
+
+
+def test_the_files_that_were_used_longest_ago_make_room(store, monkeypatch):
+    monkeypatch.setattr(pipeline_cache, "MOST_BYTES", 2 * (len(DATA) + 16))
+    prepare(driverVersion=1)
+    prepare(driverVersion=2)
+    first, second = store.files()
+    for age, file in enumerate((first, second)):
+        os.utime(file, (age, age))
+    prepare(driverVersion=1)
+    prepare(driverVersion=3)
+    assert len(store.files()) == 2 and first.exists() and not second.exists()
 
 
 @pytest.mark.parametrize(

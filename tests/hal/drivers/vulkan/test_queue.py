@@ -108,6 +108,12 @@ def test_undefined_slots_are_not_uploaded(spy, queue, kernels):
     assert out[:2].tolist() == [3, 2]
 
 
+def test_host_memory_that_is_written_must_not_overlap(queue, kernels):
+    x = np.zeros(3, np.int32)
+    with pytest.raises(hal.UsageError, match=r"slot 1 .* is written, and overlaps slot 0"):
+        queue.execute(kernels.record("mirror", 2, [0, 1]), [x[:2], x[1:]])
+
+
 def test_an_input_that_grows_is_seldom_recorded_again(spy, queue, kernels):
     commands, out = kernels.record("pick", 1, [0, 1], [0]), np.zeros(1, np.int32)
     for size in range(1, 2000, 50):

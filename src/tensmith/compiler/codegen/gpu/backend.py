@@ -18,41 +18,51 @@ from tensmith.formats.spirv import Abi, SpirvExecutable
 
 SUBGROUPS = Gpu(subgroup=32, memory_bytes=48 << 10, most_threads=512, unrolled_steps=16)
 MATRICES = replace(SUBGROUPS, has_matrices=True, is_f16=True)
+LEAST = Gpu(memory_bytes=16 << 10, most_threads=128)
+"""What Vulkan guarantees."""
 
 
 @dataclass(frozen=True)
 class GpuBackend:
-    """Each kernel is made for `best`, and for any device under either ABI."""
+    """Each kernel is made for `best`, a usual device and the least one. Often one serves all."""
 
     best: Gpu
 
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
-        kernels = [start(False)]
-        plans = {emit_kernel(kernels[0], self.best)}
-        if (
-            kernels[0].function.find(gpu.BarrierOp)
-            or gpu.SUBGROUP in kernels[0].function.attributes
-        ):
-            kernels.append(start(False))
-            plans.add(emit_kernel(kernels[1], Gpu(is_f16=self.best.is_f16)))
-        for kernel in kernels:
-            if kernel is kernels[-1] or gpu.SUBGROUP not in kernel.function.attributes:
+        plans = set()
+
+        def make(device: Gpu) -> Kernel:
+            kernel = start(False)
+            plans.add(emit_kernel(kernel, replace(device, is_f16=self.best.is_f16)))
+            attributes = kernel.function.attributes
+            attributes[gpu.INDEX_BITS] = index_bits(kernel)
+            if gpu.SUBGROUP not in attributes:
                 check_that_loops_ended(kernel)
-            kernel.function.attributes[gpu.INDEX_BITS] = index_bits(kernel)
-        if kernels[0].function.find(gpu.MatrixProductOp):
-            kernels[0].function.attributes[gpu.NATIVE_F16] = UNIT
+            if kernel.function.find(gpu.MatrixProductOp):
+                attributes[gpu.NATIVE_F16] = UNIT
+            return kernel
+
+        kernels = [best := make(self.best)]
+        if (
+            best.function.find(gpu.BarrierOp)
+            or gpu.SUBGROUP in best.function.attributes
+            or not LEAST.fits(best)
+        ):
+            kernels.append(make(Gpu()))
+            kernels += [] if LEAST.fits(kernels[1]) else [make(LEAST)]
         [(schedule, grid)] = plans
         return schedule, grid, kernels
 
     def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
-        best, usual = ([variants[which] for variants in kernels] for which in (0, -1))
-        emulating = [*map(_without_f64, usual)]
+        best, usual, least = ([each[:count][-1] for each in kernels] for count in (1, 2, 3))
+        without_f64 = cache(_without_f64)
+        emulating = [*map(without_f64, usual)]
         name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
         choices = [
             *[(name, Abi.ADDRESSES, best)] * (best != usual),
             ("vulkan", Abi.ADDRESSES, usual),
             *[("vulkan:no-f64", Abi.ADDRESSES, emulating)] * (emulating != usual),
-            ("vulkan:descriptors", Abi.DESCRIPTORS, emulating),
+            ("vulkan:descriptors", Abi.DESCRIPTORS, [*map(without_f64, least)]),
         ]
         for function in {function for _, _, functions in choices for function in functions}:
             spirv.expand(function)

@@ -66,20 +66,21 @@ def _emit_points(kernel: Kernel, device: Gpu, shape: Shape, reduces: bool) -> Gr
 def _emit_patches(kernel: Kernel, device: Gpu, shape: Shape, lanes: Lanes, down: int) -> Grid:
     """Neighbouring threads take a patch, so that both loads and stores use whole cache lines."""
     across, (height, width) = _last_axis(shape), _PATCH
-    group = Workgroup(kernel, device, height * width)
+    group = Workgroup(kernel, device, min(height * width, device.most_threads))
     extents = [*shape[:across], shape[across] // lanes.width]
     patches = list(extents)
     patches[down] = expr.ceildiv(extents[down], height)
     patches[across] = expr.ceildiv(extents[across], width)
     grid = expr.product(patches), 1, 1
     place = group.places(kernel.workgroup(grid)[0], patches)
-    far_y, far_x, y, x = group.places(group.thread, (height // _NEAR[0], width // _NEAR[1], *_NEAR))
-    row = place[down] * height + far_y * _NEAR[0] + y
-    column = place[across] * width + far_x * _NEAR[1] + x
-    for inside in group.within(row, extents[down]):
-        place[down] = inside
-        for inner in group.within(column, extents[across]):
-            _store_results(group, [_in_lanes([*place[:across], inner], shape, lanes)], lanes)
+    top, left = place[down] * height, place[across] * width
+    for turn in group.e.loop(height * width // group.threads):
+        cell = turn * group.threads + group.thread
+        far_y, far_x, y, x = group.places(cell, (height // _NEAR[0], width // _NEAR[1], *_NEAR))
+        for row in group.within(top + far_y * _NEAR[0] + y, extents[down]):
+            place[down] = row
+            for column in group.within(left + far_x * _NEAR[1] + x, extents[across]):
+                _store_results(group, [_in_lanes([*place[:across], column], shape, lanes)], lanes)
     return grid
 
 
@@ -103,7 +104,7 @@ def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Elem
     rows, longest = expr.product(shape[:axes]), max(_length(kernel, r) for r in reductions)
     work = max(longest, expr.estimate(expr.product(shape[axes:])))
     share = 16 if expr.estimate(rows) * work >= 64 * _BUSY_THREADS else QUAD.width
-    team = min(power_of_two_above(work // share), MAX_THREADS)
+    team = min(power_of_two_above(work // share), MAX_THREADS, device.most_threads)
     group = Workgroup(kernel, device, max(team, _LEAST_THREADS))
     teams = group.threads // team
     grid = expr.ceildiv(rows, teams) * expr.minimum(1, expr.product(shape[axes:])), 1, 1

@@ -26,7 +26,7 @@ PADDING_BYTES = 16
 
 @dataclass(frozen=True)
 class Gpu:
-    """What a variant of the kernels counts on. The default is what any device has."""
+    """What a variant of the kernels counts on. The default is what nearly any device has."""
 
     subgroup: int = 0
     """The size of its subgroups, or 0 to do without them."""
@@ -38,6 +38,11 @@ class Gpu:
     """Of a sum. Software devices take long to compile more."""
     is_f16: bool = False
     """Whether the executable is compiled for that precision, in any of its variants."""
+
+    def fits(self, kernel: Kernel) -> bool:
+        ends = [view.end for view in kernel.function.find(gpu.TileMemoryOp)]
+        threads: int = kernel.function.attributes[gpu.THREADS]
+        return threads <= self.most_threads and max(ends, default=0) <= self.memory_bytes
 
 
 class Workgroup:

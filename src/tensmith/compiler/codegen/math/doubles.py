@@ -212,8 +212,10 @@ ROUTINES: dict[type[Operation], Callable[..., Scalar]] = {
     **dict.fromkeys(
         (arith.MinimumFOp, arith.MaximumFOp, arith.MinNumFOp, arith.MaxNumFOp), _extremum
     ),
-    **dict.fromkeys((arith.FPToSIOp, arith.FPToUIOp), _to_integer),
-    **dict.fromkeys((arith.ExtFOp, arith.TruncFOp), _convert),
+    arith.FPToSIOp: _to_integer,
+    arith.FPToUIOp: _to_integer,
+    arith.ExtFOp: _convert,
+    arith.TruncFOp: _convert,
     arith.CmpFOp: lambda op, x, y: _compare(op.predicate, x, y),
 }
 """Each gets an op and one lane of its operands. It may use the others."""

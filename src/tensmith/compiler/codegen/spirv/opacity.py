@@ -9,12 +9,13 @@ from math import copysign, inf
 from tensmith.compiler.codegen.math.lanes import splat_number
 from tensmith.compiler.dialects import arith, gpu, math, memref, vector
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import Builder, FloatType, Operation, Use, Value, types
+from tensmith.compiler.ir import Builder, Operation, Use, Value
 
 _LOADS = (memref.LoadOp, vector.LoadOp, gpu.OpaqueOp)
 _PRODUCTS = (arith.MulFOp, arith.DivFOp, math.FmaOp)
 _SUMS = (arith.AddFOp, arith.SubFOp)
 _CANCELLING = (arith.SubFOp, arith.DivFOp)
+_SHIFTS = (arith.ShLIOp, arith.ShRSIOp, arith.ShRUIOp)
 _MOVES = (arith.SelectOp, gpu.PackOp, vector.BroadcastOp, vector.ExtractOp, vector.ShuffleOp)
 
 
@@ -27,14 +28,21 @@ def hide_operands(kernel: Operation) -> None:
                 if _invites_folding(use, unknown):
                     use.set(Builder.before(op).emit(gpu.OpaqueOp(use.value)))
                     unknown.add(use.value)
-        floats = [x in unknown for x in op.operands if _is_float(x)]
-        is_computed = isinstance(op, arith.ElementwiseOp) and any(floats)
-        if all(floats) if isinstance(op, _MOVES) else is_computed or isinstance(op, _LOADS):
-            unknown.update(filter(_is_float, op.results))
+        if _is_unknown(op, unknown):
+            unknown.update(op.results)
+
+
+def _is_unknown(op: Operation, unknown: set[Value]) -> bool:
+    if isinstance(op, _MOVES):
+        return unknown.issuperset(op.operands[isinstance(op, arith.SelectOp) :])
+    if isinstance(op, arith.IntegerBinaryOp):  # as when weights are decoded
+        return op.lhs in unknown and (isinstance(op, _SHIFTS) or bool(_number(op.uses[1])))
+    is_computed = isinstance(op, arith.ElementwiseOp) and not isinstance(op, arith.CompareOp)
+    return isinstance(op, _LOADS) or (is_computed and not unknown.isdisjoint(op.operands))
 
 
 def _invites_folding(use: Use, unknown: set[Value]) -> bool:
-    op, number = use.op, splat_number(Scalar(Builder.before(use.op), use.value))
+    op, number = use.op, _number(use)
     if number is not None:
         is_neutral = isinstance(op, arith.AddFOp) and number == 0 and copysign(1, number) < 0
         return not (0 < abs(number) < inf or is_neutral)
@@ -42,5 +50,5 @@ def _invites_folding(use: Use, unknown: set[Value]) -> bool:
     return may_cancel or (isinstance(op, _PRODUCTS) and use.value not in unknown)
 
 
-def _is_float(value: Value) -> bool:
-    return isinstance(types.element_of(value.type), FloatType)
+def _number(use: Use) -> float | None:
+    return splat_number(Scalar(Builder.before(use.op), use.value))

@@ -13,10 +13,12 @@ from pathlib import Path
 
 import xxhash
 
-from tensmith.formats.cache_folder import cache_folder
+from tensmith.formats.cache_folder import cache_folder, trim
 from tensmith.hal.drivers.dylib.build import LIBRARY_SUFFIX
 from tensmith.hal.drivers.dylib.native import address_of_symbol
 from tensmith.hal.errors import InvalidExecutableError, NotFoundError
+
+MOST_CACHED_BYTES = 256 * 10**6
 
 _loads = itertools.count()
 
@@ -75,6 +77,8 @@ def _cached_file(image: bytes) -> Path:
     if not file.exists() or file.read_bytes() != image:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _write_new_file(image, folder).replace(file)
+        trim(folder, f"*{LIBRARY_SUFFIX}", MOST_CACHED_BYTES)
+    os.utime(file)
     return file
 
 

@@ -3,6 +3,6 @@
 To run your own kernels, write them to the kernel ABI and pack them in a `SpirvExecutable`.
 """
 
-from tensmith.formats.spirv import Abi, Kernel, SpirvExecutable
+from tensmith.formats.spirv import Abi, Kernel, SpirvExecutable, Steps
 
-__all__ = ["Abi", "Kernel", "SpirvExecutable"]
+__all__ = ["Abi", "Kernel", "SpirvExecutable", "Steps"]

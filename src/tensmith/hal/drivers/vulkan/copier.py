@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,11 +17,14 @@ _MOST_THREADS = min(8, os.cpu_count() or 1)
 
 
 class Copier:
-    """Its threads start with the first large copy, and end when it is dropped."""
+    """Its threads start with the first large copy, and end when it is closed or dropped."""
 
-    @cached_property
-    def _helpers(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(_MOST_THREADS, "tensmith-copier")
+    def __init__(self) -> None:
+        self._helpers = ThreadPoolExecutor(_MOST_THREADS, "tensmith-copier")
+
+    def close(self) -> None:
+        """Later copies run on their callers alone."""
+        self._helpers.shutdown()
 
     def copy(self, source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
         """Whether this returns or raises, it is done with both arrays."""
@@ -33,7 +35,7 @@ class Copier:
         pieces = list(zip(np.array_split(target, ways), np.array_split(source, ways), strict=True))
         started = []
         try:
-            with suppress(RuntimeError):  # There are no threads to be had, as when Python exits.
+            with suppress(RuntimeError):  # There are no threads to be had, as after `close`.
                 for piece in pieces[1:]:
                     started.append(self._helpers.submit(np.copyto, *piece))
             for piece in (pieces[0], *pieces[1 + len(started) :]):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tensmith.hal.drivers.vulkan import binding as vk
-from tensmith.hal.drivers.vulkan.copier import Copier
 from tensmith.hal.drivers.vulkan.encoder import HOST, TRANSFER, Encoder
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.memory import Block, MappedBlock, Span, round_up
+from tensmith.hal.drivers.vulkan.peak import Peak
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -37,7 +37,6 @@ class Frame:
         self.device, api = device, device.api
         self.size = size
         self.staging, self.mirror = MappedBlock(device, size), Block(device, size)
-        self.copier = Copier()
         self.recordings: OrderedDict[Hashable, Recording] = OrderedDict()
         pool = vk.CommandPoolCreateInfo(
             flags=vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
@@ -118,10 +117,13 @@ class Frames:
     def __init__(self, device: LogicalDevice) -> None:
         self.device = device
         self.idle: deque[Frame] = deque()
+        self._peak = Peak()
 
     def take(self, size: int) -> Frame:
         """A frame of at least `size` bytes. Put it back in `idle`, unless Vulkan has failed."""
         self.device.instance.check_not_forked()
+        if self._peak.has_passed(size):
+            self.idle.clear()
         try:
             if (frame := self.idle.pop()).size >= size:
                 return frame

@@ -35,7 +35,7 @@ class Speed(NamedTuple):
 INTEGRATED = Speed(steps=2**33, threads=2048)
 SPEEDS = {
     vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: Speed(steps=2**37, threads=16384),
-    vk.PHYSICAL_DEVICE_TYPE_CPU: Speed(steps=2**29, threads=256),
+    vk.PHYSICAL_DEVICE_TYPE_CPU: Speed(steps=2**28, threads=256),
 }
 """Any other kind counts as `INTEGRATED`."""
 
@@ -56,9 +56,14 @@ class Pace:
         longest = max(seconds)
         # Once is not enough: some drivers compile a kernel when it first runs.
         was_slow, self._was_slow = self._was_slow, longest > 2 * TARGET_SECONDS
-        if (was_slow and self._was_slow) or (len(costs) > 1 and longest < TARGET_SECONDS / 4):
-            brief = TARGET_SECONDS / len(costs)  # All that are this brief fit into one submission.
-            rates = [cost / time for cost, time in zip(costs, seconds, strict=True) if time > brief]
-            fits = max(min(rates, default=math.inf) * TARGET_SECONDS, self._speed.steps / _SLOWEST)
-            # Each budget needs a recording, so there are few.
-            self.budget = math.inf if fits >= self._total else 2 ** int(math.log2(fits))
+        if was_slow and self._was_slow:
+            self.budget = self._fitting(costs, seconds)
+        elif len(costs) > 1 and longest < TARGET_SECONDS / 2:
+            self.budget = max(self.budget, self._fitting(costs, seconds))
+
+    def _fitting(self, costs: Sequence[float], seconds: Sequence[float]) -> float:
+        brief = TARGET_SECONDS / len(costs)  # All that are this brief fit into one submission.
+        rates = [cost / time for cost, time in zip(costs, seconds, strict=True) if time > brief]
+        steps = max(min(rates, default=math.inf) * TARGET_SECONDS, self._speed.steps / _SLOWEST)
+        # Each budget needs a recording, so there are few.
+        return math.inf if steps >= self._total else 2.0 ** int(math.log2(steps))

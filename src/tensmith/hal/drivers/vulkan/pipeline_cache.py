@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,10 +11,14 @@ from pathlib import Path
 import xxhash
 
 from tensmith.formats.atomic import atomic_write
-from tensmith.formats.cache_folder import cache_folder
+from tensmith.formats.cache_folder import cache_folder, trim
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
 
+MOST_BYTES = 256 * 10**6
+"""Of the files for all devices and drivers together."""
+
+_FILES = "*/" + "[0-9a-f]" * 32
 _CHECKSUM_BYTES = 16
 _HEADER_BYTES = 32  # What a driver gives that keeps no data.
 
@@ -37,13 +42,17 @@ class PipelineCache:
         Each executable has its own, so that no load pays for other models' pipelines.
         Gives whether there was one.
         """
-        file = cache_folder() / "pipelines" / self._key / name
+        folder = cache_folder() / "pipelines"
+        file = folder / self._key / name
         loaded = self._load(file)
         before = self._size() if loaded else _HEADER_BYTES
         yield loaded
-        if self._size() > before:
-            with suppress(OSError):  # A cache that cannot be written only costs time.
+        with suppress(OSError):  # A cache that cannot be written only costs time.
+            if before < self._size() <= MOST_BYTES - _CHECKSUM_BYTES:
                 self._save(file)
+                trim(folder, _FILES, MOST_BYTES)
+            elif loaded:
+                os.utime(file)
 
     def _load(self, file: Path) -> bool:
         try:

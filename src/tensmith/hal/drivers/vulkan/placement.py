@@ -65,7 +65,7 @@ class Placement:
         self.deliveries: list[tuple[int, Span]] = []  # Outputs that need no staging.
 
         named: list[Hashable] = []
-        outputs = []
+        outputs, inputs, updated = [], {}, []
         for slot, use in commands.slots.items():
             held = _checked(commands, table, slot, use)
             if isinstance(held, VulkanBuffer):
@@ -76,6 +76,11 @@ class Placement:
                 outputs.append((slot, use, held))
             else:
                 self.uploads.append((self._stage(slot, use, held, pinned), held))
+                inputs[slot] = held
+                if use.written:
+                    updated.append(slot)
+        for slot in updated:
+            _check_apart(slot, inputs)
         self.upload_end = self.size
         for output in outputs:
             self._stage(*output, pinned)
@@ -95,6 +100,16 @@ class Placement:
         elif use.written:
             self.downloads.append((offset, memory))
         return offset
+
+
+def _check_apart(written: int, slots: dict[int, NDArray[np.uint8]]) -> None:
+    """Each host slot gets its own copy, so one would not see what is written to another."""
+    for slot, memory in slots.items():
+        if slot != written and np.may_share_memory(memory, slots[written]):
+            raise UsageError(
+                f"slot {written} of the binding table is written, and overlaps slot {slot}; "
+                "on this device only buffers may, and not host memory"
+            )
 
 
 def _checked(

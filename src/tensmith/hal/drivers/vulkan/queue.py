@@ -12,6 +12,7 @@ import numpy as np
 from tensmith.hal.command_buffer import CommandBuffer, check_finished
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
+from tensmith.hal.drivers.vulkan.copier import Copier
 from tensmith.hal.drivers.vulkan.frame import Frame, Frames
 from tensmith.hal.drivers.vulkan.memory import Span
 from tensmith.hal.drivers.vulkan.pacing import Pace
@@ -32,6 +33,11 @@ class VulkanQueue(ScheduledQueue):
         self._frames = frames
         self._pinned = pinned
         self._tally = tally
+        self._copier = Copier()
+
+    def close(self) -> None:
+        super().close()
+        self._copier.close()
 
     def execute(
         self,
@@ -77,7 +83,7 @@ class VulkanQueue(ScheduledQueue):
         if words:
             staging.data[placement.parameters : placement.parameters + len(words)] = words
         for offset, memory in placement.uploads:
-            frame.copier.copy(memory, staging[offset : offset + memory.size])
+            self._copier.copy(memory, staging[offset : offset + memory.size])
 
         copies = [(Span(frame.mirror, at, span.size), span) for at, span in placement.deliveries]
         seconds = []
@@ -90,7 +96,7 @@ class VulkanQueue(ScheduledQueue):
         statuses = staging[: placement.literals].view(np.int32)
         status = int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
         for offset, memory in placement.downloads:
-            frame.copier.copy(staging[offset : offset + memory.size], memory)
+            self._copier.copy(staging[offset : offset + memory.size], memory)
         times = recording.timestamps.read() if recording.timestamps else []
         self._frames.idle.append(frame)
         self._tally.add(submissions=len(seconds), dispatches_run=len(commands.dispatches))

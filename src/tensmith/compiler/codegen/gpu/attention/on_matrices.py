@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensmith.compiler.codegen.gpu.attention.online import TEAM, Attention
+from tensmith.compiler.codegen.gpu.attention.online import Attention
 from tensmith.compiler.codegen.gpu.matrices import Matrices, fits_f16, turned
 from tensmith.compiler.codegen.gpu.workgroup import QUAD
 from tensmith.compiler.codegen.memory import Array
@@ -39,11 +39,11 @@ class OnMatrices(Attention):
             self._weights = group.padded_tile(self.height, self.block, types.f16)
 
     def key(self, n: int) -> Index:
-        return (n // QUAD.width * TEAM + self.member) * QUAD.width + n % QUAD.width
+        return (n // QUAD.width * self.members + self.member) * QUAD.width + n % QUAD.width
 
     def dots(self) -> list[list[Scalar]]:
         self._multiply(self.query_tile, turned(self.tile), self.depth, self.block)
-        keys = [self.key(n) for n in range(0, self.block // TEAM, QUAD.width)]
+        keys = [self.key(n) for n in range(0, self.block // self.members, QUAD.width)]
         return [
             [self.e.scalar(x) for quad in quads for x in self.group.lanes_of(quad.value)]
             for quads in self._read_product(keys)

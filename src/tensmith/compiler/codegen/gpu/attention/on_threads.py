@@ -7,29 +7,28 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tensmith.compiler.codegen.emitter import ONE
-from tensmith.compiler.codegen.gpu.attention.online import TEAM, Attention
+from tensmith.compiler.codegen.gpu.attention.online import Attention
 from tensmith.compiler.codegen.gpu.workgroup import QUAD, multiply_add
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, types
 
-_BLOCKS = (64, 32, 16)  # the largest that fits is taken
+_BLOCKS = (64, 32, 16, 8, 4)  # the largest that fits is taken
 
 
 class OnThreads(Attention):
     def allocate(self) -> None:
         group, width = self.group, self.size + QUAD.width
-        room = group.device.memory_bytes // 4 - self.height * self.depth
-        self.block = next(n for n in _BLOCKS if n * (width + self.height) <= room)
+        self.block = next(n for n in _BLOCKS if self.fits(group.device, self.members, n))
         self.query_tile = group.tile((self.height, self.depth), types.f32)
         self.tile = group.tile((self.block, width), types.f32)
         with group.briefly():  # The weights take the place of what `all_reduce` needs before.
             self._weights = group.tile((self.height, self.block), types.f32)
 
     def key(self, n: int) -> Index:
-        return n * TEAM + self.member
+        return n * self.members + self.member
 
     def dots(self) -> list[list[Scalar]]:
-        count = self.block // TEAM
+        count = self.block // self.members
         dots = [self.e.constant(0, types.f32)] * (self.rows * count)
         for step in self._quads_of(self.depth, dots):
             queries = [self.read(self.query_tile, self.query(r), step) for r in range(self.rows)]

@@ -28,7 +28,7 @@ from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
 
-TEAM = 16
+_MEMBERS = (16, 8, 4)  # of a team; the most that fit are taken
 _FEW_KEYS = 256  # over which a plain sum does not drift
 
 
@@ -71,9 +71,17 @@ class Attention(ABC):
         is_large = all_queries >= 4 * self.teams * CORES
         self.rows = 2 if is_large and self.size <= 64 else 1  # queries of a team
         self.height = self.teams * self.rows
-        self.group = group = Workgroup(kernel, device, self.teams * TEAM)
-        self.team, self.member = group.places(group.thread, (self.teams, TEAM))
-        self.quads = math.ceil(self.features / QUAD.width / TEAM)  # of features, for each member
+        self.members = next(n for n in _MEMBERS if self.fits(device, members=n, block=n))
+        self.group = group = Workgroup(kernel, device, self.teams * self.members)
+        self.team, self.member = group.places(group.thread, (self.teams, self.members))
+        self.quads = math.ceil(
+            self.features / QUAD.width / self.members
+        )  # of features, for each member
+
+    def fits(self, device: Gpu, members: int, block: int) -> bool:
+        """Whether a workgroup has the threads, and room for tiles of f32."""
+        words = self.height * self.depth + block * (self.size + QUAD.width + self.height)
+        return self.teams * members <= device.most_threads and 4 * words <= device.memory_bytes
 
     @abstractmethod
     def allocate(self) -> None:
@@ -126,7 +134,9 @@ class Attention(ABC):
     def columns(self) -> list[Index]:
         """Where this thread's quads of features start."""
         last = self.features // QUAD.width
-        quads = (self.group.clamped(n * TEAM + self.member, last) for n in range(self.quads))
+        quads = (
+            self.group.clamped(n * self.members + self.member, last) for n in range(self.quads)
+        )
         return [quad * QUAD.width for quad in quads]
 
     def read(self, tile: Array, row: Index, column: Index) -> Value:
@@ -144,7 +154,7 @@ class Attention(ABC):
         # All loads come first, so that they are in flight together.
         keys = self._fetch(self.op.key, first, self.block, self.keys)
         values = self._fetch(self.op.value, first, self.block, self.keys)
-        mine = [first + self.key(n) for n in range(self.block // TEAM)]
+        mine = [first + self.key(n) for n in range(self.block // self.members)]
         masks = [[self._masks(row, key) for key in mine] for row in range(self.rows)]
         self._put(keys, self.tile)
         self.group.barrier()
@@ -197,7 +207,9 @@ class Attention(ABC):
         factor = e.scalar(e.spread(factor.value, QUAD))
         for query in group.within(self._first + self.query(row), self.queries):
             for n, x in enumerate(sums):
-                for quad in group.within(n * TEAM + self.member, self.features // QUAD.width):
+                for quad in group.within(
+                    n * self.members + self.member, self.features // QUAD.width
+                ):
                     value = (x * factor).to(self.op.result.shaped.element)
                     position = *self._head, query, quad * QUAD.width + QUAD.lane
                     Epilogue(group.elements, self.op.result).store(value.value, position, QUAD)
@@ -228,5 +240,7 @@ class Attention(ABC):
     def _across_team(self, x: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
         scalar = self.e.scalar
         return scalar(
-            self.group.all_reduce(x.value, lambda a, b: combine(scalar(a), scalar(b)).value, TEAM)
+            self.group.all_reduce(
+                x.value, lambda a, b: combine(scalar(a), scalar(b)).value, self.members
+            )
         )

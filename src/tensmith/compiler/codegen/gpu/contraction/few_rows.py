@@ -31,7 +31,8 @@ def emit_few_rows(kernel: Kernel, device: Gpu, contraction: Contraction) -> Grid
     columns = contraction.extents[contraction.column]
     depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)), unknown=512)
     quads = 8 if expr.estimate(columns) >= 32 * CORES else 4
-    slices = min(MAX_THREADS // quads, max(8, power_of_two_above(depth // _STEPS_IN_FLIGHT)))
+    threads = min(MAX_THREADS, device.most_threads)
+    slices = min(threads // quads, max(8, power_of_two_above(depth // _STEPS_IN_FLIGHT)))
     group = Workgroup(kernel, device, slices * quads)
     e, operands, element = group.e, Operands(group, contraction), contraction.sum_type
     grid = expr.ceildiv(columns, quads * QUAD.width), expr.product(operands.batches), 1

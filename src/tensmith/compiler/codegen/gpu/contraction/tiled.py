@@ -140,7 +140,8 @@ class TiledProduct:
         """Sums pass through memory: there slices meet, and one copy of the epilogue serves all."""
         e, group, tiling, workers = self.e, self.group, self.tiling, self.workers
         band, width = tiling.rows // workers.bands, tiling.columns + workers.padding
-        room = max(group.used_bytes, _SUMS_BYTES) // (4 * tiling.slices * band * width)
+        most_bytes = min(max(group.used_bytes, _SUMS_BYTES), group.device.memory_bytes)
+        room = most_bytes // (4 * tiling.slices * band * width)
         at_once = math.gcd(workers.bands, 1 << max(1, room).bit_length() - 1)
         group.used_bytes, rounds = 0, workers.bands // at_once
         shape = tiling.slices, at_once * band, width

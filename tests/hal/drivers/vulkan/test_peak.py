@@ -1,0 +1,58 @@
+import gc
+import threading
+
+import numpy as np
+import pytest
+from support.compiled import compile_verified
+from support.models import build, normal
+
+import tensmith
+from tensmith.hal.drivers.vulkan import copier, peak
+
+
+@pytest.fixture(scope="module")
+def program():
+    return compile_verified(build(lambda x: x + 1, normal(3), dims={3: "n"}), "vulkan")
+
+
+def test_a_peak_that_keeps_coming_back_is_kept():
+    watch, large = peak.Peak(), 2 * peak.ALWAYS_KEPT_BYTES
+    drops = [sum(map(watch.has_passed, [large, *[100] * 20])) for _ in range(5)]
+    assert drops == [1, 1, 0, 0, 0]
+    assert sum(map(watch.has_passed, [100] * 100)) == 1
+
+
+def test_the_memory_of_one_large_call_goes_back(spy, program, monkeypatch):
+    monkeypatch.setattr(peak, "ALWAYS_KEPT_BYTES", 1 << 20)
+    with tensmith.load(program, "vulkan") as model:
+        model(normal(3))
+        usual = spy.alive("Memory")
+        large = model(np.zeros(1 << 20, np.float32))
+        spy.calls["vkCreateBuffer"].clear()
+        model(normal(3))
+        assert spy.alive("Memory") == usual
+        assert [call[1].size for call in spy.calls["vkCreateBuffer"]] == [1 << 20] * 2
+    assert np.all(large == 1)
+
+
+@pytest.mark.parametrize("is_closed", [True, False], ids=["closed", "dropped"])
+def test_a_model_gives_back_its_threads_and_its_device(spy, program, monkeypatch, is_closed):
+    monkeypatch.setattr(copier, "LEAST_BYTES_FOR_A_THREAD", 100)
+    monkeypatch.setattr(copier, "_MOST_THREADS", 2)
+    before = set(threading.enumerate())
+    gc.disable()
+    try:
+        model = tensmith.load(program, "vulkan")
+        results = [model(np.zeros(1 << 17, np.float32)) for _ in range(2)]
+        started = set(threading.enumerate()) - before
+        if is_closed:
+            model.close()
+        else:
+            del model
+            for thread in started:
+                thread.join(30)
+        assert started and not any(thread.is_alive() for thread in started)
+        assert (spy.alive("Memory"), spy.count("vkDestroyDevice")) == (0, 1)
+    finally:
+        gc.enable()
+    assert np.all(results[0] == 1)
