@@ -7,16 +7,18 @@ from pathlib import Path
 from threading import Barrier
 
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.compiled import compile_verified
-from support.decoders import VOCABULARY, Conversation, counters, decoder
+from support.decoders import STATE, VOCABULARY, Conversation, counters, decoder, decoder_onnx
 from support.mlir import parse as parse_mlir
 from support.onnx_models import parse
 from support.programs import check_embedder, embedder, embedder_inputs
 from support.vulkan import require_vulkan
 
 import tensmith
+from tensmith.compiler.state import identity
 from tensmith.runtime.operations import Context
 
 LARGE = 100_000  # elements, which no call copies
@@ -126,6 +128,21 @@ def test_a_refused_file_leaves_the_state(talking, path, message, spoil):
     with pytest.raises(tensmith.LoadError, match=f"state.safetensors: .*{message}"):
         model.load_state(path)
     talk.say(1, model)
+
+
+def test_after_an_upgrade_a_state_is_known_by_its_models_weights(talking, path, monkeypatch):
+    model, talk = talking
+    model.save_state(path)
+    monkeypatch.setattr(identity, "_importer", lambda: "later")
+    source = decoder_onnx()
+    source.graph.node[-1].output[0] = "product"  # as if the importer now made other ops
+    source.graph.node.append(onnx.helper.make_node("Max", ["product", "lowest"], ["logits"]))
+    upgraded = tensmith.load(tensmith.compile(source, state=STATE))
+    upgraded.load_state(path)
+    talk.say(1, upgraded)
+    upgraded.save_state(path)
+    with pytest.raises(tensmith.LoadError, match="another model"):
+        tensmith.load(decoder(seed=1)).load_state(path)
 
 
 def test_a_refused_input_leaves_the_state(talking):

@@ -14,6 +14,7 @@ from tensmith import hal
 from tensmith.errors import Error, InputError, LoadError, RunError
 from tensmith.formats import safetensors_file
 from tensmith.formats.atomic import atomic_write, refuse_overwriting
+from tensmith.formats.identity import may_be_same_model
 from tensmith.formats.manifest import Manifest, TensorSpec
 from tensmith.formats.program import Program
 from tensmith.runtime.devices import Choice, choose
@@ -78,7 +79,8 @@ class Model:
         with self._open_state() as state:
             try:
                 arrays, metadata = safetensors_file.decode(Path(path).read_bytes())
-                if metadata.get(_IDENTITY, self._manifest.identity) != self._manifest.identity:
+                own = self._manifest.identity
+                if not may_be_same_model(metadata.get(_IDENTITY, own), own):
                     raise LoadError("it was saved by another model")
                 state.restore(arrays)
             except (LoadError, OSError, ValueError) as error:

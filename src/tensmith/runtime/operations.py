@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -52,6 +52,8 @@ class Watch:
     """Whether a call has begun to write to any of some buffers."""
 
     ids: set[int]
+    growing: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """For the global of each length, those of its tensors. They join `ids` if it is cut back."""
     has_written: bool = False
 
 
@@ -104,13 +106,15 @@ class Context:
         """The call does something that the shapes of its inputs do not settle."""
 
 
-def _store_global(context: Context, number: int, value: object) -> None:
+def _store_global(context: Context, number: int, value: Any) -> None:
+    if (watch := context.watch) and number in watch.growing and value < context.globals[number]:
+        watch.ids.update(id(context.globals[each]) for each in watch.growing[number])
     context.globals[number] = value
 
 
 def _execute(context: Context, _: hal.Device, recording: Recording, count: int, *rest: Any) -> None:
     table, parameters, watch = rest[:count], rest[count:], context.watch
-    if watch is None or watch.has_written:
+    if watch is None or watch.has_written or not watch.ids:
         context.execute(recording, table, parameters)
         return
     writes = [n for slot, n in recording.first_writes.items() if id(table[slot]) in watch.ids]

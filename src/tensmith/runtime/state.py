@@ -51,6 +51,10 @@ class State:
             each.name: self._not_among(appends.get(each.name, ()))
             for each in machine.module.functions
         }
+        self._growing: dict[int, list[int]] = {}
+        for number, spec in self._large.items():
+            if spec.length is not None:
+                self._growing.setdefault(self._numbers[spec.length], []).append(number)
         self._is_only_random = len(self._mutable) == 1 and any(s.is_random_counter for s in specs)
         self._callers: list[Context] = []
         self._unfinished: Watch | None = None
@@ -114,9 +118,10 @@ class State:
                 memory = draft[number]  # A store may have left a buffer of the device here.
                 is_array = isinstance(memory, np.ndarray)
                 draft[number] = memory.copy() if is_array else as_bytes(memory.read()).copy()
-            if exposed := self._exposed[function]:
-                filled = (number for number in exposed if self._length(self._large[number]))
-                self._unfinished = context.watch = Watch({id(draft[number]) for number in filled})
+            if self._large:
+                exposed = self._exposed[function]
+                ids = {id(draft[n]) for n in exposed if self._length(self._large[n])}
+                self._unfinished = context.watch = Watch(ids, self._growing)
             result = run()
             self._values, self._unfinished = draft, None
             return result

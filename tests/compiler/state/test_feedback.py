@@ -11,6 +11,7 @@ import tensmith
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir.verifier import verify
 from tensmith.compiler.pipeline import compile_model
+from tensmith.runtime.operations import Context
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
@@ -133,6 +134,46 @@ def test_group_query_attention_writes_into_its_cache():
     model = check_fed_back(source, {"*0": "*1"}, calls, empty)
     assert counters(model).command_buffers_recorded == 2
     assert not model.functions["main"].machine.resources.family.notes["copies"]
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["total of the mask", "total as an input"])
+def test_interrupted_group_query_attention_keeps_its_cache_unless_it_rewound(given, monkeypatch):
+    source = parse(
+        f"""(float[1, n, 16] q, int32[1, t] mask, {"int32 total, " * given}
+            float[1, 1, m, 16] k0, float[1, 1, m, 16] v0)
+        => (float[1, n, 16] y, float[1, 1, t, 16] k1, float[1, 1, t, 16] v1) {{
+            count = ReduceSum <keepdims = 0> (mask, second)  last = Sub(count, one)  k = Neg(q)
+            {"size = Size(mask)  total = Cast <to = 6> (size)" * (not given)}
+            y, k1, v1 = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+                (q, k, k, k0, v0, last, total)
+        }}""",
+        second=[1],
+        one=np.int32(1),
+    )
+    model, execute = tensmith.load(tensmith.compile(source, state={"*0": "*1"})), Context.execute
+
+    def say(model, count, total, seed=0):
+        return model(normal(1, count, 16, seed=seed), [[1] * total], *[total] * given)
+
+    def interrupted(*arguments):
+        execute(*arguments)
+        raise KeyboardInterrupt
+
+    def interrupt(count, total):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Context, "execute", interrupted)
+            say(model, count, total, seed=1)
+
+    say(model, 3, 3)
+    untroubled = model.clone()
+    interrupt(2, 5)
+    np.testing.assert_array_equal(say(model, 1, 4), say(untroubled, 1, 4))
+    assert counters(model).submissions == 4
+    interrupt(2, 5)
+    with pytest.raises(tensmith.RunError, match="failed midway"):
+        say(model, 1, 5)
+    say(untroubled, 1, 2)
+    assert untroubled.functions["main"].state.arrays()["k0"].shape[2] == 4
 
 
 @pytest.mark.parametrize(

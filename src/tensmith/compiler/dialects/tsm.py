@@ -52,6 +52,10 @@ GROWTH = "tensmith.growth"  # on a global: the "axis" that grows, and the global
 SHARED = "tensmith.shared"  # on a global: code that is not in the module yet may store to it
 IN_PLACE = "tensmith.in_place"  # on a load: the function may overwrite it, since it stores another
 
+# On a procedure with a point for each element that it writes: the axis along which those are the
+# last ones in use. Whatever else it replaces is padding.
+LAST_ROWS = "tensmith.last_rows"
+
 # An attribute of a launch: its layers, schedule, FLOPs and bytes, for profiles.
 WORK = "tensmith.work"
 

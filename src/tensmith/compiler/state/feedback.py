@@ -18,6 +18,7 @@ from tensmith.compiler.hal.signatures import APPENDS
 from tensmith.compiler.hal.symbols import Symbols
 from tensmith.compiler.ir import (
     DYNAMIC,
+    UNIT,
     Builder,
     Index,
     Location,
@@ -28,6 +29,7 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.optimize.idioms import cast_to
+from tensmith.compiler.state.in_place import BEFORE_WORK
 from tensmith.compiler.state.pairs import Entry, Pair
 from tensmith.errors import CompileError
 
@@ -174,7 +176,7 @@ class _Rewriter:
         first = new
         while isinstance(first.op, tsm.ProcedureOp):  # such as a scatter into the new rows
             first = first.op.outputs[first.index]
-        op = first.op
+        op, rows = first.op, _last_rows(new, first, axis)
         if op and op.block is self._return.block and op.operands[:1] == [live]:
             builder = Builder.before(op)
             if parts := _appended(builder, op, axis):
@@ -183,7 +185,16 @@ class _Rewriter:
                 if new is first:
                     self._appended.append(variable.sym_name)
                     return whole
+                if rows is not None:
+                    self._note_rewinding(variable, end, rows)
         return self._insert(self._end, variable, whole, [new], arith.constant(self._end, 0))[0]
+
+    def _note_rewinding(self, variable: util.GlobalOp, end: Value, rows: Value) -> None:
+        """A call that writes more `rows` than it adds says so, by first cutting the length back."""
+        kept = self._end.emit(arith.SubIOp(end, rows))
+        store = util.GlobalStoreOp(kept, variable.attributes[tsm.GROWTH]["length"])
+        self._end.insert(store).attributes[BEFORE_WORK] = UNIT
+        self._appended.append(variable.sym_name)
 
     def _insert(
         self,
@@ -228,6 +239,14 @@ def _appended(builder: Builder, op: Operation, axis: int) -> list[Value]:
         return []
     sizes = [op.high[axis] if n == axis else size for n, size in enumerate(shape)]
     return [builder.emit(linalg.FillOp(fill, builder.emit(tensor.EmptyOp(sizes, fill.type))))]
+
+
+def _last_rows(new: Value, grown: Value, axis: int) -> Value | None:
+    """How many rows at the end of `grown` are replaced, if nothing else tells `new` from it."""
+    op = new.op
+    if isinstance(op, tsm.ProcedureOp) and op.outputs[new.index] is grown:
+        return op.grid[axis] if op.attributes.get(tsm.LAST_ROWS) == axis else None
+    return None
 
 
 def _window(

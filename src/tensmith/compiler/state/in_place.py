@@ -7,7 +7,10 @@ from itertools import takewhile
 
 from tensmith.compiler.dialects import arith, cf, func, tensor, tsm, util
 from tensmith.compiler.hal import flow
+from tensmith.compiler.hal.signatures import APPENDS
 from tensmith.compiler.ir import UNIT, Builder, Operation, Pass, TensorType, Value
+
+BEFORE_WORK = "tensmith.before_work"  # on a store that must happen before any kernel runs
 
 _Access = util.GlobalLoadOp | util.GlobalStoreOp
 _SCALAR = arith.ElementwiseOp | arith.ConstantOp | tensor.DimOp
@@ -31,18 +34,22 @@ class UpdateStateInPlace(Pass, name="update-state-in-place"):
             if is_straight and function.attributes["sym_name"] not in called:
                 _gather_accesses(function, mutable)
                 _refuse_inputs_first(function)
+                _store_first(function)
 
 
 def _gather_accesses(function: Operation, mutable: set[str]) -> None:
     accesses: dict[str, list[_Access]] = {}
+    stored_early = set()
     for op in function.walk():
-        if isinstance(op, _Access) and op.symbol.name in mutable:
+        if isinstance(op, _Access) and BEFORE_WORK in op.attributes:
+            stored_early.add(op.symbol.name)
+        elif isinstance(op, _Access) and op.symbol.name in mutable:
             accesses.setdefault(op.symbol.name, []).append(op)
     stores = []
     for name, ops in accesses.items():
         if all(op.block is function.body for op in ops):
             old, new = _forward(name, ops, Builder.at_start(function.body, ops[0].location))
-            if new is not old:
+            if new is not old or name in stored_early:
                 stores.append(util.GlobalStoreOp(_written_over(old, new, function), name))
                 stores[-1].location = ops[-1].location
     for store in stores:
@@ -93,20 +100,43 @@ def _first_destination(value: Value) -> Value:
 
 def _refuse_inputs_first(function: Operation) -> None:
     """Moves the checks of the inputs' shapes ahead of all work, which might change the state."""
+    checks = (op for op in function.body if isinstance(op, cf.AssertOp))
+    _hoist(function, {op for op in checks if cf.INPUT_ERROR in op.attributes})
+
+
+def _store_first(function: Operation) -> None:
+    """If one of the stores has to wait for a kernel, the function cannot promise to only append."""
+    distinct: dict[tuple[str, Value], Operation] = {}
+    for store in function.find(util.GlobalStoreOp):
+        is_early = store.attributes.pop(BEFORE_WORK, None) is not None
+        if is_early and distinct.setdefault((store.symbol.name, store.value), store) is not store:
+            store.erase()
+    if distinct and _hoist(function, set(distinct.values())):
+        function.attributes.pop(APPENDS, None)
+
+
+def _hoist(function: Operation, wanted: set[Operation]) -> set[Operation]:
+    """Moves ops to just after the loads, with the scalars that they need. Returns those left."""
     loads = list(takewhile(lambda op: isinstance(op, util.GlobalLoadOp), function.body))
     if not loads:
-        return
+        return wanted
     early = {*function.body.arguments, *(load.result for load in loads)}
     movable = []
     for op in function.body:
-        is_check = isinstance(op, cf.AssertOp) and cf.INPUT_ERROR in op.attributes
-        if (is_check or isinstance(op, _SCALAR)) and early.issuperset(op.operands):
+        if (op in wanted or _is_plain_scalar(op)) and early.issuperset(op.operands):
             early.update(op.results)
             movable.append(op)
-    needed: set[Operation | None] = {op for op in movable if isinstance(op, cf.AssertOp)}
+    needed: set[Operation | None] = {op for op in movable if op in wanted}
     for op in reversed(movable):
         if op in needed:
             needed.update(value.op for value in op.operands)
     for op in filter(needed.__contains__, reversed(movable)):
         if loads[-1].next is not op:
             function.body.insert(op, loads[-1].next)
+    return wanted - needed
+
+
+def _is_plain_scalar(op: Operation) -> bool:
+    if isinstance(op, tensor.ExtractOp):  # of an input that is one number
+        return all(size == 1 for size in op.operands[0].shaped.shape)
+    return isinstance(op, _SCALAR)

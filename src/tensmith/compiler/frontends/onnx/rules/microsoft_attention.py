@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
 from tensmith.compiler.frontends.onnx.registry import MICROSOFT, Node, fixed, option, rule
@@ -286,7 +287,10 @@ def _appended(cache: Tensor | None, new: Tensor, starts: Tensor, total: Index) -
     def target(i: Any) -> tuple[Any, ...]:
         return tb.replaced(i, 2, starts.at(i[0], 0, 0, 0) + tb.scalar(i[2], dtypes.int64))
 
-    return tb.scatter(grown, new, target, independent=range(4))
+    result = tb.scatter(grown, new, target, independent=range(4))
+    if isinstance(scatter := result.value.op, tsm.ProcedureOp):
+        scatter.attributes[tsm.LAST_ROWS] = 2
+    return result
 
 
 @rule("RotaryEmbedding", domain=MICROSOFT)
