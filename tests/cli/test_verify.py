@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from tensmith.compiler import pipeline
 from tensmith.compiler.dialects import arith, math, tsm
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.onnx.registry import RULES
-from tensmith.compiler.frontends.onnx.rules import quantization
+from tensmith.compiler.frontends.onnx.rules import quantization, resizing
 
 ENCODER = """(int64[batch, seq] ids, int64[batch, seq] mask) => (float[batch, seq, 4] y) {
     [lookup] rows = Gather(table, ids)
@@ -43,6 +44,11 @@ def models(tmp_path, monkeypatch):
     Path("model.mlir").write_text(MLIR)
 
 
+@pytest.fixture
+def without_onnxruntime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensmith.compiler.verification.onnxruntime", None)
+
+
 def verify(arguments, status=0):
     result = CliRunner().invoke(main, ["verify", *arguments.split()], catch_exceptions=False)
     assert result.exit_code == status, result.output
@@ -66,7 +72,7 @@ def turn_tanh_into_sin(monkeypatch, only_beside=None):
 
 def test_a_right_model_passes_on_several_shapes():
     report = verify("model.onnx --json")
-    assert report["passed"] and "onnx" in report["reference"]
+    assert report["passed"] and report["reference"].startswith("ONNX Runtime")
     assert [case["inputs"]["ids"] for case in report["cases"]] == [[1, 32], [3, 17], [2, 70]]
     assert all(0 < case["outputs"]["y"]["relative"] < 1e-5 for case in report["cases"])
     assert (report["notes"], report["first_wrong_layer"]) == ([], None)
@@ -109,7 +115,37 @@ def test_a_fixed_batch_is_noted():
     assert "the model's batch size is fixed" in verify("model.mlir --function other")
 
 
-def test_the_interpreter_stands_in_for_ops_that_onnx_lacks():
+def test_a_size_that_only_onnxruntime_rounds_up_is_checked(monkeypatch):
+    text = "(float[n, 10] x) => (float[n, ?] y) { t = Tanh(x)  [shrink] y = Resize(t, , scales) }"
+    onnx.save(parse(text, scales=np.float32([1, 0.7])), "resize.onnx")
+    assert "passed: 3 of 3" in verify("resize.onnx")
+    monkeypatch.setattr(resizing, "scaled_length", lambda old, scale, _: old if scale == 1 else 6)
+    assert verify("resize.onnx --json", status=1)["first_wrong_layer"]["layer"] == "shrink"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(int16[n] x) => (int16[n] y) { y = Relu(x) }",
+        "(bfloat16[n] x) => (bfloat16[n] y) { y = Identity(x) }",
+        '(float[n] x) => (float[?] y) { y = Resize<mode = "cubic">(x, , scales) }',
+    ],
+    ids=["no kernel", "no array type", "fails as it runs"],
+)
+def test_the_evaluator_stands_in_for_what_onnxruntime_cannot_run(text):
+    onnx.save(parse(text, scales=np.float32([2])), "rare.onnx")
+    reference = verify("rare.onnx --json")["reference"]
+    assert reference.startswith("the reference evaluator") and "cannot run the model" in reference
+
+
+def test_the_evaluator_names_a_wrong_layer_too(monkeypatch, without_onnxruntime):
+    monkeypatch.setitem(RULES, ("", "Tanh"), tb.sin)
+    report = verify("model.onnx --json", status=1)
+    assert "ONNX Runtime is not installed" in report["reference"]
+    assert report["first_wrong_layer"]["layer"] == "squash"
+
+
+def test_the_interpreter_stands_in_for_ops_that_onnx_lacks(without_onnxruntime):
     source = parse("(float[n, 4] x) => (float[n, 4] y) { y = com.microsoft.FastGelu(x) }")
     onnx.save(source, "fused.onnx")
     reference = verify("fused.onnx --json")["reference"]
@@ -131,7 +167,7 @@ def test_mistakes(arguments, status, cause):
     assert cause in verify(arguments, status)
 
 
-def test_an_old_quantized_model_has_onnx_as_its_reference():
+def test_an_old_quantized_model_has_onnx_as_its_reference(without_onnxruntime):
     text = "(uint8[n, 4] x) => (float[n, 4] y) { y = DequantizeLinear(x, scale, zero) }"
     onnx.save(parse(text, 11, scale=np.float32(0.5), zero=np.uint8(3)), "old.onnx")
     assert "evaluator of onnx" in verify("old.onnx --json")["reference"]
@@ -140,6 +176,8 @@ def test_an_old_quantized_model_has_onnx_as_its_reference():
 QUANTIZERS = {
     "static": "[round] codes = QuantizeLinear(bent, scale, zero)",
     "dynamic": "[round] codes, step, offset = DynamicQuantizeLinear(bent)",
+    "sum": """first = QuantizeLinear(bent, scale, zero)
+        codes = com.microsoft.QLinearAdd(first, scale, zero, zero, scale, zero, scale, zero)""",
     "product": """first = QuantizeLinear(bent, scale, zero)
         [round] codes = QLinearMatMul(first, scale, zero, w, scale, zero, scale, zero)""",
 }
@@ -160,6 +198,10 @@ def test_an_error_within_the_tolerance_may_change_a_rounding(monkeypatch, quanti
     save_quantized(quantizer)
     monkeypatch.setitem(RULES, ("", "Tanh"), lambda x: tb.tanh(x * 1.0003))
     assert "round near-ties the same way" in verify("codes.onnx")
+
+
+def test_the_evaluator_settles_ties_too(monkeypatch, without_onnxruntime):
+    test_an_error_within_the_tolerance_may_change_a_rounding(monkeypatch, "product")
 
 
 @pytest.mark.parametrize("quantizer", ["static", "dynamic"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from textwrap import indent
 from typing import Any
@@ -12,14 +13,14 @@ from typing import Any
 import click
 
 import tensmith
-from tensmith.cli.common.cases import Case, cases
+from tensmith.cli.common.cases import Case, Refused, cases
 from tensmith.cli.common.display import describe_arrays, printable, table
 from tensmith.cli.common.options import NonNegative, Request, json_option, takes_request
 from tensmith.cli.common.trial import Trial
 from tensmith.compiler.verification import open_source
 from tensmith.compiler.verification.blame import first_wrong_layer
 from tensmith.compiler.verification.comparison import Difference
-from tensmith.compiler.verification.source import Source
+from tensmith.compiler.verification.source import Replaceable, Source
 
 
 @click.command("verify")
@@ -51,6 +52,16 @@ class _Verifier:
     prints: bool
 
     def verify(self, source: Source) -> dict[str, Any]:
+        try:
+            return self._report(source)
+        except Refused as error:
+            reason = str(error).partition("\n")[0]
+            if isinstance(source, Replaceable) and (other := source.instead(reason)):
+                with suppress(Refused):
+                    return self.verify(other)
+            raise
+
+    def _report(self, source: Source) -> dict[str, Any]:
         notes: list[str] = []
         trial = Trial(source, self.request, self.tolerance)
         [signature] = trial.program.manifest.functions

@@ -21,6 +21,10 @@ _GIVEN_BATCH = 3
 _QUOTED_CHARACTERS = 200
 
 
+class Refused(InputError):
+    """The reference does not take the inputs."""
+
+
 class Case(NamedTuple):
     inputs: dict[str, Array]
     expected: list[Array]
@@ -32,9 +36,7 @@ class Case(NamedTuple):
                 return cls(inputs, source.expected(list(inputs.values())))
         except Exception as error:  # Each framework has errors of its own.
             cause = f"{type(error).__name__}: {error}".partition("\n")[0][:_QUOTED_CHARACTERS]
-            raise InputError(
-                f"the reference refuses ({describe_arrays(inputs)}): {cause}"
-            ) from None
+            raise Refused(f"the reference refuses ({describe_arrays(inputs)}): {cause}") from None
 
 
 def cases(
@@ -68,7 +70,7 @@ def cases(
             notes.append(f"({inputs}) shows little: an output of the reference is all NaN")
         yield case
     if not tried:
-        raise InputError(f"{refusals[0]}\ngive it real inputs, with --inputs")
+        raise Refused(f"{refusals[0]}\ngive it real inputs, with --inputs")
     notes += refusals
     if not has_seen_batch:
         why = "the reference refuses one" if batches else "the model's batch size is fixed"

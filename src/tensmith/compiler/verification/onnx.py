@@ -1,24 +1,21 @@
-"""An ONNX model, with onnx's own evaluator as its reference."""
+"""An ONNX model, with ONNX Runtime as its reference, or else onnx's own evaluator."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar, Protocol
 
-import numpy as np
-import onnx
-from onnx import ModelProto, TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
-from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_25
+from onnx import ModelProto, helper
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends.onnx import files, import_loaded
 from tensmith.compiler.frontends.onnx.importer import label_of
 from tensmith.compiler.frontends.onnx.order import in_execution_order, reads
-from tensmith.compiler.frontends.onnx.tensors import external_tensors
 from tensmith.compiler.verification import ties
+from tensmith.compiler.verification.evaluator import Evaluator
 from tensmith.compiler.verification.interpreted import Interpreted
 from tensmith.compiler.verification.source import Array, Layer, Shapes, Source
 
@@ -26,21 +23,26 @@ _NO_TENSORS = (
     *("Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert"),
     *("SequenceMap", "SplitToSequence"),
 )
+_QUOTED_CHARACTERS = 200
 
 
-class DequantizeLinear(DequantizeLinear_25):
-    """The evaluator has none for the opsets that quantisers write. Later ones only add to it."""
+class Engine(Protocol):
+    name: ClassVar[str]
 
-    op_domain = ""
+    def __init__(self, model: ModelProto, weights: files.Weights) -> None: ...
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]: ...
 
 
 def open_model(path: Path, shapes: Shapes | None) -> Source:
-    """The evaluator lacks some ops, such as ONNX Runtime's own. The interpreter then stands in."""
-    source = OnnxSource(*files.load(path), shapes)
-    if lack := source.lack():
-        caveat = f"onnx's evaluator cannot run the model, so its import goes unchecked: {lack}"
-        return Interpreted(source.imported(), None, caveat)
-    return source
+    model, weights = files.load(path)
+    try:
+        from tensmith.compiler.verification.onnxruntime import Session
+    except ImportError:
+        return OnnxSource(
+            model, weights, shapes, Evaluator, "ONNX Runtime is not installed"
+        ).loaded()
+    return OnnxSource(model, weights, shapes, Session).loaded()
 
 
 @dataclass(frozen=True)
@@ -48,23 +50,38 @@ class OnnxSource:
     model: ModelProto
     weights: files.Weights
     shapes: Shapes | None
-    reference = f"the reference evaluator of onnx {onnx.__version__}"
+    engine: type[Engine]
+    caveat: str = ""
 
-    def lack(self) -> str:
+    @property
+    def reference(self) -> str:
+        return self.engine.name + (f" ({self.caveat})" if self.caveat else "")
+
+    def loaded(self) -> Source:
+        """With the first reference that can load the model. The interpreter takes any."""
         try:
-            self._evaluator  # noqa: B018
-        except Exception as error:  # It has no one type for an op that it does not know.
-            return str(error).partition("\n")[0].partition(", known")[0] or type(error).__name__
-        return ""
+            self._loaded  # noqa: B018
+        except Exception as error:  # Neither engine has one type for an op that it does not know.
+            line = str(error).partition("\n")[0].partition(", known")[0] or type(error).__name__
+            lack = line[:_QUOTED_CHARACTERS]
+        else:
+            return self
+        caveat = f"onnx's evaluator cannot run the model, so its import goes unchecked: {lack}"
+        return self.instead(lack) or Interpreted(self.imported(), None, f"{self.caveat}; {caveat}")
+
+    def instead(self, reason: str) -> Source | None:
+        if self.engine is Evaluator:
+            return None
+        caveat = f"{self.engine.name} cannot run the model: {reason}"
+        return replace(self, engine=Evaluator, caveat=caveat).loaded()
 
     def expected(self, inputs: Sequence[Array]) -> list[Array]:
         graph = self.model.graph
-        feeds = {tensor.name: self.weights.array(tensor) for tensor in graph.initializer}
-        feeds |= {each.values.name: self.weights.dense(each) for each in graph.sparse_initializer}
-        names = [value.name for value in graph.input if value.name not in feeds]
-        with np.errstate(all="ignore"):
-            outputs = self._evaluator.run(None, feeds | dict(zip(names, inputs, strict=True)))
-        return [np.asarray(output) for output in outputs]
+        stored = {t.name for t in graph.initializer} | {
+            t.values.name for t in graph.sparse_initializer
+        }
+        names = [value.name for value in graph.input if value.name not in stored]
+        return self._loaded.run(dict(zip(names, inputs, strict=True)))
 
     def imported(self) -> ModuleOp:
         return import_loaded(self.model, self.weights, self.shapes)
@@ -96,16 +113,18 @@ class OnnxSource:
         return replace(self, model=model)
 
     @cached_property
-    def _evaluator(self) -> ReferenceEvaluator:
-        """It is fed the weights as inputs, so that they stay views of their files."""
+    def _loaded(self) -> Engine:
+        """The engine gets what the outputs need, and no more."""
         model = _copy(self.model)
-        for field in ("node", "initializer", "sparse_initializer"):
-            model.graph.ClearField(field)
-        model.graph.node.extend(in_execution_order(self.model.graph))
-        for tensor in external_tensors(model):
-            inline: TensorProto = numpy_helper.from_array(self.weights.array(tensor), tensor.name)
-            tensor.CopyFrom(inline)
-        return ReferenceEvaluator(model, new_ops=[DequantizeLinear, *ties.OPS])
+        graph, nodes = model.graph, in_execution_order(self.model.graph)
+        used = {name for node in nodes for name in reads(node)} | {y.name for y in graph.output}
+        unused = {tensor.name for tensor in graph.initializer} - used
+        for field in ("node", "initializer", "input"):
+            graph.ClearField(field)
+        graph.node.extend(nodes)
+        graph.initializer.extend(t for t in self.model.graph.initializer if t.name in used)
+        graph.input.extend(x for x in self.model.graph.input if x.name not in unused)
+        return self.engine(model, self.weights)
 
 
 def _copy(model: ModelProto) -> ModelProto:

@@ -50,3 +50,11 @@ class Quantizing(Protocol):
 
     def rounding_towards(self, codes: Sequence[Array], tolerance: float) -> Source:
         """The same model, with each of `codes` that an error within `tolerance` would explain."""
+
+
+@runtime_checkable
+class Replaceable(Protocol):
+    """A source whose reference may load it, and then turn out to lack a kernel."""
+
+    def instead(self, reason: str) -> Source | None:
+        """The same model with the next best reference, if there is one."""

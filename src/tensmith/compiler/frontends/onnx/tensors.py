@@ -1,8 +1,10 @@
 """Finding the tensors whose elements a model keeps outside its own message."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from onnx import FunctionProto, GraphProto, ModelProto, TensorProto
+from numpy.typing import NDArray
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, numpy_helper
 
 from tensmith.compiler.frontends.onnx.order import subgraphs
 
@@ -20,3 +22,13 @@ def external_tensors(model: ModelProto) -> Iterator[TensorProto]:
         dense += [part for each in sparse for part in (each.values, each.indices)]
         yield from (tensor for tensor in dense if tensor.data_location == TensorProto.EXTERNAL)
         pending += [inner for node in graph.node for inner in subgraphs(node)]
+
+
+def inline_external_tensors(
+    model: ModelProto, read: Callable[[TensorProto], NDArray[Any]], but: Sequence[TensorProto] = ()
+) -> None:
+    """Copies their elements into the message."""
+    left = set(map(id, but))
+    for tensor in external_tensors(model):
+        if id(tensor) not in left:
+            tensor.CopyFrom(numpy_helper.from_array(read(tensor), tensor.name))
