@@ -42,6 +42,18 @@ def test_a_device_that_may_drop_a_nan_is_refused(monkeypatch):
         load(build(lambda x: x * 0, normal(3)))
 
 
+def test_a_small_size_may_be_spelled_with_a_large_number():
+    x = normal(5)
+    with load(build(lambda x: -x[-(2**32) : 2**32 + 2], x, dims={5: "n"})) as model:
+        np.testing.assert_array_equal(model(x), -x)
+
+
+def test_bounds_from_data_may_be_past_32_bits():
+    x, bounds = normal(5), np.int64([-(2**32), 2**32 + 2])
+    with load(build(lambda x, bounds: -x[slice(*bounds.integers())], x, bounds)) as model:
+        np.testing.assert_array_equal(model(x, bounds), -x)
+
+
 def test_a_body_computes_indices_in_64_bits():
     module = mlir.parse("""
         func.func @main(%x: tensor<5xi64>) -> tensor<5xi64> {

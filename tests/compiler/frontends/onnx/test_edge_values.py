@@ -8,6 +8,7 @@ from support.onnx_models import (
     Fixed,
     assert_like_onnxruntime,
     by_onnxruntime,
+    codes,
     compiled,
     imported,
     interpreted,
@@ -90,6 +91,11 @@ def test_slices_with_huge_bounds(given):
         assert_like_onnxruntime(*one_node("Slice", np.arange(5), *bounds, symbolic=[0]))
 
 
+def test_a_huge_step_overflows_no_address():
+    bounds = (Fixed([n]) for n in (3, LOWEST, 0, LOWEST))
+    assert_like_onnxruntime(*one_node("Slice", normal(5), *bounds, symbolic=[0]), run=compiled)
+
+
 def test_a_slice_can_end_past_two_billion():
     model = parse(
         "(uint8[n] x) => (int64[] y) { part = Slice(x, start, end) y = Shape(part) }",
@@ -148,3 +154,58 @@ def test_an_empty_sequence_ends_in_a_state_of_zeros(steps, lengths):
 def test_a_negative_length_cannot_be_reversed():
     with pytest.raises(tensmith.RunError, match="out of range"):
         interpreted(*one_node("ReverseSequence", normal(3, 2), np.int64([-1, 2])))
+
+
+@pytest.mark.parametrize("op", ["QLinearAdd", "QLinearMul", "QLinearAveragePool"])
+def test_quantised_ties_round_as_in_onnxruntime(op):
+    x, zero = codes(np.uint8, 1, 8, 8) // 8, Fixed(3, np.uint8)
+    half, one = floats(0.5, 1)
+    second = [] if "Pool" in op else [x[:, ::-1], half, zero]
+    attributes = {"kernel_shape": [2]} if "Pool" in op else {}
+    operands = x, one, zero, *second, one, zero
+    assert_like_onnxruntime(*one_node(f"com.microsoft.{op}", *operands, **attributes))
+
+
+def test_a_very_deep_product_of_codes_does_not_overflow():
+    model = parse(
+        """(uint8[1, 70000] x) => (float[1, 1] y) {
+            a = DequantizeLinear(x, one)  b = DequantizeLinear(w, one)  y = MatMul(a, b)
+        }""",
+        one=np.float32(1),
+        w=np.full((70000, 1), -128, np.int8),
+    )
+    assert_like_onnxruntime(model, np.full((1, 70000), 255, np.uint8), tolerance=1e-3)
+
+
+@pytest.mark.parametrize(("to", "factor"), [(6, np.int32(1103515245)), (7, 6364136223846793005)])
+def test_a_hash_of_a_loops_counter_wraps(to, factor):
+    model = parse(
+        f"""(int64 trips) => (int64[] hashes) {{
+            hashes = Loop(trips, "") <body = step (int64 n, bool c) => (bool again, int64 hash) {{
+                again = Identity(c)
+                typed = Cast<to = {to}>(n)
+                mixed = Mul(typed, factor)
+                wide = Cast<to = 7>(mixed)
+                hash = Mod(wide, thousand)
+            }}>
+        }}""",
+        factor=factor,
+        thousand=1000,
+    )
+    assert_like_onnxruntime(model, np.array(6))
+
+
+def test_a_loop_of_no_turns_over_a_sequence_stacks_nothing():
+    model = parse(
+        """(float[3] x) => (float[] rows) {
+            first = SequenceConstruct(x)
+            last, rows = Loop(zero, "", first) <body = step (int64 n, bool c, seq(float[]) old)
+                    => (bool again, seq(float[]) new, float[3] row) {
+                again = Identity(c)
+                new = SequenceInsert(old, x)
+                row = Abs(x)
+            }>
+        }""",
+        zero=0,
+    )
+    assert_like_onnxruntime(model, normal(3))

@@ -64,7 +64,16 @@ def index_bits(kernel: Kernel) -> int:
             if value.type == types.index and value not in bounds:
                 bounds[value] = _bound(value, bounds, shapes)
     largest = max([0, *bounds.values(), *(expr.estimate(size, unknown=1) for size in sizes)])
+    largest = max([largest, *map(_largest_constant, sizes)])
     return 32 if largest <= _MOST_ELEMENTS else 64
+
+
+def _largest_constant(index: Index) -> int:
+    """Even a small size may be spelled with a large number, as `min(n, 2**32)` is."""
+    terms = expr.terms_of(index)
+    nested = {atom for monomial in terms for atom in monomial if isinstance(atom, expr.Apply)}
+    inner = (_largest_constant(side) for atom in nested for side in (atom.left, atom.right))
+    return max([0, *map(abs, terms.values()), *inner])
 
 
 def _bound(value: Value, bounds: dict[Value, float], shapes: Shapes) -> float:

@@ -15,6 +15,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, nests, sizes
 from tensmith.compiler.frontends.builder.broadcasting import broadcast_shapes, elementwise
 from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.graph import current
 from tensmith.compiler.frontends.builder.tensor import (
     SMALL,
     Operand,
@@ -66,16 +67,19 @@ def _fold(
         if on_indices is None:
             return None
         indices = np.asarray(np.frompyfunc(on_indices, len(known), 1)(*known), object)
-        overflows = dtypes.is_float(dtype) and any(map(_may_outgrow_integers, indices.flat))
+        overflows = any(_may_overflow(index, dtype) for index in indices.flat)
         return None if overflows else from_known(indices, dtype)
     with np.errstate(all="ignore"):
         return on_arrays and constant(on_arrays(*known), dtype)
 
 
-def _may_outgrow_integers(index: Index) -> bool:
-    """Floats that come from sizes are worked out in the host's integers, which have less range."""
+def _may_overflow(index: Index, dtype: DType) -> bool:
+    """Symbols have less range than floats, and do not wrap as a hash of a loop's counter must."""
     terms = expr.terms_of(index).items()
-    return any(abs(factor) * _LARGE_SIZE ** len(atoms) >= 2**63 for atoms, factor in terms)
+    if dtypes.is_float(dtype):
+        return any(abs(factor) * _LARGE_SIZE ** len(atoms) >= 2**63 for atoms, factor in terms)
+    is_steep = any(atoms and abs(factor) >> 4 * dtype.itemsize for atoms, factor in terms)
+    return is_steep and current().depends_on_data(index)
 
 
 def _same(function: Callable[..., Any]) -> Elementwise:

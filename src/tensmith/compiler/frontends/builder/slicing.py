@@ -102,13 +102,26 @@ def slice_range(part: slice, size: Index) -> tuple[Index, Index, Index]:
             return default
         if isinstance(bound, int) and abs(bound) >= _ENDLESS and not isinstance(size, int):
             return high if bound > 0 else low
-        return sizes.minimum(sizes.maximum(sizes.from_end(bound, size), low), high)
+        place = sizes.from_end(bound, size)
+        if _is_any_number(bound):
+            place = sizes.choose(sizes.is_less(high, place), high, place)
+            place = sizes.choose(sizes.is_less(place, low), low, place)
+        return sizes.minimum(sizes.maximum(place, low), high)
 
     start = position(part.start, sizes.choose(backward, high, low))
     stop = position(part.stop, sizes.choose(backward, low, high))
     span = sizes.maximum(sizes.choose(backward, start - stop, stop - start), 0)
+    if isinstance(step, int) and abs(step) >= _ENDLESS:  # which would overflow addresses
+        return sizes.maximum(start, 0), sizes.minimum(span, 1), 1
     stride = sizes.maximum(sizes.maximum(step, -step), 1)
     return start, (span - 1) // stride + 1, step
+
+
+def _is_any_number(index: Index) -> bool:
+    """Whether it is read from data. A choice then clamps it on the host, since a minimum or a
+    maximum would be taken again in each kernel, which may have only 32 bits for it."""
+    unbounded = any(variable.low is None for variable in expr.variables(index))
+    return unbounded and current().depends_on_data(index)
 
 
 def checked_position(index: Index, size: Index) -> Index:

@@ -53,7 +53,10 @@ def loop(
     start = [condition.reshape(()), *initial]
     has_sequence = not all(isinstance(value, Tensor) for value in initial)
     if has_sequence and isinstance(count, int) and count <= _MOST_UNROLLED:
-        return (_unrolled(start, step, count) or _repeated(start, step, count))[1:]
+        results = _unrolled(start, step, count)
+        # Without a single turn, unrolling learns nothing of the stacked outputs.
+        if results and len(results) == len(body.proto.output):
+            return results[1:]
     return _repeated(start, step, count)[1:]
 
 

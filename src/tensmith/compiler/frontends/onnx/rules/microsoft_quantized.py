@@ -82,8 +82,13 @@ def quantized_gemm(
     return real * scale if y_scale is None else requantize(real * (scale / y_scale), y_zero)
 
 
-def _on_quantized(function: Callable[..., Tensor], arity: int = 1) -> Callable[..., Tensor]:
-    """The rule for an op whose operands and result each have a scale and a zero point."""
+def _on_quantized(
+    function: Callable[..., Tensor], arity: int = 1, shifts_first: bool = False
+) -> Callable[..., Tensor]:
+    """The rule for an op whose operands and result each have a scale and a zero point.
+
+    Some of ONNX Runtime's kernels add the zero point before they round, which moves the ties.
+    """
 
     def apply(*given: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
         reals = [dequantize(*given[3 * n : 3 * n + 3]) for n in range(arity)]
@@ -92,9 +97,10 @@ def _on_quantized(function: Callable[..., Tensor], arity: int = 1) -> Callable[.
         else:
             y = function(*reals, **attributes)
         scale, zero, *_ = *given[3 * arity :], None
-        return requantize(
-            y / per_column(scale), None if zero is None else per_column(zero), given[0].dtype
-        )
+        y /= per_column(scale)
+        if zero is not None and shifts_first:
+            y, zero = y + per_column(zero).astype(y.dtype), None
+        return requantize(y, None if zero is None else per_column(zero), given[0].dtype)
 
     return apply
 
@@ -105,12 +111,12 @@ def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
 
 
 for _op, _rule in {
-    "QLinearAdd": _on_quantized(tb.add, 2),
-    "QLinearMul": _on_quantized(tb.multiply, 2),
+    "QLinearAdd": _on_quantized(tb.add, 2, shifts_first=True),
+    "QLinearMul": _on_quantized(tb.multiply, 2, shifts_first=True),
     "QLinearSigmoid": _on_quantized(tb.sigmoid),
     "QLinearLeakyRelu": _on_quantized(lambda x, alpha=0.01: tb.leaky_relu(x, alpha)),
     "QLinearSoftmax": _on_quantized(_softmax),
-    "QLinearAveragePool": _on_quantized(windows.average_pool),
+    "QLinearAveragePool": _on_quantized(windows.average_pool, shifts_first=True),
     "QLinearGlobalAveragePool": _on_quantized(windows.global_average_pool),
 }.items():
     rule(_op, domain=MICROSOFT)(_rule)

@@ -16,6 +16,8 @@ from tensmith.compiler.frontends.onnx.rules.windows import PAD_MODES, conv_windo
 from tensmith.compiler.ir import expr
 from tensmith.errors import CompileError
 
+_MOST_TERMS = 2**31 // 255**2  # more products of two 8-bit differences may overflow i32
+
 
 def _quantized_pair(
     x: Tensor, weight: Tensor, outputs: int
@@ -24,7 +26,10 @@ def _quantized_pair(
     if not isinstance(x, Dequantized) or not isinstance(weight, Dequantized):
         return None
     scales_fit = x.axis_of_scales is None and weight.axis_of_scales in (None, outputs)
-    return (x, weight) if scales_fit and weight.codes.constant is not None else None
+    if not scales_fit or weight.codes.constant is None:
+        return None
+    depth = weight.shape[-2] if outputs else expr.product(weight.shape[1:])
+    return (x, weight) if expr.at_most(depth, _MOST_TERMS) else None
 
 
 def _scaled_back(total: Tensor, x: Dequantized, weight: Dequantized, axis: int) -> Tensor:
