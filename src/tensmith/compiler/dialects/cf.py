@@ -1,7 +1,6 @@
 """Branches between blocks, and assertions."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.rules import types_of
@@ -174,7 +173,10 @@ class AssertWithNumbersOp(AssertOp, name="tsm.assert"):
 
     @property
     def pieces(self) -> list[str | Value]:
-        return [self.message, *chain(*zip(self.numbers, self.texts, strict=True))]
+        pieces: list[str | Value] = [self.message]
+        for number, text in zip(self.numbers, self.texts, strict=True):
+            pieces += number, text
+        return pieces
 
     def verify(self) -> None:
         require_equal("the number of texts", len(self.texts), len(self.numbers))

@@ -80,9 +80,11 @@ class BoundsChecks:
             for rise, low, high in ((step, first, last), (-step, last, first))
         )
         if count != 0 and not is_inside and self._is_new("within", first, count, step, extent):
-            holds = self._within(first, extent)
-            if last != first:
-                holds = self._scalar(count).equals(0) | (holds & self._within(last, extent))
+            if last == first or (isinstance(count, int) and expr.at_most(0, step)):
+                holds = self._within(first, last, extent)
+            else:
+                ends = self._within(first, first, extent) & self._within(last, last, extent)
+                holds = self._scalar(count).equals(0) | ends
             place = (first,) if last == first else (first, " to ", last)
             self._require(holds, f"{what} is out of range", *place, " in a size of ", extent)
 
@@ -102,9 +104,8 @@ class BoundsChecks:
         self._checked.add((self._builder.block, *claim))
         return len(self._checked) > count
 
-    def _within(self, index: Index, end: Index) -> Scalar:
-        position = self._scalar(index)
-        return (position >= 0) & (position < self._scalar(end))
+    def _within(self, low: Index, high: Index, end: Index) -> Scalar:
+        return (self._scalar(low) >= 0) & (self._scalar(high) < self._scalar(end))
 
     def _require(self, condition: Scalar, problem: str, *details: str | Index) -> None:
         builder = self._builder

@@ -165,7 +165,8 @@ def repeat_heads(x: Tensor, query: Tensor) -> Tensor:
     heads, wanted = x.shape[-3], query.shape[-3]
     if heads == wanted:
         return x
-    sizes.require(sizes.is_equal(wanted % heads, 0), f"{wanted} heads cannot share {heads} evenly")
+    message = "{} heads cannot share {} evenly"
+    sizes.require(sizes.is_equal(wanted % heads, 0), message, wanted, heads)
     return repeat(x, wanted // heads, -3)
 
 

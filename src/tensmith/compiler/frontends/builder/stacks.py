@@ -103,12 +103,11 @@ class _Growing(Stack):
 
     def _grow(self) -> None:
         graph = current()
-        store, used = self._measured(self._store), graph.symbol(self._used)
-        needed = used + self._output.size
+        store, needed = self._measured(self._store), graph.symbol(self._used) + self._output.size
         is_full = sizes.truth(sizes.is_less(store.size, needed))
         branch = graph.builder.insert(scf.IfOp(is_full, [self._store.type]))
         with graph.inside(branch.body):
-            larger = insert_slice(empty((2 * needed,), store.dtype), narrow(store, 0, 0, used), [0])
+            larger = insert_slice(empty((2 * needed,), store.dtype), store, [0])
             graph.builder.insert(scf.YieldOp([larger.value]))
         branch.regions[1].blocks[0].insert(scf.YieldOp([self._store]))
         self._store = branch.result

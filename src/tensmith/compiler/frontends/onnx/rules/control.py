@@ -80,9 +80,10 @@ def _repeated(start: Sequence[Any], step: Step, count: Index | None) -> list[Any
         tails = {n: sequence.tail() for n, sequence in sequences.items()}
         results, outputs = step(number, together(carried, tails))
         for n, sequence in sequences.items():
-            if not (isinstance(results[n], Collected) and results[n].follows is sequence):
+            tail: object = results[n]
+            if not (isinstance(tail, Collected) and tail.follows is sequence):
                 raise Unsupported("a loop of unknown count can only append to a sequence")
-            appended[n] = results[n]
+            appended[n] = tail
         parts = (part for x in appended.values() for part in (x.elements, x.sizes))
         return tensors(results), [*parts, *outputs]
 

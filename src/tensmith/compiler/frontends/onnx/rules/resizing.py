@@ -117,7 +117,7 @@ def _by_sizes(olds: Sequence[Index], news: Sequence[Index], policy: str) -> list
     axes = []
     for old, new in zip(olds, news, strict=True):
         can_fill = sizes.any_of(sizes.is_less(0, old), sizes.is_equal(new, 0))
-        sizes.require(can_fill, "an empty axis cannot be resized to one that has elements")
+        sizes.require(can_fill, "an empty axis cannot be resized to one that has {} elements", new)
         axes.append(_Axis(old, new, _ratio(old, new, float32), True))
     policies = {"stretch": None, "not_larger": tb.minimum, "not_smaller": tb.maximum}
     if common := option("keep_aspect_ratio_policy", policy, policies):

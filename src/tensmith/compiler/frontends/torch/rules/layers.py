@@ -51,7 +51,8 @@ def grouped_matmul(
 
     def step(n: Index, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         start, end = (sizes.as_size(k, "an offset") for k in tb.narrow(bounds, 0, n, 2).integers())
-        sizes.require(sizes.is_less(end, x.shape[0] + 1), "an offset lies beyond the last row")
+        message = "the offset {} lies beyond the last row of {}"
+        sizes.require(sizes.is_less(end, x.shape[0] + 1), message, end, x)
         rows = tb.narrow(x, 0, start, sizes.as_size(end - start, "a group's size"))
         return [tb.insert_slice(carried[0], rows @ tb.row(weights, n), [start, 0])], []
 
