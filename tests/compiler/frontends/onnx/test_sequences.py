@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from support.compiled import compile_verified
+from support.decoders import counters
 from support.onnx_models import assert_like_onnxruntime, compiled, imported, normal, parse
 
+import tensmith
 from tensmith import CompileError
 
 
@@ -94,3 +97,27 @@ def test_nested_loops_append_to_one_sequence(trips):
 def test_the_loop_cannot_replace_what_it_collects():
     with pytest.raises(CompileError, match="can only append to a sequence"):
         imported(nested('""', "SequenceConstruct(item)")[0])
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "SplitToSequence<axis = 1, keepdims = 0>(x)",
+        "SplitToSequence<axis = 2>(x, two)",
+        """Loop(count, "", empty) <body = make (int64 j, bool d, seq(float) a) => (on, b) {
+            on = Identity(d) f = Cast<to = 1>(j) item = Add(x, f) b = SequenceInsert(a, item)
+        }>""",
+    ],
+)
+def test_a_loop_reads_a_list_with_linear_work(parts):
+    text = f"""(float[2, 20, 40] x) => (y) {{
+        empty = SequenceEmpty()
+        parts = {parts}
+        y = Loop(count, "") <body = turn (int64 i, bool c) => (go, row) {{
+            go = Identity(c) part = SequenceAt(parts, i) row = Relu(part)
+        }}>
+    }}"""
+    source, x = parse(text, count=20, two=2), normal(2, 20, 40)
+    with tensmith.load(compile_verified(imported(source))) as model:
+        assert_like_onnxruntime(source, x, run=lambda _, x: [model(x)])
+        assert counters(model).dispatches_run <= 4 * 20

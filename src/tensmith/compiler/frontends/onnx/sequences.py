@@ -18,6 +18,12 @@ from tensmith.errors import CompileError
 class TensorList:
     items: tuple[Tensor, ...]
     dtype: DType
+    stacked: Tensor | None = None
+    """The items as one tensor, so that a loop that reads them need not stack them on each turn."""
+
+    def with_stack(self) -> TensorList:
+        are_alike = len({x.shape for x in self.items}) == 1
+        return replace(self, stacked=tb.stack(self.items)) if are_alike else self
 
     @property
     def length(self) -> Index:
@@ -25,7 +31,8 @@ class TensorList:
 
     def at(self, position: Tensor) -> Tensor:
         if position.constant is None:
-            return tb.take(tb.stack(self.items), position, 0)
+            stacked = tb.stack(self.items) if self.stacked is None else self.stacked
+            return tb.take(stacked, position, 0)
         return self.items[int(position.constant)]
 
     def joined(self, axis: int, new_axis: bool) -> Tensor:

@@ -103,7 +103,8 @@ def _unrolled(start: Sequence[Any], step: Step, count: int) -> list[Any] | None:
             return None
         start, outputs = step(len(rows), list(start))
         rows.append(outputs)
-    return [*start, *map(tb.stack, zip(*rows, strict=True))]
+    final = (x.with_stack() if isinstance(x, TensorList) else x for x in start)
+    return [*final, *map(tb.stack, zip(*rows, strict=True))]
 
 
 @rule("Scan")
@@ -216,7 +217,11 @@ def split_to_sequence(
     if not isinstance(whole.length, int):
         return whole
     parts = tb.split(x, [1] * whole.length if split is None else split.integers(), axis)
-    return TensorList(tuple(p if keep else tb.squeeze(p, axis) for p in parts), x.dtype)
+    items = tuple(p if keep else tb.squeeze(p, axis) for p in parts)
+    if len({p.shape for p in parts}) != 1:
+        return TensorList(items, x.dtype)
+    rows = tb.moveaxis(tb.unflatten(x, axis, (len(parts), parts[0].shape[axis])), axis, 0)
+    return TensorList(items, x.dtype, tb.regroup(rows, (len(items), *items[0].shape)))
 
 
 @rule("ConcatFromSequence")
