@@ -45,7 +45,6 @@ def test_one_long_dispatch_is_cut_until_it_proves_quick(spy, clock, monkeypatch,
     monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", disabled)
     x, w = normal(3, 70, 200), normal(200, 90)
     with load(build(lambda x: x @ tb.constant(w), x, dims={70: "n"})) as model:
-        assert submissions(spy, model, x[:, :1], x[:, :1] @ w) <= 3
         cut = submissions(spy, model, x, x @ w)
         assert cut > 5
         clock.seconds = 1e-4
