@@ -48,6 +48,7 @@ def floats(*numbers):
         ("NonZero", [np.float32(2)], {}),
         ("Compress", [normal(2, 3), np.bool_([0, 1, 1])], {"axis": 0}),
         ("Dropout", [normal(3)], {"opset": 10, "outputs": 2}),
+        ("LogSoftmax", [np.float32([[np.inf, 1, -np.inf], [2, 2, -np.inf]])], {}),
         ("Hardmax", [normal(2, 0)], {}),
         ("MeanVarianceNormalization", [normal(2, 3, 2, 2)], {"opset": 8, "across_channels": 1}),
         ("AveragePool", [normal(1, 2, 5, 9)], {"kernel_shape": [7, 7], "strides": [7, 7]}),

@@ -37,7 +37,7 @@ def special_values(x):
         "fmax": torch.fmax(x, x.flip(0)),
         "special": [x[4:].lgamma(), x[4:].digamma(), (x[4:] / 4).erfinv()],
         "clamp": x.clamp(-1, 1),
-        "pow": [x**2, x**-0.5, 2**x],
+        "pow": [x**2, x**0.5, x**-0.5, 2**x, x ** torch.tensor(0.5), x.half() ** 0.5],
         "sort": x.sort(descending=True),
         "cummax": x.flip(0).cummax(0),
     }

@@ -106,7 +106,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = _real(x) - reductions.max(x, axis, keepdims=True).widened()
     below = shifted < 0
     smaller = reductions.sum(where(below, exp(shifted), 0), axis, keepdims=True)
-    ties = reductions.sum((~below).astype(shifted.dtype), axis, keepdims=True) - 1
+    ties = reductions.sum(where(below, 0, shifted + 1), axis, keepdims=True) - 1  # NaN at +inf
     return (shifted - log1p(smaller + ties)).astype(x.dtype)
 
 

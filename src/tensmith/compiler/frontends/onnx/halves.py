@@ -17,12 +17,12 @@ from tensmith.compiler.frontends.builder import Tensor
 from tensmith.compiler.frontends.builder.dtypes import DType, float16, float32
 from tensmith.compiler.frontends.onnx.rules.quantization import Dequantized
 
-# These only move elements, so they go on in f32 if an input is in f32 already.
+# These only move or pick elements, so they go on in f32 if an input is in f32 already.
 _MOVERS = {
     *("CenterCropPad", "Compress", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten"),
     *("Gather", "GatherElements", "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence"),
     *("Scatter", "ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze"),
-    *("TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where"),
+    *("TensorScatter", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where", "Clip"),
 }
 # The type matters to these, or they hand their input on to code that expects it.
 _AS_DECLARED = {
