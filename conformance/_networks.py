@@ -11,7 +11,7 @@ from torch import nn
 
 import tensmith
 from benchmarks.export_torch import FirstOutput
-from tensmith.compiler.frontends.torch import exporting
+from tensmith.compiler.frontends.torch import cases, tracing
 
 
 @dataclass
@@ -25,8 +25,8 @@ class Case:
         shapes = {f"inputs_{n}": dims for n, dims in enumerate(self.dims)}
         if onnx_folder is None:
             return tensmith.load(tensmith.compile(module, self.samples[0], shapes=shapes))
-        program = exporting.export(module, self.samples[0], shapes)
-        with exporting.whole_recurrent_layers():
+        program = cases.of_module(module, self.samples[0], shapes)[-1].trace.exported
+        with tracing.whole_recurrent_layers():
             torch.onnx.export(program, f=onnx_folder / "model.onnx", verbose=False)
         return tensmith.load(tensmith.compile(onnx_folder / "model.onnx"))
 

@@ -127,3 +127,54 @@ def test_views_of_inputs_at_dynamic_places(writes):
     for rows, skipped in (4, 0), (7, 0), (9, 2):
         ours, theirs = (f(noise(rows, 6)[skipped:]) for f in (fast, function))
         torch.testing.assert_close(ours, theirs)
+
+
+def test_a_view_of_a_view_starts_where_it_should():
+    fast, big = compiled(lambda x: (x[len(x) // 2 :], x + 1), dynamic=True), noise(12, 3)
+    for x in big[2:8], big[1:5], big:
+        assert fast(x)[0].data_ptr() == x[len(x) // 2 :].data_ptr()
+
+
+@pytest.mark.parametrize("starts", [(4, 1, 4), (1, 4, 2)])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_to_one_input_shows_in_another(starts, mode, compilations):
+    def function(a, b):
+        return a.sub_(1) * b
+
+    fast = compiled(function)
+    with mode():
+        for start in starts:
+            ours, theirs = (
+                (f(x[:3], x[start : start + 3] if start < 3 else noise(3)), x)
+                for f, x in ((fast, noise(8)), (function, noise(8)))
+            )
+            torch.testing.assert_close(ours, theirs)
+    assert starts[0] < 3 or compilations
+
+
+def test_results_that_are_views_of_each_other_stay_so():
+    def function(x):
+        y = x + 1
+        row, columns = y[0], y.t().chunk(2)[1]
+        torch._dynamo.graph_break()
+        y.unfold(1, 1, 2).neg_()
+        return row + 0, columns + 0
+
+    torch.testing.assert_close(compiled(function)(noise(2, 4)), function(noise(2, 4)))
+
+
+@torch.no_grad()
+def test_what_is_not_supported_is_a_graph_break(compilations):
+    layer = nn.Linear(4, 4)
+
+    def function(x):
+        y = layer(x).tanh()[1:]
+        values = torch.linalg.svd(y[: y.shape[0] // 2 + 2]).S
+        powers = (values.cos() ** torch.fft.fft(values)).real
+        return layer(y).as_strided((2, 2), (1, 2), 1).sum() * values, powers + 1
+
+    fast = compiled(function, dynamic=True, mode="max-autotune")
+    torch.testing.assert_close(fast(noise(9, 4)), function(noise(9, 4)))
+    loaded = len(compilations)
+    torch.testing.assert_close(fast(noise(11, 4)), function(noise(11, 4)))
+    assert len(compilations) == loaded >= 2

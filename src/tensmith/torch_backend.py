@@ -11,16 +11,17 @@ import torch
 from torch import fx
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
+from torch._inductor import list_mode_options
 
 from tensmith.compiler.cache import Part, cached
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import noise
-from tensmith.compiler.frontends.refusals import plain_errors
-from tensmith.compiler.frontends.torch import importer, views, watching
+from tensmith.compiler.frontends.torch import breaks, views, watching
 from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
 from tensmith.compiler.frontends.torch.decompositions import decompositions
+from tensmith.compiler.frontends.torch.importer import Importer, calls
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
 from tensmith.compiler.frontends.torch.programs import as_output
 from tensmith.compiler.frontends.torch.rules import sampling
@@ -35,11 +36,22 @@ MOST_VERSIONS = 3
 
 
 def compile_graph(
-    graph: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    graph: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str = "default",
 ) -> Callable[..., Any]:
+    """The modes tune Inductor, and all mean the same here."""
+    if mode not in (modes := list_mode_options()):
+        raise CompileError(f"mode must be one of {', '.join(modes)}, but is {mode!r}")
     if unknown := set(options or ()) - {"threads"}:
         raise CompileError(f"the only option is 'threads', but got {min(unknown)!r}")
     threads = (options or {}).get("threads", torch.get_num_threads())
+    inputs = graph.graph.find_nodes(op="placeholder")
+    written = [n for n, node in enumerate(inputs) if _is_written(node)]
+    has_windows = any("unfold" in str(n.target) and _is_written(n) for n in graph.graph.nodes)
+    if has_windows or views.overlap(written, example_inputs):  # PyTorch would mistrace the writes.
+        return graph.forward  # type: ignore[no-any-return]
     results = graph.graph.output_node().args[0]
     assert isinstance(results, Sequence)
     tracked = [getattr(_example(node), "requires_grad", False) for node in results]
@@ -50,8 +62,8 @@ def compile_graph(
         )
 
     def call(*arguments: Any) -> list[Any]:
-        with torch.no_grad():
-            outputs = forward(*arguments)
+        with torch.no_grad():  # A functional graph cannot show a write to one input in another.
+            outputs = (graph if views.overlap(written, arguments) else forward)(*arguments)
         if final_mode is not None:
             torch.set_grad_enabled(final_mode)
         return [_NoBackward.of(y) if on else y for y, on in zip(outputs, tracked, strict=True)]
@@ -61,6 +73,11 @@ def compile_graph(
 
 def _example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, fx.Node) else node
+
+
+def _is_written(node: fx.Node) -> bool:
+    """Whether tracing has written to its memory, through any view."""
+    return torch.is_tensor(x := _example(node)) and (x.is_inference() or x._version > 0)
 
 
 def _drop_gradient_modes(graph: fx.GraphModule) -> bool | None:
@@ -91,30 +108,69 @@ class _NoBackward(torch.autograd.Function):  # type: ignore[misc]
 
 
 class _Graph:
-    """A functional ATen graph. It is compiled at its first call, which brings the weights."""
+    """A functional ATen graph, whose results share memory as they would in eager mode."""
 
     _boxed_call = True
 
     def __init__(self, graph: fx.GraphModule, _: object, threads: int) -> None:
-        importer.check_support(graph)
-        self._graph, self._threads = graph, threads
-        self._inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
-        self._is_random = any(sampling.draws(node) for node in importer.calls(graph))
-        if self._is_random:
-            self._inputs.append(torch.empty((), dtype=torch.int64))
-        results: Any = graph.graph.output_node().args[0]
-        self._outputs = [n.meta["val"] if isinstance(n, fx.Node) else n for n in results]
-        self._orders = [y.dim_order() if torch.is_tensor(y) else () for y in self._outputs]
-        self._bases = views.viewed_inputs(len(results))
-        self._weights = [n for n in _unchanged_parameters() if _is_static(self._inputs[n])]
-        self._versions: dict[tuple[int, ...], Model] = {}
-        self._lock = threading.Lock()
+        self._inputs, self._outputs = _traced_values(graph)
+        self._bases = views.viewed_inputs(len(self._outputs))
+        weights = [n for n in _unchanged_parameters() if _is_static(self._inputs[n])]
+        eager = breaks.move_shared_views_last(graph) | breaks.foreseen(graph)
+        self._run = (
+            _broken(graph, eager, weights, threads) if eager else _Compiled(graph, weights, threads)
+        )
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        return [
+            y if base is None else views.layout_of(traced, base, self._inputs, arguments)
+            for y, traced, base in zip(
+                self._run(arguments), self._outputs, self._bases, strict=True
+            )
+        ]
+
+
+def _traced_values(graph: fx.GraphModule) -> tuple[list[Any], list[Any]]:
+    inputs = [node.meta["val"] for node in graph.graph.find_nodes(op="placeholder")]
+    results: Any = graph.graph.output_node().args[0]
+    return inputs, [node.meta["val"] if isinstance(node, fx.Node) else node for node in results]
+
+
+def _broken(
+    graph: fx.GraphModule, eager: set[fx.Node], weights: list[int], threads: int
+) -> breaks.Run:
+    placeholders = graph.graph.find_nodes(op="placeholder")
+    fixed = {placeholders[n] for n in weights}
+
+    def compiled(piece: fx.GraphModule, inputs: list[fx.Node]) -> breaks.Run:
+        return _Compiled(piece, [n for n, node in enumerate(inputs) if node in fixed], threads)
+
+    return breaks.Broken(graph, eager, compiled)
+
+
+class _Compiled:
+    """A graph of ops that have rules. Its first call compiles it, as that brings the weights."""
+
+    def __init__(self, graph: fx.GraphModule, weights: list[int], threads: int) -> None:
+        self._graph, self._weights, self._threads = graph, weights, threads
+        self._inputs, self._outputs = _traced_values(graph)
+        self._is_random = any(sampling.draws(node) for node in calls(graph))
+        if self._is_random:
+            self._inputs.append(torch.empty((), dtype=torch.int64))
+        self._orders = [y.dim_order() if torch.is_tensor(y) else () for y in self._outputs]
+        self._versions: dict[tuple[int, ...], Model] = {}
+        self._pieces: breaks.Run | None = None
+        """What runs instead, once a rule has refused its operands."""
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: list[Any]) -> Sequence[Any]:
+        with self._lock:
+            model = None if self._pieces else self._model_for(arguments)
+        if model is None:
+            assert self._pieces is not None
+            return self._pieces(arguments)
         if self._is_random:  # so that `torch.manual_seed` decides the numbers
             arguments = [*arguments, torch.randint(2**62, ())]
-        with self._lock:
-            model = self._model_for(arguments)
         try:
             results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
         except RunError:
@@ -122,24 +178,27 @@ class _Graph:
             raise
         arrays = iter(results if isinstance(results, tuple) else [results])
         outputs = zip(self._outputs, self._orders, strict=True)
-        dense = [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
-        return [
-            y if base is None else views.layout_of(traced, base, self._inputs, arguments)
-            for y, traced, base in zip(dense, self._outputs, self._bases, strict=True)
-        ]
+        return [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
 
-    def _model_for(self, arguments: list[Any]) -> Model:
+    def _model_for(self, arguments: list[Any]) -> Model | None:
         if not self._versions:
             watching.take_out_of_files([arguments[n] for n in self._weights])
         key = tuple(watching.fingerprint(arguments[n]) for n in self._weights)
         if key not in self._versions:
             if len(self._versions) == MOST_VERSIONS:
                 self._weights, self._versions, key = [], {}, ()
-            module = self._import({n: as_array(arguments[n]) for n in self._weights})
+            importer = Importer()
+            try:
+                module = self._import(importer, {n: as_array(arguments[n]) for n in self._weights})
+            except CompileError:
+                if not (refused := importer.refused.intersection(self._graph.graph.nodes)):
+                    raise
+                self._pieces = _broken(self._graph, refused, self._weights, self._threads)
+                return None
             self._versions[key] = load(_compiled(module), threads=self._threads)
         return self._versions[key]
 
-    def _import(self, weights: Mapping[int, Any]) -> ModuleOp:
+    def _import(self, importer: Importer, weights: Mapping[int, Any]) -> ModuleOp:
         """An input is named by its position."""
         given = {n: traced for n, traced in enumerate(self._inputs) if n not in weights}
 
@@ -156,7 +215,7 @@ class _Graph:
                 if y is not None
             ]
 
-        with plain_errors():
+        with importer.refusals.raised_together():
             inputs = [declare(str(n), traced) for n, traced in given.items()]
             function = tb.entry_point("main", inputs, main)
         return noise.module_of(function)

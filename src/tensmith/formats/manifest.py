@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Dimension: TypeAlias = int | str | None
 """A fixed size, or the name of a dynamic one, or None for a dynamic one without a name."""
+Squeezes: TypeAlias = tuple[tuple[tuple[tuple[str, int], ...], tuple[int, ...]], ...]
 
 RANDOM_VARIABLE, RANDOM_NAME = "random.counter", "random"
 """The state that random numbers are hashed from. Any value of it gives numbers as good."""
@@ -28,6 +29,8 @@ class TensorSpec:
     shape: tuple[Dimension, ...]
     scalar: bool = False
     """Whether the host program holds it in a register. To callers it is a 0-d array either way."""
+    squeezed: Squeezes = ()
+    """Of an output: the axes that it lacks, by the first of these named sizes that a call has."""
 
     def __str__(self) -> str:
         return f"{self.name}: {describe_tensor(self.dtype, self.shape)}"
@@ -144,7 +147,13 @@ def _signature(data: Mapping[str, Any]) -> Signature:
 
 def _tensor(data: Mapping[str, Any]) -> TensorSpec:
     dtype = named_dtype(data["dtype"])
-    return TensorSpec(data["name"], dtype, tuple(data["shape"]), data["scalar"])
+    squeezed = squeezes(data.get("squeezed", ()))
+    return TensorSpec(data["name"], dtype, tuple(data["shape"]), data["scalar"], squeezed)
+
+
+def squeezes(data: Any) -> Squeezes:
+    """From their form in JSON."""
+    return tuple((tuple((name, n) for name, n in sizes), tuple(axes)) for sizes, axes in data)
 
 
 def _state(data: Mapping[str, Any]) -> StateSpec:

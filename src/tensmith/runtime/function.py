@@ -100,7 +100,11 @@ class Function:
             finally:
                 state.resources.scratch.end_call()
             results = [_unflatten(spec, values) for spec in self.outputs]
-            return [memory for memory, _ in results], [array for _, array in results]
+            outputs = [
+                array.squeeze(self._lacking_axes(spec, arrays)) if spec.squeezed else array
+                for spec, (_, array) in zip(self.outputs, results, strict=True)
+            ]
+            return [memory for memory, _ in results], outputs
 
         return state.call(self.name, context, run) if self._uses_state else run()
 
@@ -108,6 +112,11 @@ class Function:
         """For `Model.close`."""
         self._state = None
         self._replays.clear()
+
+    def _lacking_axes(self, output: TensorSpec, arrays: Sequence[NDArray[Any]]) -> tuple[int, ...]:
+        pairs = zip(self.inputs, arrays, strict=True)
+        named = {axis for spec, x in pairs for axis in zip(spec.shape, x.shape, strict=True)}
+        return next((axes for sizes, axes in output.squeezed if named.issuperset(sizes)), ())
 
     def _trace(
         self, arrays: Sequence[NDArray[Any]], shapes: tuple[tuple[int, ...], ...]

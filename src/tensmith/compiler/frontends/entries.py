@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, TypeGuard
+import os
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from tensmith.compiler.dialects import func, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import import_source
+from tensmith.compiler.frontends.signatures import BUFFER
 from tensmith.compiler.hal.symbols import Symbols
 from tensmith.compiler.ir import Builder, DenseElements, Operation, SymbolRef
 from tensmith.errors import CompileError
@@ -28,20 +32,76 @@ def import_entries(sources: Mapping[str, object], example_inputs: Any, shapes: A
         raise CompileError(
             f"example_inputs has {list(example_inputs)}, but the entry points are {list(sources)}"
         )
-    merged = ModuleOp()
-    symbols = Symbols(merged)
-    symbols.update(dict.fromkeys(sources, merged))  # Their names are spoken for.
+    modules = {}
     for name, source in sources.items():
         by_entry = isinstance(example_inputs, Mapping)
         examples = example_inputs.get(name) if by_entry else example_inputs
-        try:
-            module = import_source(
-                source, examples, shapes_of(name, sources, shapes), len(sources) > 1
-            )
+        with _naming(name):
+            own_shapes = shapes_of(name, sources, shapes)
+            modules[name] = import_source(source, examples, own_shapes, len(sources) > 1)
+    _rename_namesakes(modules, sources)
+    merged = ModuleOp()
+    symbols = Symbols(merged)
+    symbols.update(dict.fromkeys(sources, merged))  # Their names are spoken for.
+    for name, module in modules.items():
+        with _naming(name):
             _move_into(merged, symbols, module, name)
-        except CompileError as error:
-            raise CompileError(f"entry point {name!r}: {error}") from error.__cause__
     return merged
+
+
+@contextmanager
+def _naming(entry: str) -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(f"entry point {entry!r}: {error}") from error.__cause__
+
+
+class _Buffer(NamedTuple):
+    op: util.GlobalOp
+    entry: str
+    file: Path | None
+    tensor: Hashable
+
+
+def _rename_namesakes(modules: Mapping[str, ModuleOp], sources: Mapping[str, object]) -> None:
+    """Keeps PyTorch's buffers apart that have one name but are different tensors, if it matters."""
+    buffers, written = [], set()
+    for entry, module in modules.items():
+        source = sources[entry]
+        file = Path(source).resolve() if isinstance(source, str | os.PathLike) else None
+        stored = {op.symbol.name for op in module.find(util.GlobalStoreOp)}
+        for op in module.find(util.GlobalOp):
+            if BUFFER in op.attributes:
+                buffers.append(
+                    _Buffer(op, entry, file, (file, op.sym_name) if file else _place(op))
+                )
+                written |= {buffers[-1].tensor} if op.sym_name in stored else set()
+    for changed in (each for each in buffers if each.tensor in written):
+        for other in (each for each in buffers if each.tensor != changed.tensor):
+            _refuse_doubt(changed, other)
+    owners: dict[str, Hashable] = {}
+    for op, entry, _, tensor in buffers:
+        name = op.attributes[tsm.NAME]
+        while (owner := owners.setdefault(name, tensor)) != tensor and {owner, tensor} & written:
+            name = f"{entry}.{name}"
+        op.attributes[tsm.NAME] = name
+
+
+def _refuse_doubt(changed: _Buffer, other: _Buffer) -> None:
+    name, other_name = (each.op.attributes[tsm.NAME] for each in (changed, other))
+    if changed.file and other.file and name == other_name:
+        raise CompileError(
+            f"entry points {changed.entry!r} and {other.entry!r} both have a buffer {name!r}, but "
+            "files do not say whether that is one tensor; compile the modules themselves, or "
+            "their exported programs, or each file alone"
+        )
+    a, b = (each.op.initial_value.array for each in (changed, other))
+    if np.shares_memory(a, b):
+        raise CompileError(
+            f"the buffers {name!r} of {changed.entry!r} and {other_name!r} of {other.entry!r} "
+            "share memory that is written to; keep one, and take views of it in forward"
+        )
 
 
 def shapes_of(name: str, sources: Mapping[str, object], shapes: Any) -> Any:

@@ -1,5 +1,6 @@
 """What the manifest says of the entry points and of the state."""
 
+import json
 from collections.abc import Iterator, Mapping
 
 from tensmith.compiler.dialects import func, tsm, util
@@ -13,9 +14,10 @@ from tensmith.compiler.ir import (
     ShapedType,
     types,
 )
-from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype
+from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype, squeezes
 
 APPENDS = "tensmith.appends"  # on an entry point: the growing globals whose old rows it keeps
+SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
 
 
 def signature_of(entry: func.FunctionLike) -> Signature:
@@ -52,4 +54,5 @@ def _spec(default_name: str, attributes: Mapping[str, Attribute]) -> TensorSpec:
     axes = zip(sizes, attributes.get(tsm.DIMS) or [""] * len(sizes), strict=True)
     shape = tuple(name or None if size == DYNAMIC else size for size, name in axes)
     name = attributes.get(tsm.NAME, default_name)
-    return TensorSpec(name, dtype, shape, scalar=not isinstance(type, ShapedType))
+    squeezed = squeezes(json.loads(attributes.get(SQUEEZED, "[]")))
+    return TensorSpec(name, dtype, shape, not isinstance(type, ShapedType), squeezed)

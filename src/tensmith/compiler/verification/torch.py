@@ -16,7 +16,7 @@ from torch.export.graph_signature import InputKind, OutputKind, OutputSpec, Tens
 from torch.utils import _pytree as pytree
 
 from tensmith.compiler.dialects.builtin import ModuleOp
-from tensmith.compiler.frontends.torch import exporting, import_model
+from tensmith.compiler.frontends.torch import archives, import_model
 from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
 from tensmith.compiler.frontends.torch.decompositions import decomposed
 from tensmith.compiler.frontends.torch.importer import label_of
@@ -24,7 +24,7 @@ from tensmith.compiler.verification.source import Array, Layer, Shapes, Source
 
 
 def open_program(path: Path, shapes: Shapes | None) -> Source:
-    return TorchSource(exporting.load(path), shapes)
+    return TorchSource(archives.load(path), shapes)
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class TorchSource:
     reference = f"PyTorch {torch.__version__}"
 
     def expected(self, inputs: Sequence[Array]) -> list[Array]:
-        module = self.program.module()
+        module = self.program.module(check_guards=False)
         args, kwargs = pytree.tree_unflatten(self._leaves(inputs), self.program.call_spec.in_spec)
         buffers = {name: each.clone() for name, each in module.named_buffers()}  # It may write.
         with torch.no_grad():

@@ -53,6 +53,20 @@ def test_an_entry_point_sees_what_another_wrote_under_any_name():
         np.testing.assert_allclose(functions[name](x), modules[name](x).numpy())
 
 
+def test_buffers_are_shared_only_if_they_are_one_tensor(tmp_path):
+    first, second, x = Cache(), Cache(), torch.ones(1, 4)
+    modules = {"a": first, "read": Reader(second), "b": second, "again": first}
+    program = tensmith.compile(modules, (x,))
+    assert len({spec.name for spec in program.manifest.state}) == 4
+    functions = tensmith.load(program).functions
+    for name in ("a", "a", "b", "read", "again"):
+        np.testing.assert_allclose(functions[name](x), modules[name](x).numpy())
+    for name in "ab":
+        torch.export.save(torch.export.export(modules[name], (x,)), tmp_path / f"{name}.pt2")
+    with pytest.raises(tensmith.CompileError, match="both have a buffer 'rows'"):
+        tensmith.compile({name: tmp_path / f"{name}.pt2" for name in "ab"})
+
+
 class Keeper(torch.nn.Module):
     def __init__(self, first, update):
         super().__init__()

@@ -165,6 +165,23 @@ def test_unsupported_ops_are_listed_together_with_their_layers():
         tensmith.compile(module, (noise(2, 2),))
 
 
+def test_ops_that_their_rules_refuse_are_listed_too():
+    powers = Formula(lambda x: (x ** torch.fft.fft(x)).real)
+    module = nn.Sequential(Formula(torch.poisson), powers, nn.Dropout())
+    with pytest.raises(CompileError, match=r"(?s)dropout.*'2/.*poisson: '0/.*pow.*'1/"):
+        tensmith.compile(module, (noise(2, 2),))
+
+
+def test_a_write_through_windows_spares_what_lies_between_them():
+    def function(x):
+        y, z = x + 1, x + 2
+        y.unfold(0, 2, 4).neg_()
+        z[1:].unfold(0, 2, 3)[:, 0].zero_()
+        return y, z
+
+    check(function, noise(10))
+
+
 @pytest.mark.parametrize(
     ("module", "example_inputs", "cause"),
     [

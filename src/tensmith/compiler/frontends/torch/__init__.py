@@ -7,8 +7,8 @@ from torch.export import ExportedProgram
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.torch import exporting, rules
-from tensmith.compiler.frontends.torch.programs import import_program
+from tensmith.compiler.frontends.torch import archives, cases, rules
+from tensmith.compiler.frontends.torch.programs import import_cases
 from tensmith.errors import CompileError
 
 __all__ = ["import_model", "rules"]
@@ -21,9 +21,8 @@ def import_model(
     has_siblings: bool = False,
 ) -> ModuleOp:
     if isinstance(source, torch.nn.Module):
-        source = exporting.export(source, example_inputs, shapes)
-    elif example_inputs is not None:
+        return import_cases(cases.of_module(source, example_inputs, shapes), shapes, has_siblings)
+    if example_inputs is not None:
         raise CompileError("this program declares its own inputs; pin them with shapes= instead")
-    elif isinstance(source, Path):
-        source = exporting.load(source)
-    return import_program(source, shapes, has_siblings)
+    program = archives.load(source) if isinstance(source, Path) else source
+    return import_cases(cases.of_program(program), shapes, has_siblings)

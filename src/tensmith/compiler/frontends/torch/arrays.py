@@ -11,13 +11,13 @@ from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.errors import CompileError
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
-_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
+NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 
 
 def numpy_dtype(dtype: torch.dtype) -> DType:
-    if dtype not in _NUMPY:
+    if dtype not in NUMPY_DTYPES:
         raise CompileError(f"the type {dtype} is not supported")
-    return _NUMPY[dtype]
+    return NUMPY_DTYPES[dtype]
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:

@@ -2,58 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import fx
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from tensmith.compiler.dialects import tsm, util
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.frontends.signatures import BUFFER
 from tensmith.compiler.frontends.torch.complex import Complex
-from tensmith.compiler.ir import DenseElements
+from tensmith.compiler.frontends.torch.importer import calls
+from tensmith.compiler.ir import UNIT, DenseElements
 from tensmith.compiler.optimize.idioms import cast_to
 from tensmith.errors import CompileError
 
 
 class Buffers:
-    def __init__(self, program: ExportedProgram, has_siblings: bool) -> None:
-        """With siblings, any buffer may be changed by one. The others fold to constants later."""
-        self._outputs = program.graph_signature.output_specs
-        self._changed = {s.target for s in self._outputs if s.kind == OutputKind.BUFFER_MUTATION}
-        self._has_siblings = has_siblings
-        self.variables: dict[str | None, util.GlobalOp] = {}
+    """Those of a module, which all of its traces have in common."""
 
-    def read(self, spec: InputSpec, initial: Any) -> Any:
-        is_state = spec.kind == InputKind.BUFFER and self._has_siblings
-        if isinstance(initial, Complex) and spec.target in self._changed:
-            raise CompileError(f"the buffer {spec.target!r} is complex, and so cannot be state")
+    def __init__(self, programs: Sequence[ExportedProgram], has_siblings: bool) -> None:
+        """With siblings, any buffer may be changed by one. The others fold to constants later."""
+        written = (p.graph_signature.buffers_to_mutate.values() for p in programs)
+        self.changed = list(dict.fromkeys(name for names in written for name in names))
+        self._has_siblings = has_siblings
+        self.variables: dict[str, util.GlobalOp] = {}
+
+    def read(self, name: str, initial: Any) -> Any:
+        if isinstance(initial, Complex) and name in self.changed:
+            raise CompileError(f"the buffer {name!r} is complex, and so cannot be state")
         if (
             not isinstance(initial, tb.Tensor)
             or initial.constant is None
-            or not (is_state or spec.target in self._changed)
+            or not (self._has_siblings or name in self.changed)
         ):
             return initial
         contents = DenseElements(initial.constant, initial.type)
-        variable = util.GlobalOp(f"self.{spec.target}", initial.type, contents, mutable=True)
-        variable.attributes |= {tsm.NAME: spec.target, tsm.DTYPE: initial.dtype.name}
-        self.variables[spec.target] = variable
-        with tb.layer(str(spec.target)):
+        variable = util.GlobalOp(f"self.{name}", initial.type, contents, mutable=True)
+        variable.attributes |= {tsm.NAME: name, tsm.DTYPE: initial.dtype.name, BUFFER: UNIT}
+        self.variables[name] = variable
+        with tb.layer(name):
             loaded = emit(util.GlobalLoadOp(variable.sym_name, variable.type))
         return tb.Tensor(loaded, initial.shape, initial.dtype)
 
-    def write(self, results: Sequence[Any]) -> None:
-        for spec, result in zip(self._outputs, results, strict=True):
-            if spec.kind == OutputKind.BUFFER_MUTATION:
-                variable, builder = self.variables[spec.target], current().builder
-                dtype = variable.attributes[tsm.DTYPE]
-                with tb.layer(str(spec.target)):
-                    value = cast_to(builder, result.astype(np.dtype(dtype)).value, variable.type)
-                    builder.insert(util.GlobalStoreOp(value, variable.sym_name))
+    def write(self, results: Sequence[tb.Tensor]) -> None:
+        for name, result in zip(self.changed, results, strict=True):
+            variable, builder = self.variables[name], current().builder
+            dtype = variable.attributes[tsm.DTYPE]
+            with tb.layer(name):
+                value = cast_to(builder, result.astype(np.dtype(dtype)).value, variable.type)
+                builder.insert(util.GlobalStoreOp(value, variable.sym_name))
 
 
 def with_tied_buffers_joined(program: ExportedProgram) -> ExportedProgram:
@@ -77,6 +80,10 @@ def refuse_shared_writes(program: ExportedProgram) -> None:
         )
 
 
+def writes_to_windows(program: ExportedProgram) -> bool:
+    return any(node.target is torch.ops.aten.unfold.default for node in _written(program))
+
+
 def _holder(program: ExportedProgram, name: str) -> Any:
     return program.state_dict if name in program.state_dict else program.constants
 
@@ -89,8 +96,7 @@ def _written_together(program: ExportedProgram) -> list[list[tuple[fx.Node, str]
         if (name := names.get(node.name)) is not None:
             memory = _holder(program, name)[name].untyped_storage()._cdata
             groups.setdefault(memory, []).append((node, name))
-    writes = (n for n in program.graph.nodes if (alias := _result_alias(n)) and alias.is_write)
-    written = set(map(_base, writes))
+    written = set(_written(program))
     return [g for g in groups.values() if len(g) > 1 and any(node in written for node, _ in g)]
 
 
@@ -100,7 +106,13 @@ def _result_alias(node: fx.Node) -> Any:
     return results[0].alias_info if results else None
 
 
-def _base(node: fx.Node) -> fx.Node:
-    while _result_alias(node) and isinstance(node.args[0], fx.Node):
-        node = node.args[0]
-    return node
+def _written(program: ExportedProgram) -> Iterator[fx.Node]:
+    """Each node that writes in place, and all that it is a view of."""
+    for node in calls(program.graph_module):
+        if (alias := _result_alias(node)) and alias.is_write:
+            while _is_view(node) and isinstance(node.args[0], fx.Node):
+                yield (node := node.args[0])
+
+
+def _is_view(node: fx.Node) -> bool:
+    return node.target is operator.getitem or bool(_result_alias(node))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -10,24 +11,27 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from tensmith.compiler.frontends.torch.exporting import explained, whole_recurrent_layers
+from tensmith.compiler.frontends.torch import buffers, tracing
 from tensmith.compiler.frontends.torch.importer import calls
 from tensmith.compiler.frontends.torch.registry import rule_for, rule_of
+from tensmith.errors import CompileError
 
 
-def decomposed(program: ExportedProgram) -> ExportedProgram:
+def decomposed(program: ExportedProgram, always: bool = False) -> ExportedProgram:
     """Tracing again takes as long as the export did, so it is done only where needed."""
-    if all(rule_of(node) for node in calls(program.graph_module)):
+    if not always and all(rule_of(node) for node in calls(program.graph_module)):
         return program
-    with (
-        explained("PyTorch cannot decompose the program"),
-        whole_recurrent_layers(),
-        warnings.catch_warnings(action="ignore", category=FutureWarning),
-    ):
-        result = program.run_decompositions(decompositions())
-    # Decompositions may assume more of the sizes, and what a file said of them would be lost.
-    result._guards_code = list(dict.fromkeys(program._guards_code + result._guards_code))
-    return result
+    try:
+        with (
+            tracing.explained("PyTorch cannot decompose the program"),
+            tracing.whole_recurrent_layers(),
+            tracing.strided_windows() if buffers.writes_to_windows(program) else nullcontext(),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
+            return program.run_decompositions(decompositions())
+    except CompileError:
+        buffers.refuse_shared_writes(program)  # for which PyTorch's own message names no cause
+        raise
 
 
 @cache

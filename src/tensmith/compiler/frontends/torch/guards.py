@@ -16,6 +16,7 @@ import torch
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.torch.registry import RULES
 from tensmith.compiler.frontends.torch.trees import Path
+from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 _FUNCTIONS: dict[object, Callable[..., Any]] = {
@@ -32,7 +33,7 @@ _FUNCTIONS: dict[object, Callable[..., Any]] = {
 _LAYOUT = re.compile(r"\.(stride|storage_offset)\(\)")  # inputs are always made contiguous
 
 
-def require_guards(guards: Iterable[str], inputs: Mapping[Path, Any]) -> None:
+def require_guards(guards: Iterable[str], inputs: Mapping[Path, Any], applies: Index = 1) -> None:
     for guard in guards:
         if _LAYOUT.search(guard):
             continue
@@ -41,7 +42,13 @@ def require_guards(guards: Iterable[str], inputs: Mapping[Path, Any]) -> None:
             holds = _evaluate(ast.parse(guard, mode="eval").body, inputs)
         except (KeyError, SyntaxError):
             raise CompileError(f"the export assumes {readable}, which cannot be checked") from None
+        holds = holds if applies == 1 else sizes.any_of(holds, 1 - applies)
         sizes.require(holds, f"the export assumes that {readable}")
+
+
+def spelled(path: Path, axis: int) -> str:
+    """An input's size, as a guard has it."""
+    return f"L{''.join(f'[{key!r}]' for key in path)}.size()[{axis}]"
 
 
 def _evaluate(node: ast.expr, inputs: Mapping[Path, Any]) -> Any:

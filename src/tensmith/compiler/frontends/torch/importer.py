@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.utils import _pytree as pytree
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.refusals import LayerError, refuse_unsupported
-from tensmith.compiler.frontends.torch.arrays import numpy_dtype
+from tensmith.compiler.frontends.builder import dtypes, sizes
+from tensmith.compiler.frontends.builder.graph import current
+from tensmith.compiler.frontends.refusals import Refusals
+from tensmith.compiler.frontends.rule_tables import Rule
+from tensmith.compiler.frontends.torch.arrays import NUMPY_DTYPES, numpy_dtype
 from tensmith.compiler.frontends.torch.complex import Complex, constant, is_involved
 from tensmith.compiler.frontends.torch.promotion import Real, cast
 from tensmith.compiler.frontends.torch.registry import applied, rule_of
@@ -30,45 +34,77 @@ def calls(module: fx.GraphModule) -> Iterator[fx.Node]:
             yield from (node for node in part.graph.nodes if node.op.startswith("call_"))
 
 
-def check_support(module: fx.GraphModule) -> None:
-    """Lists every op that has no meaning here, in one error."""
-    unknown = (node for node in calls(module) if rule_of(node) is None)
-    refuse_unsupported((_op_name(node), label_of(node)) for node in unknown)
+def is_supported(node: fx.Node) -> bool:
+    """Whether there are rules for it and for its subgraphs. A rule may yet refuse its operands."""
+    owner = node.graph.owning_module
+    operands = (n.target for n in node.all_input_nodes if n.op == "get_attr")
+    parts = (
+        part for name in operands if isinstance(part := attrgetter(name)(owner), fx.GraphModule)
+    )
+    return all(map(rule_of, [node, *(inner for part in parts for inner in calls(part))]))
 
 
-def run(module: fx.GraphModule, *inputs: Any) -> list[Any]:
-    """The graph's results, given a value for each placeholder."""
-    values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
-    for node in module.graph.nodes:
-        if node.op == "get_attr":
-            values[node] = _attribute(operator.attrgetter(node.target)(module))
-        elif node.op.startswith("call_"):
-            arguments = fx.map_arg((node.args, node.kwargs), values.__getitem__)
-            values[node] = _in_layer(node, *arguments)
-    results: Any = fx.map_arg(module.graph.output_node().args[0], values.__getitem__)
-    return list(results) if isinstance(results, Sequence) else [results]
+class Importer:
+    """Goes on after a node that it refuses, so that one error can list them all."""
+
+    def __init__(self) -> None:
+        self.refusals = Refusals()
+        self.refused: set[fx.Node] = set()
+        """The nodes whose rules have refused them, and those whose subgraphs hold such."""
+
+    def check_support(self, module: fx.GraphModule) -> None:
+        for node in calls(module):
+            if rule_of(node) is None:
+                self.refusals.add(_op_name(node), label_of(node))
+
+    def run(self, module: fx.GraphModule, *inputs: Any) -> list[Any]:
+        """The graph's results, given a value for each placeholder."""
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                values[node] = self._attribute(attrgetter(node.target)(module))
+            elif node.op.startswith("call_"):
+                arguments = fx.map_arg((node.args, node.kwargs), values.__getitem__)
+                with tb.layer(label_of(node)):
+                    values[node] = self._result(node, *arguments)
+        results: Any = fx.map_arg(module.graph.output_node().args[0], values.__getitem__)
+        return list(results) if isinstance(results, Sequence) else [results]
+
+    def _attribute(self, value: object) -> object:
+        if isinstance(value, fx.GraphModule):
+            return partial(self.run, value)
+        return constant(value) if isinstance(value, torch.Tensor) else value
+
+    def _result(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        traced, earlier = node.meta.get("val"), len(self.refused)
+        if rule := rule_of(node):
+            try:
+                result = _conformed(_apply(rule, node, args, dict(kwargs)), traced, node)
+            except CompileError as error:
+                label, op = label_of(node), _op_name(node)
+                self.refusals.add(f"{op} ({error})", label, f"layer {label!r} ({op}): {error}")
+            else:
+                if len(self.refused) > earlier:
+                    self.refused.add(node)
+                return result
+        self.refused.add(node)
+        return pytree.tree_map(_guessed, traced)
 
 
-def _attribute(value: object) -> object:
-    if isinstance(value, fx.GraphModule):
-        return partial(run, value)
-    return constant(value) if isinstance(value, torch.Tensor) else value
+def _guessed(traced: Any) -> Any:
+    """Stands in for a refused node's result."""
+    if isinstance(traced, torch.SymInt | torch.SymBool):
+        return current().symbol(current().index(1))
+    if isinstance(traced, torch.SymFloat):
+        return Real.of(0.0)
+    if not isinstance(traced, torch.Tensor):
+        return traced
+    dtype = traced.dtype.to_real()
+    x = tb.empty([*map(_guessed, traced.shape)], NUMPY_DTYPES.get(dtype, dtypes.float32))
+    return Complex(x, x) if traced.is_complex() else x
 
 
-def _in_layer(node: fx.Node, args: Any, kwargs: Any) -> Any:
-    label = label_of(node)
-    try:
-        with tb.layer(label):
-            return _conformed(_apply(node, args, dict(kwargs)), node.meta.get("val"), node)
-    except LayerError:
-        raise
-    except CompileError as error:
-        raise LayerError(f"layer {label!r} ({_op_name(node)}): {error}") from None
-
-
-def _apply(node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    rule = rule_of(node)
-    assert rule is not None, "support has been checked"
+def _apply(rule: Rule, node: fx.Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(node.target, OpOverload):
         omitted = [a for a in node.target._schema.arguments[len(args) :] if not a.kwarg_only]
         args = [*args, *(kwargs.pop(a.name, a.default_value) for a in omitted)]
@@ -96,9 +132,18 @@ def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
         differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
         if differs or result.rank != traced.ndim:
             raise InternalError(f"{node.target} gave {result}, but must give {traced.shape}")
+        _require_fixed_sizes(result, traced)
         if isinstance(result, Real):
             return tb.Tensor(result.source, (), result.dtype)
     return result
+
+
+def _require_fixed_sizes(result: tb.Tensor, traced: torch.Tensor) -> None:
+    """An export takes `x[:2]` to have two rows, and Python code may have gone by that."""
+    for axis, (actual, size) in enumerate(zip(result.shape, traced.shape, strict=True)):
+        if isinstance(size, int) and size == 2 and not current().depends_on_data(actual):
+            message = f"the export assumes that axis {axis} of its result has the size {size}"
+            sizes.require(sizes.is_equal(actual, size), message)
 
 
 def _op_name(node: fx.Node) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes, sizes
@@ -70,15 +71,26 @@ class Symbols:
         unknown = [symbol for symbol in formula.free_symbols if symbol not in self._sizes]
         if len(unknown) == 1:
             rest, term = formula.as_independent(*unknown, as_Add=True)
-            if (factor := term / unknown[0]).is_Integer:
+            if (factor := term / unknown[0]).is_Integer and self._follows(rest):
                 self._sizes[unknown[0]] = (actual - self._size(rest)) // int(factor)
+        if not self._follows(formula):  # as after a graph break
+            self._sizes[formula] = actual
+
+    def _follows(self, formula: Any) -> bool:
+        if formula.is_Integer or formula in self._sizes:
+            return True
+        is_power = formula.is_Pow and formula.exp.is_Integer and formula.exp > 0
+        is_known = formula.is_Add or formula.is_Mul or is_power or isinstance(formula, FloorDiv)
+        return is_known and all(map(self._follows, formula.args))
 
     def _checked(self, name: str, traced: Any, x: tb.Tensor) -> Any:
         if isinstance(traced, float | torch.SymFloat):
             return Real.of(x)
+        if isinstance(traced, bool | torch.SymBool):
+            return x.integer()
         if not isinstance(traced, torch.Tensor):
             formula = _formula(traced)
-            if not formula.free_symbols <= self._sizes.keys():
+            if not self._follows(formula):
                 self._solve(formula, x.integer())
             return self._size(formula)
         shape = [self._size(_formula(size)) for size in traced.shape]
@@ -95,11 +107,9 @@ class Symbols:
             return self._sizes[formula]
         if formula.is_Add or formula.is_Mul:
             return (expr.total if formula.is_Add else expr.product)(map(self._size, formula.args))
-        if formula.is_Pow and formula.exp.is_Integer and formula.exp > 0:
+        if formula.is_Pow:
             return expr.product([self._size(formula.base)] * int(formula.exp))
-        if type(formula).__name__ in ("FloorDiv", "CleanDiv"):
-            return self._size(formula.args[0]) // self._size(formula.args[1])
-        raise CompileError(f"the size {formula} of an input does not follow from the other sizes")
+        return self._size(formula.args[0]) // self._size(formula.args[1])
 
     def require_ranges(self, ranges: Mapping[Any, Any]) -> None:
         for symbol, size in self._sizes.items():

@@ -1,8 +1,10 @@
 """Names for the tensors in nested inputs and outputs, such as "pair.0" and "batch.image"."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils._pytree import TreeSpec
 
 Path: TypeAlias = tuple[object, ...]
@@ -17,13 +19,30 @@ def input_paths(tree: TreeSpec, parameters: Sequence[str] | None) -> list[Path]:
 
 
 def input_names(tree: TreeSpec, parameters: Sequence[str] | None) -> list[str]:
-    return [".".join(map(str, path)) for path in input_paths(tree, parameters)]
+    return [*map(name_of, input_paths(tree, parameters))]
+
+
+def traced_inputs(program: ExportedProgram) -> list[tuple[Path, Any]]:
+    """Each of the caller's arguments, as it was traced, or the constant that it was."""
+    signature = program.module_call_graph[0].signature
+    assert signature is not None
+    nodes = program.graph.find_nodes(op="placeholder")
+    values = [
+        spec.arg.value if isinstance(spec.arg, ConstantArgument) else node.meta["val"]
+        for spec, node in zip(program.graph_signature.input_specs, nodes, strict=True)
+        if spec.kind == InputKind.USER_INPUT
+    ]
+    return [*zip(input_paths(signature.in_spec, signature.forward_arg_names), values, strict=True)]
+
+
+def name_of(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
 def output_names(tree: TreeSpec) -> list[str]:
     """A key is name enough, and a position is not."""
     paths = (p if p and isinstance(p[0], str) else ("output", *p) for p in _paths(tree))
-    return [".".join(map(str, path)) for path in paths]
+    return [*map(name_of, paths)]
 
 
 def _paths(tree: TreeSpec) -> list[Path]:

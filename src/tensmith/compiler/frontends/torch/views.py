@@ -1,7 +1,7 @@
-"""Results of a graph under `torch.compile` that are views of its inputs.
+"""Inputs of a graph under `torch.compile` that share memory, with each other or with results.
 
-PyTorch makes such a view itself, at times from the strides and the offset of what the backend
-returns. A dense copy would then make it view the wrong elements.
+PyTorch makes a view of an input itself, at times from the strides and the offset of what the
+backend returns. A dense copy would then make it view the wrong elements.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ def viewed_inputs(count: int) -> list[int | None]:
 
 
 def layout_of(view: Any, base: int, traced: Sequence[Any], given: Sequence[Any]) -> torch.Tensor:
-    """A tensor with no memory, laid out as the traced `view` is in a call with these inputs."""
+    """What the traced `view` is in a call with these inputs.
+
+    It lies in the input's own memory, since versions of PyTorch disagree on any other offset.
+    """
     pairs = (
         p
         for a, b in zip(traced, given, strict=True)
@@ -36,12 +39,30 @@ def layout_of(view: Any, base: int, traced: Sequence[Any], given: Sequence[Any])
 
     is_unchanged = view.untyped_storage() is traced[base].untyped_storage()
     offset = view.storage_offset() - (traced[base].storage_offset() if is_unchanged else 0)
-    return torch.empty(0, dtype=view.dtype, device="meta").set_(
-        torch.UntypedStorage(0, device="meta"),
+    return torch.empty(0, dtype=view.dtype, device=view.device).set_(
+        given[base].untyped_storage(),
         given[base].storage_offset() + evaluated(offset),
         [*map(evaluated, view.shape)],
         [*map(evaluated, view.stride())],
     )
+
+
+def overlap(written: Sequence[int], arguments: Sequence[Any]) -> bool:
+    """Whether the memory of an argument at one of these positions is also another's."""
+    spans = {n: _span(x) for n, x in enumerate(arguments) if torch.is_tensor(x)} if written else {}
+    return any(
+        other != n and span.start < spans[n].stop and spans[n].start < span.stop
+        for n in written
+        for other, span in spans.items()
+    )
+
+
+def _span(x: torch.Tensor) -> range:
+    if x.layout != torch.strided:
+        return range(0)
+    memory = x.untyped_storage()
+    start = x.const_data_ptr() - x.storage_offset() * x.element_size()  # which counts as no write
+    return range(start, start + memory.nbytes())
 
 
 def _numbers(x: Any) -> list[Any]:

@@ -47,7 +47,11 @@ def squeeze(x: Tensor, axes: int | Sequence[int] | None = None, *, node: fx.Node
     """The trace decides which axes go, since the rank cannot wait for the run."""
     traced = _traced_input(node).shape
     listed = normalized_axes(x, axes) if x.rank else []
-    return tb.squeeze(x, *(n for n in listed if statically_known_true(traced[n] == 1)))
+    dropped = [n for n in listed if statically_known_true(traced[n] == 1)]
+    for n in sorted(set(listed) - set(dropped)):
+        message = f"the export assumes that squeeze keeps axis {n}, so its size must not be 1"
+        sizes.require(1 - sizes.is_equal(x.shape[n], 1), message)
+    return tb.squeeze(x, *dropped)
 
 
 @rule("transpose.int", "t")
