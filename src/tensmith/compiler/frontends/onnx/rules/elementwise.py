@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-import ml_dtypes
+import numpy as np
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, clip, dtypes, sizes, where
@@ -74,7 +74,7 @@ def clip_(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> 
         return clip(x, *(n.reshape(()) if isinstance(n, Tensor) else n for n in (min, max)))
 
     def bound(given: Operand | None, sign: int) -> Tensor:
-        finite = sign * float(ml_dtypes.finfo(x.dtype).max)
+        finite = sign * float(np.nextafter(*np.array([np.inf, 0], x.dtype)))
         n = as_tensor(finite if given is None else given, x.dtype).reshape(())
         return where(tb.isnan(n), sign * math.inf, n)
 
