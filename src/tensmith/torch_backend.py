@@ -171,11 +171,7 @@ class _Compiled:
             return self._pieces(arguments)
         if self._is_random:  # so that `torch.manual_seed` decides the numbers
             arguments = [*arguments, torch.randint(2**62, ())]
-        try:
-            results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
-        except RunError:
-            model.reset()  # The caller cannot, and the only state is a counter that each call sets.
-            raise
+        results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
         arrays = iter(results if isinstance(results, tuple) else [results])
         outputs = zip(self._outputs, self._orders, strict=True)
         return [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
