@@ -286,6 +286,26 @@ def test_recurrent_layers(make):
     assert_matches(Interpreted(module, (x,)), module, x)
 
 
+def test_a_factor_of_zero_hides_the_nans_that_it_does_in_pytorch():
+    def function(bad):
+        good, few = torch.ones(2, 8, 8), bad[:, :2, :2]
+        calls = [
+            (torch.addmm, bad[0], good[0], good[0]),
+            (torch.addbmm, bad, good, good[0]),
+            (torch.baddbmm, bad, good, good),
+            (torch.baddbmm, few, few, good[:, :2, :2]),
+            (torch.addmv, bad[0], good[0, 0], good[0, 0]),
+            (torch.addr, bad[0, 0], good[0, 0], good[0]),
+        ]
+        return [
+            *(op(bias, a, b, alpha=0) for op, a, b, bias in calls),
+            *(op(bias * bad[0, 0, 0], a.isnan() + 0.0, b, beta=0) for op, a, b, bias in calls),
+        ]
+
+    module, inputs = Formula(function), (torch.full((2, 8, 8), torch.nan),)
+    assert_matches(Interpreted(module, inputs), module, *inputs)
+
+
 def test_only_subscripts_count_from_the_end():
     model = check(nn.Sequential(nn.Embedding(10, 4)), torch.tensor([9]))
     for row in (-1, 10):

@@ -13,6 +13,7 @@ import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.export.exported_program import _get_shape_env
+from torch.fx.experimental import symbolic_shapes
 from torch.utils._sympy.printers import PythonPrinter
 
 from tensmith.compiler.frontends.torch import guards, trees
@@ -77,7 +78,12 @@ def questions() -> Iterator[list[Assumption]]:
             note(relation, answer)
         return answer
 
+    # A guard is still put down to the code that asked.
+    passed_over = symbolic_shapes.uninteresting_files() | {__file__}
     with ExitStack() as stack:
+        stack.enter_context(
+            patch.object(symbolic_shapes, "uninteresting_files", lambda: passed_over)
+        )
         for name in _RELATIONS:
             stack.enter_context(patch.object(torch.SymInt, name, comparing(name)))
         for name in "__sym_max__", "__sym_min__":

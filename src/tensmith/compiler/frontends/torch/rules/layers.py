@@ -19,6 +19,7 @@ from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 _BY_KEY = 1  # the type of a mask that pads keys
+_LEAST_FOR_BLAS = 400  # multiplications for each matrix of a batch
 
 
 @rule("matmul", "mm", "bmm", "mv", "dot", "vdot", "_int_mm")
@@ -30,7 +31,14 @@ def matmul(a: Tensor, b: Tensor, *_: object, dtype: DType) -> Tensor:
 def addmm(
     bias: Tensor, a: Tensor, b: Tensor, *, dtype: DType, beta: Operand = 1, alpha: Operand = 1
 ) -> Tensor:
-    y = scaled(matmul(a, b, dtype=dtype), alpha)
+    """A factor of 0 hides NaNs: in the bias, and in a product that PyTorch leaves to BLAS."""
+    product = matmul(a, b, dtype=dtype)
+    y = scaled(product, alpha)
+    may_be_zero = not isinstance(alpha, int | float) or alpha == 0
+    if may_be_zero and dtype in (dtypes.float32, dtypes.float64):
+        work = a.shape[-1] * math.prod(product.shape[1:])
+        is_blas = sizes.is_less(_LEAST_FOR_BLAS - 1, work) if a.rank == 3 else 1
+        y = tb.where(cast(is_blas, dtypes.bool_) & tb.equal(cast(alpha, y.dtype), 0), 0, y)
     return y if beta == 0 else y + scaled(bias.astype(y.dtype), beta)
 
 
