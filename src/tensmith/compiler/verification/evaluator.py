@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 import onnx
@@ -23,7 +24,7 @@ class DequantizeLinear(DequantizeLinear_25):
 class Evaluator:
     """It uses up `model`, whose weights it is fed as inputs, so that they stay views of files."""
 
-    name = f"the reference evaluator of onnx {onnx.__version__}"
+    name: ClassVar[str] = f"the reference evaluator of onnx {onnx.__version__}"
 
     def __init__(self, model: onnx.ModelProto, weights: Weights) -> None:
         graph = model.graph

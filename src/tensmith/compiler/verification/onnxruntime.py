@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -22,7 +23,7 @@ _ONLY_FATAL = 4
 class Session:
     """Runs each node as it is written, on the CPU. It uses up `model`."""
 
-    name = f"ONNX Runtime {onnxruntime.__version__}"
+    name: ClassVar[str] = f"ONNX Runtime {onnxruntime.__version__}"
 
     def __init__(self, model: ModelProto, weights: Weights) -> None:
         graph = model.graph

@@ -4,6 +4,12 @@ import torch
 import torch.nn.functional as F
 from support.torch_models import Formula, assert_matches, check, noise
 
+import tensmith
+from tensmith.compiler import pipeline
+from tensmith.compiler.frontends import import_source
+from tensmith.compiler.ir import types
+from tensmith.compiler.ir.passes import run_passes
+
 
 def test_images_of_any_size():
     def resized(x):
@@ -16,8 +22,12 @@ def test_images_of_any_size():
             F.interpolate(x, size=(3, 4), mode="area"),
         ]
 
-    model = check(resized, noise(1, 2, 10, 7), shapes={"args_0": (1, 2, "h", "w")}, tolerance=1e-4)
-    for height, width in (100, 5), (200, 2 * 45), (14, 2 * 5):
+    shapes = {"args_0": (1, 2, "h", "w")}
+    module = import_source(Formula(resized), (noise(1, 2, 10, 7),), shapes=shapes)
+    run_passes(module, pipeline.simplification(), [])
+    assert types.f64 not in {types.element_of(y.type) for op in module.walk() for y in op.results}
+    model = tensmith.load(pipeline.compile_module(module), threads=1)
+    for height, width in (100, 5), (200, 90), (14, 10), (10, 7):
         assert_matches(model, Formula(resized), noise(1, 2, height, width), tolerance=1e-4)
 
 

@@ -62,18 +62,18 @@ def scaled_length(length: Index, factor: float, dtype: dtypes.DType) -> Index:
     """`floor(length * factor)`, where the product is first rounded to the float type `dtype`.
 
     So 10 times 0.7 is 7, though the float is a little below 0.7. The host has integers only, and
-    rounds by adding half of the product's last place.
+    rounds by adding half of the product's last place. An open length is taken to be below 2³².
     """
     if not 0 < factor < np.inf:
         raise CompileError(f"a scale must be positive and finite, but is {factor}")
     if isinstance(length, int):
         return int(dtype.type(length) * dtype.type(factor))
-    ratio = Fraction(factor)
+    ratio = Fraction(factor if factor > 2**-32 else 0)
     if ratio.numerator <= _SHORT_NUMERATOR or ratio.denominator == 1:
         return length * ratio.numerator // ratio.denominator
     bits = np.finfo(dtype).nmant + 1
     mantissa = int(frexp(factor)[0] * 2**bits)
-    base = 2 ** (bits // 2)  # The product is taken in two digits, so that each fits 64 bits.
+    base = 2 ** max(bits - 26, 0)  # An f64's product needs two digits, for each to fit 64 bits.
     high, low = (length * digit for digit in divmod(mantissa, base))
     half_place = _leading_bit((high + low // base) // (2**bits // base))
     unit = ratio / mantissa * base

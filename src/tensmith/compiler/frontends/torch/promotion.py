@@ -19,6 +19,8 @@ class Real(Tensor):
 
     @classmethod
     def of(cls, number: Operand) -> "Real":
+        if isinstance(number, Real):
+            return number
         x = cast(number, dtypes.float64).reshape(())
         return cls(x.source, (), x.dtype)
 

@@ -210,7 +210,7 @@ def _resized(
             x, {n: _nearest(source, axes[n], nearest_mode) for n, source in sources.items()}
         )
     elif filter is tb.LINEAR and not x.is_float and not antialias:
-        y = _blended_integers(x, sources)
+        y = _blended_integers(x, sources, copies)
     else:
         y = as_real(x)
         for n in sorted(sources, reverse=True):
@@ -261,7 +261,7 @@ def _nearest(source: Tensor, axis: _Axis, mode: str | None) -> Tensor:
     return option("nearest_mode", mode, _ROUNDINGS)(source)
 
 
-def _blended_integers(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
+def _blended_integers(x: Tensor, sources: dict[int, Tensor], copies: dict[int, Tensor]) -> Tensor:
     """Linear interpolation that truncates. An error in the last bit of the sum would show as a
     whole step, so it takes all axes at once, and its terms in ONNX Runtime's order."""
     if not sources:
@@ -276,6 +276,7 @@ def _blended_integers(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
         source = tb.clip(sources[axis], 0, last)
         below = floor(source)
         part = where(below < last, source - below, 0.5) * unit
+        part = where(copies[axis], 0, part) if copies else part
         part, below = part.astype(values.dtype), below.astype(dtypes.int64)
         return [(below, unit - part), (tb.minimum(below + 1, last), part)]
 
@@ -289,7 +290,7 @@ def _blended_integers(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
 
     shape = [sources[n].shape[0] if n in sources else size for n, size in enumerate(x.shape)]
     total = tb.compute(shape, lambda i: reduce(Scalar.__add__, (term(i, c) for c in corners)))
-    return (total / unit ** len(order)).astype(x.dtype)
+    return tb.divide(total, unit ** len(order)).astype(x.dtype)
 
 
 def _extrapolated(y: Tensor, lengths: tb.Shape, sources: dict[int, Tensor], fill: float) -> Tensor:

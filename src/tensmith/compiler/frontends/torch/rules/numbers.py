@@ -9,9 +9,20 @@ import torch
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder.sampling import scaled_length
 from tensmith.compiler.frontends.torch.promotion import Real, cast
 from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.ir import Index, expr
+
+
+class _ScaledSize(Real):
+    """A size times a positive constant, which the host can round down with no kernel."""
+
+    __slots__ = ("factor", "length")
+
+    def __init__(self, product: Tensor, length: Index, factor: float) -> None:
+        super().__init__(product.source, (), product.dtype)
+        self.length, self.factor = length, factor
 
 
 def _is_real(number: Operand) -> bool:
@@ -57,7 +68,6 @@ def _bitwise(
 _OPERATORS: list[tuple[object, Callable[..., Tensor], Callable[..., Index] | None]] = [
     (operator.add, tb.add, operator.add),
     (operator.sub, tb.subtract, operator.sub),
-    (operator.mul, tb.multiply, operator.mul),
     (operator.neg, tb.negative, operator.neg),
     (operator.pos, lambda x: x, lambda n: n),
     (operator.abs, tb.absolute, lambda n: sizes.maximum(n, -n)),
@@ -89,13 +99,34 @@ for _name in ("sqrt", "log2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh
     rule(getattr(torch, f"_sym_{_name}"))(_arithmetic(getattr(tb, _name)))
 
 
+@rule(operator.mul)
+def multiply(a: Any, b: Any) -> Operand:
+    product = _arithmetic(tb.multiply, operator.mul)(a, b)
+    for size, factor in (a, b), (b, a):
+        if isinstance(product, Tensor) and isinstance(factor, float) and 0 < factor < math.inf:
+            real = cast(size, dtypes.float64)
+            is_size = real.known is not None and real.constant is None
+            if is_size and sizes.at_most(0, length := real.integer()):
+                return _ScaledSize(product, length, factor)
+    return product
+
+
+def _rounding_down(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Index]:
+    def apply(x: Any) -> Index:
+        if isinstance(x, _ScaledSize):
+            return scaled_length(x.length, x.factor, dtypes.float64)
+        return _rounding(function)(x)
+
+    return apply
+
+
 def _rounding(function: Callable[[Tensor], Tensor]) -> Callable[[Any], Index]:
     return lambda x: function(cast(x, dtypes.float64)).integer() if _is_real(x) else x
 
 
-rule(math.floor)(_rounding(tb.floor))
+rule(math.floor)(_rounding_down(tb.floor))
 rule(math.ceil)(_rounding(tb.ceil))
-rule(math.trunc, torch.sym_int)(_rounding(tb.trunc))
+rule(math.trunc, torch.sym_int)(_rounding_down(tb.trunc))
 rule(round)(_rounding(tb.round_even))
 rule(operator.getitem)(lambda results, position: results[position])
 rule("sym_size.int")(lambda x, axis: x.shape[axis])
