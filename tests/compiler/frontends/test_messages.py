@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from support import mlir
 from support.compiled import compile_verified
 from support.onnx_models import compiled, imported, interpreted, normal, parse
@@ -74,6 +75,32 @@ def test_mlir_gives_the_layer_and_the_sizes(op):
         interpreter.run(module, "main", [normal(25), normal(26)])
     with pytest.raises(tensmith.InputError, match=r"skip.*25 and 26"):
         tensmith.load(compile_verified(module))(normal(25), normal(26))
+
+
+def test_pytorchs_assumptions_give_the_input_and_its_sizes():
+    class Pairs(torch.nn.Module):
+        def forward(self, x, y):
+            return (x if x.shape[0] % 3 else -x).sum() + y.sum()
+
+    n = torch.export.Dim("n", min=4, max=50)
+    exported = torch.export.export(
+        Pairs(),
+        (torch.ones(4), torch.ones(8)),
+        dynamic_shapes=({0: n}, {0: 2 * n}),
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
+    refusals = {
+        (5, 11): "axis 0 of input 'y' must have the size 10, but has 11",
+        (70, 140): "axis 0 of input 'x' must be at most 50, but is 70",
+        (6, 12): "axis 0 of input 'x' is 6",
+    }
+    with tensmith.load(tensmith.compile(exported)) as model:
+        for lengths, message in refusals.items():
+            with pytest.raises(tensmith.InputError, match=re.escape(message)):
+                model(*map(normal, lengths))
+    program = tensmith.compile(Pairs(), (torch.ones(4), torch.ones(8)), shapes={"x": ("n",)})
+    with pytest.raises(tensmith.InputError, match=re.escape("but x.shape[0] is 6")):
+        tensmith.load(program)(normal(6), normal(8))
 
 
 def test_formulas_read_as_a_person_writes_them():

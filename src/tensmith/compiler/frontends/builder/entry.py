@@ -135,6 +135,7 @@ def _argument(
         name = f"{spec.name!r}.shape[{axis}]" if dim is None else repr(dim)
         measured = emit(tensor.DimOp(value, graph.index(axis)))
         symbol = graph.symbol(measured, name=name, from_data=False)
+        graph.facts["origin", name] = f"axis {axis} of input {spec.name!r}"
         if name in least:
             low, needed_by = least[name]
             message = "the size {} must be at least {}, for the layer {}, but is {}"

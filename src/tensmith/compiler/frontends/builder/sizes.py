@@ -10,8 +10,7 @@ from functools import reduce
 from tensmith.compiler.dialects import arith, cf
 from tensmith.compiler.frontends.builder import messages
 from tensmith.compiler.frontends.builder.graph import current, emit
-from tensmith.compiler.frontends.builder.messages import describe as describe
-from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.compiler.ir import UNKNOWN, Index, Value, expr, types
 from tensmith.errors import CompileError
 
 
@@ -105,19 +104,28 @@ def require(condition: Index, message: str, *shown: object) -> None:
     def check() -> None:
         pieces = messages.pieces(message, shown)
         said = (piece if isinstance(piece, str) else graph.index(piece) for piece in pieces)
-        layer, input_error = f"{graph.builder.location}: ", not graph.depends_on_data(condition)
+        layer = "" if graph.builder.location == UNKNOWN else f"{graph.builder.location}: "
+        input_error = not graph.depends_on_data(condition)
         graph.builder.insert(cf.assertion(truth(condition), layer, *said, input_error=input_error))
 
     if condition != 1:
         graph.once(("require", condition), check)
 
 
-def compared(condition: Index) -> list[Index]:
-    """The numbers, other than constants, whose comparisons make up a condition."""
-    facts = current().facts
-    sides = (facts.get(("sides", variable.name), ()) for variable in expr.variables(condition))
-    found = (n for pair in sides for side in pair for n in compared(side) or [side])
-    return list(dict.fromkeys(n for n in found if not isinstance(n, int)))
+def origin(size: Index) -> str:
+    """Where a size comes from, in the user's terms."""
+    place: str = current().facts.get(("origin", str(size)), messages.describe(size))
+    return place
+
+
+def behind(index: Index) -> list[Index]:
+    """The sizes of inputs, and the numbers from data, that settle a condition or a size."""
+    facts, found = current().facts, []
+    for variable in dict.fromkeys(expr.variables(index)):
+        operands = facts.get(("operands", variable.name))
+        itself = expr.from_terms({(variable,): 1})
+        found += [n for operand in operands for n in behind(operand)] if operands else [itself]
+    return list(dict.fromkeys(found))
 
 
 def fixed(numbers: Sequence[Index], what: str) -> list[int]:
@@ -246,7 +254,7 @@ def _compare(predicate: str, a: Index, b: Index) -> Index:
         number = emit(arith.IndexCastUIOp(holds, types.index))
         condition = graph.symbol(number, 0, 2, from_data=graph.depends_on_data(a, b))
         graph.facts["truth", condition] = holds
-        graph.facts["sides", str(condition)] = a, b
+        graph.facts["operands", str(condition)] = a, b
         return condition
 
     return graph.once((predicate, a, b), compare)

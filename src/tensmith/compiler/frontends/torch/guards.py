@@ -7,8 +7,9 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ import torch
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.torch.registry import RULES
 from tensmith.compiler.frontends.torch.trees import Path
-from tensmith.compiler.ir import Index
+from tensmith.compiler.ir import Expr, Index
 from tensmith.errors import CompileError
 
 _FUNCTIONS: dict[object, Callable[..., Any]] = {
@@ -37,13 +38,32 @@ def require_guards(guards: Iterable[str], inputs: Mapping[Path, Any], applies: I
     for guard in guards:
         if _LAYOUT.search(guard):
             continue
-        readable = re.sub(r"L\['(\w+)'\]", r"\1", guard).replace(".size()", ".shape")
+        readable = _readable(guard)
         try:
-            holds = _evaluate(ast.parse(guard, mode="eval").body, inputs)
+            tree = ast.parse(guard, mode="eval").body
+            holds = _evaluate(tree, inputs)
         except (KeyError, SyntaxError):
             raise CompileError(f"the export assumes {readable}, which cannot be checked") from None
         holds = holds if applies == 1 else sizes.any_of(holds, 1 - applies)
-        sizes.require(holds, f"the export assumes that {readable}")
+        given = {_readable(ast.unparse(n)): _evaluate(n, inputs) for n in _sizes_in(tree, inputs)}
+        facts = "".join(f"{' and' if n else ', but'} {{}} is {{}}" for n in range(len(given)))
+        sizes.require(holds, "the export assumes that {}" + facts, readable, *chain(*given.items()))
+
+
+def _readable(guard: str) -> str:
+    return re.sub(r"L\['(\w+)'\]", r"\1", guard).replace(".size()", ".shape")
+
+
+def _sizes_in(node: ast.expr, inputs: Mapping[Path, Any]) -> Iterator[ast.expr]:
+    """The parts of a guard that read an input's size, or an input that is an integer."""
+    if isinstance(node, ast.Subscript | ast.Attribute):
+        if isinstance(_evaluate(node, inputs), int | Expr):
+            yield node
+    else:
+        parts = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+        for part in parts:
+            if isinstance(part, ast.expr):
+                yield from _sizes_in(part, inputs)
 
 
 def spelled(path: Path, axis: int) -> str:

@@ -142,8 +142,8 @@ def _require_fixed_sizes(result: tb.Tensor, traced: torch.Tensor) -> None:
     """An export takes `x[:2]` to have two rows, and Python code may have gone by that."""
     for axis, (actual, size) in enumerate(zip(result.shape, traced.shape, strict=True)):
         if isinstance(size, int) and size == 2 and not current().depends_on_data(actual):
-            message = f"the export assumes that axis {axis} of its result has the size {size}"
-            sizes.require(sizes.is_equal(actual, size), message)
+            message = "the export assumes that axis {} of its result has the size {}, not {}"
+            sizes.require(sizes.is_equal(actual, size), message, axis, size, actual)
 
 
 def _op_name(node: fx.Node) -> str:

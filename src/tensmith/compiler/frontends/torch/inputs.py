@@ -95,9 +95,11 @@ class Symbols:
             return self._size(formula)
         shape = [self._size(_formula(size)) for size in traced.shape]
         for axis, (size, actual) in enumerate(zip(traced.shape, x.shape, strict=True)):
-            wanted = size if str(shape[axis]).count(f"{name!r}.shape") else shape[axis]
-            message = f"axis {axis} of input {name!r} must have the size {wanted}"
-            sizes.require(sizes.is_equal(actual, shape[axis]), message)
+            place = f"axis {axis} of input {name!r}"
+            # PyTorch's formula explains a size, such as 2*n, that is solved from this very axis.
+            wanted = str(size) if expr.depends_on(shape[axis], actual) else shape[axis]
+            message = "{} must have the size {}, but has {}"
+            sizes.require(sizes.is_equal(actual, shape[axis]), message, place, wanted, actual)
         return tb.regroup(x, shape)
 
     def _size(self, formula: Any) -> Index:
@@ -116,10 +118,10 @@ class Symbols:
             if symbol not in ranges:
                 continue
             low, high = ranges[symbol].lower, ranges[symbol].upper
-            subject = f"the size {sizes.describe(size)}"
+            subject = sizes.origin(size)
+            message = "{} must be at {} {}, but is {}"
             if low.is_Integer and low > _LEAST_TRACED:
-                sizes.nonnegative(size - int(low), f"{subject} must be at least {low}")
+                sizes.nonnegative(size - int(low), message, subject, "least", low, size)
             if high.is_Integer:
-                sizes.require(
-                    sizes.is_less(size, int(high) + 1), f"{subject} must be at most {high}"
-                )
+                fits = sizes.is_less(size, int(high) + 1)
+                sizes.require(fits, message, subject, "most", high, size)

@@ -152,10 +152,8 @@ def item(x: Tensor) -> Operand:
 
 @rule("_assert_scalar")
 def assert_scalar(holds: Index, message: str) -> None:
-    if numbers := sizes.compared(holds):
-        sizes.require(holds, "{}; this call has {}", message, numbers)
-    else:
-        sizes.require(holds, message)
+    given = [part for n in sizes.behind(holds) for part in (sizes.origin(n), n)]
+    sizes.require(holds, "{}" + "; {} is {}" * (len(given) // 2), message, *given)
 
 
 @rule("_assert_async")

@@ -126,7 +126,7 @@ rule("split_with_sizes")(tb.split)
 def split(x: Tensor, size: Index, axis: int, *, node: fx.Node) -> list[Tensor]:
     full_parts = len(node.meta["val"]) - 1
     last = x.shape[axis] - full_parts * size
-    sizes.require(sizes.is_less(last, size + 1), f"{x} must split into {full_parts + 1} parts")
+    sizes.require(sizes.is_less(last, size + 1), "{} must split into {} parts", x, full_parts + 1)
     return tb.split(x, [*[size] * full_parts, last], axis)
 
 
@@ -176,7 +176,8 @@ def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if x.rank == 0:
         return with_axis(x)[:size]
     axis = x.axis(axis)
-    count = sizes.nonnegative(x.shape[axis] - size, "the axis is shorter than a slice") // step + 1
+    message = "axis {} of {} is shorter than a slice of {}"
+    count = sizes.nonnegative(x.shape[axis] - size, message, axis, x, size) // step + 1
     shape = (*tb.replaced(x.shape, axis, count), size)
     return tb.compute(shape, lambda i: x.at(*tb.replaced(i[:-1], axis, i[axis] * step + i[-1])))
 
@@ -204,7 +205,8 @@ def _strided(
 
     is_inside = sizes.is_less(place([size - 1 for size in shape]), memory.size)
     is_empty = sizes.is_equal(expr.product(shape), 0)
-    sizes.require(sizes.any_of(is_inside, is_empty), "the view reaches beyond its input")
+    message = "the view reaches beyond its input: its shape is [{}], and there are {} elements"
+    sizes.require(sizes.any_of(is_inside, is_empty), message, list(shape), memory.size)
     return tb.compute(shape, lambda i: memory.at(place(i)))
 
 
