@@ -81,7 +81,7 @@ def _weighted_values(
         return _matmul(builder, weights, op.value, sizes, transposed=False)
     *batch, m, n, k = range(len(sizes) + 1)
     if sizes[m] == 1:  # for a single query, a copy of the values would cost more than their sum
-        reads = (weights, [m, k]), (op.value, [k, n]), (op.lengths, [])
+        reads = (weights, (m, k)), (op.value, (k, n)), (op.lengths, ())
         inputs = [(x, AffineMap.select(k + 1, [*batch, *last])) for x, last in reads]
 
         def step(total: Scalar, weight: Scalar, value: Scalar, length: Scalar) -> Scalar:

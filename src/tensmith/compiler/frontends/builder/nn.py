@@ -195,7 +195,7 @@ def attention(
     scores = (*q.shape[:-1], length)
     output = empty((*q.shape[:-1], v.shape[-1]), q.dtype)
     op = tsm.AttentionOp(
-        *(x.value for x in (q, k, v, output)),
+        *(q.value, k.value, v.value, output.value),
         mask=None if mask is None else broadcast_to(mask.astype(q.dtype), scores).value,
         keep=None if keep is None else broadcast_to(keep, scores).value,
         lengths=None if lengths is None else broadcast_to(lengths.astype(dtypes.int64), lead).value,

@@ -127,7 +127,7 @@ def attention(
         bias, hidden = plus(mask, hiding(None, all_of(allowed), real, -math.inf)), -math.inf
     else:  # ONNX Runtime's kernel overwrites the mask, and takes the lowest number for -inf
         bias = hiding(mask, all_of(allowed), real, -math.inf)
-        hidden = float(ml_dtypes.finfo(q.dtype).min)
+        hidden = float(ml_dtypes.finfo(q.dtype).min)  # type: ignore[no-untyped-call]
     is_seeing = None
     if bias is not None and may_mask_all:
         is_seeing = ~(tb.max(bias, -1, keepdims=True) <= hidden)
