@@ -15,7 +15,7 @@ demo: $(VENV)/has-demo ## Compile a sentence encoder, and rank sentences with it
 test: $(VENV)/has-test ## Run the tests
 	$(BIN)/python -m pytest -q -rfEs -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-test-install: $(VENV)/has-test ## Install from a wheel and from git, and use each without a C compiler
+test-install: $(VENV)/has-test ## Install with the lowest and the newest dependencies, and use each without a C compiler
 	$(BIN)/python scripts/check_install.py
 
 lint: $(VENV)/has-lint ## Check format, style, types and imports

@@ -8,14 +8,14 @@ from typing import ClassVar
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_25
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_23
 
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.tensors import inline_external_tensors
 from tensmith.compiler.verification.source import Array
 
 
-class DequantizeLinear(DequantizeLinear_25):
+class DequantizeLinear(DequantizeLinear_23):
     """The evaluator has none for the opsets that quantisers write. Later ones only add to it."""
 
     op_domain = ""

@@ -216,9 +216,10 @@ def _check_opset(opset: int, nodes: Iterable[NodeProto]) -> None:
     newest = defs.onnx_opset_version()
     standard = (node.op_type for node in nodes if not _domain(node.domain))
     if opset > newest or (opset < OLDEST_OPSET and any(map(has_changed, standard))):
+        upgrade = f"upgrade onnx from {onnx.__version__}, " if opset > newest else ""
         raise CompileError(
             f"the model has opset {opset}, but only {OLDEST_OPSET} to {newest} are supported; "
-            "convert it with onnx.version_converter, or export it again"
+            f"{upgrade}convert it with onnx.version_converter, or export it again"
         )
 
 
