@@ -77,7 +77,7 @@ def _example(node: Any) -> Any:
 
 def _is_written(node: fx.Node) -> bool:
     """Whether tracing has written to its memory, through any view."""
-    return torch.is_tensor(x := _example(node)) and (x.is_inference() or x._version > 0)
+    return bool(torch.is_tensor(x := _example(node)) and (x.is_inference() or x._version))
 
 
 def _drop_gradient_modes(graph: fx.GraphModule) -> bool | None:

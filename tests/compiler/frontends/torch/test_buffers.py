@@ -67,6 +67,28 @@ def test_buffers_are_shared_only_if_they_are_one_tensor(tmp_path):
         tensmith.compile({name: tmp_path / f"{name}.pt2" for name in "ab"})
 
 
+def test_a_buffer_that_is_assigned_is_state_in_any_module():
+    class Delay(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+            self.register_buffer("last", torch.zeros(3))
+            self.register_buffer("older", torch.zeros(3))
+            self.register_buffer("table", None)
+
+        def forward(self, x):
+            self.calls += 1
+            if self.table is None:
+                self.table = torch.arange(3.0)
+            y, self.last, self.older = self.older, x + self.table, self.last
+            return y
+
+    for module in Delay(), torch.nn.Sequential(Delay()):
+        model = tensmith.load(tensmith.compile(module, (noise(3),)), threads=1)
+        for seed in range(4):
+            assert_matches(model, module, noise(3, seed=seed))
+
+
 class Keeper(torch.nn.Module):
     def __init__(self, first, update):
         super().__init__()

@@ -1,6 +1,7 @@
 """Python values that `forward` changes."""
 
 import copy
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -65,6 +66,20 @@ def remembers_a_size(self, x):
     return y
 
 
+def keeps_a_tensor_in_an_object(self, x):
+    self.config.scale = self.config.scale + x.sum()
+    return x * self.config.scale
+
+
+def grows_a_buffer(self, x):
+    self.sums = torch.cat([self.sums, x[0]])
+    return x * self.sums.sum()
+
+
+def draws_in_python(_, x):
+    return x * random.random()
+
+
 def keeps_records(self, x):
     self.turn += 1
     self.stats["calls"] += 1
@@ -109,6 +124,9 @@ def compiled(module):
         (counts_in_its_class, "Stateful.total"),
         (measures_its_log, "log"),
         (remembers_a_size, "turn"),
+        (keeps_a_tensor_in_an_object, "config.scale"),
+        (grows_a_buffer, "sums"),
+        (draws_in_python, "random"),
     ],
 )
 def test_a_change_that_a_later_call_would_see_is_refused(step, name):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch import fx
 from torch._ops import OpOverload
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, _trace
+from torch.utils import _pytree as pytree
+from torch.utils.hooks import RemovableHandle
 
 from tensmith.compiler.dialects import tsm, util
 from tensmith.compiler.frontends import builder as tb
@@ -57,6 +62,43 @@ class Buffers:
             with tb.layer(name):
                 value = cast_to(builder, result.astype(np.dtype(dtype)).value, variable.type)
                 builder.insert(util.GlobalStoreOp(value, variable.sym_name))
+
+
+@contextmanager
+def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
+    """Lets a trace see `self.buffer = x`, which PyTorch does only in the outermost module.
+
+    A buffer that is new, or gets another shape or type, is left to `second_call`.
+    """
+    before: list[tuple[Any, dict[str, Any]]] = []
+
+    def note(*_: object) -> None:
+        before[:] = [(each._buffers, dict(each._buffers)) for each in module.modules()]
+
+    def write(_: object, __: object, results: Any) -> Any:
+        pairs = [(old[name], x) for now, old in before for name, x in now.items() if name in old]
+        writes = [(old, x.clone()) for old, x in pairs if x is not old and _are_of_a_kind(old, x)]
+        if writes:  # Any of them may be a view of an old value.
+            results = pytree.tree_map_only(torch.Tensor, torch.clone, results)
+        for old, x in writes:
+            old.copy_(x)
+        for now, old in before:
+            now.clear()
+            now.update(old)
+        return results
+
+    with (
+        module.register_forward_pre_hook(note, prepend=True),
+        module.register_forward_hook(write),
+        patch.object(
+            _trace, "register_buffer_assignment_hook", lambda *_: RemovableHandle(OrderedDict())
+        ),
+    ):
+        yield
+
+
+def _are_of_a_kind(a: Any, b: Any) -> bool:
+    return a is not None and b is not None and (str(a.shape), a.dtype) == (str(b.shape), b.dtype)
 
 
 def with_tied_buffers_joined(program: ExportedProgram) -> ExportedProgram:

@@ -198,7 +198,7 @@ class _Sized:
     @cached_property
     def _appended_to(self) -> set[str]:
         joins = (node for node in calls(self.trace.lowered.graph_module) if op_name(node) == "cat")
-        starts = (node.args[0][0].meta["val"] for node in joins if _grows(node))  # type: ignore[index, union-attr]
+        starts = (node.args[0][0].meta["val"] for node in joins if _grows(node))
         found = (self._symbols.get(formula(size)) for x in starts for size in x.shape[1:])
         return {symbol.name for symbol in found if symbol is not None}
 

@@ -25,11 +25,13 @@ class Trace:
 
 def export(module: torch.nn.Module, examples: Examples, sizes: Sizes, pins: Sizes) -> Trace:
     """The sizes that are not among the `pins` stay symbolic."""
-    before, after = snapshots.described(module), {}
+    before: dict[str, object] = {}
+    after: dict[str, object] = {}
 
     def once(strict: bool = False) -> tuple[ExportedProgram, list[Assumption]]:
         if strict:
             return trace(module, *examples.at(sizes, pins), strict=True), []
+        before.update(snapshots.described(module))
         note = module.register_forward_hook(lambda *_: after.update(snapshots.described(module)))
         with note, assumptions.questions() as answers:
             return trace(module, *examples.at(sizes, pins)), answers

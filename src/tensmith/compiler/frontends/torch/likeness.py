@@ -117,7 +117,7 @@ class Meaning:
             return self._key(number)
         if self._is_known(node):
             args, kwargs = fx.map_arg((node.args, node.kwargs), self._value)
-            value = self._values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+            value = self._values[node] = node.target(*args, **kwargs)
             if isinstance(value, torch.Tensor):
                 return _elements(value)
         if (source := self._passed_on(node)) is not None:

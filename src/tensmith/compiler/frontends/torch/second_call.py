@@ -52,6 +52,7 @@ def refuse_differences(
     earlier, later = twice.values.get(), twice.values.get()
     unsettled = set(snapshots.differing(earlier, later))
     moving = [path for path in snapshots.differing(after, later) if path in unsettled]
+    moving = [path for path in moving if not isinstance(later.get(path), snapshots.Token)]
     if moving and not _is_only_written(module, _outermost(moving), arguments, dynamic, first):
         raise refusal(_outermost(moving), "and each call reads and changes it")
 
@@ -82,7 +83,8 @@ class _Twice(torch.nn.Module):  # type: ignore[misc]
         return None
 
     def forward(self, first: Any, second: Any) -> Any:
-        buffers = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        named = self.module.named_buffers()
+        buffers = {name: buffer.clone() for name, buffer in named if name not in self.changed}
         torch.func.functional_call(self.module, buffers, *first)
         earlier = self._left()
         results = pytree.tree_leaves(self.module(*second[0], **second[1]))

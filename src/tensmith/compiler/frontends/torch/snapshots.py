@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import inspect
 import itertools
 import random
@@ -19,8 +20,9 @@ import torch
 
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module())) - {"training"}
 _PLAIN = bool | int | float | complex | str | bytes | np.generic | torch.dtype | torch.device | None
-_COLLECTIONS = dict | list | deque | set
-_DATA = _PLAIN | _COLLECTIONS | tuple | np.ndarray | SimpleNamespace
+_COLLECTIONS: Any = dict | list | deque | set
+_DATA: Any = _PLAIN | _COLLECTIONS | tuple | np.ndarray | SimpleNamespace
+_LIBRARIES = ("torch", "numpy", "sympy", "tensmith")
 _ABSENT = object()
 
 
@@ -30,41 +32,64 @@ class Slot(NamedTuple):
     path: str
     value: Any
     put: Callable[[Any], object] | None
+    is_in_module: bool = False
+    """Whether it is a module's attribute, or in a container that is."""
+
+
+class Token(NamedTuple):
+    """Describes a value that shows in the graph if it matters, however often it changes."""
+
+    state: object
 
 
 def slots(module: torch.nn.Module) -> Iterator[Slot]:
     """Goes through containers, the model's own classes, and the variables that its code names."""
-    pending, seen = deque([Slot("", module, None)]), set()
+    roots = {"": module, "random": random._inst, "numpy.random": np.random.mtrand._rand}
+    pending, seen = deque(Slot(path, root, None) for path, root in roots.items()), set()
     while pending:
         yield (slot := pending.popleft())
-        if id(slot.value) not in seen:
+        if id(slot.value) not in seen and not isinstance(slot.value, _PLAIN):
             seen.add(id(slot.value))
-            pending.extend(_inside(slot.path, slot.value))
+            pending.extend(_inside(slot))
 
 
-def _inside(path: str, value: Any) -> Iterator[Slot]:
+def _inside(slot: Slot) -> Iterator[Slot]:
+    path, value, _, is_in_module = slot
     if isinstance(value, dict):
         for key, item in value.items():
-            yield Slot(f"{path}[{key!r}]", item, partial(setitem, value, key))
+            yield Slot(f"{path}[{key!r}]", item, partial(setitem, value, key), is_in_module)
     elif isinstance(value, list | deque | tuple):
         for n, item in enumerate(value):
             put = None if isinstance(value, tuple) else partial(setitem, value, n)
-            yield Slot(f"{path}[{n}]", item, put)
-    elif isinstance(value, FunctionType | MethodType):
-        yield from _variables(inspect.unwrap(getattr(value, "__func__", value)))
+            yield Slot(f"{path}[{n}]", item, put, is_in_module)
+    elif isinstance(value, partial):
+        yield Slot(f"{path}.func", (value.func, value.args, value.keywords), None)
+    elif isinstance(value, MethodType):
+        yield Slot(f"{path}.__self__", (value.__self__, value.__func__), None)
+    elif isinstance(value, FunctionType):
+        yield from _variables(inspect.unwrap(value))
     elif isinstance(value, type):
-        if _is_the_models(value):
-            for name, item in vars(value).items():
-                if isinstance(item, FunctionType | _DATA) and not name.startswith("__"):
-                    yield Slot(f"{value.__name__}.{name}", item, partial(setattr, value, name))
+        for name, item in vars(value).items() if _is_the_models(value) else ():
+            if isinstance(item, FunctionType | _DATA) and not name.startswith("__"):
+                yield Slot(f"{value.__name__}.{name}", item, partial(setattr, value, name))
     elif _has_attributes(value):
-        own = vars(value)
-        hidden = _OF_EVERY_MODULE if isinstance(value, torch.nn.Module) else ()
-        for holder in own, *(own[name] for name in ("_modules", "_buffers") if name in hidden):
-            for name, item in holder.items():
-                if name not in hidden:
-                    yield Slot(f"{path}.{name}".lstrip("."), item, partial(setitem, holder, name))
+        yield from _attributes(path, value)
         yield from (Slot(base.__name__, base, None) for base in type(value).__mro__)
+
+
+def _attributes(path: str, owner: Any) -> Iterator[Slot]:
+    own, is_module = getattr(owner, "__dict__", {}), isinstance(owner, torch.nn.Module)
+    for holder in (own, owner._modules, owner._buffers) if is_module else (own,):
+        for name, item in holder.items():
+            if not is_module or name not in _OF_EVERY_MODULE:
+                put = partial(setitem, holder, name)
+                yield Slot(f"{path}.{name}".lstrip("."), item, put, is_module)
+    for hooks in (owner._forward_pre_hooks, owner._forward_hooks) if is_module else ():
+        own_hooks = ((key, hook) for key, hook in hooks.items() if _is_the_models(hook))
+        yield from (Slot(f"hook {key}", hook, None) for key, hook in own_hooks)
+    for name in () if is_module else copyreg._slotnames(type(owner)):  # type: ignore[attr-defined]
+        if hasattr(owner, name):
+            yield Slot(f"{path}.{name}", getattr(owner, name), partial(setattr, owner, name))
 
 
 def _variables(function: Any) -> Iterator[Slot]:
@@ -83,50 +108,45 @@ def _variables(function: Any) -> Iterator[Slot]:
 
 
 def _is_the_models(definition: Any) -> bool:
-    package = str(definition.__module__).partition(".")[0]
-    return package not in sys.stdlib_module_names and package not in ("torch", "numpy", "sympy")
+    package = str(getattr(definition, "__module__", "builtins")).partition(".")[0]
+    return package not in sys.stdlib_module_names and package not in _LIBRARIES
 
 
 def _has_attributes(value: Any) -> bool:
     if isinstance(value, torch.nn.Module | SimpleNamespace):
         return True
     is_opaque = isinstance(value, torch.Tensor | ModuleType | type)
-    return not is_opaque and _is_the_models(type(value)) and hasattr(value, "__dict__")
+    return not is_opaque and _is_the_models(type(value))
 
 
 def described(module: torch.nn.Module) -> dict[str, object]:
-    """By path, something that is equal for equal values. Tensors are all alike."""
-    return {slot.path: _description(slot.value) for slot in slots(module)}
+    """By path, something that is equal for equal values."""
+    return {slot.path: _description(slot.value, slot.is_in_module) for slot in slots(module)}
 
 
-def _description(value: Any) -> object:
+def _description(value: Any, is_in_module: bool) -> object:
     if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         return repr(value if value.node.hint is None else value.node.hint)
-    if isinstance(value, _PLAIN):
+    if isinstance(value, torch.Tensor):  # A module's own become state, if they are replaced.
+        return Token((str(value.shape), value.dtype) if is_in_module else id(value))
+    if access := _generator_state(value):
+        return Token(repr(access[0]()))
+    if isinstance(value, _PLAIN | itertools.count):
         return repr(value)
     if isinstance(value, np.ndarray):
         return value.shape, hash(value.tobytes())
-    if isinstance(value, _COLLECTIONS | tuple):
-        return frozenset(value) if isinstance(value, set) else len(value)
-    if isinstance(value, FunctionType | MethodType):
-        return value.__qualname__
-    return "tensor" if isinstance(value, torch.Tensor) else _description(_position(value))
+    if isinstance(value, _COLLECTIONS | tuple | Iterator):
+        return frozenset(value) if isinstance(value, set) else length_hint(value)
+    return value.__qualname__ if isinstance(value, FunctionType | MethodType | type) else "object"
 
 
-def _position(value: Any) -> object:
-    """How far a counter or a generator of random numbers has come, or else the value's type."""
-    match value:
-        case np.random.Generator():
-            return str(value.bit_generator.state)
-        case np.random.RandomState():
-            return str(value.get_state())
-        case random.Random():
-            return str(value.getstate())
-        case itertools.count():
-            return repr(value)
-        case Iterator():
-            return length_hint(value)
-    return value.__name__ if isinstance(value, type) else "object"
+def _generator_state(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
+    """For a generator of random numbers, the functions that get and set how far it has come."""
+    if isinstance(value, np.random.Generator):
+        return lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state")
+    if isinstance(value, np.random.RandomState):
+        return value.get_state, value.set_state
+    return (value.getstate, value.setstate) if type(value) is random.Random else None
 
 
 def differing(a: dict[str, object], b: dict[str, object]) -> list[str]:
@@ -139,13 +159,17 @@ def preserved(module: torch.nn.Module) -> Iterator[None]:
     found = list(slots(module))
     holders = {id(holder): holder for slot in found for holder in _holders(slot.value)}
     contents = [(holder, holder.copy()) for holder in holders.values()]
+    generators = filter(None, (_generator_state(slot.value) for slot in found))
+    positions = [(put, get()) for get, put in generators]
     try:
         yield
     finally:
+        for rewind, position in positions:
+            rewind(position)
         for holder, old in contents:
             _refill(holder, old)
         now = {slot.path: slot.value for slot in slots(module)}
-        for path, value, put in found:
+        for path, value, put, _ in found:
             if put and now.get(path, _ABSENT) is not value:
                 put(value)
 
@@ -156,7 +180,7 @@ def _holders(value: Any) -> list[Any]:
         return [vars(value), *own]
     if type(value).__module__ in ("builtins", "collections", "numpy"):
         return [value] if isinstance(value, _COLLECTIONS | np.ndarray) else []
-    return [vars(value)] if _has_attributes(value) else []
+    return [vars(value)] if _has_attributes(value) and hasattr(value, "__dict__") else []
 
 
 def _refill(holder: Any, old: Any) -> None:

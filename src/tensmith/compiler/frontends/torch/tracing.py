@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -16,7 +16,10 @@ from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tensmith.compiler.frontends.torch import snapshots
-from tensmith.compiler.frontends.torch.buffers import with_tied_buffers_joined
+from tensmith.compiler.frontends.torch.buffers import (
+    assignments_as_writes,
+    with_tied_buffers_joined,
+)
 from tensmith.errors import CompileError
 
 _QUOTED_LINES = 8
@@ -39,6 +42,7 @@ def trace(
         snapshots.preserved(module),
         explained(f"torch.export cannot trace {type(module).__name__}"),
         whole_recurrent_layers(),
+        nullcontext() if strict else assignments_as_writes(module),
         torch.no_grad(),
         patch.object(fake_tensor.log, "disabled", True),  # It logs the errors that it raises.
     ):
