@@ -6,6 +6,9 @@ import transformers as hf
 from support.torch_models import assert_matches, noise
 
 import tensmith
+from tensmith.compiler.dialects import scf
+from tensmith.compiler.frontends import import_source
+from tensmith.compiler.pipeline import compile_module
 
 SMALL = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 50}
 
@@ -44,3 +47,28 @@ def test_architecture_matches_eager_mode(make):
     with tensmith.load(program, threads=1) as model:
         for batch, length in (1, 1), (3, 9):
             assert_matches(model, module, **inputs(batch, length))
+
+
+class Step(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = hf.LlamaModel(hf.LlamaConfig(**SMALL, intermediate_size=32))
+
+    def forward(self, input_ids, attention_mask, keys, values):
+        (cache := hf.DynamicCache()).update(keys, values, 0)
+        y = self.model(input_ids, attention_mask, past_key_values=cache).last_hidden_state
+        return y, cache.layers[0].keys, cache.layers[0].values
+
+
+def test_a_decoder_whose_cache_starts_empty_has_one_body():
+    def inputs(past, new):
+        return text(1, new)["input_ids"], torch.ones(1, past + new), *noise(2, 1, 2, past, 8)
+
+    torch.manual_seed(0)
+    module, cache = Step().eval(), (1, 2, "past", 8)
+    shapes = {"input_ids": (1, "new"), "attention_mask": (1, "all"), "keys": cache, "values": cache}
+    imported = import_source(module, inputs(0, 3), shapes)
+    assert not imported.find(scf.IfOp)
+    model = tensmith.load(compile_module(imported), threads=1)
+    for past, new in (0, 1), (0, 4), (4, 1), (1, 2):
+        assert_matches(model, module, *inputs(past, new))

@@ -7,9 +7,9 @@ size, the module is traced again with that size fixed. The new trace is kept onl
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, product
 from typing import Any, NamedTuple
@@ -22,7 +22,6 @@ from torch.fx.experimental import _config as symbolic_shapes
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.torch import assumptions, trees
 from tensmith.compiler.frontends.torch.assumptions import Assumption, formula
-from tensmith.compiler.frontends.torch.decompositions import decomposed
 from tensmith.compiler.frontends.torch.examples import LEAST_GENERAL, Examples, Sizes
 from tensmith.compiler.frontends.torch.exporting import Trace, export
 from tensmith.compiler.frontends.torch.importer import calls
@@ -32,6 +31,7 @@ from tensmith.errors import CompileError
 _MOST_ATTEMPTS = 8  # to find sizes at which the general trace succeeds
 _MOST_TRACES = 24  # Any further small sizes are refused by the guards.
 _SEARCHED = 1024  # sizes above the traced one, for another that the trace admits
+_JOINS = ("cat", "concat", "concatenate")
 
 
 class Case(NamedTuple):
@@ -44,11 +44,9 @@ class Case(NamedTuple):
 
 def of_program(program: ExportedProgram) -> list[Case]:
     """Its Python code is gone, so there can be no second trace."""
-    earlier = assumptions.guarded(program)
-    lowered = decomposed(program)
-    later = [each for each in assumptions.guarded(lowered) if each not in earlier]
-    guards = [*program._guards_code, *assumptions.as_guards(later, program)]
-    return [Case({}, guards, Trace(program, lowered, []))]
+    trace = Trace(program, assumptions.guarded(program))
+    later = assumptions.as_guards(trace.assumed_in_lowering(), program)
+    return [Case({}, [*program._guards_code, *later], trace)]
 
 
 def of_module(
@@ -68,7 +66,9 @@ def of_module(
             tried.append(pins)
             with suppress(CompileError):  # Then the guards of a more general case refuse the call.
                 special = _Sized(export(module, examples, sizes, pins), examples, sizes, pins)
-                twin = next(filter(special.is_like, kept), special)
+                if not (twin := next(filter(special.is_spelled_like, kept), None)):
+                    special = special.lowered()
+                    twin = next(filter(special.is_like, kept), special)
                 if twin is special and not special.fits_signature_of(general):
                     continue
                 cases.append(special.case(twin))
@@ -85,7 +85,7 @@ def _general(module: torch.nn.Module, examples: Examples) -> _Sized:
             continue
         tried.append(sizes)
         try:
-            general = _Sized(export(module, examples, sizes, {}), examples, sizes, {})
+            general = _Sized(export(module, examples, sizes, {}), examples, sizes, {}).lowered()
             general.refuse_pinning()
         except CompileError as error:
             errors.append(error)
@@ -134,9 +134,14 @@ class _Sized:
     examples: Examples
     sizes: Sizes
     pins: Sizes
+    assumed_later: Sequence[Assumption] = ()
+
+    def lowered(self) -> _Sized:
+        return replace(self, assumed_later=self.trace.assumed_in_lowering())
 
     def case(self, code: _Sized) -> Case:
-        guards = assumptions.as_guards(self.trace.assumed, self.trace.exported)
+        assumed = [*self.trace.assumed, *self.assumed_later]
+        guards = assumptions.as_guards(assumed, self.trace.exported)
         return Case(self.pins, guards, code.trace)
 
     @cached_property
@@ -149,8 +154,9 @@ class _Sized:
 
     @cached_property
     def _assumed(self) -> list[Assumption]:
-        squeezed = (Assumption(sympy.Ne(size, 1)) for size in _squeezable(self.trace.lowered))
-        return assumptions.renamed([*self.trace.assumed, *squeezed], self._symbols)
+        squeezed = (Assumption(sympy.Ne(size, 1)) for size in _squeezable(self.trace.exported))
+        assumed = [*self.trace.assumed, *self.assumed_later, *squeezed]
+        return assumptions.renamed(assumed, self._symbols)
 
     def refuse_pinning(self) -> None:
         for name, size in self.sizes.items():
@@ -197,7 +203,9 @@ class _Sized:
 
     @cached_property
     def _appended_to(self) -> set[str]:
-        joins = (node for node in calls(self.trace.lowered.graph_module) if op_name(node) == "cat")
+        joins = (
+            node for node in calls(self.trace.exported.graph_module) if op_name(node) in _JOINS
+        )
         starts = (node.args[0][0].meta["val"] for node in joins if _grows(node))
         found = (self._symbols.get(formula(size)) for x in starts for size in x.shape[1:])
         return {symbol.name for symbol in found if symbol is not None}
@@ -229,12 +237,19 @@ class _Sized:
                 sizes |= choice
         return sizes
 
+    def is_spelled_like(self, other: _Sized) -> bool:
+        """Tells the same as `is_like` in most cases, and saves lowering this trace."""
+        return not other.assumed_later and self._is_like(other, lambda trace: trace.exported)
+
     def is_like(self, other: _Sized) -> bool:
         """Whether the other trace, at this one's pins, computes the same."""
+        return self._is_like(other, lambda trace: trace.lowered)
+
+    def _is_like(self, other: _Sized, form: Callable[[Trace], ExportedProgram]) -> bool:
         if not other.pins.items() <= self.pins.items():
             return False
-        ours, theirs = (Meaning(each.trace.lowered, self._view_of(each)) for each in (self, other))
-        return (ours.of(), ours.checks()) == (theirs.of(), theirs.checks())
+        ours, theirs = (Meaning(form(each.trace), self._view_of(each)) for each in (self, other))
+        return (ours.of(), ours.effects()) == (theirs.of(), theirs.effects())
 
     def _view_of(self, other: _Sized) -> dict[Any, Any]:
         """Each of the other trace's symbols, as this trace has the size that it stands for."""
@@ -284,7 +299,9 @@ def _grows(join: torch.fx.Node) -> bool:
 def _squeezable(program: ExportedProgram) -> Iterator[Any]:
     """The dynamic sizes whose axes `squeeze` would drop."""
     for node in calls(program.graph_module):
-        if op_name(node) == "squeeze" and (shape := node.all_input_nodes[0].meta["val"].shape):
+        if op_name(node).rstrip("_") == "squeeze" and (
+            shape := node.all_input_nodes[0].meta["val"].shape
+        ):
             axes: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
             listed = (shape[axis] for axis in ([axes] if isinstance(axes, int) else axes))
             yield from (formula(size) for size in listed if isinstance(size, torch.SymInt))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch.export import ExportedProgram
@@ -18,9 +19,15 @@ from tensmith.compiler.frontends.torch.tracing import trace
 @dataclass(frozen=True, eq=False)
 class Trace:
     exported: ExportedProgram
-    lowered: ExportedProgram
-    """Functional, and of ops that have rules where PyTorch can make it so."""
     assumed: list[Assumption]
+
+    @cached_property
+    def lowered(self) -> ExportedProgram:
+        """Functional, and of ops that have rules where PyTorch can make it so."""
+        return decomposed(self.exported)
+
+    def assumed_in_lowering(self) -> list[Assumption]:
+        return [each for each in assumptions.guarded(self.lowered) if each not in self.assumed]
 
 
 def export(module: torch.nn.Module, examples: Examples, sizes: Sizes, pins: Sizes) -> Trace:
@@ -46,8 +53,7 @@ def export(module: torch.nn.Module, examples: Examples, sizes: Sizes, pins: Size
             second_call.refuse_differences(module, examples, sizes, pins, program, before, after)
         if not carried and _has_buffers_twice(program, module):
             program, answers = once(strict=True)
-    lowered = decomposed(program)
-    return Trace(program, lowered, [*assumptions.guarded(lowered), *answers])
+    return Trace(program, [*assumptions.guarded(program), *answers])
 
 
 def _has_buffers_twice(program: ExportedProgram, module: torch.nn.Module) -> bool:

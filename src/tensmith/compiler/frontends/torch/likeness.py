@@ -1,4 +1,4 @@
-"""Telling whether two functional programs compute the same, however their traces spelled it."""
+"""Telling whether two programs compute the same, however their traces spelled it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import sympy
 import torch
 import xxhash
 from torch import fx
+from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
@@ -60,6 +61,8 @@ class Meaning:
         self._unshaped: dict[Hashable, tuple[Hashable, Hashable]] = {}
         self._values: dict[fx.Node, Any] = {}
         self._draws = [node for node in reversed(program.graph.nodes) if draws(node)]
+        self._writes: list[Hashable] = []
+        self._has_writes = any(map(_is_write, program.graph.nodes))
         self._bind(skipped)
         self._walk(program.graph)
 
@@ -74,9 +77,11 @@ class Meaning:
                 written.add((_place(stored(program, spec.target)), self._key(result)))
         return tuple(returned[:count]), frozenset(written)
 
-    def checks(self) -> Hashable:
+    def effects(self) -> Hashable:
+        """The checks that the program makes, and its writes in place."""
         nodes = (node for node in self._program.graph.nodes if op_name(node) == "_assert_scalar")
-        return frozenset(self._key(node.args[0]) for node in nodes) - {self._key(True)}
+        checks = frozenset(self._key(node.args[0]) for node in nodes) - {self._key(True)}
+        return checks, tuple(self._writes)
 
     def _bind(self, skipped: int) -> None:
         signature, position = self._program.graph_signature, -skipped
@@ -99,6 +104,8 @@ class Meaning:
                 self._keys[node] = self._subgraph(attrgetter(node.target)(graph.owning_module))
             elif node.op == "call_function":
                 self._keys[node] = self._call(node)
+                if _is_write(node):
+                    self._writes.append(self._keys[node])
 
     def _subgraph(self, module: Any) -> Hashable:
         if not isinstance(module, fx.GraphModule):
@@ -123,7 +130,8 @@ class Meaning:
         if (source := self._passed_on(node)) is not None:
             return self._reshaped(source, self._type(node))
         turn = self._draws.index(node) if node in self._draws else None
-        return _digest(str(node.target), self._operands(node), self._type(node), turn)
+        operands = self._operands(node)
+        return _digest(str(node.target), operands, self._type(node), turn, len(self._writes))
 
     def _is_known(self, node: fx.Node) -> bool:
         is_plain = node not in self._draws and not op_name(node).startswith(("_assert", "empty"))
@@ -139,6 +147,9 @@ class Meaning:
         args, kwargs = list(node.args), dict(node.kwargs)
         if patterns(node):
             args[op_name(node).endswith("_as")] = None
+        elif op_name(node) == "slice":  # whose end shows in its shape
+            x, axis, start, _, step = *args, *[None, 0, 0, None, 1][len(args) :]
+            args = [x, axis, start or 0, step]
         elif op_name(node) == "cat":
             args[0] = self._filled(args[0])
         elif op_name(node) == "scaled_dot_product_attention":
@@ -150,6 +161,8 @@ class Meaning:
         """The operand whose elements are the node's own."""
         sources = self._filled(node.args[0]) if op_name(node) == "cat" else node.args[:1]
         if op_name(node) not in {*_RESHAPES, "cat"} or len(sources) != 1:
+            return None
+        if op_name(node) == "clone" and self._has_writes:  # which a view would show
             return None
         source: Any = sources[0]
         gap = sympy.prod(self._shape(source)) - sympy.prod(self._shape(node))
@@ -188,6 +201,10 @@ class Meaning:
         if value.free_symbols:
             return sympy.expand(value)
         return number.node.pytype(value)
+
+
+def _is_write(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and bool(node.target._schema.is_mutable)
 
 
 def _digest(*parts: object) -> str:
