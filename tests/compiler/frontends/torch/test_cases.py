@@ -46,6 +46,15 @@ def test_squeeze_drops_a_batch_of_one_from_the_result_too(tmp_path):
         assert_matches(model, function, noise(batch, 3))
 
 
+@pytest.mark.parametrize("then", [lambda y, _: y.squeeze(2).softmax(-1), torch.mul])
+def test_a_computed_size_may_be_one_in_the_example(then):
+    def function(x):
+        return then(functional.avg_pool1d(x, 4), x)
+
+    model = check(function, noise(2, 3, 5), shapes={"args_0": ("batch", 3, "n")})
+    assert_matches(model, function, noise(1, 3, 7))
+
+
 def test_a_size_of_one_is_broadcast():
     model = check(torch.add, noise(3), noise(1), shapes={"args_0": ("m",), "args_1": ("n",)})
     for m, n in (1, 4), (1, 1), (2, 2):

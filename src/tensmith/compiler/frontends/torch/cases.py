@@ -55,25 +55,38 @@ def of_module(
     """The first whose pins a call meets applies to it. The last has none."""
     examples = Examples(module, example_inputs, shapes)
     with symbolic_shapes.patch(backed_size_oblivious=True):
-        general = _general(module, examples)
-        cases, kept = [general.case(general)], [general]
-        pending, tried = deque(general.exceptions()), list[Sizes]()
-        while pending and len(tried) < _MOST_TRACES:
-            sizes = pending.popleft()
-            pins = {name: size for name, size in sizes.items() if size < LEAST_GENERAL}
-            if pins in tried:
+        try:
+            general = _general(module, examples)
+        except CompileError as error:
+            if not examples.given or not _may_come_of_sizes(error):
+                raise
+        else:
+            if all(size.node.hint != 1 for size in _squeezable(general.trace.exported)):
+                return _with_exceptions(module, general)
+    # That way PyTorch neither squeezes nor broadcasts a computed size that is 1 in the example.
+    return _with_exceptions(module, _general(module, examples))
+
+
+def _with_exceptions(module: torch.nn.Module, general: _Sized) -> list[Case]:
+    examples = general.examples
+    cases, kept = [general.case(general)], [general]
+    pending, tried = deque(general.exceptions()), list[Sizes]()
+    while pending and len(tried) < _MOST_TRACES:
+        sizes = pending.popleft()
+        pins = {name: size for name, size in sizes.items() if size < LEAST_GENERAL}
+        if pins in tried:
+            continue
+        tried.append(pins)
+        with suppress(CompileError):  # Then the guards of a more general case refuse the call.
+            special = _Sized(export(module, examples, sizes, pins), examples, sizes, pins)
+            if not (twin := next(filter(special.is_spelled_like, kept), None)):
+                special = special.lowered()
+                twin = next(filter(special.is_like, kept), special)
+            if twin is special and not special.fits_signature_of(general):
                 continue
-            tried.append(pins)
-            with suppress(CompileError):  # Then the guards of a more general case refuse the call.
-                special = _Sized(export(module, examples, sizes, pins), examples, sizes, pins)
-                if not (twin := next(filter(special.is_spelled_like, kept), None)):
-                    special = special.lowered()
-                    twin = next(filter(special.is_like, kept), special)
-                if twin is special and not special.fits_signature_of(general):
-                    continue
-                cases.append(special.case(twin))
-                kept += [special] * (twin is special)
-                pending += special.exceptions()
+            cases.append(special.case(twin))
+            kept += [special] * (twin is special)
+            pending += special.exceptions()
     return sorted(cases, key=lambda case: -len(case.pins))
 
 
@@ -154,7 +167,8 @@ class _Sized:
 
     @cached_property
     def _assumed(self) -> list[Assumption]:
-        squeezed = (Assumption(sympy.Ne(size, 1)) for size in _squeezable(self.trace.exported))
+        kept = (size for size in _squeezable(self.trace.exported) if size.node.hint != 1)
+        squeezed = (Assumption(sympy.Ne(formula(size), 1)) for size in kept)
         assumed = [*self.trace.assumed, *self.assumed_later, *squeezed]
         return assumptions.renamed(assumed, self._symbols)
 
@@ -304,7 +318,7 @@ def _squeezable(program: ExportedProgram) -> Iterator[Any]:
         ):
             axes: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
             listed = (shape[axis] for axis in ([axes] if isinstance(axes, int) else axes))
-            yield from (formula(size) for size in listed if isinstance(size, torch.SymInt))
+            yield from (size for size in listed if isinstance(size, torch.SymInt))
 
 
 def _results(trace: Trace) -> list[Any]:
