@@ -63,6 +63,15 @@ def test_a_size_of_one_is_broadcast():
         model(noise(2), noise(3))
 
 
+def test_a_small_size_that_cannot_be_compiled_costs_only_itself():
+    def function(x):
+        return torch.poisson(x) if x.shape[0] == 1 else x + 1
+
+    model = check(function, noise(3), shapes={"args_0": ("n",)})
+    with pytest.raises(tensmith.InputError, match=r"shape\[0\] != 1"):
+        model(noise(1))
+
+
 def test_state_is_common_to_all_traces():
     class Total(nn.Module):
         def __init__(self):

@@ -148,7 +148,7 @@ class Meaning:
         if patterns(node):
             args[op_name(node).endswith("_as")] = None
         elif op_name(node) == "slice":  # whose end shows in its shape
-            x, axis, start, _, step = *args, *[None, 0, 0, None, 1][len(args) :]
+            x, axis, start, _, step = args + [None, 0, 0, None, 1][len(args) :]
             args = [x, axis, start or 0, step]
         elif op_name(node) == "cat":
             args[0] = self._filled(args[0])

@@ -34,11 +34,18 @@ def import_cases(
     cases: Sequence[Case], shapes: tb.ShapeOverrides | None, has_siblings: bool
 ) -> ModuleOp:
     entry = _Entry(cases, shapes, has_siblings)
-    with entry.importer.refusals.raised_together():
-        for trace in entry.traces:
-            entry.importer.check_support(trace.lowered.graph_module)
-            _refuse_mutation(trace.lowered)
-        function = tb.entry_point("main", entry.inputs, entry.build)
+    try:
+        with entry.importer.refusals.raised_together():
+            for trace in entry.traces:
+                entry.importer.check_support(trace.lowered.graph_module)
+                _refuse_mutation(trace.lowered)
+            function = tb.entry_point("main", entry.inputs, entry.build)
+    except CompileError:
+        refused = [t for t in entry.traces if entry.importer.refused & {*t.lowered.graph.nodes}]
+        if not refused or entry.traces[0] in refused:
+            raise
+        # The general guards refuse those small sizes, and the others still run.
+        return import_cases([c for c in cases if c.trace not in refused], shapes, has_siblings)
     for position, attributes in enumerate(function.res_attrs):
         lacking = [
             ([*pins.items()], entry.lacking.get((trace, position), [])) for pins, _, trace in cases

@@ -135,8 +135,10 @@ def _description(value: Any, is_in_module: bool) -> object:
         return repr(value)
     if isinstance(value, np.ndarray):
         return value.shape, hash(value.tobytes())
-    if isinstance(value, _COLLECTIONS | tuple | Iterator):
-        return frozenset(value) if isinstance(value, set) else length_hint(value)
+    if isinstance(value, _COLLECTIONS | tuple):
+        return frozenset(value) if isinstance(value, set) else len(value)
+    if isinstance(value, Iterator):  # One that does not say how far it has come may have moved.
+        return length_hint(value) or object()
     return value.__qualname__ if isinstance(value, FunctionType | MethodType | type) else "object"
 
 
