@@ -138,7 +138,7 @@ def test_broadcast_known_only_at_run_time(build):
     for n, m in [(3, 1), (1, 3), (3, 3), (0, 1)]:
         a, b = normal(n, 4), normal(m, 4, seed=1)
         np.testing.assert_array_equal(add(a, b), a + b, strict=True)
-    with pytest.raises(InputError, match=r"broadcast.*'n'.*'m'"):
+    with pytest.raises(InputError, match="y: cannot broadcast a size of 3 with one of 2"):
         add(normal(3, 4), normal(2, 4))
 
 

@@ -216,3 +216,14 @@ def test_a_wrong_layer_is_found_behind_a_changed_rounding(monkeypatch):
     monkeypatch.setitem(RULES, ("", "Tanh"), lambda x: tb.tanh(x * 1.0003))
     monkeypatch.setitem(RULES, ("", "DequantizeLinear"), lambda x, scale, _: x.astype(scale.dtype))
     assert verify("codes.onnx --json", status=1)["first_wrong_layer"]["op"] == "DequantizeLinear"
+
+
+def test_exact_byte_products_pass_even_where_onnxruntime_saturates():
+    source = parse(
+        "(uint8[4, 64] x) => (int32[4, 8] y) { big = Max(x, least)  y = MatMulInteger(big, w) }",
+        least=np.uint8(250),
+        w=np.full((64, 8), 127, np.int8),
+    )
+    onnx.save(source, "bytes.onnx")
+    result = CliRunner().invoke(main, ["verify", "bytes.onnx", "--json"])
+    assert json.loads(result.stdout)["passed"]

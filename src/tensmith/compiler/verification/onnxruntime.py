@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, helper, parser
 
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.tensors import inline_external_tensors
@@ -18,6 +18,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it loads.
 import onnxruntime
 
 _ONLY_FATAL = 4
+_PROVIDERS = ["CPUExecutionProvider"]
+_BYTE_PRODUCTS = {
+    *("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QAttention", "QGemm"),
+    *("DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"),
+}
 
 
 class Session:
@@ -30,6 +35,8 @@ class Session:
         for value in (*graph.input, *graph.output):
             if (code := value.type.tensor_type.elem_type) and not _is_numpy(code):
                 raise TypeError(f"its Python interface has no {TensorProto.DataType.Name(code)}")
+        if any(node.op_type in _BYTE_PRODUCTS for node in graph.node) and _saturates():
+            raise ValueError("its sums of 8-bit products saturate on this CPU")
         _as_tensmith_reads(model)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -47,11 +54,22 @@ class Session:
         beside = [tensor for tensor in graph.initializer if tensor.name in self._weights]
         inline_external_tensors(model, weights.array, but=beside)
         self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            model.SerializeToString(), options, _PROVIDERS, enable_fallback=False
         )
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         return [np.asarray(output) for output in self._session.run(None, feeds)]
+
+
+def _saturates() -> bool:
+    """It does on x86 without VNNI, where it adds pairs of products in 16 bits."""
+    model = parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        probe (uint8[2, 64] a, int8[64, 2] b) => (int32[2, 2] y) { y = MatMulInteger(a, b) }
+    """)
+    feeds = {"a": np.full((2, 64), 255, np.uint8), "b": np.full((64, 2), 127, np.int8)}
+    session = onnxruntime.InferenceSession(model.SerializeToString(), None, _PROVIDERS)
+    return bool((session.run(None, feeds)[0] != 64 * 255 * 127).any())
 
 
 def _is_numpy(code: int) -> bool:

@@ -148,7 +148,8 @@ class Meaning:
         if patterns(node):
             args[op_name(node).endswith("_as")] = None
         elif op_name(node) == "slice":  # whose end shows in its shape
-            x, axis, start, _, step = args + [None, 0, 0, None, 1][len(args) :]
+            defaults: list[Any] = [None, 0, 0, None, 1]
+            x, axis, start, _, step = args + defaults[len(args) :]
             args = [x, axis, start or 0, step]
         elif op_name(node) == "cat":
             args[0] = self._filled(args[0])

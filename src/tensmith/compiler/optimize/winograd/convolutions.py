@@ -96,4 +96,4 @@ def _is_ordinary(filter: NDArray[Any]) -> bool:
     inputs, outputs = is_set.any((0, 1, 3)), is_set.any((0, 1, 2))
     is_dense = is_set.sum() > (1 - _MOST_ZEROS) * 9 * inputs.sum() * outputs.sum()
     has_both_signs = (filter > 0).any((0, 1, 2)) & (filter < 0).any((0, 1, 2))
-    return bool(is_dense and has_both_signs[outputs].all() and np.isfinite(filter).all())
+    return bool(is_dense and np.array_equal(has_both_signs, outputs) and np.isfinite(filter).all())
