@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from conformance import Suite, corpus, devices
-from tensmith.compiler.checking import run_file
+from tensmith.tools.checking import run_file
 
 _NARROW_TYPE = re.compile(r"the type (f[468]E\w+|i[2-7])\b")
 _LOOP_LIMIT = "loops for longer than this device allows"

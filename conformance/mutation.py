@@ -21,8 +21,8 @@ from tensmith.compiler.ir import (
     ShapedType,
     Type,
 )
-from tensmith.compiler.optimize.canonicalize import Canonicalize
-from tensmith.compiler.optimize.cse import CommonSubexpressions
+from tensmith.compiler.rewriting.cse import CommonSubexpressions
+from tensmith.compiler.simplify.canonicalize import Canonicalize
 from tensmith.errors import CompileError
 
 MUTANTS_PER_CASE = 60

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from conformance import Absent, Suite, corpus
-from tensmith.compiler.checking import Outcome, run_file
 from tensmith.errors import CompileError
+from tensmith.tools.checking import Outcome, run_file
 
 _FOLDERS = ("testdata", "ops", "interpret")
 _OUT_OF_SCOPE = re.compile(

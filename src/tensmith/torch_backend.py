@@ -13,7 +13,6 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext
 from torch._inductor import list_mode_options
 
-from tensmith.compiler.cache import Part, cached
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
@@ -30,6 +29,7 @@ from tensmith.compiler.pipeline import compile_module
 from tensmith.errors import CompileError, RunError
 from tensmith.formats.program import Program
 from tensmith.runtime.model import Model, load
+from tensmith.tools.cache import Part, cached
 
 MOST_VERSIONS = 3
 """So many sets of weights are compiled into one graph. Any further ones are passed as inputs."""

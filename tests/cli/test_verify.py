@@ -46,7 +46,7 @@ def models(tmp_path, monkeypatch):
 
 @pytest.fixture
 def without_onnxruntime(monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensmith.compiler.verification.onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "tensmith.tools.verification.onnxruntime", None)
 
 
 def verify(arguments, status=0):

@@ -1,7 +1,7 @@
 """Matrix units made of plain arithmetic, so that their schedules run on any Vulkan device."""
 
-from tensmith.compiler.codegen.emitter import ONE, Lanes
-from tensmith.compiler.codegen.gpu.matrices import Matrices
+from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
+from tensmith.compiler.codegen.schedules.gpu.matrices import Matrices
 from tensmith.compiler.dialects import gpu
 from tensmith.compiler.dialects.gpu import MATRIX_SIZE
 from tensmith.compiler.ir import types

@@ -14,8 +14,8 @@ from support.vulkan import open_device, require_vulkan
 import tensmith
 from tensmith.compiler import interpreter
 from tensmith.compiler.codegen import kernels
-from tensmith.compiler.codegen.gpu.attention import on_matrices
-from tensmith.compiler.codegen.gpu.contraction import workers
+from tensmith.compiler.codegen.schedules.gpu.attention import on_matrices
+from tensmith.compiler.codegen.schedules.gpu.contraction import workers
 from tensmith.formats.spirv import SpirvExecutable
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 

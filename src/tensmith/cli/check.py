@@ -18,8 +18,8 @@ def command(files: tuple[Path, ...], device: str) -> None:
     The file's constants are hidden from folding, so that kernels do the work.
     The exit status is 1 if an assertion fails, or a function cannot be compiled.
     """
-    from tensmith.compiler.checking import run_file
     from tensmith.runtime.devices import resolve
+    from tensmith.tools.checking import run_file
 
     device = resolve(device)
     passed = failed = 0

@@ -15,11 +15,11 @@ from tensmith.cli.common.display import duration, size
 from tensmith.cli.common.options import Shapes, shape_option
 from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.compiler import mlir, pipeline
-from tensmith.compiler.codegen.targets import TARGET_NAMES
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer, PassReport
-from tensmith.compiler.optimize.compression import FORMATS
+from tensmith.compiler.precision.compression import FORMATS
+from tensmith.compiler.targets.cpu import TARGET_NAMES
 from tensmith.formats.atomic import atomic_write
 from tensmith.formats.container import is_container
 

@@ -17,10 +17,10 @@ from tensmith.cli.common.cases import Case, Refused, cases
 from tensmith.cli.common.display import describe_arrays, printable, table
 from tensmith.cli.common.options import NonNegative, Request, json_option, takes_request
 from tensmith.cli.common.trial import Trial
-from tensmith.compiler.verification import open_source
-from tensmith.compiler.verification.blame import first_wrong_layer
-from tensmith.compiler.verification.comparison import Difference
-from tensmith.compiler.verification.source import Replaceable, Source
+from tensmith.tools.verification import open_source
+from tensmith.tools.verification.blame import first_wrong_layer
+from tensmith.tools.verification.comparison import Difference
+from tensmith.tools.verification.source import Replaceable, Source
 
 
 @click.command("verify")

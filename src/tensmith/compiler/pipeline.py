@@ -7,36 +7,36 @@ from dataclasses import replace
 
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
-from tensmith.compiler.codegen.cpu.packing import PackWeights
-from tensmith.compiler.codegen.cpu.widening import WidenActivations
-from tensmith.compiler.codegen.gpu.limits import GuardSizes
-from tensmith.compiler.codegen.gpu.narrowing import NarrowActivations
-from tensmith.compiler.codegen.gpu.packing import PackGpuWeights
 from tensmith.compiler.codegen.kernels import GenerateKernels
-from tensmith.compiler.codegen.targets import VULKAN, parse_target
-from tensmith.compiler.codegen.unscheduled import DecomposeUnscheduled
+from tensmith.compiler.families.cpu.packing import PackWeights
+from tensmith.compiler.families.passes import DecomposeUnscheduled
+from tensmith.compiler.families.vulkan.limits import GuardSizes
+from tensmith.compiler.families.vulkan.narrowing import NarrowActivations
+from tensmith.compiler.families.vulkan.packing import PackGpuWeights
 from tensmith.compiler.frontends.source_files import files_of
-from tensmith.compiler.hal.bounds import GuardViews
-from tensmith.compiler.hal.flatten import FlattenBuffers
-from tensmith.compiler.hal.pipeline import HOST_PASSES
-from tensmith.compiler.hal.serialize import serialize
+from tensmith.compiler.fusion.grouping import FormDispatches
+from tensmith.compiler.host.bounds import GuardViews
+from tensmith.compiler.host.flatten import FlattenBuffers
+from tensmith.compiler.host.pipeline import HOST_PASSES
+from tensmith.compiler.host.serialize import serialize
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, run_passes
-from tensmith.compiler.optimize.canonicalize import Canonicalize
-from tensmith.compiler.optimize.compression import CompressWeights
-from tensmith.compiler.optimize.cse import CommonSubexpressions
-from tensmith.compiler.optimize.decompose import DecomposeSoftmax
-from tensmith.compiler.optimize.fold import FoldConstants
-from tensmith.compiler.optimize.fusion import FormDispatches
-from tensmith.compiler.optimize.layouts import ChooseLayouts
-from tensmith.compiler.optimize.normalize import Normalize
-from tensmith.compiler.optimize.raising import RaiseAttention
-from tensmith.compiler.optimize.split_reductions import SplitReductions
-from tensmith.compiler.optimize.tying import TieWeights
-from tensmith.compiler.optimize.winograd import UseWinograd
+from tensmith.compiler.layout.orders import ChooseLayouts
+from tensmith.compiler.layout.split_reductions import SplitReductions
+from tensmith.compiler.layout.winograd import UseWinograd
+from tensmith.compiler.precision.compression import CompressWeights
+from tensmith.compiler.precision.widening import WidenActivations
+from tensmith.compiler.rewriting.cse import CommonSubexpressions
+from tensmith.compiler.rewriting.decompose import DecomposeSoftmax
+from tensmith.compiler.rewriting.normalize import Normalize
+from tensmith.compiler.simplify.canonicalize import Canonicalize
+from tensmith.compiler.simplify.fold import FoldConstants
+from tensmith.compiler.simplify.raising import RaiseAttention
+from tensmith.compiler.simplify.tying import TieWeights
 from tensmith.compiler.state.identity import identify
 from tensmith.compiler.state.importing import import_with_state
 from tensmith.compiler.state.in_place import UpdateStateInPlace
+from tensmith.compiler.targets.cpu import VULKAN, parse_target
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.program import Program

@@ -4,7 +4,7 @@ from support.onnx_models import parse
 
 import tensmith
 from tensmith.cli.common.cases import cases
-from tensmith.compiler.verification import open_source
+from tensmith.tools.verification import open_source
 
 
 @pytest.mark.parametrize(("sign", "count"), [("Identity", 0), ("Neg", 3)])

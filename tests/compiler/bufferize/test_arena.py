@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tensmith.compiler.bufferize.arena import ALIGNMENT, Lifetime, plan_arena
+from tensmith.compiler.host.arena import ALIGNMENT, Lifetime, plan_arena
 from tensmith.compiler.ir import expr
 
 BATCH, SEQ = expr.var("batch", 0), expr.var("seq", 0)

@@ -9,7 +9,7 @@ from tensmith.compiler import mlir
 from tensmith.compiler.bufferize import OneShotBufferize
 from tensmith.compiler.dialects import memref
 from tensmith.compiler.ir.pass_options import make_pass
-from tensmith.compiler.optimize.normalize import Normalize
+from tensmith.compiler.rewriting.normalize import Normalize
 from tensmith.errors import CompileError
 
 BOUNDARIES = "bufferize-function-boundaries "

@@ -9,10 +9,10 @@ import numpy as np
 
 from tensmith.cli.common.display import describe_arrays
 from tensmith.cli.common.samples import Recipe, has_batch, in_batches_of, make_up
-from tensmith.compiler.verification.source import Array, Source
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec
 from tensmith.runtime.inputs import check_shapes, convert, is_inexact
+from tensmith.tools.verification.source import Array, Source
 
 _RECIPES = (Recipe(1, 32, 224), Recipe(3, 17, 96, seed=1), Recipe(2, 70, 224, seed=2))
 _ALL_EQUAL = Recipe(4, 4, 4)  # for dimensions that must agree, though their names do not say so

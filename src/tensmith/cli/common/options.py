@@ -85,7 +85,7 @@ class Request:
         """Loads the model, after compiling it if it is a source model."""
         source: Path | tensmith.Program = self.model
         if not self.is_compiled:
-            from tensmith.compiler.cache import compile_file  # A runtime-only install cannot.
+            from tensmith.tools.cache import compile_file  # A runtime-only install cannot.
 
             targets = families_for(self.device)
             source = compile_file(self.model, targets=targets, shapes=self.shapes or None)

@@ -8,9 +8,9 @@ from tensmith.cli.common.cases import Case
 from tensmith.cli.common.display import describe_arrays
 from tensmith.cli.common.options import Request
 from tensmith.compiler import pipeline
-from tensmith.compiler.verification.comparison import TOLERANCE, Difference, compare
-from tensmith.compiler.verification.source import Array, Quantizing, Source
 from tensmith.runtime.devices import families_for
+from tensmith.tools.verification.comparison import TOLERANCE, Difference, compare
+from tensmith.tools.verification.source import Array, Quantizing, Source
 
 
 class Trial:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.bufferize.context import Context
 from tensmith.compiler.bufferize.interface import (
     Alias,
@@ -19,7 +20,6 @@ from tensmith.compiler.bufferize.interface import (
 from tensmith.compiler.bufferize.order import Order
 from tensmith.compiler.bufferize.windows import Place
 from tensmith.compiler.ir import Block, Operation, Region, Use, Value
-from tensmith.compiler.optimize.shapes import Shapes
 
 # A value that chooses among more is taken as a definition itself, which is safe and stays linear.
 _MAX_DEFINITIONS = 16

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple, TypeAlias
 
+from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects.slicing import SliceOp
 from tensmith.compiler.ir import Index, Value, expr
-from tensmith.compiler.optimize.shapes import Shapes
 
 
 class Extent(NamedTuple):

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from tensmith.compiler.codegen.cpu.backend import CpuBackend
-from tensmith.compiler.codegen.gpu.backend import MATRICES, SUBGROUPS, GpuBackend
-from tensmith.compiler.codegen.kernel import Failure, Grid, Kernel
+from tensmith.compiler.analysis.formulas import formula_of
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.analysis.varying import Varying
+from tensmith.compiler.codegen.emit.kernel import Failure, Grid, Kernel
 from tensmith.compiler.codegen.parameters import Parameters, parameters_of, read_parameters
 from tensmith.compiler.codegen.signature import Signature, kernel_key, signature_of
-from tensmith.compiler.codegen.targets import VULKAN, parse_target
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
-from tensmith.compiler.hal.varying import Varying
+from tensmith.compiler.families.cpu.backend import CpuBackend
+from tensmith.compiler.families.vulkan.backend import MATRICES, SUBGROUPS, GpuBackend
 from tensmith.compiler.ir import Builder, Index, Operation, Pass, Statistics, SymbolRef, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
-from tensmith.compiler.optimize.formulas import formula_of
-from tensmith.compiler.optimize.shapes import Shapes
+from tensmith.compiler.targets.cpu import VULKAN, parse_target
 
 EXECUTABLE = "kernels"
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensmith.compiler.codegen.kernel import Grid
+from tensmith.compiler.analysis.varying import EXACT, FIXED, Varying
+from tensmith.compiler.codegen.emit.kernel import Grid
 from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import arith, func, scf, tsm
 from tensmith.compiler.dialects.indices import emit_index
-from tensmith.compiler.hal.varying import EXACT, FIXED, Varying
 from tensmith.compiler.ir import Builder, Index, expr, types
 
 

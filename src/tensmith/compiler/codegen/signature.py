@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
+from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import memref, tsm
 from tensmith.compiler.ir import Index, MemRefType, Operation, Value, expr, types
-from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import math
 
+from tensmith.compiler.analysis.access import UNROLLED
+from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import arith, linalg, tsm
 from tensmith.compiler.ir import Index, Operation, expr, types
-from tensmith.compiler.optimize.access import UNROLLED
-from tensmith.compiler.optimize.shapes import Shapes
 
 _NO_ARITHMETIC = (arith.CastOp, arith.CompareOp, arith.SelectOp)
 

@@ -14,8 +14,8 @@ from tensmith.compiler.dialects import func, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import import_source
 from tensmith.compiler.frontends.signatures import BUFFER
-from tensmith.compiler.hal.symbols import Symbols
 from tensmith.compiler.ir import Builder, DenseElements, Operation, SymbolRef
+from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
 
 

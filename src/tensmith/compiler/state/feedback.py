@@ -13,9 +13,9 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
 from tensmith.compiler.dialects import arith, cf, linalg, tensor, tsm, util
+from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.hal.signatures import APPENDS
-from tensmith.compiler.hal.symbols import Symbols
+from tensmith.compiler.host.signatures import APPENDS
 from tensmith.compiler.ir import (
     DYNAMIC,
     UNIT,
@@ -28,7 +28,7 @@ from tensmith.compiler.ir import (
     expr,
     types,
 )
-from tensmith.compiler.optimize.idioms import cast_to
+from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.compiler.state.in_place import BEFORE_WORK
 from tensmith.compiler.state.pairs import Entry, Pair
 from tensmith.errors import CompileError

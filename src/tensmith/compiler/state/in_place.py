@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import takewhile
 
+from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, cf, func, tensor, tsm, util
-from tensmith.compiler.hal import flow
-from tensmith.compiler.hal.signatures import APPENDS
+from tensmith.compiler.host.signatures import APPENDS
 from tensmith.compiler.ir import UNIT, Builder, Operation, Pass, TensorType, Value
 
 BEFORE_WORK = "tensmith.before_work"  # on a store that must happen before any kernel runs

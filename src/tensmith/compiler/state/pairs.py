@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import func, tsm
 from tensmith.compiler.ir import DYNAMIC, Attribute, Index, Operation, TensorType, Value
-from tensmith.compiler.optimize.shapes import Shapes
 from tensmith.errors import CompileError
 
 _LISTED_NAMES = 6

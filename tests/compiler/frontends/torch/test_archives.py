@@ -13,7 +13,7 @@ from support.torch_models import assert_matches, noise
 from torch.export import Dim, export
 
 import tensmith
-from tensmith.compiler.verification import open_source
+from tensmith.tools.verification import open_source
 
 PROGRAM = "models/model.json"
 TOUCH = "__import__('pathlib').Path('marker').touch()"

@@ -12,7 +12,7 @@ from tensmith.compiler.frontends.builder.entry import ShapeOverrides
 from tensmith.compiler.frontends.mlir.guards import guard_shapes
 from tensmith.compiler.frontends.refusals import refuse_unsupported
 from tensmith.compiler.ir import UNIT, UnregisteredOp
-from tensmith.compiler.optimize.normalize import Normalize
+from tensmith.compiler.rewriting.normalize import Normalize
 from tensmith.errors import CompileError
 
 _SELF_GUARDING = HloOp, ReturnOp, ModuleOp, func.FunctionLike, func.ReturnLike

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import singledispatch
 
+from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import arith, cf, func, linalg, scf, tensor, tsm
+from tensmith.compiler.dialects.idioms import runs_on_host
 from tensmith.compiler.dialects.slicing import SliceOp
 from tensmith.compiler.ir import Builder, Index, Operation, ShapedType, Value, expr, types
-from tensmith.compiler.optimize.idioms import runs_on_host
-from tensmith.compiler.optimize.shapes import Shape, Shapes
 
 
 @dataclass(frozen=True)

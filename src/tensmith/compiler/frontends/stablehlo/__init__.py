@@ -14,7 +14,7 @@ from tensmith.compiler.frontends.stablehlo.calls import resolve_calls
 from tensmith.compiler.frontends.stablehlo.importer import Importer
 from tensmith.compiler.frontends.stablehlo.support import refuse_unsupported_ops
 from tensmith.compiler.frontends.stablehlo.values import holds_hlo, leaves
-from tensmith.compiler.optimize.inline import Inline
+from tensmith.compiler.rewriting.inline import Inline
 
 __all__ = ["prepare", "resolve_calls", "rules", "translate"]
 

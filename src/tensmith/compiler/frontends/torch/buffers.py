@@ -18,13 +18,13 @@ from torch.utils import _pytree as pytree
 from torch.utils.hooks import RemovableHandle
 
 from tensmith.compiler.dialects import tsm, util
+from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.graph import current, emit
 from tensmith.compiler.frontends.signatures import BUFFER
 from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.frontends.torch.importer import calls
 from tensmith.compiler.ir import UNIT, DenseElements
-from tensmith.compiler.optimize.idioms import cast_to
 from tensmith.errors import CompileError
 
 

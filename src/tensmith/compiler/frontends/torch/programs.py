@@ -25,7 +25,7 @@ from tensmith.compiler.frontends.torch.importer import Importer
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
 from tensmith.compiler.frontends.torch.likeness import stored
 from tensmith.compiler.frontends.torch.promotion import cast, result_type
-from tensmith.compiler.hal.signatures import SQUEEZED
+from tensmith.compiler.host.signatures import SQUEEZED
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 

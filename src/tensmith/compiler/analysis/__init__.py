@@ -1,0 +1,1 @@
+"""Questions about IR, whose answers change nothing."""

@@ -1,0 +1,40 @@
+"""From symbolic integers to the formulas that the manifest explains a program with."""
+
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.dialects import func, tsm
+from tensmith.compiler.ir import Index, expr
+from tensmith.formats.formulas import UNKNOWN, Formula, size_name, spell_name
+
+
+def formula_of(index: Index, shapes: Shapes) -> Formula:
+    if isinstance(index, int):
+        return index
+    terms = (_term(*term, shapes) for term in expr.sorted_terms(index))
+    return " + ".join(terms)
+
+
+def _term(atoms: expr.Monomial, coefficient: int, shapes: Shapes) -> str:
+    factors = [_atom(atom, shapes) for atom in atoms]
+    return " * ".join(factors if factors and coefficient == 1 else [str(coefficient), *factors])
+
+
+def _atom(atom: expr.Atom, shapes: Shapes) -> str:
+    if isinstance(atom, expr.Var):
+        return spell_name(_name(atom, shapes))
+    left, right = formula_of(atom.left, shapes), formula_of(atom.right, shapes)
+    if atom.function != "floordiv":
+        return f"{atom.function}({left}, {right})"
+    left, right = (f"({side})" if " " in str(side) else side for side in (left, right))
+    return f"({left} // {right})"
+
+
+def _name(variable: expr.Var, shapes: Shapes) -> str:
+    value, axis = shapes.source(variable)
+    function = value.block.parent_op
+    if not (isinstance(function, func.FunctionLike) and function.is_public):
+        return UNKNOWN
+    if axis is None or value.owner is not function.body:
+        return UNKNOWN
+    stated = function.argument_attributes(value.index)
+    dimension = stated[tsm.DIMS][axis] if tsm.DIMS in stated else None
+    return size_name(stated.get(tsm.NAME, UNKNOWN), axis, dimension)

@@ -1,0 +1,1 @@
+"""From kernels to the code that a device loads."""

@@ -1,0 +1,186 @@
+"""Elementwise ops. No instruction carries a fast-math flag, so only `math.fma` is ever fused."""
+
+from math import isnan
+
+from tensmith.compiler.codegen.backends.llvm.function import Function, prints
+from tensmith.compiler.codegen.backends.llvm.terms import Term, lanes, shaped_like, spell, splat
+from tensmith.compiler.codegen.emit.math import ProductErrorOp, ScaleOp
+from tensmith.compiler.dialects import arith, math
+from tensmith.compiler.ir import DenseElements, Operation, Type, VectorType, types
+from tensmith.compiler.targets.cpu import CpuTarget
+
+_Names = dict[type[Operation], str]
+
+_INDEXING: _Names = {arith.AddIOp: "add", arith.SubIOp: "sub", arith.MulIOp: "mul"}
+_BINARY: _Names = {
+    **_INDEXING,
+    arith.AndIOp: "and",
+    arith.OrIOp: "or",
+    arith.XOrIOp: "xor",
+    arith.ShLIOp: "shl",
+    arith.ShRSIOp: "ashr",
+    arith.ShRUIOp: "lshr",
+    arith.AddFOp: "fadd",
+    arith.SubFOp: "fsub",
+    arith.MulFOp: "fmul",
+    arith.DivFOp: "fdiv",
+}
+_DIVISIONS = {
+    arith.DivSIOp: "sdiv",
+    arith.DivUIOp: "udiv",
+    arith.RemSIOp: "srem",
+    arith.RemUIOp: "urem",
+}
+_CASTS = {
+    arith.ExtSIOp: "sext",
+    arith.ExtUIOp: "zext",
+    arith.TruncIOp: "trunc",
+    arith.SIToFPOp: "sitofp",
+    arith.UIToFPOp: "uitofp",
+    arith.FPToSIOp: "fptosi",
+    arith.FPToUIOp: "fptoui",
+    arith.BitcastOp: "bitcast",
+}
+_ROUNDINGS: _Names = {
+    math.CeilOp: "ceil",
+    math.FloorOp: "floor",
+    math.TruncOp: "trunc",
+    math.RoundEvenOp: "roundeven",
+}
+_INTRINSICS: _Names = {
+    **_ROUNDINGS,
+    arith.MinSIOp: "smin",
+    arith.MaxSIOp: "smax",
+    arith.MinUIOp: "umin",
+    arith.MaxUIOp: "umax",
+    arith.MinNumFOp: "minimumnum",
+    arith.MaxNumFOp: "maximumnum",
+    math.AbsFOp: "fabs",
+    math.SqrtOp: "sqrt",
+    math.CopySignOp: "copysign",
+    math.CtPopOp: "ctpop",
+}
+# These take a flag that would make the lowest integer, or zero, give poison.
+_FLAGGED_INTRINSICS: _Names = {math.AbsIOp: "abs", math.CtlzOp: "ctlz", math.CttzOp: "cttz"}
+_SCALES: dict[Type, tuple[str, str]] = {
+    VectorType((16,), types.f32): ("ps", "i16"),
+    VectorType((8,), types.f64): ("pd", "i8"),
+}
+
+
+def is_native(op: Operation, target: CpuTarget) -> bool:
+    """Whether `target` has an instruction for an op that could also be expanded."""
+    is_arm = target.architecture == "aarch64"
+    if type(op) in _ROUNDINGS:
+        return is_arm or "sse4.1" in target.features
+    if isinstance(op, arith.ExtFOp | arith.TruncFOp):
+        ends = {types.element_of(value.type) for value in (op.operand, op.result)}
+        return ends == {types.f16, types.f32} and (is_arm or "f16c" in target.features)
+    if isinstance(op, ScaleOp):
+        return "avx512f" in target.features and op.result.type in _SCALES
+    return isinstance(op, ProductErrorOp) and target.has_fma
+
+
+@prints(arith.ConstantOp)
+def _constant(f: Function, op: arith.ConstantOp) -> Term:
+    value = op.value
+    if not isinstance(value, DenseElements):
+        return splat(value if isinstance(value, int) else value.value, op.result.type)
+    if value.is_splat:
+        return splat(value.array.item(0), value.type)
+    return lanes(value.array, value.type.element)
+
+
+@prints(*_BINARY)
+def _binary(f: Function, op: arith.BinaryOp, a: Term, b: Term) -> Term:
+    flag = " nsw" if type(op) in _INDEXING and op.result.type == types.index else ""
+    return f.binary(_BINARY[type(op)] + flag, a, b)
+
+
+@prints(*_DIVISIONS)
+def _divide(f: Function, op: arith.DivisionOp, a: Term, b: Term) -> Term:
+    emit = f.pure if b.number is not None and b.number > 0 else f.pinned
+    return emit(a.type, f"{_DIVISIONS[type(op)]} {{0}}, {{1.name}}", a, b)
+
+
+@prints(arith.NegFOp)
+def _negate(f: Function, op: Operation, x: Term) -> Term:
+    return f.pure(x.type, "fneg {0}", x)
+
+
+@prints(*_INTRINSICS)
+def _intrinsic(f: Function, op: Operation, *operands: Term) -> Term:
+    return f.intrinsic(operands[0].type, _INTRINSICS[type(op)], *operands)
+
+
+@prints(*_FLAGGED_INTRINSICS)
+def _flagged_intrinsic(f: Function, op: Operation, x: Term) -> Term:
+    return f.intrinsic(x.type, _FLAGGED_INTRINSICS[type(op)], x, splat(0, types.i1))
+
+
+@prints(math.FmaOp)
+def _fma(f: Function, op: Operation, *operands: Term) -> Term:
+    return f.intrinsic(operands[0].type, "fma" if f.target.has_fma else "fmuladd", *operands)
+
+
+@prints(ProductErrorOp)
+def _product_error(f: Function, op: Operation, a: Term, b: Term) -> Term:
+    return f.intrinsic(a.type, "fma", a, b, _negate(f, op, f.binary("fmul", a, b)))
+
+
+@prints(arith.MinimumFOp, arith.MaximumFOp)
+def _extremum(f: Function, op: Operation, x: Term, bound: Term) -> Term:
+    is_maximum = isinstance(op, arith.MaximumFOp)
+    if x.number is not None:
+        x, bound = bound, x
+    if f.target.architecture != "x86_64" or bound.number is None or isnan(bound.number):
+        return f.intrinsic(x.type, "maximum" if is_maximum else "minimum", x, bound)
+    # This is one instruction, and passes a NaN on. Between two zeros it keeps the sign of `x`.
+    predicate = "ogt" if is_maximum else "olt"
+    truths = shaped_like(op.result.type, "i1")
+    return f.select(f.pure(truths, f"fcmp {predicate} {{0}}, {{1.name}}", bound, x), bound, x)
+
+
+@prints(ScaleOp)
+def _scale(f: Function, op: ScaleOp, x: Term, exponent: Term) -> Term:
+    suffix, mask = _SCALES[op.result.type]
+    all_lanes, current_rounding = Term(mask, "-1"), splat(4, types.i32)
+    name = f"x86.avx512.mask.scalef.{suffix}.512"
+    return f.intrinsic(x.type, name, x, exponent, x, all_lanes, current_rounding)
+
+
+@prints(arith.CmpIOp, arith.CmpFOp)
+def _compare(f: Function, op: arith.CompareOp, a: Term, b: Term) -> Term:
+    opcode = "icmp" if isinstance(op, arith.CmpIOp) else "fcmp"
+    return f.pure(spell(op.result.type), f"{opcode} {op.predicate} {{0}}, {{1.name}}", a, b)
+
+
+@prints(arith.SelectOp)
+def _select(f: Function, op: Operation, *operands: Term) -> Term:
+    return f.select(*operands)
+
+
+@prints(*_CASTS)
+def _cast(f: Function, op: arith.CastOp, x: Term) -> Term:
+    return f.cast(_CASTS[type(op)], x, spell(op.result.type))
+
+
+@prints(arith.IndexCastOp, arith.IndexCastUIOp)
+def _index_cast(f: Function, op: arith.CastOp, x: Term) -> Term:
+    extension = "sext" if isinstance(op, arith.IndexCastOp) else "zext"
+    widens = types.element_of(op.result.type) == types.index
+    return f.cast(extension if widens else "trunc", x, spell(op.result.type))
+
+
+@prints(arith.ExtFOp)
+def _extend_float(f: Function, op: arith.CastOp, x: Term) -> Term:
+    if types.element_of(op.operand.type) == types.f16:
+        x = f.cast("bitcast", x, shaped_like(op.operand.type, "half"))
+    return f.cast("fpext", x, spell(op.result.type))
+
+
+@prints(arith.TruncFOp)
+def _truncate_float(f: Function, op: arith.CastOp, x: Term) -> Term:
+    type = op.result.type
+    rounded = shaped_like(type, "half" if types.element_of(type) == types.f16 else "float")
+    return f.cast("bitcast", f.cast("fptrunc", x, rounded), spell(type))

@@ -1,0 +1,48 @@
+"""A kernel while it is printed, and the table that says how each op is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from tensmith.compiler.codegen.backends.llvm.code import Code
+from tensmith.compiler.codegen.backends.llvm.terms import Term
+from tensmith.compiler.ir import Block, Operation, Value
+from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.errors import InternalError
+
+Printer: TypeAlias = Callable[..., "Term | list[Term] | None"]
+"""Gets the function, an op and the op's operands, and gives the op's results."""
+PrinterT = TypeVar("PrinterT", bound=Printer)
+
+_PRINTERS: dict[type[Operation], Printer] = {}
+
+
+def prints(*kinds: type[Any]) -> Callable[[PrinterT], PrinterT]:
+    def register(printer: PrinterT) -> PrinterT:
+        assert _PRINTERS.keys().isdisjoint(kinds)
+        _PRINTERS.update(dict.fromkeys(kinds, printer))
+        return printer
+
+    return register
+
+
+class Function(Code):
+    def __init__(self, target: CpuTarget) -> None:
+        super().__init__()
+        self.target = target
+        self.scratch_bytes = 0
+        self._terms: dict[Value, Term] = {}
+
+    def print_block(self, block: Block, arguments: Sequence[Term] = ()) -> list[Term]:
+        """Prints all but the terminator, and returns that one's operands."""
+        terms = self._terms
+        terms.update(zip(block.arguments, arguments, strict=True))
+        *ops, terminator = block.ops
+        for op in ops:
+            if type(op) not in _PRINTERS:
+                raise InternalError(f"the CPU back end cannot print {op.name} ({op.location})")
+            results = _PRINTERS[type(op)](self, op, *[terms[use.value] for use in op.uses])
+            results = [results] if isinstance(results, Term) else results or []
+            terms.update(zip(op.results, results, strict=True))
+        return [terms[value] for value in terminator.operands]

@@ -1,0 +1,59 @@
+"""Links an object file into a shared library that depends on nothing."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tensmith.compiler.targets.cpu import CpuTarget, parse_target
+from tensmith.errors import CompileError
+
+_OBJECT, _LIBRARY = "kernels.o", "kernels.bin"
+_ELF = ["-shared", "--no-undefined", "-z", "noexecstack", "-o", _LIBRARY, _OBJECT]
+_COFF = ["/dll", "/noentry", "/nodefaultlib", "/brepro", f"/out:{_LIBRARY}", _OBJECT]
+_MACH_O = ["-shared", "-o", _LIBRARY, _OBJECT]
+
+
+def link(code: bytes, target: CpuTarget) -> bytes:
+    command = _zig_command(target) or _system_command(target)
+    try:
+        with tempfile.TemporaryDirectory(prefix="tensmith-") as folder:
+            Path(folder, _OBJECT).write_bytes(code)
+            done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
+            if done.returncode:
+                cause = done.stderr.strip() or f"the linker ended with status {done.returncode}"
+                raise CompileError(f"cannot link the kernels for {target.platform}: {cause}")
+            return Path(folder, _LIBRARY).read_bytes()
+    except OSError as error:
+        raise CompileError(f"cannot link the kernels for {target.platform}: {error}") from None
+
+
+def _zig_command(target: CpuTarget) -> list[str] | None:
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        return None
+    # Running the binary itself saves starting another Python.
+    zig = str(Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig"))
+    return {
+        "linux": [zig, "ld.lld", "--threads=1", *_ELF],
+        "windows": [zig, "lld-link", *_COFF],
+        "macos": [zig, "cc", "-target", f"{target.architecture}-macos", *_MACH_O],
+    }[target.system]
+
+
+def _system_command(target: CpuTarget) -> list[str]:
+    is_native = target.platform == parse_target("cpu").platform
+    names, arguments = {
+        "linux": (["ld.lld", "ld" if is_native else f"{target.architecture}-linux-gnu-ld"], _ELF),
+        "windows": (["lld-link", "link"], _COFF),
+        "macos": (["cc"], _MACH_O),
+    }[target.system]
+    linker = next(filter(None, map(shutil.which, names)), None)
+    if linker is None:
+        raise CompileError(
+            f"found no linker for {target.platform}: run `pip install ziglang`, "
+            f"or put {' or '.join(names)} on the PATH"
+        )
+    return [linker, *arguments]

@@ -1,0 +1,1 @@
+"""What every schedule builds kernels from: loops, loads, elements and math."""

@@ -1,0 +1,1 @@
+"""In what order, and by which workers, a kernel computes its elements."""

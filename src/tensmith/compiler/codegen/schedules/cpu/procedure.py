@@ -1,0 +1,62 @@
+"""The schedule for a `tsm.procedure`: its own code, with its grid shared out.
+
+Where neighbouring points take the same path and write side by side, they run in lanes.
+"""
+
+from tensmith.compiler.codegen.emit.elements import Elements
+from tensmith.compiler.codegen.emit.emitter import Lanes
+from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
+from tensmith.compiler.codegen.schedules.cpu.machine import Machine, lanes_of
+from tensmith.compiler.dialects import memref, scf, tsm
+from tensmith.compiler.ir import Index, Value, expr, types
+
+_MAX_WORKGROUPS = 256
+_MAX_VECTORS = 4  # that are worked on together, so that each visit to a row takes whole cache lines
+_MIN_LANES = 4
+
+
+def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Grid:
+    e = kernel.emitter
+    *outer, last = [expr.maximum(0, kernel.shapes.index(size)) for size in op.grid] or [1]
+    width = _width(op, last, machine)
+    extents = [*outer, expr.ceildiv(last, width)]
+    count = expr.product(extents)
+    share = expr.ceildiv(count, _MAX_WORKGROUPS)
+    grid = expr.minimum(count, _MAX_WORKGROUPS), 1, 1
+
+    group, _, _ = kernel.workgroup(grid)
+    for step in e.loop(expr.minimum(share, count - group * share)):
+        piece = expr.delinearize(e.named(group * share + step, count), extents)
+        *row, tile = map(e.named, piece, extents)
+        for start, length in e.tile(tile, last, width):
+            lanes = Lanes(width, length)
+            point = [*row, start + lanes.lane][: len(op.grid)]
+            body = Elements(kernel, 1).body(lanes)
+            body.tensors = dict(zip(op.buffers, (*op.inputs, *op.outputs), strict=True))
+            body.run(op.body, [*point, *[None] * len(op.buffers)])
+    return grid
+
+
+def _width(op: tsm.ProcedureOp, last: Index, machine: Machine) -> int:
+    typical = expr.estimate(last)
+    if typical < _MIN_LANES or not _runs_in_step(op, op.point[-1]):
+        return 1
+    return min(_MAX_VECTORS * lanes_of(machine.leader, types.f32), 1 << (typical - 1).bit_length())
+
+
+def _runs_in_step(procedure: tsm.ProcedureOp, coordinate: Value) -> bool:
+    """Whether no branch or loop follows `coordinate`, and each store ends in it."""
+    varying = {coordinate}
+    for op in list(procedure.walk())[1:]:
+        match op:
+            case scf.ForOp() if varying.isdisjoint((op.lower, op.upper, op.step)):
+                varying.update(op.carried, op.results)
+            case scf.IfOp() if op.condition not in varying:
+                varying.update(op.results)
+            case memref.StoreOp() if op.indices[-1:] != [coordinate]:
+                return False
+            case _ if op.regions:
+                return False
+            case _ if not varying.isdisjoint(op.operands):
+                varying.update(op.results)
+    return True

@@ -1,0 +1,1 @@
+"""Each family of devices, with its part of the pipeline."""

@@ -1,0 +1,94 @@
+"""How a CPU wants its weights: in panels as wide as its register tile."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.contraction import Contraction, match_contraction
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
+    PANEL,
+    steps_per_instruction,
+    tile_for,
+)
+from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.ir import UNIT, AffineMap, Builder, Operation, Pass, Value, expr
+from tensmith.compiler.ir.attributes import dim
+from tensmith.compiler.layout.packing import Panel, pack_weights
+from tensmith.compiler.rewriting import permuting
+from tensmith.compiler.targets.cpu import CpuTarget, parse_target
+
+# From these sizes on, a right operand that is no constant repays being packed in every call.
+_LEAST_ROWS, _LEAST_SIDE = 48, 256
+
+
+@dataclass(frozen=True)
+class PackWeights(Pass, name="pack-weights"):
+    target: str = "cpu"
+
+    def run(self, module: Operation) -> None:
+        shapes, target = Shapes(module), parse_target(self.target)
+        _agree_on_panels(module, shapes, target)
+        pack_weights(module, lambda c: Panel(tile_for(c, target).columns, steps_per_instruction(c)))
+        for op in module.find(linalg.GenericOp):
+            contraction = match_contraction(op, shapes)
+            if contraction and _repays_packing(contraction):
+                width = tile_for(contraction, target).columns
+                contraction.right.set(_packed_at_run_time(contraction, width, shapes))
+
+
+def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> None:
+    """Entry points pack equal weights alike, so the file has one copy. The most rows decide."""
+    alike: dict[Hashable, list[tuple[Operation, Contraction]]] = defaultdict(list)
+    for function in module.body:
+        for op in function.find(linalg.GenericOp):
+            if (c := match_contraction(op, shapes)) and access.is_constant(c.right.value):
+                sizes = tuple(c.sizes((c.column, *c.depth)))
+                alike[sizes, c.sum_type, c.right.value.shaped.element].append((function, c))
+    for users in alike.values():
+        if len({function for function, _ in users}) > 1:
+            leader = max((contraction for _, contraction in users), key=_typical_rows)
+            width = tile_for(leader, target).columns
+            for _, contraction in users:
+                contraction.op.attributes[PANEL] = width
+
+
+def _typical_rows(contraction: Contraction) -> int:
+    return expr.estimate(expr.product(contraction.sizes(contraction.rows)))
+
+
+def _repays_packing(contraction: Contraction) -> bool:
+    depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)))
+    columns = contraction.extents[contraction.column]
+    return (
+        isinstance(columns, int)
+        and min(columns, depth) >= _LEAST_SIDE
+        and _typical_rows(contraction) >= _LEAST_ROWS
+        and not access.is_constant(contraction.right.value)
+        and steps_per_instruction(contraction) == 1
+    )
+
+
+def _packed_at_run_time(contraction: Contraction, width: int, shapes: Shapes) -> Value:
+    builder, source = Builder.before(contraction.op), contraction.right.value
+    shape, loops = shapes.of(source), contraction.op.maps[contraction.right.index].positions
+    order = (None, *contraction.batch, contraction.column, *contraction.depth)
+    axes = sorted(range(len(loops)), key=lambda axis: order.index(loops[axis]))
+    column = loops.index(contraction.column)
+    panels = expr.ceildiv(shape[column], width)
+    if extra := expr.estimate(panels * width - shape[column]):
+        high = [extra * (axis == column) for axis in range(len(shape))]
+        grown = source.shaped.with_shape(n + more for n, more in zip(shape, high, strict=True))
+        zero = arith.constant(builder, 0, grown.element)
+        source = builder.emit(tensor.PadOp(source, [0] * len(shape), high, zero, grown))
+
+    reads = [dim(axes.index(axis)) * (width if axis == column else 1) for axis in range(len(axes))]
+    reads[column] += dim(len(axes))
+    sizes = [*(panels if axis == column else shape[axis] for axis in axes), width]
+    packed = permuting.copy(builder, shapes, source, AffineMap(len(sizes), tuple(reads)), sizes)
+    packed.attributes[access.STORED] = UNIT
+    position = (*(dim(n) // width if n == column else dim(n) for n in axes), dim(column) % width)
+    return permuting.copy(
+        builder, shapes, packed.result, AffineMap(len(axes), position), shape
+    ).result

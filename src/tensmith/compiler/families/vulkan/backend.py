@@ -1,0 +1,79 @@
+"""The variants of a Vulkan executable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from tensmith.compiler.codegen.backends import spirv
+from tensmith.compiler.codegen.backends.spirv.emulation import uses_f64
+from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
+from tensmith.compiler.codegen.schedules.gpu.schedules import emit_kernel
+from tensmith.compiler.codegen.schedules.gpu.workgroup import Gpu
+from tensmith.compiler.dialects import func, gpu, hal
+from tensmith.compiler.families.vulkan.limits import check_that_loops_ended, index_bits
+from tensmith.compiler.ir import UNIT
+from tensmith.formats.spirv import Abi, SpirvExecutable
+
+SUBGROUPS = Gpu(subgroup=32, memory_bytes=48 << 10, most_threads=512, unrolled_steps=16)
+MATRICES = replace(SUBGROUPS, has_matrices=True, is_f16=True)
+LEAST = Gpu(memory_bytes=16 << 10, most_threads=128)
+"""What Vulkan guarantees."""
+
+
+@dataclass(frozen=True)
+class GpuBackend:
+    """Each kernel is made for `best`, a usual device and the least one. Often one serves all."""
+
+    best: Gpu
+
+    def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
+        plans = set()
+
+        def make(device: Gpu) -> Kernel:
+            kernel = start(False)
+            plans.add(emit_kernel(kernel, replace(device, is_f16=self.best.is_f16)))
+            attributes = kernel.function.attributes
+            attributes[gpu.INDEX_BITS] = index_bits(kernel)
+            if gpu.SUBGROUP not in attributes:
+                check_that_loops_ended(kernel)
+            if kernel.function.find(gpu.MatrixProductOp):
+                attributes[gpu.NATIVE_F16] = UNIT
+            return kernel
+
+        kernels = [best := make(self.best)]
+        if (
+            best.function.find(gpu.BarrierOp)
+            or gpu.SUBGROUP in best.function.attributes
+            or not LEAST.fits(best)
+        ):
+            kernels.append(make(Gpu()))
+            kernels += [] if LEAST.fits(kernels[1]) else [make(LEAST)]
+        [(schedule, grid)] = plans
+        return schedule, grid, kernels
+
+    def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
+        best, usual, least = ([each[:count][-1] for each in kernels] for count in (1, 2, 3))
+        without_f64 = cache(_without_f64)
+        emulating = [*map(without_f64, usual)]
+        name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
+        choices = [
+            *[(name, Abi.ADDRESSES, best)] * (best != usual),
+            ("vulkan", Abi.ADDRESSES, usual),
+            *[("vulkan:no-f64", Abi.ADDRESSES, emulating)] * (emulating != usual),
+            ("vulkan:descriptors", Abi.DESCRIPTORS, [*map(without_f64, least)]),
+        ]
+        for function in {function for _, _, functions in choices for function in functions}:
+            spirv.expand(function)
+        printed = cache(spirv.print_kernel)
+        for name, abi, functions in choices:
+            modules = tuple(printed(function, abi) for function in functions)
+            yield hal.ExecutableBinaryOp(name, abi.value, SpirvExecutable(abi, modules).to_bytes())
+
+
+def _without_f64(kernel: func.FuncOp) -> func.FuncOp:
+    if any(map(uses_f64, kernel.walk())):
+        kernel = kernel.clone()
+        kernel.attributes[gpu.EMULATED_F64] = UNIT
+    return kernel

@@ -1,0 +1,1 @@
+"""Groups of ops become dispatches, each of which will be one kernel."""

@@ -1,0 +1,291 @@
+"""Groups ops into dispatches, so that few intermediate tensors ever reach memory.
+
+First each contraction and attention takes the elementwise ops after it, as its epilogue. Then, from
+the last op to the first, an op joins the group that alone reads it if that repeats little work, and
+else starts a group of its own. Views join every group that reads them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.access import Element, Position, counters
+from tensmith.compiler.analysis.contraction import match_contraction
+from tensmith.compiler.analysis.epilogues import find_epilogue
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.dialects import arith, linalg, tensor, tsm
+from tensmith.compiler.fusion import outlining
+from tensmith.compiler.ir import (
+    Block,
+    Builder,
+    Operation,
+    Pass,
+    Statistics,
+    TensorType,
+    Value,
+    expr,
+)
+from tensmith.compiler.ir.rewrite import erase_dead_ops
+
+_MAX_GROUP_OPS = 96  # bounds the size of a kernel, and how deep its generator recurses
+_MAX_RECOMPUTATIONS = 3  # a layer norm passes over its input three times
+_MAX_ROW = 1 << 16  # one core works through a whole row
+
+_COMPUTE = (linalg.StructuredOp, tensor.PadOp, tsm.AttentionOp, tsm.ProcedureOp)
+
+
+@dataclass(frozen=True)
+class FormDispatches(Pass, name="form-dispatches"):
+    def run(self, module: Operation) -> Statistics:
+        shapes = Shapes(module)
+        for op in module.find(linalg.StructuredOp):
+            _drop_unread_operands(op, shapes)
+        for block in _host_blocks(module):
+            _copy_views_into(block)
+        erase_dead_ops(module)
+        for block in _host_blocks(module):
+            fusion = _Fusion(block, shapes)
+            for group in fusion.groups:
+                outlining.outline(group.ops[::-1], fusion.read_in_place(group), shapes)
+            for absorbed in fusion.absorbed:
+                absorbed.erase()
+        erase_dead_ops(module)
+        dispatches = module.find(tsm.DispatchOp)
+        for dispatch in dispatches:
+            outlining.overwrite_dead_input(dispatch)
+        erase_dead_ops(module)
+        return Statistics({"num-dispatches": len(dispatches)})
+
+
+def _host_blocks(op: Operation) -> list[Block]:
+    """Inner blocks come first."""
+    if isinstance(op, (*_COMPUTE, tsm.DispatchOp)):
+        return []
+    children = (child for block in op.blocks for child in block)
+    return [inner for child in children for inner in _host_blocks(child)] + op.blocks
+
+
+def _copy_views_into(block: Block) -> None:
+    """A loop's body, say, gets its own copies of the views that it reads, to fuse with."""
+    pending = [op for op in block if isinstance(op, _COMPUTE) or access.is_view(op)]
+    while pending:
+        op = pending.pop()
+        for use in [use for nested in op.walk() for use in nested.uses]:
+            view = use.value.op
+            if view is not None and view.block is not block and _is_shareable(view):
+                pending.append(Builder.before(op).insert(view.clone()))
+                use.set(pending[-1].result)
+
+
+def _is_shareable(op: Operation) -> bool:
+    """Whether each reader can have a copy of this op at next to no cost."""
+    decodes = isinstance(op, linalg.GenericOp) and access.is_constant(op.results[0])
+    return isinstance(op, linalg.FillOp) or access.is_view(op) or decodes
+
+
+def _is_trivial(op: Operation) -> bool:
+    """Whether this gives a single number, or only multiplies constants by some, as scales are."""
+    if access.is_one_number(op):
+        return True
+    if not isinstance(op, linalg.GenericOp) or op.reduction_dims or len(op.results) != 1:
+        return False
+    tensors = [use.value for use in access.tensors_read(op)]
+    is_product = [type(nested) for nested in op.body.ops[:-1]] in ([arith.MulFOp], [arith.MulIOp])
+    return is_product and all(access.is_constant(t) or t.shaped.rank == 0 for t in tensors)
+
+
+def _drop_unread_operands(op: linalg.StructuredOp, shapes: Shapes) -> None:
+    """An operand that only gives its shape must not keep its producer alive."""
+    read = access.tensors_read(op)
+    for use in op.uses:
+        unread = isinstance(use.value.type, TensorType) and use not in read
+        if unread and not isinstance(use.value.op, tensor.EmptyOp):
+            use.set(outlining.empty_like(Builder.before(op), shapes, use.value))
+
+
+@dataclass(eq=False)
+class _Group:
+    """The ops of one dispatch, last first. Its kernel loops over `position` of the first one."""
+
+    ops: list[Operation]
+    position: Position
+    is_anchored: bool = False
+    """Whether it holds an op with a schedule of its own, which takes no reduction beside it."""
+    row_axes: int | None = None
+    """How many leading axes tell apart the rows that its reductions sum up."""
+
+
+@dataclass(frozen=True)
+class _Read:
+    group: _Group
+    position: Position | None
+    """None where the reader needs the tensor in memory, and takes only views of it."""
+    repeats: bool = False
+    """Whether the same element is read many times over."""
+
+
+@dataclass
+class _Fusion:
+    block: Block
+    shapes: Shapes
+    groups: list[_Group] = field(default_factory=list)
+    absorbed: list[Operation] = field(default_factory=list)
+    _reads: dict[Value, dict[_Read, None]] = field(default_factory=lambda: defaultdict(dict))
+    _needed_by_host: set[Value] = field(default_factory=set)
+    _anchors: dict[Operation, Operation] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        ops = self.block.ops[::-1]
+        for op in filter(self._has_own_schedule, ops):
+            epilogue = find_epilogue(op, self._anchors, self.shapes)
+            self._anchors |= dict.fromkeys([op, *epilogue], op)
+        for op in ops:
+            self._place(op)
+
+    def read_in_place(self, group: _Group) -> set[Value]:
+        """The tensors that the group reads only at the position that it is writing."""
+        here = {_Read(group, group.position)}
+        root = group.ops[0]
+        operands = {operand for op in group.ops for operand in op.operands}
+        return {
+            operand
+            for operand in operands
+            if {read for read in self._reads[operand] if read.group is group} == here
+            and len(root.results) == 1
+            and operand.type == root.result.type
+            and self.shapes.of(operand) == self.shapes.of(root.result)
+        }
+
+    def _has_own_schedule(self, op: Operation) -> bool:
+        return isinstance(op, tsm.AttentionOp) or bool(match_contraction(op, self.shapes))
+
+    def _place(self, op: Operation) -> None:
+        reads = [read for result in op.results for read in self._reads[result]]
+        escapes = any(self._escapes(result) for result in op.results)
+        if not isinstance(op, _COMPUTE):
+            if access.is_view(op):
+                self._share(op, reads)
+            if access.is_view(op) and not escapes:
+                self.absorbed.append(op)
+            else:
+                self._needed_by_host.update(op.operands, op.captures())
+        elif self._is_free(op, escapes) and not self._ends_epilogue(op):
+            self._share(op, reads)
+            if escapes:
+                self._start_group(op)
+            else:
+                self.absorbed.append(op)
+        elif not escapes and self._can_join(op, reads):
+            self._share(op, reads)
+            self.absorbed.append(op)
+        else:
+            self._start_group(op)
+
+    def _escapes(self, value: Value) -> bool:
+        """Whether something other than a group of this block needs `value`."""
+        owners = (
+            next(op for op in use.op.ancestors() if op.block.parent is self.block.parent)
+            for use in value.uses
+        )
+        return value in self._needed_by_host or any(op.block is not self.block for op in owners)
+
+    def _is_free(self, op: Operation, escapes: bool) -> bool:
+        if _is_shareable(op):
+            return True
+        reads = self._reads[op.results[0]]
+        if any(read.position is None for read in reads):
+            return False
+        has_room = all(len(read.group.ops) < _MAX_GROUP_OPS for read in reads)
+        # What is stored anyway, such as a counter, is read back, so that its old value can die.
+        return isinstance(op, tensor.PadOp) or (has_room and not escapes and _is_trivial(op))
+
+    def _ends_epilogue(self, op: Operation) -> bool:
+        anchor = self._anchors.get(op)
+        return anchor is not None and not any(
+            self._anchors.get(user) is anchor for user in op.result.users
+        )
+
+    def _can_join(self, op: Operation, reads: list[_Read]) -> bool:
+        if op in self._anchors:
+            return not self._ends_epilogue(op)
+        if not isinstance(op, linalg.GenericOp) or len(op.results) != 1 or not reads:
+            return False
+        group = reads[0].group
+        positions = {read.position for read in reads}
+        if any(read.group is not group for read in reads) or None in positions:
+            return False
+        if len(group.ops) >= _MAX_GROUP_OPS or access.STORED in op.attributes:
+            return False
+        if access.UNROLLED in op.attributes:
+            return self._can_unroll(positions, group)
+        if not op.reduction_dims and not any(read.repeats for read in reads):
+            return len(positions) <= _MAX_RECOMPUTATIONS
+        position = reads[0].position
+        assert position is not None
+        return len(positions) == 1 and self._fits_rows(Element(op.result, position), group)
+
+    def _can_unroll(self, positions: set[Position | None], group: _Group) -> bool:
+        """Whether the group's loops are the op's own, and free to be unrolled for it."""
+        if group.is_anchored or positions != {group.position}:
+            return False
+        group.is_anchored = not any(map(access.is_reduction, group.ops))
+        return group.is_anchored
+
+    def _fits_rows(self, element: Element, group: _Group) -> bool:
+        """Whether `element` can be computed once for each row, or each element, of the group."""
+        if group.is_anchored:
+            return False
+        shape = self.shapes.of(group.ops[0].results[0])
+        counted = [expr.as_var(index) for index in group.position]
+        used = [axis for axis, counter in enumerate(counted) if counter in element.variables]
+        axes = max(used, default=-1) + 1
+        size = expr.product(self.shapes.of(element.tensor))
+        if element.follows_steps or not expr.at_most(expr.product(shape[:axes]), size):
+            return False
+        row = expr.product(shape[axes:])
+        if row == 1:
+            return True
+        is_short = row <= _MAX_ROW if isinstance(row, int) else axes == len(shape) - 1
+        if not is_short or group.row_axes not in (None, axes):
+            return False
+        group.row_axes = axes
+        return True
+
+    def _start_group(self, op: Operation) -> None:
+        shape = self.shapes.of(op.results[0])
+        is_special = isinstance(op, tsm.ProcedureOp) or access.UNROLLED in op.attributes
+        group = _Group([], counters("axis", shape), is_special or op in self._anchors)
+        self.groups.append(group)
+        self._add(op, _Read(group, group.position))
+
+    def _share(self, op: Operation, reads: list[_Read]) -> None:
+        for read in reads:
+            self._add(op, read)
+
+    def _add(self, op: Operation, read: _Read) -> None:
+        """Puts `op` into the reader's group, and notes what the group now reads for it."""
+        group = read.group
+        if not group.ops or group.ops[-1] is not op:
+            group.ops.append(op)
+        in_memory = op.captures()
+        if isinstance(op, tsm.ProcedureOp):
+            self._needed_by_host.update(op.outputs)
+            in_memory += op.inputs
+        elif read.position is None or self._anchors.get(op) is op or isinstance(op, tensor.PadOp):
+            in_memory += op.operands
+        else:
+            repeats = read.repeats and access.is_view(op)
+            element = Element(op.results[0], read.position)
+            for source in access.sources_of(element, self.shapes, len(group.ops)):
+                again = repeats or self._rereads(op, source.tensor)
+                self._reads[source.tensor][_Read(group, source.position, again)] = None
+        for operand in in_memory:
+            self._reads[operand][_Read(group, None)] = None
+
+    def _rereads(self, op: Operation, operand: Value) -> bool:
+        if not isinstance(op, linalg.GenericOp):
+            return False
+        points = expr.product(self.shapes.loops(op))
+        return not expr.at_most(points, expr.product(self.shapes.of(operand)))

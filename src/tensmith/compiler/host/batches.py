@@ -1,0 +1,132 @@
+"""Gathers launches into batches, and gives each batch's own buffers a place in its arena."""
+
+from dataclasses import dataclass
+from functools import cache, partial
+
+from tensmith.compiler.analysis import flow
+from tensmith.compiler.analysis.formulas import formula_of
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.analysis.varying import Varying
+from tensmith.compiler.dialects import cf, hal, hal_commands, memref, tsm, util
+from tensmith.compiler.host.arena import Lifetime, Plan, plan_arena
+from tensmith.compiler.host.hazards import Accesses, accesses_of
+from tensmith.compiler.host.views import Views, base_of
+from tensmith.compiler.ir import (
+    Block,
+    Builder,
+    Index,
+    Operation,
+    Pass,
+    Statistics,
+    Value,
+    expr,
+    types,
+)
+from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
+from tensmith.errors import CompileError
+
+_MAX_BYTES = 2**56
+
+
+@dataclass(frozen=True)
+class FormBatches(Pass, name="hal-form-batches"):
+    """Delays each launch until the host needs its work, or leaves the block."""
+
+    def run(self, module: Operation) -> None:
+        for function in flow.host_functions(module):
+            launches = function.find(tsm.LaunchOp)
+            for use in [use for launch in launches for use in launch.uses]:
+                use.set(base_of(use.value))
+            erase_dead_ops(function)
+            for block in dict.fromkeys(launch.block for launch in launches):
+                _form_batches(block)
+
+
+def _form_batches(block: Block) -> None:
+    launches: list[tsm.LaunchOp] = []
+    pending = Accesses()
+    for op in block:
+        if isinstance(op, tsm.LaunchOp):
+            launches.append(op)
+            pending.add(op)
+        elif launches and waits_for(op, pending):
+            batch = Builder(block, op, launches[0].location).insert(hal_commands.BatchOp())
+            for member in [*launches, hal.ReturnOp()]:
+                batch.body.insert(member)
+            launches, pending = [], Accesses()
+
+
+def waits_for(op: Operation, pending: Accesses) -> bool:
+    """Whether the host can run `op` only once the launches with these accesses have ended."""
+    match op:
+        case memref.LoadOp() | memref.StoreOp():
+            return pending.conflict_with(op.memref, writes=isinstance(op, memref.StoreOp))
+        case memref.AllocLike() | cf.AssertOp() | util.OptimizationBarrierOp():
+            return False
+    return op.terminator or not has_no_effect(op)
+
+
+@dataclass(frozen=True)
+class PlanMemory(Pass, name="hal-plan-memory"):
+    """Buffers that outlive a batch stay allocations, which last while something refers to them."""
+
+    def run(self, module: Operation) -> Statistics:
+        views = Views(module)
+        varying, statistics = Varying(module, views.shapes), Statistics()
+        for batch in module.find(hal_commands.BatchOp):
+            statistics["num-arena-buffers"] += _plan(batch, views, varying)
+        return statistics
+
+
+def size_in_bytes(buffer: Value, views: Views) -> Index:
+    size = expr.product(views.shapes.of(buffer)) * types.byte_width(buffer.shaped.element)
+    if any(factor > _MAX_BYTES for factor in expr.terms_of(size).values()):
+        assert buffer.op is not None
+        raise CompileError(f"{buffer.op.location}: no memory can hold a {buffer.type}")
+    return size
+
+
+def _plan(batch: hal_commands.BatchOp, views: Views, varying: Varying) -> int:
+    steps: dict[Value, list[int]] = {}
+    for step, launch in enumerate(batch.find(tsm.LaunchOp)):
+        for base, _ in accesses_of(launch):
+            steps.setdefault(base, []).append(step)
+    own = [base for base in steps if _belongs_to(batch, base)]
+    if not own:
+        return 0
+    sizes = {base: varying.most(size_in_bytes(base, views)) for base in own}
+    lifetimes = [Lifetime(size, steps[b][0], steps[b][-1]) for b, size in sizes.items()]
+    plan = plan_arena(lifetimes)
+    outside, inside = Builder.before(batch), Builder.at_start(batch.body, batch.location)
+    for buffer, lifetime, (offset, reuses) in zip(own, lifetimes, plan.placements, strict=True):
+        place = views.emit(outside, offset), views.emit(outside, lifetime.size)
+        part = inside.emit(hal_commands.ArenaSliceOp(*place, reuses, buffer.type))
+        assert buffer.op is not None
+        buffer.op.replace_with([part])
+    batch.set_operands([views.emit(outside, plan.size)])
+    _explain(batch, plan, lifetimes, views.shapes)
+    return len(own)
+
+
+def _explain(
+    batch: hal_commands.BatchOp, plan: Plan, lifetimes: list[Lifetime], shapes: Shapes
+) -> None:
+    """The batch's first launch takes the plan to the manifest, for `inspect` and `profile`."""
+    launch = batch.find(tsm.LaunchOp)[0]
+    if tsm.WORK not in launch.attributes:
+        return
+    spell = cache(partial(formula_of, shapes=shapes))
+    buffers = tuple(
+        (spell(placement.offset), spell(size), first, last)
+        for placement, (size, first, last) in zip(plan.placements, lifetimes, strict=True)
+    )
+    *_, function, _module = batch.ancestors()
+    name = function.attributes.get("sym_name", "")
+    arena = {"function": name, "bytes": spell(plan.size), "buffers": buffers}
+    launch.attributes[tsm.WORK] = launch.attributes[tsm.WORK] | {"arena": arena}
+
+
+def _belongs_to(batch: hal_commands.BatchOp, base: Value) -> bool:
+    # An allocation outside the batch's block may hold data from one loop iteration to the next.
+    is_local = isinstance(base.op, memref.AllocLike) and base.block is batch.block
+    return is_local and all(use.op.parent is batch.body for use in base.uses)

@@ -1,0 +1,58 @@
+"""What the manifest says of the entry points and of the state."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from tensmith.compiler.dialects import func, tsm, util
+from tensmith.compiler.host.lower import INPUTS, OUTPUTS, TYPE
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    Attribute,
+    FloatType,
+    IntegerType,
+    Operation,
+    ShapedType,
+    types,
+)
+from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype, squeezes
+
+APPENDS = "tensmith.appends"  # on an entry point: the growing globals whose old rows it keeps
+SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
+
+
+def signature_of(entry: func.FunctionLike) -> Signature:
+    inputs, outputs = (
+        tuple(_spec(f"{prefix}{n}", each) for n, each in enumerate(entry.attributes[key]))
+        for key, prefix in ((INPUTS, "input"), (OUTPUTS, "output"))
+    )
+    return Signature(entry.sym_name, inputs, outputs)
+
+
+def appends_of(entry: func.FunctionLike) -> tuple[str, ...]:
+    """If a store is left, the new value is another buffer, and the old one may have been reused."""
+    replaced = {store.symbol.name for store in entry.find(util.GlobalStoreOp)}
+    return tuple(name for name in entry.attributes.get(APPENDS, ()) if name not in replaced)
+
+
+def state_of(module: Operation) -> Iterator[StateSpec]:
+    variables = [op for op in module.body if isinstance(op, util.GlobalOp) and op.is_mutable]
+    lengths = {op.attributes.get(tsm.GROWTH, {}).get("length") for op in variables}
+    for op in variables:
+        type = op.attributes.get(TYPE, op.type)
+        is_number = type == types.index or isinstance(type, IntegerType | FloatType)
+        is_tensor = isinstance(type, ShapedType) and type.is_static
+        if is_tensor or (is_number and op.sym_name not in lengths):
+            spec = _spec(op.sym_name, {**op.attributes, TYPE: type})
+            shape, growth = type.shape if is_tensor else (), op.attributes.get(tsm.GROWTH, {})
+            yield StateSpec(spec.name, spec.dtype, shape, spec.scalar, op.sym_name, **growth)
+
+
+def _spec(default_name: str, attributes: Mapping[str, Attribute]) -> TensorSpec:
+    type = attributes[TYPE]
+    dtype = named_dtype(attributes.get(tsm.DTYPE) or types.dtype_of(types.element_of(type)))
+    sizes = type.shape if isinstance(type, ShapedType) else ()
+    axes = zip(sizes, attributes.get(tsm.DIMS) or [""] * len(sizes), strict=True)
+    shape = tuple(name or None if size == DYNAMIC else size for size, name in axes)
+    name = attributes.get(tsm.NAME, default_name)
+    squeezed = squeezes(json.loads(attributes.get(SQUEEZED, "[]")))
+    return TensorSpec(name, dtype, shape, not isinstance(type, ShapedType), squeezed)

@@ -1,0 +1,1 @@
+"""How work and tensors are arranged: orders in memory, packing and splitting."""

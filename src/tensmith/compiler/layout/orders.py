@@ -1,0 +1,291 @@
+"""Chooses the order in which each tensor's axes lie in memory.
+
+A contraction puts its columns innermost, which makes convolutions channels-last. Every other op
+follows its largest input. The users of a reordered result get a transposing view, and views cost
+nothing, since kernels read through them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.access import Element, counters, locate
+from tensmith.compiler.analysis.contraction import DOT_PRODUCTS, Contraction, match_contraction
+from tensmith.compiler.analysis.shapes import Shape, Shapes
+from tensmith.compiler.dialects import linalg, memref, tensor, tsm
+from tensmith.compiler.dialects.idioms import cast_to
+from tensmith.compiler.ir import (
+    UNIT,
+    AffineMap,
+    Builder,
+    Index,
+    Operation,
+    Pass,
+    Use,
+    Value,
+    expr,
+    types,
+)
+from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.rewriting import permuting
+
+
+@dataclass(frozen=True)
+class ChooseLayouts(Pass, name="choose-layouts"):
+    def run(self, module: Operation) -> None:
+        shapes = Shapes(module)
+        for op in list(module.walk()):
+            if isinstance(op, linalg.GenericOp):
+                _lay_out_generic(op, shapes)
+            elif isinstance(op, tsm.AttentionOp):
+                _lay_out_attention(op, shapes)
+            elif isinstance(op, tsm.ProcedureOp) and op.grid:
+                _lay_out_procedure(op, shapes)
+            elif isinstance(op, tsm.ReshapeOp):
+                _order_for_reshape(op, shapes)
+            elif isinstance(op, tensor.ConcatOp):
+                _concatenate_in_place(op, shapes)
+        erase_dead_ops(module)
+
+
+def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
+    for use in access.tensors_read(op):
+        _absorb_copy(op, use, shapes)
+    if access.UNROLLED in op.attributes:
+        _order_under_pad(op, shapes)
+        return
+    if access.is_copy(op) or len(op.results) != 1:
+        if access.is_view(op) and op.maps[0] == op.maps[1] and op.inputs[0].type == op.result.type:
+            op.replace_with(op.inputs)
+        return
+    if contraction := match_contraction(op, shapes):
+        _lay_out_contraction(contraction, shapes)
+    elif leader := _leading_input(op, shapes):
+        strides = _loop_strides(leader, shapes)
+        _reorder(op, shapes, _by_stride([strides[loop] for loop in op.maps[-1].used_dims]))
+    elif tables := _tables_like_result(op):
+        _reorder(op, shapes, _memory_order(tables[0], shapes))
+
+
+def _tables_like_result(op: linalg.GenericOp) -> list[Value]:
+    """What a gather reads from, if it has the result's axes, as the image that is resized has."""
+    tables = [extract.tensor for extract in op.find(tensor.ExtractOp)]
+    return [
+        t for t in tables if t.shaped.rank == op.result.shaped.rank and not access.is_constant(t)
+    ]
+
+
+def _absorb_copy(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
+    """Folds a transpose or broadcast into the map that reads it, if all loops keep an extent."""
+    view = use.value.op
+    if use.index >= len(op.inputs) or not isinstance(view, linalg.GenericOp):
+        return
+    if access.is_view(view) and None not in view.maps[0].positions:
+        source, indexing = permuting.through_copy(view, op.maps[use.index])
+        maps = [indexing if n == use.index else other for n, other in enumerate(op.maps)]
+        if {loop for other in maps for loop in other.positions} >= set(range(indexing.dims)):
+            use.set(source)
+            permuting.set_map(op, use.index, indexing)
+
+
+def _leading_input(op: linalg.GenericOp, shapes: Shapes) -> Use | None:
+    """The input whose layout the result takes. Of equals, the newest is likeliest to be fused."""
+    extents = shapes.loops(op)
+    needed = [loop for loop in op.maps[-1].used_dims if extents[loop] != 1]
+
+    def covers_result(use: Use) -> bool:
+        strides = _loop_strides(use, shapes)
+        return not access.is_constant(use.value) and all(strides[loop] for loop in needed)
+
+    inputs = [use for use in access.tensors_read(op) if use.index < len(op.inputs)]
+    leader = None
+    for use in filter(covers_result, inputs if len(needed) > 1 else []):
+        if leader is None or _is_newer(use.value, leader.value):
+            leader = use
+    return leader
+
+
+def _is_newer(value: Value, other: Value) -> bool:
+    if value.op is None or other.op is None or value.block is not other.block:
+        return other.op is None and value.op is not None
+    return other.op.is_before(value.op)
+
+
+def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
+    op, left, right = contraction.op, contraction.left, contraction.right
+    point = counters("loop", contraction.extents)
+    steps = [point[loop] for loop in contraction.depth]
+    is_matrix_times_vector = expr.product(contraction.sizes(contraction.rows)) in (1, 2)
+    matrix = _address(Element(right.value, op.maps[right.index](point)), shapes)
+    sums_in_order = any(expr.stride_of(matrix, step) == 1 for step in steps)
+    if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
+        op.attributes[DOT_PRODUCTS] = UNIT  # which spares transposing the matrix
+        return
+    _put_summed_bytes_side_by_side(contraction, shapes)
+    if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
+        order = _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
+        _store(left, shapes, order)
+    if not access.is_constant(right.value):
+        column_axis = op.maps[right.index].positions.index(contraction.column)
+        _make_contiguous(right, column_axis, shapes)
+
+    strides = _loop_strides(left, shapes)
+    loops = [loop for loop in op.maps[-1].used_dims if contraction.extents[loop] != 1]
+    if loops[-1] != contraction.column:
+        strides[contraction.column] = -1
+        _reorder(op, shapes, _by_stride([strides[loop] for loop in op.maps[-1].used_dims]))
+    # The sum walks the left operand in memory order, and its innermost loop has several steps.
+    depth = sorted(contraction.depth, key=lambda loop: (point[loop] != 0, -strides[loop]))
+    permuting.permute_loops(op, [*op.maps[-1].used_dims, *depth])
+
+
+def _put_summed_bytes_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
+    """An instruction multiplies four channels of an image, but not four taps of a window."""
+    op, left = contraction.op, contraction.left
+    if left.value.shaped.element != types.i8 or not access.is_windowed(op):
+        return
+    in_fours = [loop for loop in contraction.depth if contraction.extents[loop] % 4 == 0]
+    axes = [axis for axis, loop in enumerate(op.maps[left.index].positions) if loop in in_fours]
+    if axes:
+        _make_contiguous(left, axes[0], shapes)
+
+
+def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
+    """The result lies as the query does, so that joining the heads again is free."""
+    last = op.query.shaped.rank - 1
+    for use in op.uses[:3]:
+        _make_contiguous(use, last, shapes)
+    order = [axis for axis in _memory_order(op.query, shapes) if axis != last] + [last]
+    if order != sorted(order):
+        uses = list(op.result.uses)
+        result = permuting.stored(Builder.after(op), shapes, op.result, order)
+        for use in uses:
+            use.set(result)
+
+
+def _lay_out_procedure(op: tsm.ProcedureOp, shapes: Shapes) -> None:
+    """Neighbouring points should read side by side, where they also write so."""
+    coordinate = op.point[-1]
+    accesses = (
+        user for user in coordinate.users if isinstance(user, memref.LoadOp | memref.StoreOp)
+    )
+    walked = {each.memref for each in accesses if each.indices[-1:] == [coordinate]}
+    if not walked.issuperset(op.buffers[len(op.inputs) :]):
+        return
+    for use, buffer in zip(op.uses[len(op.grid) :], op.buffers[: len(op.inputs)], strict=False):
+        position = counters("axis", shapes.of(use.value))
+        address = _address(Element(use.value, position), shapes)
+        if buffer in walked and expr.depends_on(address, position[-1]):
+            _make_contiguous(use, len(position) - 1, shapes)
+
+
+def _order_for_reshape(op: tsm.ReshapeOp, shapes: Shapes) -> None:
+    """Axes that are joined against their order in memory would be gathered by each reader."""
+    position = counters("axis", shapes.of(op.result))
+    is_reordered = _memory_order(op.source, shapes) != list(range(op.source.shaped.rank))
+    if is_reordered and not access.is_constant(op.source):
+        address = _address(Element(op.result, position), shapes)
+        if position and expr.stride_of(address, position[-1]) is None:
+            _store(op.uses[0], shapes, None)
+
+
+def _order_under_pad(op: linalg.GenericOp, shapes: Shapes) -> None:
+    """An unrolled op reads each element several times, so its lanes must lie side by side."""
+    pad, loops, lanes = op.inputs[0].op, op.maps[0].positions, op.maps[-1].used_dims[-1]
+    if isinstance(pad, tensor.PadOp) and lanes in loops:
+        _make_contiguous(pad.uses[0], loops.index(lanes), shapes)
+
+
+def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
+    """Inserts the parts into an empty tensor, so their producers can write straight into it."""
+    builder = Builder.before(op)
+    largest = max(op.inputs, key=lambda part: expr.estimate(shapes.of(part)[op.axis]))
+    order = _memory_order(largest, shapes)
+    shape = permuting.permuted(shapes.of(op.result), order)
+    whole = permuting.empty(builder, shapes, shape, op.result)
+    start: Index = 0
+    for part in op.inputs:
+        source = permuting.transposed(builder, shapes, part, order)
+        offsets = [shapes.mixed(builder, start) if axis == op.axis else 0 for axis in order]
+        sizes = shapes.sizes(builder, source)
+        whole = builder.emit(tensor.InsertSliceOp(source, whole, offsets, sizes, [1] * len(order)))
+        start += shapes.of(part)[op.axis]
+    result = permuting.transposed(builder, shapes, whole, permuting.inverse(order))
+    op.replace_with([cast_to(builder, result, op.result.type)])
+
+
+def _reorder(op: linalg.GenericOp, shapes: Shapes, order: list[int]) -> None:
+    order = _keeping_unit_axes(order, shapes.of(op.result))
+    if order != sorted(order):
+        permuting.permute_result(op, shapes, order)
+
+
+def _make_contiguous(use: Use, axis: int, shapes: Shapes) -> None:
+    position = counters("axis", shapes.of(use.value))
+    element = Element(use.value, position)
+    stride = expr.stride_of(_address(element, shapes), position[axis])
+    if _is_padded(use, shapes) or (stride != 1 and position[axis] != 0):
+        _store(use, shapes, [*(other for other in range(len(position)) if other != axis), axis])
+
+
+def _store(use: Use, shapes: Shapes, order: Sequence[int] | None) -> None:
+    order = range(use.value.shaped.rank) if order is None else order
+    use.set(permuting.stored(Builder.before(use.op), shapes, use.value, order))
+
+
+def _is_padded(use: Use, shapes: Shapes) -> bool:
+    element = Element(use.value, counters("axis", shapes.of(use.value)))
+    return isinstance(locate(element, shapes).tensor.op, tensor.PadOp)
+
+
+def _is_strided(element: Element, steps: Sequence[Index], shapes: Shapes) -> bool:
+    """Whether each step moves through memory by a fixed distance."""
+    if isinstance(locate(element, shapes).tensor.op, tensor.PadOp):
+        return False
+    address = _address(element, shapes)
+    return all(expr.stride_of(address, step) is not None for step in steps)
+
+
+def _address(element: Element, shapes: Shapes) -> Index:
+    kept = locate(element, shapes, pads=True)
+    return expr.linearize(kept.position, shapes.of(kept.tensor))
+
+
+def _strides(value: Value, indexing: AffineMap, extents: Shape, shapes: Shapes) -> list[float]:
+    """About how far in memory a step of each loop goes, on average."""
+    point = counters("loop", extents)
+    address = _address(Element(value, indexing(point)), shapes)
+    origin = {f"loop{loop}": 0 for loop in range(len(point))}
+
+    def stride(name: str, steps: int) -> float:
+        first, last = (expr.substitute(address, origin | {name: count}) for count in (0, steps))
+        return abs(expr.estimate(last - first)) / steps
+
+    return [
+        stride(name, max(1, expr.estimate(n) - 1)) for name, n in zip(origin, extents, strict=True)
+    ]
+
+
+def _loop_strides(use: Use, shapes: Shapes) -> list[float]:
+    assert isinstance(use.op, linalg.GenericOp)
+    return _strides(use.value, use.op.maps[use.index], shapes.loops(use.op), shapes)
+
+
+def _memory_order(value: Value, shapes: Shapes) -> list[int]:
+    shape = shapes.of(value)
+    strides = _strides(value, AffineMap.identity(len(shape)), shape, shapes)
+    if any(stride == 0 and size != 1 for stride, size in zip(strides, shape, strict=True)):
+        return list(range(len(shape)))
+    return _keeping_unit_axes(_by_stride(strides), shape)
+
+
+def _by_stride(strides: Sequence[float]) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+
+
+def _keeping_unit_axes(order: list[int], shape: Shape) -> list[int]:
+    """Axes of size 1 have no order in memory, so they stay where they are."""
+    moved = iter(axis for axis in order if shape[axis] != 1)
+    return [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]

@@ -1,0 +1,129 @@
+"""Rearranges constants at compile time into the order in which kernels read them.
+
+Each is replaced by a view of its packed form, so nothing later needs to know of packing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.access import Element
+from tensmith.compiler.analysis.contraction import Contraction, match_contraction
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.dialects import arith, linalg
+from tensmith.compiler.ir import (
+    AffineMap,
+    Builder,
+    DenseElements,
+    Operation,
+    Use,
+    Value,
+    expr,
+)
+from tensmith.compiler.ir.attributes import dim
+from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.rewriting import permuting
+
+
+@dataclass(frozen=True)
+class Panel:
+    width: int
+    """In columns."""
+    group: int
+    """How many steps of the sum lie side by side for each column."""
+
+
+def pack_weights(module: Operation, panel_for: Callable[[Contraction], Panel]) -> None:
+    shapes = Shapes(module)
+    packed: set[Value] = set()
+    for op in module.find(linalg.GenericOp):
+        contraction = match_contraction(op, shapes)
+        if contraction and access.is_constant(contraction.right.value):
+            _pack_right(contraction, panel_for(contraction), shapes, packed)
+        elif not op.results or not access.is_constant(op.results[0]):
+            for use in op.uses[: len(op.inputs)]:
+                _follow_result(op, use, shapes)
+    erase_dead_ops(module)
+
+
+def _weights(value: Value) -> DenseElements | None:
+    elements = arith.constant_elements(value)
+    return elements if elements and not elements.is_splat and elements.array.size else None
+
+
+def _pack_right(contraction: Contraction, panel: Panel, shapes: Shapes, packed: set[Value]) -> None:
+    """Packs each constant that the right operand is decoded from, for all that read it."""
+    use, point = contraction.right, access.counters("loop", contraction.extents)
+    column = point[contraction.column]
+    order = [point[loop] for loop in (*contraction.batch, contraction.column, *contraction.depth)]
+    operand = Element(use.value, contraction.op.maps[use.index](point))
+    for element, _ in list(access.trace(operand, shapes)):
+        constant, position = element.tensor, element.position
+        if constant in packed or not _weights(constant) or column not in position:
+            continue
+        ranks = [
+            max((n for n, loop in enumerate(order) if expr.depends_on(index, loop)), default=-1)
+            for index in position
+        ]
+        axes = sorted(range(len(position)), key=ranks.__getitem__)
+        group = panel.group if position[axes[-1]] == order[-1] else 1
+        if axes.index(position.index(column)) < len(axes) - 1:
+            packed.add(_pack(constant, axes, position.index(column), panel.width, group, shapes))
+            packed.add(constant)
+
+
+def _pack(
+    constant: Value, axes: list[int], column: int, width: int, group: int, shapes: Shapes
+) -> Value:
+    """`[batch, column, depth]` becomes `[batch, column / width, depth / group, width, group]`."""
+    weights = _weights(constant)
+    assert weights is not None and constant.op is not None
+    array = weights.array.transpose(axes)
+    panels = _panels(array.reshape(*array.shape[:-1], -1, group), axes.index(column), width)
+    position = [dim(axis) // width if axis == column else dim(axis) for axis in axes]
+    position[-1:] = [position[-1] // group, dim(column) % width, position[-1] % group]
+
+    builder, uses = Builder.after(constant.op), list(constant.uses)
+    elements = DenseElements(panels, weights.type.with_shape(panels.shape))
+    result = builder.emit(arith.ConstantOp(elements))
+    indexing = AffineMap(len(axes), tuple(position))
+    view = permuting.copy(builder, shapes, result, indexing, weights.type.shape).result
+    for use in uses:
+        use.set(view)
+    return result
+
+
+def _panels(array: NDArray[Any], axis: int, width: int) -> NDArray[Any]:
+    """Cuts `axis` into panels, the last one filled up with zeros, whose columns go second last."""
+    batch, columns, (*depth, group) = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    panels = np.zeros((*batch, -(-columns // width), *depth, width, group), array.dtype)
+    everything = (slice(None),) * axis
+    for number, start in enumerate(range(0, columns, width)):
+        panel = np.moveaxis(array[(*everything, slice(start, start + width))], axis, -2)
+        np.moveaxis(panels, axis, 0)[number, ..., : panel.shape[-2], :] = panel
+    return panels
+
+
+def _follow_result(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
+    """Puts last the axis along which lanes will run, as for a depthwise convolution's filter."""
+    weights, loops = _weights(use.value), op.maps[use.index].positions
+    extents = shapes.loops(op)
+    varying = [loop for loop in op.maps[-1].used_dims if extents[loop] != 1]
+    if weights is None or not varying or varying[-1] not in loops:
+        return
+    axis = loops.index(varying[-1])
+    slides = access.is_windowed(op)
+    if np.prod(weights.type.shape[axis + 1 :]) == 1 or (op.reduction_dims and not slides):
+        return
+    order = [*(other for other in range(len(loops)) if other != axis), axis]
+    array, indexing = weights.array.transpose(order), op.maps[use.index]
+    moved = DenseElements(array, weights.type.with_shape(array.shape))
+    use.set(Builder.before(op).emit(arith.ConstantOp(moved)))
+    results = permuting.permuted(indexing.results, order)
+    permuting.set_map(op, use.index, AffineMap(indexing.dims, results))

@@ -1,1 +1,0 @@
-"""Passes on tensors: simplification, layouts and fusion into dispatches."""

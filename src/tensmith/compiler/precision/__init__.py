@@ -1,0 +1,1 @@
+"""How many bits weights and activations have."""

@@ -1,0 +1,33 @@
+"""Reduces any program on tensors to the few ops that the rest of the compiler knows."""
+
+from dataclasses import dataclass
+
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.ir import Operation, Pass
+from tensmith.compiler.ir.rewrite import apply_rules
+from tensmith.compiler.rewriting.inline import Inline
+from tensmith.compiler.rewriting.normalize import (
+    assertions,
+    constants,
+    control,
+    elementwise,
+    structured,
+    tensors,
+    vectors,
+)
+from tensmith.compiler.rewriting.normalize.support import refuse_unsupported
+from tensmith.compiler.rewriting.rules import bind
+
+_TABLES = (assertions, constants, control, elementwise, structured, tensors, vectors)
+
+
+@dataclass(frozen=True)
+class Normalize(Pass, name="normalize"):
+    """Inlines calls, and spells named ops, packs, vectors and the like in the core ops."""
+
+    def run(self, module: Operation) -> None:
+        Inline().run(module)
+        constants.inline_constant_globals(module)
+        vectors.retype_as_tensors(module)
+        apply_rules(module, bind(Shapes(module), *(table.RULES for table in _TABLES)))
+        refuse_unsupported(module)

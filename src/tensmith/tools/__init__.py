@@ -1,0 +1,1 @@
+"""What compiles a model and also runs it."""
