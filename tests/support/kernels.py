@@ -11,7 +11,7 @@ from tensmith.compiler.codegen.backends.llvm import compile_kernels
 from tensmith.compiler.dialects import arith, func, memref, tsm, vector
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import DYNAMIC, Builder, MemRefType, VectorType, types
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 
 
 @contextmanager

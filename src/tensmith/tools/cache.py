@@ -18,7 +18,7 @@ from xxhash import xxh3_128
 
 import tensmith
 from tensmith.compiler.frontends import formats
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.errors import CompileError, LoadError
 from tensmith.formats.cache_folder import cache_folder, trim
 from tensmith.formats.program import Program

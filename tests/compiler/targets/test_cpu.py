@@ -13,7 +13,7 @@ from support.tools import require
 
 import tensmith
 from tensmith import hal
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 
 # Sizes leave a remainder after every vector width. Operands after the first are weights.
 LAYERS = {

@@ -8,7 +8,8 @@ from tensmith.compiler.codegen.backends.llvm import compile_kernels
 from tensmith.compiler.dialects import arith, func, scf, tsm, vector
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import DYNAMIC, Builder, MemRefType, VectorType, types
-from tensmith.compiler.targets.cpu import CpuTarget, parse_target
+from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.formats import dlib
 
 _CHAINS = 12  # Independent sums: enough to hide an FMA's latency, few enough for 16 registers.

@@ -1,143 +1,63 @@
-"""Descriptions of the CPUs that code is generated for."""
+"""What schedules know of a CPU."""
 
-from __future__ import annotations
+from dataclasses import dataclass
 
-import sys
-from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
-
-from llvmlite import binding
-
-from tensmith.errors import CompileError
-from tensmith.formats import cpu_features
-
-_KIB = 1024
-_TRIPLES = {
-    "linux-x86_64": "x86_64-unknown-linux-gnu",
-    "linux-aarch64": "aarch64-unknown-linux-gnu",
-    "macos-x86_64": "x86_64-apple-macosx11.0.0",
-    "macos-aarch64": "arm64-apple-macosx11.0.0",
-    "windows-x86_64": "x86_64-pc-windows-msvc",
-    "windows-aarch64": "aarch64-pc-windows-msvc",
-}
-# A name's architecture, the CPU to tune for, and the features that the code may use.
-_NAMED = {
-    "cpu:x86-64": ("x86_64", "generic", cpu_features.X86_64_V1),
-    "cpu:x86-64-v2": ("x86_64", "x86-64-v2", cpu_features.X86_64_V2),
-    "cpu:x86-64-v3": ("x86_64", "x86-64-v3", cpu_features.X86_64_V3),
-    "cpu:x86-64-v4": ("x86_64", "x86-64-v4", cpu_features.X86_64_V4),
-    "cpu:aarch64": ("aarch64", "generic", ("fp-armv8", "neon")),
-}
-VULKAN = "vulkan"
-TARGET_NAMES = ("cpu", *_NAMED, VULKAN)
+from tensmith.compiler.targets.llvm import LlvmTarget
 
 
 @dataclass(frozen=True)
-class CpuTarget:
-    """What schedules and the back end know of a CPU.
+class Core:
+    """How fast one core works. The defaults suit the large cores of the last ten years."""
 
-    `features` alone decides which instructions may be used; `cpu` only tunes the choice among them.
-    """
+    fma_latency: int = 4
+    """In cycles."""
+    fmas_per_cycle: int = 2
+    loads_per_cycle: int = 2
+    cycles_per_streamed_vector: float = 2.5
+    """From the second-level cache."""
+    address_registers: int = 8
+    """Those that an inner loop has to spare."""
+    rows_that_a_stream_costs: int = 8
+    """Multiplying so many rows by some weights takes as long as fetching those from memory."""
+    rows_that_hide_a_stream: int = 48
+    """With fewer, a core would wait for its weights."""
 
+    @property
+    def chains_that_hide_latency(self) -> int:
+        return self.fma_latency * self.fmas_per_cycle
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """How finely work is cut up. The number of threads is not known until the model is loaded."""
+
+    least_cores: int = 2
+    """Rows are dealt out in so many shares, which each core can keep to from layer to layer."""
+    wanted_workgroups: int = 48
+    """Enough that all cores finish at about the same time."""
+    most_workgroups: int = 256
+    """For work whose cost is not known."""
+    least_products: int = 1 << 18
+    """In a workgroup: some microseconds, against tens of nanoseconds to start one."""
+    least_instructions: int = 1 << 14
+    """The same, for other work."""
+
+
+@dataclass(frozen=True)
+class CpuTarget(LlvmTarget):
     name: str
-    triple: str
-    cpu: str
-    features: tuple[str, ...]
-    platform: str
-    vector_bytes: int
+    system: str
+    architecture: str
     vector_registers: int
     has_masks: bool
     """Whether masked loads and stores are single instructions."""
-    l1_bytes: int
     l2_bytes: int
+    """Of each core."""
+    cache_line_bytes: int = 64
+    page_bytes: int = 4096
+    core: Core = Core()
+    sharing: Sharing = Sharing()
 
     @property
-    def system(self) -> str:
-        return self.platform.partition("-")[0]
-
-    @property
-    def architecture(self) -> str:
-        return self.platform.partition("-")[2]
-
-    @property
-    def has_fma(self) -> bool:
-        return self.architecture == "aarch64" or "fma" in self.features
-
-
-@cache
-def parse_target(name: str) -> CpuTarget:
-    """`cpu` is this machine. A named CPU runs this system if it can, and otherwise Linux."""
-    if name == "cpu":
-        return _host()
-    if name not in _NAMED:
-        raise CompileError(f"unknown target {name!r}; the choices are {', '.join(TARGET_NAMES)}")
-    architecture, cpu, features = _NAMED[name]
-    system = _host_system() if architecture == _host_architecture() else "linux"
-    return _describe(name, f"{system}-{architecture}", cpu, features)
-
-
-def _describe(name: str, platform: str, cpu: str, features: tuple[str, ...]) -> CpuTarget:
-    if platform not in _TRIPLES:
-        raise CompileError(
-            f"cannot generate code for {platform}; the platforms are {', '.join(_TRIPLES)}"
-        )
-    if platform.endswith("aarch64"):
-        vector_bytes, registers, l2_bytes = 16, 32, 512 * _KIB
-    elif set(cpu_features.X86_64_V4) <= set(features):
-        vector_bytes, registers, l2_bytes = 64, 32, 1024 * _KIB
-    else:
-        vector_bytes, registers, l2_bytes = 32 if "avx2" in features else 16, 16, 256 * _KIB
-    return CpuTarget(
-        name=name,
-        triple=_TRIPLES[platform],
-        cpu=cpu,
-        features=features,
-        platform=platform,
-        vector_bytes=vector_bytes,
-        vector_registers=registers,
-        has_masks="avx" in features,
-        l1_bytes=32 * _KIB,
-        l2_bytes=l2_bytes,
-    )
-
-
-def _host() -> CpuTarget:
-    architecture = _host_architecture()
-    known = cpu_features.KNOWN.get(architecture, ())
-    try:
-        present = binding.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot ask every system
-        present = {}
-    baseline = _NAMED["cpu:aarch64" if architecture == "aarch64" else "cpu:x86-64"][2]
-    features = tuple(name for name in known if name in baseline or present.get(name))
-    platform = f"{_host_system()}-{architecture}"
-    target = _describe("cpu", platform, binding.get_host_cpu_name(), features)
-    caches = _data_cache_sizes()
-    return replace(
-        target, l1_bytes=caches.get(1, target.l1_bytes), l2_bytes=caches.get(2, target.l2_bytes)
-    )
-
-
-def _host_system() -> str:
-    return {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
-
-
-def _host_architecture() -> str:
-    architecture: str = binding.get_process_triple().partition("-")[0]
-    return "aarch64" if architecture == "arm64" else architecture
-
-
-def _data_cache_sizes() -> dict[int, int]:
-    """Bytes by level, where Linux tells them."""
-    sizes = {}
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        try:
-            kind, level, size = (
-                (folder / f).read_text().strip() for f in ("type", "level", "size")
-            )
-            if kind != "Instruction" and (kib := int(size.removesuffix("K"))):
-                sizes[int(level)] = kib * _KIB
-        except (OSError, ValueError):
-            continue
-    return sizes
+    def platform(self) -> str:
+        return f"{self.system}-{self.architecture}"

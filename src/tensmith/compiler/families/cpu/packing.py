@@ -17,7 +17,8 @@ from tensmith.compiler.ir import UNIT, AffineMap, Builder, Operation, Pass, Valu
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.layout.packing import Panel, pack_weights
 from tensmith.compiler.rewriting import permuting
-from tensmith.compiler.targets.cpu import CpuTarget, parse_target
+from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.cpu_names import parse_target
 
 # From these sizes on, a right operand that is no constant repays being packed in every call.
 _LEAST_ROWS, _LEAST_SIDE = 48, 256

@@ -8,7 +8,7 @@ from support.ulps import special_values
 from tensmith.compiler.codegen.backends.llvm import compile_kernels
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.ir import Operation, types
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.formats.dlib import DylibExecutable
 
 ON_INTEGERS = (

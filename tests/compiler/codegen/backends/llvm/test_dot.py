@@ -12,7 +12,7 @@ from tensmith.compiler.dialects.quantized import DotOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import VectorType
 from tensmith.compiler.ir.types import i8, i32
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 
 ROWS = 64
 signs = pytest.mark.parametrize(

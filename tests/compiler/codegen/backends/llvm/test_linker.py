@@ -10,7 +10,7 @@ from support.tools import require
 from tensmith.compiler.codegen.backends.llvm import compile_kernels, linker, machine
 from tensmith.compiler.dialects import math
 from tensmith.compiler.ir import types
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.errors import CompileError
 from tensmith.formats.dlib import DylibExecutable
 

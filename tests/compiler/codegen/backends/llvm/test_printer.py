@@ -11,7 +11,7 @@ from tensmith.compiler.dialects import arith, math, memref, scf, tsm, vector
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import DenseElements, IntegerType, MemRefType, VectorType, types
 from tensmith.compiler.ir.types import f32, i1, i32, i64, index
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.formats.dlib import DylibExecutable
 
 

@@ -8,7 +8,7 @@ from support.models import assert_matches, build, check_model, normal, weights
 import tensmith
 from tensmith.compiler import interpreter
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.targets.cpu import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.hal.drivers.dylib import features
 
 

@@ -7,7 +7,7 @@ from tensmith.compiler.codegen.backends.llvm.terms import Term, lanes, shaped_li
 from tensmith.compiler.codegen.emit.math import ProductErrorOp, ScaleOp
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.ir import DenseElements, Operation, Type, VectorType, types
-from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.llvm import LlvmTarget
 
 _Names = dict[type[Operation], str]
 
@@ -68,14 +68,13 @@ _SCALES: dict[Type, tuple[str, str]] = {
 }
 
 
-def is_native(op: Operation, target: CpuTarget) -> bool:
+def is_native(op: Operation, target: LlvmTarget) -> bool:
     """Whether `target` has an instruction for an op that could also be expanded."""
-    is_arm = target.architecture == "aarch64"
     if type(op) in _ROUNDINGS:
-        return is_arm or "sse4.1" in target.features
+        return target.has_rounding
     if isinstance(op, arith.ExtFOp | arith.TruncFOp):
         ends = {types.element_of(value.type) for value in (op.operand, op.result)}
-        return ends == {types.f16, types.f32} and (is_arm or "f16c" in target.features)
+        return ends == {types.f16, types.f32} and target.has_f16_conversion
     if isinstance(op, ScaleOp):
         return "avx512f" in target.features and op.result.type in _SCALES
     return isinstance(op, ProductErrorOp) and target.has_fma
@@ -133,7 +132,7 @@ def _extremum(f: Function, op: Operation, x: Term, bound: Term) -> Term:
     is_maximum = isinstance(op, arith.MaximumFOp)
     if x.number is not None:
         x, bound = bound, x
-    if f.target.architecture != "x86_64" or bound.number is None or isnan(bound.number):
+    if f.target.has_nan_maximum or bound.number is None or isnan(bound.number):
         return f.intrinsic(x.type, "maximum" if is_maximum else "minimum", x, bound)
     # This is one instruction, and passes a NaN on. Between two zeros it keeps the sign of `x`.
     predicate = "ogt" if is_maximum else "olt"

@@ -1,56 +1,50 @@
-"""Dot products of bytes, with the best instruction that cannot saturate."""
+"""Dot products of bytes, with the best of the target's matrix instructions."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
+
+import numpy as np
 
 from tensmith.compiler.codegen.backends.llvm.function import Function, prints
 from tensmith.compiler.codegen.backends.llvm.terms import Term, spell, splat
 from tensmith.compiler.codegen.backends.llvm.vectors import repeat
 from tensmith.compiler.dialects.quantized import DotOp
 from tensmith.compiler.ir import ShapedType, VectorType, types
-
-_PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
-# By how many operands are unsigned: the instruction, and the feature that it needs.
-_ARM_DOTS = (("sdot", "dotprod"), ("usdot", "i8mm"), ("udot", "dotprod"))
+from tensmith.compiler.targets.instructions import MatrixInstruction
 
 
 class _Bytes(NamedTuple):
     term: Term
-    unsigned: bool
+    dtype: type[np.generic]
 
 
 @prints(DotOp)
 def _dot(f: Function, op: DotOp, total: Term, left: Term, right: Term) -> Term:
     sums = op.result.shaped
     repeated = f.cast("bitcast", repeat(f, f.cast("bitcast", left, "i32"), sums), right.type)
-    a, b = _Bytes(repeated, bool(op.left_unsigned)), _Bytes(right, bool(op.right_unsigned))
-    if b.unsigned:  # Instructions for mixed signs take the unsigned operand first.
+    a = _Bytes(repeated, np.uint8 if op.left_unsigned else np.int8)
+    b = _Bytes(right, np.uint8 if op.right_unsigned else np.int8)
+    if op.right_unsigned:  # Instructions for mixed signs take the unsigned operand first.
         a, b = b, a
-    bits, target = 32 * sums.size, f.target
-    if bits in _PMADDWD and bits <= 8 * target.vector_bytes:
-        if target.architecture == "x86_64":
-            return _on_x86(f, total, a, b, bits)
-        name, feature = _ARM_DOTS[a.unsigned + b.unsigned]
-        if feature in target.features:
-            return f.intrinsic(total.type, f"aarch64.neon.{name}", total, a.term, b.term)
-    for x, y in zip(*(_spread(f, each, sums) for each in (a, b)), strict=True):
+    fitting = (each for each in f.target.instructions if each.lanes == sums.size)
+    for instruction in fitting:
+        if (instruction.left, instruction.right) == (a.dtype, b.dtype):
+            return _apply(f, instruction, total, a.term, b.term)
+        if instruction.left == instruction.right == np.int16:
+            words = VectorType((2 * sums.size,), types.i16)
+            for x, y in zip(_spread(f, a, words), _spread(f, b, words), strict=True):
+                total = _apply(f, instruction, total, x, y)
+            return total
+    for x, y in zip(_spread(f, a, sums), _spread(f, b, sums), strict=True):
         total = f.binary("add", total, f.binary("mul", x, y))
     return total
 
 
-def _on_x86(f: Function, total: Term, a: _Bytes, b: _Bytes, bits: int) -> Term:
-    """Never pmaddubsw, which saturates."""
-    has_vnni = "avx512vnni" in f.target.features or ("avxvnni" in f.target.features and bits < 512)
-    if has_vnni and a.unsigned != b.unsigned:
-        return f.intrinsic(total.type, f"x86.avx512.vpdpbusd.{bits}", total, a.term, b.term)
-    words = VectorType((bits // 16,), types.i16)
-    for x, y in zip(_spread(f, a, words), _spread(f, b, words), strict=True):
-        if has_vnni:
-            total = f.intrinsic(total.type, f"x86.avx512.vpdpwssd.{bits}", total, x, y)
-        else:
-            total = f.binary("add", total, f.intrinsic(total.type, f"x86.{_PMADDWD[bits]}", x, y))
-    return total
+def _apply(f: Function, instruction: MatrixInstruction, total: Term, a: Term, b: Term) -> Term:
+    if instruction.accumulates:
+        return f.intrinsic(total.type, instruction.intrinsic, total, a, b)
+    return f.binary("add", total, f.intrinsic(total.type, instruction.intrinsic, a, b))
 
 
 def _spread(f: Function, source: _Bytes, type: ShapedType) -> list[Term]:
@@ -58,4 +52,5 @@ def _spread(f: Function, source: _Bytes, type: ShapedType) -> list[Term]:
     lanes = f.cast("bitcast", source.term, spell(type))
     top = 8 * (types.dtype_of(type.element).itemsize - 1)
     raised = (f.binary("shl", lanes, splat(shift, type)) for shift in range(top, -1, -8))
-    return [f.binary("lshr" if source.unsigned else "ashr", x, splat(top, type)) for x in raised]
+    lowering = "lshr" if source.dtype == np.uint8 else "ashr"
+    return [f.binary(lowering, x, splat(top, type)) for x in raised]

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from tensmith.compiler.codegen.backends.llvm.code import Code
 from tensmith.compiler.codegen.backends.llvm.terms import Term
 from tensmith.compiler.ir import Block, Operation, Value
-from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.llvm import LlvmTarget
 from tensmith.errors import InternalError
 
 Printer: TypeAlias = Callable[..., "Term | list[Term] | None"]
@@ -28,7 +28,7 @@ def prints(*kinds: type[Any]) -> Callable[[PrinterT], PrinterT]:
 
 
 class Function(Code):
-    def __init__(self, target: CpuTarget) -> None:
+    def __init__(self, target: LlvmTarget) -> None:
         super().__init__()
         self.target = target
         self.scratch_bytes = 0

@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tensmith.compiler.targets.cpu import CpuTarget, parse_target
+from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.cpu_names import this_cpu
 from tensmith.errors import CompileError
 
 _OBJECT, _LIBRARY = "kernels.o", "kernels.bin"
@@ -44,7 +45,7 @@ def _zig_command(target: CpuTarget) -> list[str] | None:
 
 
 def _system_command(target: CpuTarget) -> list[str]:
-    is_native = target.platform == parse_target("cpu").platform
+    is_native = target.platform == this_cpu().platform
     names, arguments = {
         "linux": (["ld.lld", "ld" if is_native else f"{target.architecture}-linux-gnu-ld"], _ELF),
         "windows": (["lld-link", "link"], _COFF),

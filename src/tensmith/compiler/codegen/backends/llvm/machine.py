@@ -7,34 +7,33 @@ from typing import Any
 
 from llvmlite import binding
 
-from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.llvm import LlvmTarget
 from tensmith.errors import InternalError
 
 
-def emit_object(source: str, target: CpuTarget) -> bytes:
+def emit_object(source: str, target: LlvmTarget) -> bytes:
     with _optimized(source, target) as module:
         return bytes(_machine(target).emit_object(module))
 
 
-def emit_assembly(source: str, target: CpuTarget) -> str:
+def emit_assembly(source: str, target: LlvmTarget) -> str:
     with _optimized(source, target) as module:
         return str(_machine(target).emit_assembly(module))
 
 
 @cache
-def _machine(target: CpuTarget) -> Any:
+def _machine(target: LlvmTarget) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    # Naming the real CPU here would let in features that the loader does not check.
-    baseline = "x86-64" if target.architecture == "x86_64" else "generic"
     features = ",".join(f"+{feature}" for feature in target.features)
+    # Naming the real CPU here would let in features that the loader does not check.
     return binding.Target.from_triple(target.triple).create_target_machine(
-        baseline, features, opt=2, reloc="pic", codemodel="small"
+        target.baseline, features, opt=2, reloc="pic", codemodel="small"
     )
 
 
 @contextmanager
-def _optimized(source: str, target: CpuTarget) -> Iterator[Any]:
+def _optimized(source: str, target: LlvmTarget) -> Iterator[Any]:
     """Schedules have tiled, unrolled and vectorised already, so this only tidies up."""
     machine = _machine(target)
     with binding.create_context() as context, _parse(source, context) as module:

@@ -9,13 +9,13 @@ from tensmith.compiler.codegen.backends.llvm.function import Function
 from tensmith.compiler.codegen.backends.llvm.terms import quote
 from tensmith.compiler.codegen.emit.math import expand_math
 from tensmith.compiler.dialects.func import FuncOp
-from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.llvm import LlvmTarget
 
 
-def print_module(kernels: Sequence[FuncOp], target: CpuTarget) -> tuple[str, tuple[int, ...]]:
+def print_module(kernels: Sequence[FuncOp], target: LlvmTarget) -> tuple[str, tuple[int, ...]]:
     """The module's text, and how many bytes of scratch memory each kernel needs."""
     lines = [f"target triple = {quote(target.triple)}", _attributes(target)]
-    is_windows = target.system == "windows"
+    is_windows = "windows" in target.triple
     if is_windows:
         lines.append("@_fltused = global i32 0")  # expected of the C library by any use of floats
     scratch_bytes = []
@@ -28,14 +28,14 @@ def print_module(kernels: Sequence[FuncOp], target: CpuTarget) -> tuple[str, tup
     return "\n".join(lines), tuple(scratch_bytes)
 
 
-def _print_body(kernel: FuncOp, target: CpuTarget) -> Function:
+def _print_body(kernel: FuncOp, target: LlvmTarget) -> Function:
     expand_math(kernel, partial(arithmetic.is_native, target=target))
     function = Function(target)
     function.print_block(kernel.body, abi.load_arguments(function, kernel.body.arguments))
     return function
 
 
-def _attributes(target: CpuTarget) -> str:
+def _attributes(target: LlvmTarget) -> str:
     bits = 8 * target.vector_bytes
     return (
         f'attributes #0 = {{ nounwind "no-builtins" "no-stack-arg-probe" "tune-cpu"="{target.cpu}" '

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from tensmith.compiler.codegen.emit.emitter import Emitter
 from tensmith.compiler.ir import Operation
 
-CHAINS_THAT_HIDE_LATENCY = 8
-
 
 @contextmanager
 def interleaved(e: Emitter) -> Iterator[None]:

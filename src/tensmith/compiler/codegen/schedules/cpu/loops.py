@@ -24,7 +24,6 @@ from tensmith.compiler.codegen.schedules.cpu.turning import address_of, crosswis
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr, types
 
-_WORKGROUP_COST = 16384  # instructions: some microseconds, against tens of nanoseconds to start one
 _CHUNK = 4096  # elements of a long row that are one piece of work
 _WINDOWS_AT_ONCE = (7, 8, 6, 5, 4, 3)  # which share their loads; the first that divides is taken
 
@@ -45,11 +44,10 @@ class LoopSchedule:
         chunks = expr.ceildiv(self.nest.inner_size, self.chunk) if self.chunk else 1
         return [*(expr.ceildiv(extent, size) for extent, size in rows), chunks]
 
-    @property
-    def pieces_per_workgroup(self) -> int:
+    def pieces_per_workgroup(self, instructions: int) -> int:
         points = expr.estimate(expr.product([*self.nest.outer, *self.nest.inner]))
         cost = self.nest.cost * points / max(1, expr.estimate(expr.product(self.pieces)))
-        return max(1, int(_WORKGROUP_COST / max(1.0, cost)))
+        return max(1, int(instructions / max(1.0, cost)))
 
 
 def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
@@ -57,7 +55,8 @@ def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
     e, nest, pieces = kernel.emitter, schedule.nest, schedule.pieces
     elements = Elements(kernel, machine.lanes())
     width = min(nest.width, machine.lanes())
-    count, share = expr.product(pieces), schedule.pieces_per_workgroup
+    count = expr.product(pieces)
+    share = schedule.pieces_per_workgroup(machine.leader.sharing.least_instructions)
     is_needed = expr.minimum(1, expr.product([*nest.outer[schedule.row_axes :], *nest.inner]))
     grid = expr.ceildiv(count, share) * is_needed, 1, 1
 

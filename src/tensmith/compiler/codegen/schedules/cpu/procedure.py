@@ -10,7 +10,6 @@ from tensmith.compiler.codegen.schedules.cpu.machine import Machine, lanes_of
 from tensmith.compiler.dialects import memref, scf, tsm
 from tensmith.compiler.ir import Index, Value, expr, types
 
-_MAX_WORKGROUPS = 256
 _MAX_VECTORS = 4  # that are worked on together, so that each visit to a row takes whole cache lines
 _MIN_LANES = 4
 
@@ -20,9 +19,9 @@ def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Gri
     *outer, last = [expr.maximum(0, kernel.shapes.index(size)) for size in op.grid] or [1]
     width = _width(op, last, machine)
     extents = [*outer, expr.ceildiv(last, width)]
-    count = expr.product(extents)
-    share = expr.ceildiv(count, _MAX_WORKGROUPS)
-    grid = expr.minimum(count, _MAX_WORKGROUPS), 1, 1
+    count, most = expr.product(extents), machine.leader.sharing.most_workgroups
+    share = expr.ceildiv(count, most)
+    grid = expr.minimum(count, most), 1, 1
 
     group, _, _ = kernel.workgroup(grid)
     for step in e.loop(expr.minimum(share, count - group * share)):

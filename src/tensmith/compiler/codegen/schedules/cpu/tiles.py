@@ -8,13 +8,9 @@ from dataclasses import dataclass
 from tensmith.compiler.codegen.emit.emitter import Emitter, Lanes
 from tensmith.compiler.dialects import math
 from tensmith.compiler.ir import Index, Value, expr
+from tensmith.compiler.targets.cpu import Core
 
-_MAX_ROWS = 14
-_MAX_SCATTERED_ROWS = 8  # each of which needs an address register
-_MAX_VECTORS = 8
-_FMA_LATENCY = 4  # cycles
-_FMAS_PER_CYCLE = _LOADS_PER_CYCLE = 2
-_CYCLES_PER_STREAMED_VECTOR = 2.5  # from the second-level cache
+_MAX_ROWS, _MAX_VECTORS = 14, 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,13 @@ class Tile:
 
 
 def choose_tile(
-    registers: int, width: int, rows: Index, columns: Index, run: Index = 0, panel: int = 0
+    core: Core,
+    registers: int,
+    width: int,
+    rows: Index,
+    columns: Index,
+    run: Index = 0,
+    panel: int = 0,
 ) -> Tile:
     """The tile that covers a `rows` by `columns` result in the fewest cycles.
 
@@ -41,17 +43,17 @@ def choose_tile(
         for vectors in range(1, _MAX_VECTORS + 1)
         if panel in (0, vectors * width)
         for tile_rows in range(1, _MAX_ROWS + 1)
-        if tile_rows <= _MAX_SCATTERED_ROWS or run % tile_rows == 0
+        if tile_rows <= core.address_registers or run % tile_rows == 0
         if (tile_rows + 1) * vectors + 1 <= registers
     ]
-    return min(candidates, key=lambda tile: (_cycles(tile, rows, columns), -tile.rows))
+    return min(candidates, key=lambda tile: (_cycles(core, tile, rows, columns), -tile.rows))
 
 
-def _cycles(tile: Tile, rows: Index, columns: Index) -> float:
+def _cycles(core: Core, tile: Tile, rows: Index, columns: Index) -> float:
     """For one step of the sum. Where a size is not known, the last tile is computed whole."""
     vectors = expr.ceildiv(columns, tile.width)
     return sum(
-        row_tiles * column_tiles * _step_cycles(tile_rows, tile_vectors)
+        row_tiles * column_tiles * _step_cycles(core, tile_rows, tile_vectors)
         for tile_rows, row_tiles in _cover(rows, tile.rows)
         for tile_vectors, column_tiles in _cover(vectors, tile.vectors)
     )
@@ -64,10 +66,11 @@ def _cover(extent: Index, size: int) -> list[tuple[int, float]]:
     return [(size, sum(-(-n // size) / max(n, 1) for n in typical))]
 
 
-def _step_cycles(rows: int, vectors: int) -> float:
-    loads = (rows + vectors) / _LOADS_PER_CYCLE
-    limits = rows * vectors / _FMAS_PER_CYCLE, vectors * _CYCLES_PER_STREAMED_VECTOR, _FMA_LATENCY
-    return max(loads, *limits) + loads / 8
+def _step_cycles(core: Core, rows: int, vectors: int) -> float:
+    loads = (rows + vectors) / core.loads_per_cycle
+    arithmetic = rows * vectors / core.fmas_per_cycle
+    streaming = vectors * core.cycles_per_streamed_vector
+    return max(loads, arithmetic, streaming, core.fma_latency) + loads / 8
 
 
 def vectors_of(e: Emitter, length: Index, tile: Tile) -> list[Lanes]:

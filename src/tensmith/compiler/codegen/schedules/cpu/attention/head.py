@@ -29,6 +29,7 @@ class Head:
     ) -> None:
         self.kernel, self.e, self.op, self.position = kernel, kernel.emitter, op, position
         self.registers, self.width = machine.target.vector_registers, machine.lanes()
+        self.core = machine.target.core
         self.whole = Lanes(self.width, self.width)
         self.elements = Elements(kernel, self.width)
         self.keys = keys_read(self.elements, op, position)

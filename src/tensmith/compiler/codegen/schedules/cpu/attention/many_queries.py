@@ -157,7 +157,7 @@ class ManyQueries:
 
     def _add_values(self, first: Index, count: Index) -> None:
         e, head = self.e, self.head
-        tile = choose_tile(head.registers, head.width, QUERIES, head.features)
+        tile = choose_tile(head.core, head.registers, head.width, QUERIES, head.features)
         for start, length in e.tiles(head.features, tile.columns):
             vectors = {start + n * tile.width: v for n, v in enumerate(vectors_of(e, length, tile))}
             for top, height in e.tiles(QUERIES, tile.rows):

@@ -22,10 +22,7 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import choose_
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel, Piece, Rows, Span
 from tensmith.compiler.codegen.schedules.cpu.contraction.summing import Summer
-from tensmith.compiler.codegen.schedules.cpu.interleaving import (
-    CHAINS_THAT_HIDE_LATENCY,
-    interleaved,
-)
+from tensmith.compiler.codegen.schedules.cpu.interleaving import interleaved
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine
 from tensmith.compiler.codegen.schedules.cpu.tiles import vectors_of
 from tensmith.compiler.dialects import arith
@@ -35,7 +32,7 @@ from tensmith.compiler.ir import Index, Value, expr
 class ContractionSchedule:
     def __init__(self, kernel: Kernel, machine: Machine, contraction: Contraction) -> None:
         self.kernel, self.e = kernel, kernel.emitter
-        self.contraction = contraction
+        self.contraction, self.target = contraction, machine.target
         self.blocking = blocking = choose_blocking(contraction, machine.leader)
         self.tile = blocking.tile
         if machine.target != machine.leader:
@@ -58,7 +55,10 @@ class ContractionSchedule:
         extents = (*batches, bands)
         *batch, band = map(e.named, expr.delinearize(z, extents), extents)
         summer = Summer(
-            Operands(self.contraction, self.elements, tuple(batch)), blocking, self.tile
+            Operands(self.contraction, self.elements, tuple(batch)),
+            blocking,
+            self.tile,
+            self.target,
         )
         band_start = band * blocking.workgroups_per_band * blocking.rows
         saved = self.kernel.memory.scratch(self._scratch_shape(), self.contraction.sum_type)
@@ -165,7 +165,10 @@ class ContractionSchedule:
 
     def _rows_to_finish(self, piece: Piece) -> Iterator[list[Index]]:
         """Rows of few vectors go several at a time."""
-        count, most = piece.rows.count, CHAINS_THAT_HIDE_LATENCY // len(piece.panel.vectors)
+        count, most = (
+            piece.rows.count,
+            self.target.core.chains_that_hide_latency // len(piece.panel.vectors),
+        )
         size = next((n for n in range(most, 1, -1) if count % n == 0), 1)
         for number in self.e.loop(count // size):
             yield [number * size + n for n in range(size)]

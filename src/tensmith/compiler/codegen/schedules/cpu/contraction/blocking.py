@@ -15,11 +15,7 @@ from tensmith.compiler.targets.cpu import CpuTarget
 PANEL = "tensmith.panel"
 """On a contraction: the width in which its weights are packed, to suit another entry point."""
 
-_MIN_WORKGROUP_PRODUCTS = 1 << 18  # about two microseconds
-_WANTED_WORKGROUPS = 48
 _MIN_BAND_ROWS, _MAX_BAND_ROWS = 128, 512
-_ROWS_THAT_HIDE_A_STREAM = 48  # with fewer, a core would wait for its weights
-_ROWS_THAT_A_STREAM_COSTS = 8  # so one row takes about as long
 _STEPS_IN_A_ROUND_BLOCK = 32
 
 
@@ -53,17 +49,20 @@ def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None 
     panel = contraction.op.attributes.get(PANEL, 0) if columns is None else 0
     columns = contraction.extents[contraction.column] if columns is None else columns
     # Without an instruction for it, a sum of byte products needs both halves of each operand.
-    has_instruction = any("vnni" in feature for feature in target.features)
-    halves = steps_per_instruction(contraction) > 1 and not has_instruction
+    steps = steps_per_instruction(contraction)
+    halves = steps > 1 and all(instruction.depth != steps for instruction in target.instructions)
     registers = target.vector_registers * 2 // 3 if halves else target.vector_registers
     width = lanes_of(target, contraction.sum_type)
     slides = is_windowed(contraction.op)
     run = contraction.extents[contraction.rows[-1]] if slides and contraction.rows else 0
-    return choose_tile(registers - (not target.has_fma), width, rows, columns, run, panel)
+    return choose_tile(
+        target.core, registers - (not target.has_fma), width, rows, columns, run, panel
+    )
 
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
     tile, group = tile_for(contraction, target), steps_per_instruction(contraction)
+    core, sharing = target.core, target.sharing
     batch, rows, columns, depth = (
         max(1, expr.estimate(expr.product(contraction.sizes(loops))))
         for loops in (contraction.batch, contraction.rows, (contraction.column,), contraction.depth)
@@ -71,20 +70,26 @@ def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
     cache = target.l2_bytes * group // types.dtype_of(contraction.sum_type).itemsize
     row_tiles, panels = -(-rows // tile.rows), -(-columns // tile.columns)
     streams = batch * columns * depth > cache // 4
-    busy_rows = max(min(rows, tile.rows), _ROWS_THAT_A_STREAM_COSTS * streams)
-    least = -(-_MIN_WORKGROUP_PRODUCTS * group // (busy_rows * tile.columns * depth))
-    share = max(least, batch * row_tiles * panels // _WANTED_WORKGROUPS)  # tiles in a workgroup
+    busy_rows = max(min(rows, tile.rows), core.rows_that_a_stream_costs * streams)
+    least = -(-sharing.least_products * group // (busy_rows * tile.columns * depth))
+    share = max(least, batch * row_tiles * panels // sharing.wanted_workgroups)  # in tiles
 
     if not streams and rows > columns:  # a workgroup takes all the columns of a few rows
         most = max(1, min(share // panels, cache // 8 // (depth * tile.rows)))
-        return Blocking(tile, _even_share(row_tiles, most) * tile.rows, panels * tile.columns)
+        return Blocking(
+            tile,
+            _even_share(row_tiles, most, sharing.least_cores) * tile.rows,
+            panels * tile.columns,
+        )
 
     band = max(_MIN_BAND_ROWS, min(_MAX_BAND_ROWS, cache // 2 // depth)) // tile.rows + 1
     if all(isinstance(size, int) for size in contraction.sizes(contraction.rows)):
         # Cores that keep to their own rows, layer after layer, exchange next to no data.
-        if not streams or (batch == 1 and rows >= 2 * _ROWS_THAT_HIDE_A_STREAM):
-            band = min(band, -(-row_tiles // 2))
-        band = _even_share(row_tiles, band)
+        if not streams or (
+            batch == 1 and rows >= sharing.least_cores * core.rows_that_hide_a_stream
+        ):
+            band = min(band, -(-row_tiles // sharing.least_cores))
+        band = _even_share(row_tiles, band, sharing.least_cores)
     depth_loop, depth_block = _depth_block(contraction, cache // 5 // tile.columns)
     cuts = 1 if depth_block else max(1, min(band, row_tiles) // share)
     height = -(-band // cuts)
@@ -93,11 +98,11 @@ def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
     return Blocking(tile, height * tile.rows, width * tile.columns, *blocks, streams)
 
 
-def _even_share(count: int, most: int) -> int:
-    """At most `most`, and such that the shares of `count` are nearly equal, and even in number."""
+def _even_share(count: int, most: int, cores: int) -> int:
+    """At most `most`, and such that the shares of `count` are nearly equal, and suit the cores."""
     shares = -(-count // most)
     if shares > 1:
-        shares += shares % 2
+        shares += -shares % cores
     return -(-count // shares)
 
 

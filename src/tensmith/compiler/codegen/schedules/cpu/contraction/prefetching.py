@@ -14,10 +14,9 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operand
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile
 from tensmith.compiler.ir import Index, expr, types
+from tensmith.compiler.targets.cpu import CpuTarget
 
-_CACHE_LINE = 64
 _SECOND_LEVEL = 2
-_LINES_IN_A_PAGE = 64
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,12 @@ class Stream:
 
     operands: Operands
     blocking: Blocking
+    target: CpuTarget
     array: Array
     stride: int
 
     @classmethod
-    def find(cls, operands: Operands, blocking: Blocking) -> Stream | None:
+    def find(cls, operands: Operands, blocking: Blocking, target: CpuTarget) -> Stream | None:
         depth = operands.contraction.sizes(operands.contraction.depth)
         first = (0,) * len(depth)
         start = operands.weight_place(0, first)
@@ -40,7 +40,7 @@ class Stream:
             return None
         stride = (later[1] - start[1]) // 4
         if isinstance(stride, int) and next_panel[1] - start[1] == expr.product(depth) * stride:
-            return cls(operands, blocking, start[0], stride)
+            return cls(operands, blocking, target, start[0], stride)
         return None
 
     def prefetch(self, piece: Piece, tile: Tile, offset: Position, steps: int) -> None:
@@ -50,7 +50,7 @@ class Stream:
         tiles, lengths = expr.maximum(1, expr.ceildiv(rows, tile.rows)), piece.span.lengths
         done = expr.linearize([piece.rows.place_in_band // tile.rows, *offset], [0, *lengths])
         if tiles == 1 or (piece.rows.height < tile.rows and not isinstance(tiles, int)):
-            ahead = _LINES_IN_A_PAGE * self._line + done * self.stride
+            ahead = self.target.page_bytes // self._item_bytes + done * self.stride
             self._fetch(piece, ahead, self._lines_for_one_reader(steps))
         else:  # The tiles of a band read the same span, and share the fetching of the next.
             pace = expr.ceildiv(self.stride, tiles)
@@ -59,16 +59,19 @@ class Stream:
             self._fetch(piece, ahead, -(-elements // self._line))
 
     @property
+    def _item_bytes(self) -> int:
+        return types.byte_width(self.array.buffer.shaped.element)
+
+    @property
     def _line(self) -> int:
-        return _CACHE_LINE // types.byte_width(self.array.buffer.shaped.element)
+        return self.target.cache_line_bytes // self._item_bytes
 
     def _lines_for_one_reader(self, steps: int) -> int:
         """The hardware follows a stream that is read only once, given a nudge across pages.
 
         But decoding bytes keeps a core too busy to run ahead, so it asks for every line.
         """
-        are_bytes = self._line == _CACHE_LINE
-        decodes = are_bytes and steps_per_instruction(self.operands.contraction) == 1
+        decodes = self._item_bytes == 1 and steps_per_instruction(self.operands.contraction) == 1
         return -(-steps * self.stride // self._line) if decodes else 1
 
     def _fetch(self, piece: Piece, ahead: Index, lines: int) -> None:

@@ -20,19 +20,21 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.scales import STEPS_IN_
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, add_products
 from tensmith.compiler.dialects import math, quantized
 from tensmith.compiler.ir import Index, Use, Value, expr, types
+from tensmith.compiler.targets.cpu import CpuTarget
 
 _UNROLLED_STEPS = 4
-_SUMS_THAT_HIDE_LATENCY = 8
 
 
 class Summer:
     """Its methods replace the items of `sums`, which lists a tile's vectors row by row."""
 
-    def __init__(self, operands: Operands, blocking: Blocking, tile: Tile) -> None:
-        self.operands, self.tile = operands, tile
+    def __init__(
+        self, operands: Operands, blocking: Blocking, tile: Tile, target: CpuTarget
+    ) -> None:
+        self.operands, self.tile, self.core = operands, tile, target.core
         self.kernel, self.e = operands.elements.kernel, operands.elements.kernel.emitter
         self.sum_type = operands.contraction.sum_type
-        stream = Stream.find(operands, blocking)
+        stream = Stream.find(operands, blocking, target)
         self.steps_at_once = steps_per_instruction(operands.contraction) if stream else 1
         self.stream = stream if blocking.streams else None
 
@@ -102,7 +104,11 @@ class Summer:
         A matrix's leftover tiles are too rare to gain, and would round unlike its other tiles.
         """
         is_lone_row = piece.rows.height == 1 and expr.estimate(self.operands.row_count, 1) == 1
-        return is_lone_row and len(sums) < _SUMS_THAT_HIDE_LATENCY and self.sum_type == types.f32
+        return (
+            is_lone_row
+            and len(sums) < self.core.chains_that_hide_latency
+            and self.sum_type == types.f32
+        )
 
     def _steps(self, piece: Piece, carried: list[Value]) -> Iterator[tuple[int, Position]]:
         """Each step of the span, after its number among those that are unrolled together."""
