@@ -13,9 +13,9 @@ from support.vulkan import open_device, require_vulkan
 
 import tensmith
 from tensmith.compiler import interpreter
-from tensmith.compiler.codegen import kernels
 from tensmith.compiler.codegen.schedules.gpu.attention import on_matrices
 from tensmith.compiler.codegen.schedules.gpu.contraction import workers
+from tensmith.compiler.families import vulkan
 from tensmith.formats.spirv import SpirvExecutable
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 
@@ -72,7 +72,7 @@ def check_on_gpu(model, *arrays, dims=None, tolerance=2e-5, also=(), **options):
 
 def select_variant(name, monkeypatch):
     if name == "subgroups":  # Lavapipe's are narrower than those that files are compiled for.
-        monkeypatch.setattr(kernels, "SUBGROUPS", replace(kernels.SUBGROUPS, subgroup=_subgroup()))
+        monkeypatch.setattr(vulkan, "SUBGROUPS", replace(vulkan.SUBGROUPS, subgroup=_subgroup()))
     else:
         monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "addresses")
 
@@ -93,8 +93,8 @@ def use_matrix_units(monkeypatch):
     """The device's own, if it has them."""
     if "cooperativeMatrix" not in _physical().features:
         size = _subgroup()
-        emulated = replace(kernels.MATRICES, subgroup=size, most_threads=16 * size)
-        monkeypatch.setattr(kernels, "MATRICES", emulated)
+        emulated = replace(vulkan.MATRICES, subgroup=size, most_threads=16 * size)
+        monkeypatch.setattr(vulkan, "MATRICES", emulated)
         for module in (on_matrices, workers):
             monkeypatch.setattr(module, "Matrices", EmulatedMatrices)
 

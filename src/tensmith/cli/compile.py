@@ -15,11 +15,11 @@ from tensmith.cli.common.display import duration, size
 from tensmith.cli.common.options import Shapes, shape_option
 from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.compiler import mlir, pipeline
+from tensmith.compiler.families import PRECISIONS, TARGET_EXAMPLES
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer, PassReport
 from tensmith.compiler.precision.compression import FORMATS
-from tensmith.compiler.targets.cpu import TARGET_NAMES
 from tensmith.formats.atomic import atomic_write
 from tensmith.formats.container import is_container
 
@@ -60,12 +60,13 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
     multiple=True,
     default=["cpu"],
     metavar="TARGET",
-    help=f"One of {', '.join(TARGET_NAMES)}. Repeat it for several.  [default: cpu, this machine]",
+    help=f"Such as {', '.join(TARGET_EXAMPLES)}. Repeat it for several. "
+    " [default: cpu, this machine]",
 )
 @shape_option("Pin or name the dimensions of an input.")
 @click.option(
     "--precision",
-    type=click.Choice(pipeline.PRECISIONS),
+    type=click.Choice(PRECISIONS),
     default="f32",
     show_default=True,
     help="With f16, a GPU multiplies matrices in f16 and sums in f32.",

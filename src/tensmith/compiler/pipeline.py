@@ -7,12 +7,9 @@ from dataclasses import replace
 
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
-from tensmith.compiler.codegen.kernels import GenerateKernels
-from tensmith.compiler.families.cpu.packing import PackWeights
-from tensmith.compiler.families.passes import DecomposeUnscheduled
-from tensmith.compiler.families.vulkan.limits import GuardSizes
-from tensmith.compiler.families.vulkan.narrowing import NarrowActivations
-from tensmith.compiler.families.vulkan.packing import PackGpuWeights
+from tensmith.compiler.families import families_for
+from tensmith.compiler.families.family import Family
+from tensmith.compiler.families.passes import DecomposeUnscheduled, GenerateKernels
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.fusion.grouping import FormDispatches
 from tensmith.compiler.host.bounds import GuardViews
@@ -22,10 +19,7 @@ from tensmith.compiler.host.serialize import serialize
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, run_passes
 from tensmith.compiler.layout.orders import ChooseLayouts
-from tensmith.compiler.layout.split_reductions import SplitReductions
-from tensmith.compiler.layout.winograd import UseWinograd
 from tensmith.compiler.precision.compression import CompressWeights
-from tensmith.compiler.precision.widening import WidenActivations
 from tensmith.compiler.rewriting.cse import CommonSubexpressions
 from tensmith.compiler.rewriting.decompose import DecomposeSoftmax
 from tensmith.compiler.rewriting.normalize import Normalize
@@ -36,12 +30,8 @@ from tensmith.compiler.simplify.tying import TieWeights
 from tensmith.compiler.state.identity import identify
 from tensmith.compiler.state.importing import import_with_state
 from tensmith.compiler.state.in_place import UpdateStateInPlace
-from tensmith.compiler.targets.cpu import VULKAN, parse_target
-from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.program import Program
-
-PRECISIONS = ("f32", "f16")
 
 
 def simplification() -> list[Pass]:
@@ -57,26 +47,18 @@ def simplification() -> list[Pass]:
     ]
 
 
-def lowering(
-    family: str, targets: tuple[str, ...], precision: str, weights: str | None
-) -> list[Pass]:
+def lowering(family: Family) -> list[Pass]:
     """The passes that then take a copy of the module to the code for one family of devices."""
-    is_gpu = family == VULKAN
-    if is_gpu and precision == "f16":
-        weights = weights or "f16"
     return [
-        DecomposeUnscheduled(family),
+        DecomposeUnscheduled(family.targets),
         Canonicalize(),
         CommonSubexpressions(),  # so that all layers share one attention mask
-        SplitReductions(is_gpu),
+        *family.splitting(),
         TieWeights(),  # after the last folding, which would undo it
-        *([CompressWeights(weights)] if weights else []),
-        *([] if weights or is_gpu else [UseWinograd()]),  # which makes weights larger
-        *([] if is_gpu else [WidenActivations()]),
+        CompressWeights(family.weight_format),
+        *family.before_layouts(),
         ChooseLayouts(),
-        # After layouts, which fix the order of each sum.
-        PackGpuWeights() if is_gpu else PackWeights(targets[0]),
-        *([NarrowActivations()] if is_gpu and precision == "f16" else []),
+        *family.after_layouts(),  # which fix the order of each sum
         GuardViews(),  # before fusion turns slices into unchecked indices
         FormDispatches(),
         # From tensors to buffers.
@@ -90,8 +72,8 @@ def lowering(
             trace_slices=True,
         ),
         FlattenBuffers(),  # makes dispatches of the copies that are left
-        *([GuardSizes()] if is_gpu else []),
-        GenerateKernels(targets, precision),  # once every stride is known
+        *family.before_kernels(),
+        GenerateKernels(family.targets, family.precision),  # once every stride is known
         *HOST_PASSES,
     ]
 
@@ -149,16 +131,4 @@ def compile_module(
 def _forks(
     targets: str | Sequence[str], precision: str, weights: str | None
 ) -> dict[str, list[Pass]]:
-    names = [targets] if isinstance(targets, str) else targets
-    if not isinstance(names, Sequence) or not names or not all(isinstance(n, str) for n in names):
-        raise CompileError(f"targets must be a name or a list of names, but is {targets!r}")
-    if precision not in PRECISIONS:
-        raise CompileError(f"precision must be {' or '.join(PRECISIONS)}, but is {precision!r}")
-    cpus = [parse_target(name) for name in dict.fromkeys(names) if name != VULKAN]
-    cpus.sort(key=lambda target: (target.vector_bytes, len(target.features)), reverse=True)
-    families = {"cpu": tuple(cpu.name for cpu in cpus), VULKAN: (VULKAN,) * (VULKAN in names)}
-    return {
-        family: lowering(family, members, precision, weights)
-        for family, members in families.items()
-        if members
-    }
+    return {family.name: lowering(family) for family in families_for(targets, precision, weights)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tensmith import hal
 from tensmith.errors import LoadError
 
-_DRIVERS = {"cpu": "dylib", "vulkan": "vulkan"}  # by family
+_DRIVERS = {"vulkan": "vulkan", "cpu": "dylib"}  # by family, the fastest first
 
 
 class Choice(NamedTuple):
@@ -23,7 +23,7 @@ def choose(device: str, families: Collection[str]) -> list[Choice]:
         return _automatic(families)
     family, colon, ordinal = str(device).partition(":")
     if family not in _DRIVERS or (colon and not (ordinal.isdecimal() and len(ordinal) < 10)):
-        choices = ", ".join([*_DRIVERS, "vulkan:N", "auto"])
+        choices = ", ".join([*sorted(_DRIVERS), "vulkan:N", "auto"])
         raise LoadError(f"unknown device {device!r}; the choices are {choices}")
     if family not in families:
         raise LoadError(f"it has no code for {family!r}, only for {', '.join(families)}")
@@ -41,11 +41,12 @@ def resolve(device: str) -> str:
 
 
 def _automatic(families: Collection[str]) -> list[Choice]:
-    """A software Vulkan device is far slower than the CPU's own code."""
-    if "vulkan" not in families:
-        return choose("cpu", families)
-    if "cpu" not in families:
-        return [Choice("vulkan")]
-    devices = hal.get_driver("vulkan").list_devices()
-    gpus = [Choice("vulkan", info.ordinal) for info in devices if info.kind == "gpu"]
-    return [*gpus, Choice("cpu")]
+    """Each real GPU, and then the last family. A GPU in software is slower than the CPU's code."""
+    *preferred, last = [family for family in _DRIVERS if family in families] or [*_DRIVERS][-1:]
+    gpus = [
+        Choice(family, info.ordinal)
+        for family in preferred
+        for info in hal.get_driver(_DRIVERS[family]).list_devices()
+        if info.kind == "gpu"
+    ]
+    return [*gpus, *choose(last, families)]

@@ -150,7 +150,8 @@ def _prepare(
         except hal.IncompatibleError as error:
             refusals.append(f"{variant.target}: {error}")
     lines = "".join(f"\n  {refusal}" for refusal in refusals)
-    raise LoadError(f"none of its targets runs on this device; compile it for one that does{lines}")
+    advice = "compile it for one that does (cpu:portable covers every CPU of an architecture)"
+    raise LoadError(f"none of its targets runs on this device; {advice}{lines}")
 
 
 def _allocate(context: Context, device: hal.Device, size: int) -> hal.Buffer:

@@ -13,7 +13,10 @@ from support.tools import require
 
 import tensmith
 from tensmith import hal
-from tensmith.compiler.targets.cpu_names import parse_target
+from tensmith.compiler.targets.cpu_names import parse_target, parse_targets
+from tensmith.compiler.targets.processors import PROCESSORS
+from tensmith.formats.dlib import DylibExecutable
+from tensmith.hal.drivers.dylib.build import c_compiler
 
 # Sizes leave a remainder after every vector width. Operands after the first are weights.
 LAYERS = {
@@ -93,9 +96,61 @@ def test_a_cpu_without_avx512_refuses_v4_and_takes_the_v3_beside_it(tmp_path):
     command = [require("qemu-x86_64"), "-cpu", "Haswell", sys.executable, "-c", ON_OLDER_CPU]
     refusal = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "avx512f, avx512bw, avx512cd, avx512dq, avx512vl" in refusal
+    assert "cpu:portable" in refusal
     assert_close(np.load(tmp_path / "y.npy"), expected)
 
 
-def test_an_unknown_target_lists_the_choices():
-    with pytest.raises(tensmith.CompileError, match=r"'cpu:z80'.*cpu:x86-64-v3"):
-        parse_target("cpu:z80")
+@pytest.mark.skipif(parse_target("cpu").platform != "linux-x86_64", reason="emulates this Python")
+def test_a_portable_file_runs_here_and_on_an_old_cpu(tmp_path):
+    model, x, expected = layer("matmul")
+    np.save(tmp_path / "x.npy", x)
+    tensmith.compile(model, targets="cpu:portable").save(tmp_path / "any.tsm")
+    assert_close(tensmith.load(tmp_path / "any.tsm")(x), expected)
+    run = ["-m", "tensmith", "run", "any.tsm", "--input=@x.npy", "--output=y.npz"]
+    command = [require("qemu-x86_64"), "-cpu", "Nehalem", sys.executable, *run]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert_close(np.load(tmp_path / "y.npz")["y"], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "platform", "feature", "magic"),
+    [
+        ("cpu:znver4-linux", "linux-x86_64", "avx512vnni", b"\x7fELF"),
+        ("cpu:neoverse-v2-linux", "linux-aarch64", "i8mm", b"\x7fELF"),
+        ("cpu:aarch64-macos", "macos-aarch64", "dotprod", b"\xcf\xfa\xed\xfe"),
+        ("cpu:apple-m2", "macos-aarch64", "bf16", b"\xcf\xfa\xed\xfe"),
+        ("cpu:x86_64-windows", "windows-x86_64", "sse2", b"MZ"),
+        ("cpu:x86-64-v3-windows", "windows-x86_64", "avx2", b"MZ"),
+    ],
+)
+def test_a_name_settles_the_system_and_the_features(name, platform, feature, magic):
+    program = tensmith.compile(layer("half")[0], targets=name)
+    [variant] = program.manifest.families[0].executables["kernels"]
+    executable = DylibExecutable.from_bytes(program.blobs[variant.blob].data)
+    assert (variant.target, executable.platform) == (name, platform)
+    assert feature in executable.cpu_features
+    assert executable.library.startswith(magic)
+
+
+def test_portable_can_name_another_architecture_and_system():
+    targets = parse_targets("cpu:portable-aarch64-windows")
+    assert {target.platform for target in targets} == {"windows-aarch64"}
+    assert [len(target.instructions) for target in targets] == [3, 2, 0]
+
+
+def test_no_processor_is_given_a_feature_that_it_lacks():
+    """Zig's compiler knows LLVM's processors."""
+    for name, processor in PROCESSORS.items():
+        cpu = "generic" if name == "aarch64" else name.replace("-", "_")
+        target = ["-target", f"{processor.architecture}-linux", "-mcpu", cpu]
+        command = [c_compiler()[0], "build-obj", "--show-builtin", *target]
+        described = subprocess.check_output(command, text=True)
+        features = (feature.replace("-", "_").replace(".", "_") for feature in processor.features)
+        lacking = [feature for feature in features if f".{feature}," not in described]
+        assert not lacking, name
+
+
+@pytest.mark.parametrize("name", ["cpu:z80", "cpu:", "cpu:linux", "cpu:portable-z80", "tpu"])
+def test_an_unknown_target_lists_the_choices(name):
+    with pytest.raises(tensmith.CompileError, match=rf"'{name}'.*cpu:portable.*x86-64-v3"):
+        tensmith.compile(layer("half")[0], targets=name)

@@ -8,7 +8,17 @@ from tensmith.compiler.analysis.access import Position, is_constant
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.idioms import splat_number
-from tensmith.compiler.ir import FloatType, Index, Operation, TensorType, Type, Use, Value, types
+from tensmith.compiler.ir import (
+    FloatType,
+    Index,
+    Operation,
+    TensorType,
+    Type,
+    Use,
+    Value,
+    expr,
+    types,
+)
 
 DOT_PRODUCTS = "tensmith.dot_products"
 """Marks a sum of products that is better done as a plain reduction."""
@@ -39,6 +49,18 @@ class Contraction:
     @property
     def sum_type(self) -> Type:
         return self.op.result.shaped.element
+
+    @property
+    def row_count(self) -> Index:
+        return expr.product(self.sizes(self.rows))
+
+    @property
+    def column_count(self) -> Index:
+        return self.extents[self.column]
+
+    @property
+    def step_count(self) -> Index:
+        return expr.product(self.sizes(self.depth))
 
     def sizes(self, loops: tuple[int, ...]) -> Shape:
         return tuple(self.extents[loop] for loop in loops)

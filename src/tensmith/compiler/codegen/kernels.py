@@ -15,17 +15,14 @@ from tensmith.compiler.codegen.parameters import Parameters, parameters_of, read
 from tensmith.compiler.codegen.signature import Signature, kernel_key, signature_of
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
-from tensmith.compiler.families.cpu.backend import CpuBackend
-from tensmith.compiler.families.vulkan.backend import MATRICES, SUBGROUPS, GpuBackend
-from tensmith.compiler.ir import Builder, Index, Operation, Pass, Statistics, SymbolRef, expr
+from tensmith.compiler.ir import Builder, Index, Operation, SymbolRef, expr
 from tensmith.compiler.ir.rewrite import erase_dead_ops
-from tensmith.compiler.targets.cpu import VULKAN, parse_target
 
 EXECUTABLE = "kernels"
 
 
 class Backend(Protocol):
-    """A family of devices."""
+    """What makes the kernels of a family of devices."""
 
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
         """Schedules a dispatch's variants, each in a kernel from `start(has_masks)`."""
@@ -48,36 +45,25 @@ class _Generated:
         return self.variants[0].sym_name
 
 
-@dataclass(frozen=True)
-class GenerateKernels(Pass, name="generate-kernels"):
-    targets: tuple[str, ...] = ("cpu",)
-    """Of one family, the best one first."""
-    precision: str = "f32"
-
-    @property
-    def backend(self) -> Backend:
-        if self.targets == (VULKAN,):
-            return GpuBackend(MATRICES if self.precision == "f16" else SUBGROUPS)
-        return CpuBackend([parse_target(name) for name in self.targets])
-
-    def run(self, module: Operation) -> Statistics:
-        shapes, backend = Shapes(module), self.backend
-        executable, varying = hal.ExecutableOp(EXECUTABLE), Varying(module, shapes)
-        kernels: dict[Hashable, _Generated] = {}
-        for dispatch in module.find(tsm.DispatchOp):
-            signature = signature_of(dispatch, shapes)
-            parameters = parameters_of(dispatch, signature, varying)
-            key = kernel_key(dispatch, signature), parameters
-            if key not in kernels:
-                kernels[key] = _generate(len(kernels), dispatch, signature, parameters, backend)
-                executable.body.insert(_export(kernels[key], len(kernels) - 1, signature))
-            _launch(dispatch, signature, kernels[key], shapes, varying)
-        if kernels:
-            for binary in backend.compile([kernel.variants for kernel in kernels.values()]):
-                executable.body.insert(binary)
-            Builder.at_start(module.body).insert(executable)
-        erase_dead_ops(module)
-        return Statistics({"num-kernels": len(kernels)})
+def generate_kernels(module: Operation, backend: Backend) -> int:
+    """Returns how many there are."""
+    shapes, executable = Shapes(module), hal.ExecutableOp(EXECUTABLE)
+    varying = Varying(module, shapes)
+    kernels: dict[Hashable, _Generated] = {}
+    for dispatch in module.find(tsm.DispatchOp):
+        signature = signature_of(dispatch, shapes)
+        parameters = parameters_of(dispatch, signature, varying)
+        key = kernel_key(dispatch, signature), parameters
+        if key not in kernels:
+            kernels[key] = _generate(len(kernels), dispatch, signature, parameters, backend)
+            executable.body.insert(_export(kernels[key], len(kernels) - 1, signature))
+        _launch(dispatch, signature, kernels[key], shapes, varying)
+    if kernels:
+        for binary in backend.compile([kernel.variants for kernel in kernels.values()]):
+            executable.body.insert(binary)
+        Builder.at_start(module.body).insert(executable)
+    erase_dead_ops(module)
+    return len(kernels)
 
 
 def _generate(

@@ -1,11 +1,13 @@
 """The small groups of core ops that passes keep building and looking for."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.interpreter.machine import Array
 from tensmith.compiler.ir import (
     DYNAMIC,
     AffineMap,
@@ -36,7 +38,7 @@ def widened(element: Type) -> Type:
     return types.f32 if isinstance(element, FloatType) and element.width < 32 else element
 
 
-def constant_of(builder: Builder, array: Array, type: Type) -> Value:
+def constant_of(builder: Builder, array: NDArray[Any], type: Type) -> Value:
     if isinstance(type, ShapedType):
         return builder.emit(arith.ConstantOp(DenseElements(array, type)))
     if isinstance(type, FloatType):

@@ -49,6 +49,8 @@ IDENTITY = "tensmith.identity"  # on a module with state: a hash of its source
 # most that it usually is if it follows the state's length, and else 0.
 CAPACITY = "tensmith.capacity"
 GROWTH = "tensmith.growth"  # on a global: the "axis" that grows, and the global of its "length"
+APPENDS = "tensmith.appends"
+"""On an entry point: the growing globals whose old rows it keeps."""
 SHARED = "tensmith.shared"  # on a global: code that is not in the module yet may store to it
 IN_PLACE = "tensmith.in_place"  # on a load: the function may overwrite it, since it stores another
 

@@ -16,7 +16,6 @@ from tensmith.compiler.ir import (
 )
 from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype, squeezes
 
-APPENDS = "tensmith.appends"  # on an entry point: the growing globals whose old rows it keeps
 SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
 
 
@@ -31,7 +30,7 @@ def signature_of(entry: func.FunctionLike) -> Signature:
 def appends_of(entry: func.FunctionLike) -> tuple[str, ...]:
     """If a store is left, the new value is another buffer, and the old one may have been reused."""
     replaced = {store.symbol.name for store in entry.find(util.GlobalStoreOp)}
-    return tuple(name for name in entry.attributes.get(APPENDS, ()) if name not in replaced)
+    return tuple(name for name in entry.attributes.get(tsm.APPENDS, ()) if name not in replaced)
 
 
 def state_of(module: Operation) -> Iterator[StateSpec]:

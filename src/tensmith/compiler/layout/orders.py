@@ -117,7 +117,7 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     op, left, right = contraction.op, contraction.left, contraction.right
     point = counters("loop", contraction.extents)
     steps = [point[loop] for loop in contraction.depth]
-    is_matrix_times_vector = expr.product(contraction.sizes(contraction.rows)) in (1, 2)
+    is_matrix_times_vector = contraction.row_count in (1, 2)
     matrix = _address(Element(right.value, op.maps[right.index](point)), shapes)
     sums_in_order = any(expr.stride_of(matrix, step) == 1 for step in steps)
     if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):

@@ -12,7 +12,7 @@ from tensmith.compiler.ir import AffineMap, Builder, Index, Operation, Pass, Use
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.rewriting import permuting
 
-_FEW_RESULTS, _FEW_RESULTS_FOR_A_GPU = 4, 128
+_FEW_RESULTS, _FEW_RESULTS_TO_CUT = 4, 128
 _MANY_STEPS = 1 << 15
 _VERY_MANY_STEPS = 1 << 17  # which it takes with more results, or for a cut
 _LEAST_STEPS_IN_A_PART = 128
@@ -22,15 +22,15 @@ _DYNAMIC_PIECE = 1024
 
 @dataclass(frozen=True)
 class SplitReductions(Pass, name="split-reductions"):
-    is_gpu: bool = False
-    """A GPU has so many cores that it also pays to cut a single loop into pieces."""
+    cuts_loops: bool = False
+    """Whether there are so many cores that it also pays to cut a single loop into pieces."""
 
     def run(self, module: Operation) -> None:
         shapes = Shapes(module)
         for op, combiner in self._with_few_results(module, shapes):
             if loops := _outer(op, shapes):
                 _split(op, loops, combiner, shapes)
-        if self.is_gpu:
+        if self.cuts_loops:
             for op, combiner in self._with_few_results(module, shapes):
                 if (loop := _loop_to_cut(op, shapes)) is not None:
                     pieces = _cut(op, loop, shapes)
@@ -41,10 +41,10 @@ class SplitReductions(Pass, name="split-reductions"):
     ) -> Iterator[tuple[linalg.GenericOp, Combiner]]:
         for op in module.find(linalg.GenericOp):
             combiner = combiner_of(op) if op.reduction_dims else None
-            if not combiner or (self.is_gpu and combiner.depends_on_order):
+            if not combiner or (self.cuts_loops and combiner.depends_on_order):
                 continue
-            is_huge = self.is_gpu and _steps(op, shapes)[0] >= _VERY_MANY_STEPS
-            few = _FEW_RESULTS_FOR_A_GPU if is_huge else _FEW_RESULTS
+            is_huge = self.cuts_loops and _steps(op, shapes)[0] >= _VERY_MANY_STEPS
+            few = _FEW_RESULTS_TO_CUT if is_huge else _FEW_RESULTS
             results = expr.estimate(expr.product(shapes.of(op.result)), 1)
             if results <= few and not match_contraction(op, shapes):
                 yield op, combiner

@@ -27,15 +27,18 @@ _GROUP = 32  # neighbouring terms of a sum that share a scale
 
 @dataclass(frozen=True)
 class CompressWeights(Pass, name="compress-weights"):
-    format: str = "bf16"
+    format: str | None = "bf16"
+    """None leaves them as they are."""
 
     def __post_init__(self) -> None:
-        if self.format not in FORMATS:
+        if self.format and self.format not in FORMATS:
             raise CompileError(
                 f"weights must be one of {', '.join(FORMATS)}, but is {self.format!r}"
             )
 
     def run(self, module: Operation) -> None:
+        if not self.format:
+            return
         shapes = Shapes(module)
         for op in module.find(linalg.GenericOp):
             contraction = match_contraction(op, shapes)

@@ -15,7 +15,6 @@ from itertools import accumulate
 from tensmith.compiler.dialects import arith, cf, linalg, tensor, tsm, util
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.host.signatures import APPENDS
 from tensmith.compiler.ir import (
     DYNAMIC,
     UNIT,
@@ -140,7 +139,7 @@ class _Rewriter:
         self._require_equal_lengths()
         self._drop_ports(pairs)
         if self._appended:
-            self._entry.function.attributes[APPENDS] = tuple(self._appended)
+            self._entry.function.attributes[tsm.APPENDS] = tuple(self._appended)
 
     def _require_equal_lengths(self) -> None:
         self._named.pop("", None)

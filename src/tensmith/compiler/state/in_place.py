@@ -7,7 +7,6 @@ from itertools import takewhile
 
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, cf, func, tensor, tsm, util
-from tensmith.compiler.host.signatures import APPENDS
 from tensmith.compiler.ir import UNIT, Builder, Operation, Pass, TensorType, Value
 
 BEFORE_WORK = "tensmith.before_work"  # on a store that must happen before any kernel runs
@@ -112,7 +111,7 @@ def _store_first(function: Operation) -> None:
         if is_early and distinct.setdefault((store.symbol.name, store.value), store) is not store:
             store.erase()
     if distinct and _hoist(function, set(distinct.values())):
-        function.attributes.pop(APPENDS, None)
+        function.attributes.pop(tsm.APPENDS, None)
 
 
 def _hoist(function: Operation, wanted: set[Operation]) -> set[Operation]:

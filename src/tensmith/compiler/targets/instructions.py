@@ -26,7 +26,8 @@ class MatrixInstruction:
 
 _I8, _U8, _I16 = np.int8, np.uint8, np.int16
 _VNNI = [
-    *((("avx512vnni",), lanes) for lanes in (16, 8, 4)),
+    (("avx512vnni",), 16),
+    *((("avx512vnni", "avx512vl"), lanes) for lanes in (8, 4)),
     *((("avxvnni",), lanes) for lanes in (8, 4)),
 ]
 

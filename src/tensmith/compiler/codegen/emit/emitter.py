@@ -1,9 +1,10 @@
 """Emits the loops, branches and index arithmetic of a kernel.
 
-Loops and branches are generators that run their body once, inside the new region:
+Python runs the body of a loop or branch once, and what it emits goes inside the new region:
 
     for row in emitter.loop(rows):
-        emitter.store(value, buffer, row * stride)
+        with emitter.when(emitter.is_less(row, last)):
+            memory.store(value, array, [row], lanes)
 """
 
 from __future__ import annotations
@@ -191,19 +192,23 @@ class Emitter(Builder):
             for inner in self.loops(extents[1:], carried):
                 yield [outer, *inner]
 
+    @contextmanager
     def when(self, condition: Value | bool, carried: list[Value] | None = None) -> Iterator[None]:
-        """Runs the body if `condition` holds; `carried` is left as it is otherwise."""
-        if isinstance(condition, bool):
-            yield from [None] * condition
+        """The body runs if `condition` holds; `carried` is left as it is otherwise."""
+        if condition is True:
+            yield
             return
         carried = [] if carried is None else carried
-        op = self.insert(scf.IfOp(condition, [value.type for value in carried], bool(carried)))
+        holds, before = condition or self.constant(0, types.i1), list(carried)
+        op = self.insert(scf.IfOp(holds, [value.type for value in carried], bool(carried)))
         if op.else_body is not None:
             op.else_body.insert(scf.YieldOp(carried))
         with self.region(op.body):
             yield
             self.insert(scf.YieldOp(carried))
-        carried[:] = op.results
+        carried[:] = op.results if condition else before
+        if not condition:
+            op.erase()
 
     def is_less(self, a: Index, b: Index) -> Value | bool:
         if expr.at_most(a + 1, b):
@@ -222,8 +227,9 @@ class Emitter(Builder):
         self, extent: Index, size: int, carried: list[Value] | None = None
     ) -> Iterator[tuple[Index, Index]]:
         """What is left after the whole tiles, if anything is."""
-        for _ in self.when(self.is_less(0, extent % size), carried):
-            yield extent - extent % size, self._leftover(extent, size)
+        if has_rest := self.is_less(0, extent % size):
+            with self.when(has_rest, carried):
+                yield extent - extent % size, self._leftover(extent, size)
 
     def tile(self, number: Index, extent: Index, size: int) -> Iterator[tuple[Index, Index]]:
         """The start and length of one tile, in a branch for a whole one and one for the last."""
@@ -231,10 +237,12 @@ class Emitter(Builder):
         if extent % size == 0:
             yield number * size, size
             return
-        for _ in self.when(self.is_less(number, whole)):
-            yield self.named(number, whole) * size, size
-        for _ in self.when(self.is_less(whole, number + 1)):
-            yield whole * size, self._leftover(extent, size)
+        if is_whole := self.is_less(number, whole):
+            with self.when(is_whole):
+                yield self.named(number, whole) * size, size
+        if is_last := self.is_less(whole, number + 1):
+            with self.when(is_last):
+                yield whole * size, self._leftover(extent, size)
 
     def _leftover(self, extent: Index, size: int) -> Index:
         rest = extent % size

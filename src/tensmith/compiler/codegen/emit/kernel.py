@@ -66,7 +66,7 @@ class Kernel:
         if failure not in self._failures:
             self._failures.append(failure)
         self._declare_failures()
-        for _ in e.when(broken):
+        with e.when(broken):
             e.insert(tsm.FailOp(self._failure_ids[self._failures.index(failure)]))
 
     def finish(self) -> func.FuncOp:

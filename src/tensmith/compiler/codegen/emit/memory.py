@@ -53,7 +53,7 @@ class Memory:
         zero = e.constant(0, buffer.shaped.element, lanes)
         if guard is not None and not varying_guard and (lanes == ONE or not self.has_masks):
             result = [zero]
-            for _ in e.when(guard, result):
+            with e.when(guard, result):
                 result[0] = self.load(array, position, lanes)
             return result[0]
         indices, mask = [e.index(start)], e.all_of([guard, e.mask(lanes)], lanes)
@@ -79,7 +79,7 @@ class Memory:
         """Where `guard` is false, it stores nothing."""
         e, buffer = self.emitter, array.buffer
         if guard is not None and not isinstance(guard.type, VectorType):
-            for _ in e.when(guard):
+            with e.when(guard):
                 self.store(value, array, position, lanes)
             return
         start, offsets = self._split(array.address(position), lanes)

@@ -88,5 +88,5 @@ class Sums:
 
 def has_many_products(contraction: Contraction) -> bool:
     """Whether each result may be a sum of so many floats that it would drift visibly."""
-    depth = expr.product(contraction.sizes(contraction.depth))
+    depth = contraction.step_count
     return is_wide_float(contraction.sum_type) and not expr.at_most(depth, _MANY_PRODUCTS)

@@ -1,1 +1,45 @@
 """CPUs."""
+
+from dataclasses import dataclass
+
+from tensmith.compiler.codegen.schedules.cpu import attention
+from tensmith.compiler.dialects import tsm
+from tensmith.compiler.families.cpu.backend import CpuBackend
+from tensmith.compiler.families.cpu.packing import PackWeights
+from tensmith.compiler.families.family import Family
+from tensmith.compiler.ir import Pass
+from tensmith.compiler.layout.split_reductions import SplitReductions
+from tensmith.compiler.layout.winograd import UseWinograd
+from tensmith.compiler.precision.widening import WidenActivations
+from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.cpu_names import parse_targets
+
+
+@dataclass(frozen=True)
+class Cpu(Family):
+    name = "cpu"
+    examples = ("cpu", "cpu:portable", "cpu:x86-64-v3", "cpu:znver4", "cpu:aarch64-macos")
+
+    def __post_init__(self) -> None:
+        self.variants()
+
+    def variants(self) -> list[CpuTarget]:
+        """The best one first."""
+        cpus = dict.fromkeys(cpu for name in self.targets for cpu in parse_targets(name))
+        return sorted(cpus, key=lambda cpu: (cpu.vector_bytes, len(cpu.features)), reverse=True)
+
+    def can_schedule(self, op: tsm.AttentionOp) -> bool:
+        return attention.can_schedule(op)
+
+    def splitting(self) -> list[Pass]:
+        return [SplitReductions()]
+
+    def before_layouts(self) -> list[Pass]:
+        # Winograd's method makes weights larger.
+        return [WidenActivations()] if self.weights else [UseWinograd(), WidenActivations()]
+
+    def after_layouts(self) -> list[Pass]:
+        return [PackWeights(self.variants()[0].name)]
+
+    def backend(self) -> CpuBackend:
+        return CpuBackend(self.variants())

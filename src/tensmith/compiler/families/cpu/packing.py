@@ -56,12 +56,12 @@ def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> No
 
 
 def _typical_rows(contraction: Contraction) -> int:
-    return expr.estimate(expr.product(contraction.sizes(contraction.rows)))
+    return expr.estimate(contraction.row_count)
 
 
 def _repays_packing(contraction: Contraction) -> bool:
-    depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)))
-    columns = contraction.extents[contraction.column]
+    depth = expr.estimate(contraction.step_count)
+    columns = contraction.column_count
     return (
         isinstance(columns, int)
         and min(columns, depth) >= _LEAST_SIDE

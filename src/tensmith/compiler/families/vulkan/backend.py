@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from tensmith.compiler.codegen.backends import spirv
 from tensmith.compiler.codegen.backends.spirv.emulation import uses_f64
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.gpu.schedules import emit_kernel
-from tensmith.compiler.codegen.schedules.gpu.workgroup import Gpu
 from tensmith.compiler.dialects import func, gpu, hal
 from tensmith.compiler.families.vulkan.limits import check_that_loops_ended, index_bits
 from tensmith.compiler.ir import UNIT
+from tensmith.compiler.targets.gpu import GpuTarget
 from tensmith.formats.spirv import Abi, SpirvExecutable
-
-SUBGROUPS = Gpu(subgroup=32, memory_bytes=48 << 10, most_threads=512, unrolled_steps=16)
-MATRICES = replace(SUBGROUPS, has_matrices=True, is_f16=True)
-LEAST = Gpu(memory_bytes=16 << 10, most_threads=128)
-"""What Vulkan guarantees."""
 
 
 @dataclass(frozen=True)
-class GpuBackend:
-    """Each kernel is made for `best`, a usual device and the least one. Often one serves all."""
+class VulkanBackend:
+    """Each kernel is made for the best device, a usual one and the least. Often one serves all."""
 
-    best: Gpu
+    best: GpuTarget
+    usual: GpuTarget
+    least: GpuTarget
 
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
         plans = set()
 
-        def make(device: Gpu) -> Kernel:
+        def make(device: GpuTarget) -> Kernel:
             kernel = start(False)
-            plans.add(emit_kernel(kernel, replace(device, is_f16=self.best.is_f16)))
+            plans.add(emit_kernel(kernel, device))
             attributes = kernel.function.attributes
             attributes[gpu.INDEX_BITS] = index_bits(kernel)
             if gpu.SUBGROUP not in attributes:
@@ -46,10 +43,10 @@ class GpuBackend:
         if (
             best.function.find(gpu.BarrierOp)
             or gpu.SUBGROUP in best.function.attributes
-            or not LEAST.fits(best)
+            or not _fits(best, self.least)
         ):
-            kernels.append(make(Gpu()))
-            kernels += [] if LEAST.fits(kernels[1]) else [make(LEAST)]
+            kernels.append(make(self.usual))
+            kernels += [] if _fits(kernels[1], self.least) else [make(self.least)]
         [(schedule, grid)] = plans
         return schedule, grid, kernels
 
@@ -70,6 +67,12 @@ class GpuBackend:
         for name, abi, functions in choices:
             modules = tuple(printed(function, abi) for function in functions)
             yield hal.ExecutableBinaryOp(name, abi.value, SpirvExecutable(abi, modules).to_bytes())
+
+
+def _fits(kernel: Kernel, device: GpuTarget) -> bool:
+    ends = [view.end for view in kernel.function.find(gpu.TileMemoryOp)]
+    threads: int = kernel.function.attributes[gpu.THREADS]
+    return threads <= device.most_threads and max(ends, default=0) <= device.memory_bytes
 
 
 def _without_f64(kernel: func.FuncOp) -> func.FuncOp:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.layout.packing import Panel, pack_weights
 
-_PANEL = Panel(width=32, group=1)  # a cache line of f32, and aligned for loads of any width
-
 
 @dataclass(frozen=True)
 class PackGpuWeights(Pass, name="pack-gpu-weights"):
+    cache_line_bytes: int = 128
+
     def run(self, module: Operation) -> None:
-        pack_weights(module, lambda _: _PANEL)
+        panel = Panel(width=self.cache_line_bytes // 4, group=1)  # aligned for loads of any width
+        pack_weights(module, lambda _: panel)

@@ -1,4 +1,5 @@
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import VectorType
 from tensmith.compiler.ir.types import i8, i32
 from tensmith.compiler.targets.cpu_names import parse_target
+from tensmith.compiler.targets.instructions import INSTRUCTIONS
 
 ROWS = 64
 signs = pytest.mark.parametrize(
@@ -85,10 +87,14 @@ def test_exact_on_aarch64(arm, features, unsigned):
     check(launch, 4, unsigned)
 
 
-@pytest.mark.parametrize("unsigned", [(True, False), (False, True)])
-@pytest.mark.parametrize(
-    ("name", "feature", "lanes"),
-    [("cpu:x86-64-v4", "avx512vnni", 16), ("cpu:x86-64-v3", "avxvnni", 8)],
-)
-def test_mixed_signs_are_one_instruction_with_vnni(name, feature, lanes, unsigned):
-    assert assembly([dot_kernel(lanes, unsigned)], with_features(name, feature)).count("vpdp") == 1
+@pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=lambda each: each.intrinsic)
+def test_each_instruction_is_used_where_a_target_has_it(instruction):
+    architecture, *_, mnemonic = re.sub(r"(\.d|\.wd)?(\.\d+)?$", "", instruction.intrinsic).split(
+        "."
+    )
+    levels = {4: "cpu:x86-64", 8: "cpu:x86-64-v3", 16: "cpu:x86-64-v4"}
+    base = "cpu:aarch64" if architecture == "aarch64" else levels[instruction.lanes]
+    target = with_features(base, *instruction.features)
+    unsigned = [kind == np.uint8 for kind in (instruction.left, instruction.right)]
+    text = assembly([dot_kernel(instruction.lanes, unsigned)], target)
+    assert mnemonic in text

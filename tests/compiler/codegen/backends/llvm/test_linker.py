@@ -1,5 +1,4 @@
 import sys
-from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -18,14 +17,14 @@ KERNEL = elementwise_kernel(applying(math.TanhOp), [types.f32], types.f32, 4)
 
 
 @pytest.mark.parametrize(
-    ("name", "platform", "triple", "magic"),
+    ("name", "platform", "magic"),
     [
-        ("cpu:aarch64", "linux-aarch64", "aarch64-unknown-linux-gnu", b"\x7fELF"),
-        ("cpu:x86-64-v3", "windows-x86_64", "x86_64-pc-windows-msvc", b"MZ"),
+        ("cpu:aarch64-linux", "linux-aarch64", b"\x7fELF"),
+        ("cpu:x86-64-v3-windows", "windows-x86_64", b"MZ"),
     ],
 )
-def test_links_for_other_platforms_and_repeatably(name, platform, triple, magic):
-    target = replace(parse_target(name), platform=platform, triple=triple)
+def test_links_for_other_platforms_and_repeatably(name, platform, magic):
+    target = parse_target(name)
     data = compile_kernels([KERNEL], target)
     executable = DylibExecutable.from_bytes(data)
     assert executable.library.startswith(magic)

@@ -12,6 +12,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import DenseElements, IntegerType, MemRefType, VectorType, types
 from tensmith.compiler.ir.types import f32, i1, i32, i64, index
 from tensmith.compiler.targets.cpu_names import parse_target
+from tensmith.compiler.targets.llvm import LlvmTarget
 from tensmith.formats.dlib import DylibExecutable
 
 
@@ -197,3 +198,15 @@ def test_a_kernel_name_stays_text():
     output = np.zeros(1, np.int32)
     load(function)([output])
     assert output[0] == 3
+
+
+def test_a_target_with_four_byte_pointers():
+    with kernel([f32, f32]) as (function, builder, (source, sink)):
+        place = [builder.emit(tsm.WorkgroupIdOp(0))]
+        builder.insert(memref.StoreOp(builder.emit(memref.LoadOp(source, place)), sink, place))
+    flags = dict.fromkeys(
+        ["has_fma", "has_rounding", "has_f16_conversion", "has_nan_maximum"], False
+    )
+    target = LlvmTarget("wasm32-unknown-unknown", "generic", "generic", ("simd128",), 16, **flags)
+    offsets = re.findall(r"i32.load\s+(\d+)", assembly([function], target))
+    assert sorted(offsets) == ["0", "0", "4"]  # of the bindings' table, and of each binding in it

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.compiled import compile_verified
@@ -5,11 +7,12 @@ from support.gpu import check_on_gpu, load, use_least_device, variants
 from support.models import assert_matches, build, normal, run_until, weights
 
 from tensmith.compiler import interpreter
-from tensmith.compiler.codegen.schedules.gpu.contraction import tiling
+from tensmith.compiler.families import vulkan
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.targets.gpu import H100
 from tensmith.formats.spirv_module import read_requirements
 
-BLOCKS = range(len(tiling.FOR_THREADS))
+BLOCKS = range(len(H100.for_threads))
 
 
 def layer(depth, columns):
@@ -17,8 +20,12 @@ def layer(depth, columns):
 
 
 def use_block(number, monkeypatch):
-    for name in ("FOR_THREADS", "FOR_MATRIX_UNITS"):
-        monkeypatch.setattr(tiling, name, getattr(tiling, name)[number : number + 1])
+    only = slice(number, number + 1)
+    card = replace(
+        H100, for_threads=H100.for_threads[only], for_matrix_units=H100.for_matrix_units[only]
+    )
+    for name in ("LEAST", "USUAL", "SUBGROUPS", "MATRICES"):
+        monkeypatch.setattr(vulkan, name, replace(getattr(vulkan, name), card=card))
 
 
 @pytest.mark.parametrize("block", BLOCKS)

@@ -7,6 +7,7 @@ from tensmith.compiler.codegen.backends.llvm.linker import link
 from tensmith.compiler.codegen.backends.llvm.printer import print_module
 from tensmith.compiler.dialects.func import FuncOp
 from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.llvm import LlvmTarget
 from tensmith.formats.dlib import DylibExecutable
 
 
@@ -22,7 +23,7 @@ def compile_kernels(kernels: Sequence[FuncOp], target: CpuTarget) -> bytes:
     ).to_bytes()
 
 
-def assembly(kernels: Sequence[FuncOp], target: CpuTarget) -> str:
+def assembly(kernels: Sequence[FuncOp], target: LlvmTarget) -> str:
     """The machine code of `kernels`, for reading."""
     source, _ = print_module(kernels, target)
     return machine.emit_assembly(source, target)

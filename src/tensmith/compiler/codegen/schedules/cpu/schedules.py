@@ -5,7 +5,7 @@ from tensmith.compiler.analysis.contraction import match_contraction
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.cpu.attention import emit_attention
-from tensmith.compiler.codegen.schedules.cpu.contraction import ContractionSchedule
+from tensmith.compiler.codegen.schedules.cpu.contraction import emit_contraction
 from tensmith.compiler.codegen.schedules.cpu.loops import emit_loops
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine
 from tensmith.compiler.codegen.schedules.cpu.procedure import emit_procedure
@@ -21,7 +21,7 @@ def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
         if isinstance(op, tsm.AttentionOp):
             return "attention", emit_attention(kernel, machine, op)
         if contraction := match_contraction(op, kernel.shapes):
-            return "contraction", ContractionSchedule(kernel, machine, contraction).emit()
+            return "contraction", emit_contraction(kernel, machine, contraction)
     return "loops", emit_loops(kernel, machine)
 
 

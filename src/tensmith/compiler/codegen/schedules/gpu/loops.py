@@ -18,18 +18,11 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.emit.rows import depth_of, reductions_at, results_at, row_values
 from tensmith.compiler.codegen.emit.sums import Sums
-from tensmith.compiler.codegen.schedules.gpu.workgroup import (
-    CORES,
-    MAX_THREADS,
-    QUAD,
-    Gpu,
-    Workgroup,
-    power_of_two_above,
-)
+from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup, power_of_two_above
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr
+from tensmith.compiler.targets.gpu import GpuTarget
 
-_BUSY_THREADS = CORES * MAX_THREADS
 _LEAST_THREADS = 64
 _SHORT = 32  # steps of a reduction that one thread does best alone
 _UNROLLED_TURNS = 8  # so that their loads are in flight together
@@ -38,24 +31,26 @@ _NEAR = 8, 4  # and of 32 neighbours among them, whose loads and stores are join
 _LEAST_PATCHED = 16
 
 
-def emit_loops(kernel: Kernel, device: Gpu) -> Grid:
+def emit_loops(kernel: Kernel, device: GpuTarget) -> Grid:
     shape = kernel.shapes.of(kernel.results[0])
     position = access.counters("axis", shape)
     reductions = reductions_at(kernel, position)
     depths = [depth_of(element, position) for element in reductions]
     if rows := [depth for depth in depths if expr.product(shape[depth:]) != 1]:
         return _emit_rows(kernel, device, max(rows), reductions)
-    if any(_needs_team(kernel, element, shape) for element in reductions):
+    if any(_needs_team(kernel, device, element, shape) for element in reductions):
         return _emit_rows(kernel, device, len(shape), reductions)
     return _emit_points(kernel, device, shape, bool(reductions))
 
 
-def _emit_points(kernel: Kernel, device: Gpu, shape: Shape, reduces: bool) -> Grid:
-    is_large = expr.estimate(expr.product(shape)) >= _BUSY_THREADS * (QUAD.width if reduces else 1)
+def _emit_points(kernel: Kernel, device: GpuTarget, shape: Shape, reduces: bool) -> Grid:
+    is_large = expr.estimate(expr.product(shape)) >= device.card.busy_threads * (
+        QUAD.width if reduces else 1
+    )
     lanes = _lanes_for(shape) if is_large and not has_control_flow(kernel.dispatch) else ONE
     if is_large and (down := _axis_read_along(kernel, shape)) is not None:
         return _emit_patches(kernel, device, shape, lanes, down)
-    group = Workgroup(kernel, device, MAX_THREADS // 2)
+    group = Workgroup(kernel, device, device.card.threads // 2)
     count = expr.product(shape) // lanes.width
     grid = expr.ceildiv(count, group.threads), 1, 1
     for number in group.within(kernel.workgroup(grid)[0] * group.threads + group.thread, count):
@@ -63,7 +58,7 @@ def _emit_points(kernel: Kernel, device: Gpu, shape: Shape, reduces: bool) -> Gr
     return grid
 
 
-def _emit_patches(kernel: Kernel, device: Gpu, shape: Shape, lanes: Lanes, down: int) -> Grid:
+def _emit_patches(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes, down: int) -> Grid:
     """Neighbouring threads take a patch, so that both loads and stores use whole cache lines."""
     across, (height, width) = _last_axis(shape), _PATCH
     group = Workgroup(kernel, device, min(height * width, device.most_threads))
@@ -99,12 +94,12 @@ def _axis_read_along(kernel: Kernel, shape: Shape) -> int | None:
     return None
 
 
-def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Element]) -> Grid:
+def _emit_rows(kernel: Kernel, device: GpuTarget, axes: int, reductions: Sequence[Element]) -> Grid:
     shape = kernel.shapes.of(kernel.results[0])
     rows, longest = expr.product(shape[:axes]), max(_length(kernel, r) for r in reductions)
     work = max(longest, expr.estimate(expr.product(shape[axes:])))
-    share = 16 if expr.estimate(rows) * work >= 64 * _BUSY_THREADS else QUAD.width
-    team = min(power_of_two_above(work // share), MAX_THREADS, device.most_threads)
+    share = 16 if expr.estimate(rows) * work >= 64 * device.card.busy_threads else QUAD.width
+    team = min(power_of_two_above(work // share), device.card.threads, device.most_threads)
     group = Workgroup(kernel, device, max(team, _LEAST_THREADS))
     teams = group.threads // team
     grid = expr.ceildiv(rows, teams) * expr.minimum(1, expr.product(shape[axes:])), 1, 1
@@ -122,13 +117,15 @@ def _emit_rows(kernel: Kernel, device: Gpu, axes: int, reductions: Sequence[Elem
     return grid
 
 
-def _needs_team(kernel: Kernel, element: Element, shape: Shape) -> bool:
+def _needs_team(kernel: Kernel, device: GpuTarget, element: Element, shape: Shape) -> bool:
     op = element.tensor.op
     assert isinstance(op, linalg.GenericOp)
     if _length(kernel, element) <= _SHORT or not _team_combiner(op):
         return False
     results = expr.estimate(expr.product(shape))
-    return results < _BUSY_THREADS // 2 or (not access.is_windowed(op) and _walks_rows(op))
+    return results < device.card.busy_threads // 2 or (
+        not access.is_windowed(op) and _walks_rows(op)
+    )
 
 
 def _team_combiner(op: linalg.GenericOp) -> Combiner | None:

@@ -2,14 +2,15 @@
 
 from tensmith.compiler.codegen.emit.emitter import ONE
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
-from tensmith.compiler.codegen.schedules.gpu.workgroup import Gpu, Workgroup
+from tensmith.compiler.codegen.schedules.gpu.workgroup import Workgroup
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir import expr
+from tensmith.compiler.targets.gpu import GpuTarget
 
 _THREADS = 32  # few, since the points take different branches
 
 
-def emit_procedure(kernel: Kernel, device: Gpu, op: tsm.ProcedureOp) -> Grid:
+def emit_procedure(kernel: Kernel, device: GpuTarget, op: tsm.ProcedureOp) -> Grid:
     extents = [expr.maximum(0, kernel.shapes.index(size)) for size in op.grid]
     count, group = expr.product(extents), Workgroup(kernel, device, _THREADS)
     grid = expr.ceildiv(count, _THREADS), 1, 1

@@ -6,11 +6,11 @@ from tensmith.compiler.codegen.schedules.gpu.attention import emit_attention
 from tensmith.compiler.codegen.schedules.gpu.contraction import can_schedule, emit_contraction
 from tensmith.compiler.codegen.schedules.gpu.loops import emit_loops
 from tensmith.compiler.codegen.schedules.gpu.procedure import emit_procedure
-from tensmith.compiler.codegen.schedules.gpu.workgroup import Gpu
 from tensmith.compiler.dialects import tsm
+from tensmith.compiler.targets.gpu import GpuTarget
 
 
-def emit_kernel(kernel: Kernel, device: Gpu) -> tuple[str, Grid]:
+def emit_kernel(kernel: Kernel, device: GpuTarget) -> tuple[str, Grid]:
     """Returns the schedule's name, and a grid that is the same for every device."""
     for op in kernel.dispatch.body:
         if isinstance(op, tsm.ProcedureOp):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import ONE, Emitter, Lanes
@@ -14,39 +13,14 @@ from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.dialects import gpu, vector
 from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.ir import Index, MemRefType, Type, Value, expr, types
+from tensmith.compiler.targets.gpu import GpuTarget
 
 QUAD = Lanes(4, 4)
 """The words that one instruction loads."""
-CORES = 132
-"""Of a large GPU. It takes as many workgroups to give each something to do."""
-MAX_THREADS = 256
-PADDING_BYTES = 16
-"""At the end of each row of a tile, so that rows start in different banks."""
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """What a variant of the kernels counts on. The default is what nearly any device has."""
-
-    subgroup: int = 0
-    """The size of its subgroups, or 0 to do without them."""
-    has_matrices: bool = False
-    memory_bytes: int = 32 << 10
-    """Of a workgroup."""
-    most_threads: int = MAX_THREADS
-    unrolled_steps: int = 4
-    """Of a sum. Software devices take long to compile more."""
-    is_f16: bool = False
-    """Whether the executable is compiled for that precision, in any of its variants."""
-
-    def fits(self, kernel: Kernel) -> bool:
-        ends = [view.end for view in kernel.function.find(gpu.TileMemoryOp)]
-        threads: int = kernel.function.attributes[gpu.THREADS]
-        return threads <= self.most_threads and max(ends, default=0) <= self.memory_bytes
 
 
 class Workgroup:
-    def __init__(self, kernel: Kernel, device: Gpu, threads: int) -> None:
+    def __init__(self, kernel: Kernel, device: GpuTarget, threads: int) -> None:
         self.kernel, self.e, self.memory = kernel, kernel.emitter, kernel.memory
         self.device, self.threads = device, threads
         self.elements = Elements(kernel, 1)
@@ -69,9 +43,9 @@ class Workgroup:
         self, index: Index, end: Index, carried: list[Value] | None = None
     ) -> Iterator[Index]:
         """Runs the body if `index` is below `end`."""
-        is_inside = self.e.is_less(index, end)
-        for _ in self.e.when(is_inside, carried):
-            yield index if is_inside is True else self.e.named(index, end)
+        if is_inside := self.e.is_less(index, end):
+            with self.e.when(is_inside, carried):
+                yield index if is_inside is True else self.e.named(index, end)
 
     def tile(self, shape: Sequence[int], element: Type) -> Array:
         """Memory that the threads share. Its elements have 16 or 32 bits."""
@@ -82,7 +56,7 @@ class Workgroup:
         return Array(self.e.emit(view), 0, strides)
 
     def padded_tile(self, rows: int, columns: int, element: Type) -> Array:
-        padding = PADDING_BYTES // types.dtype_of(element).itemsize
+        padding = self.device.card.padding_bytes // types.dtype_of(element).itemsize
         return self.tile((rows, columns + padding), element)
 
     @contextmanager

@@ -30,10 +30,12 @@ def emit_attention(kernel: Kernel, machine: Machine, op: tsm.AttentionOp) -> Gri
 
     first, count = block * QUERIES, expr.minimum(QUERIES, queries - block * QUERIES)
     may_be_few = not isinstance(queries, int) or 0 < queries % QUERIES < _ENOUGH_TO_FILL_LANES
-    for _ in e.when(may_be_few and e.is_less(count, _ENOUGH_TO_FILL_LANES)):
-        for query in e.loop(count):
-            attend_one_query(head, first + query)
-    for _ in e.when(e.is_less(_ENOUGH_TO_FILL_LANES - 1, count)):
+    if are_few := may_be_few and e.is_less(count, _ENOUGH_TO_FILL_LANES):
+        with e.when(are_few):
+            for query in e.loop(count):
+                attend_one_query(head, first + query)
+    if are_many := e.is_less(_ENOUGH_TO_FILL_LANES - 1, count):
         bounded = count if isinstance(count, int) else e.variable(e.index(count), 1, QUERIES + 1)
-        ManyQueries(head, first, bounded).emit()
+        with e.when(are_many):
+            ManyQueries(head, first, bounded).emit()
     return grid

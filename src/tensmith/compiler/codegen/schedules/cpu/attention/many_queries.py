@@ -80,7 +80,7 @@ class ManyQueries:
             (self.sums, self.e.is_less(head.keys, 1)),
             (self.lost, self.e.is_less(KEYS, head.keys)),
         ):
-            for _ in self.e.when(is_read):
+            with self.e.when(is_read):
                 for query in self.e.loop(QUERIES):
                     for feature in range(0, head.features, head.width):
                         head.store(head.splat(0), array, query, feature)
@@ -161,7 +161,7 @@ class ManyQueries:
         for start, length in e.tiles(head.features, tile.columns):
             vectors = {start + n * tile.width: v for n, v in enumerate(vectors_of(e, length, tile))}
             for top, height in e.tiles(QUERIES, tile.rows):
-                for _ in e.when(e.is_less(top, self.count)):
+                with e.when(e.is_less(top, self.count)):
                     queries = [top + n for n in range(expr.estimate(height))]
                     self._add_tile(first, count, queries, vectors)
 
@@ -174,7 +174,7 @@ class ManyQueries:
             right = [head.read(self.op.value, first + key, *vector) for vector in vectors.items()]
             left = [head.load(self.scores, key, query, ONE).value for query in queries]
             add_products(e, sums, left.__getitem__, right)
-        for _ in e.when(e.is_less(0, first), sums):
+        with e.when(e.is_less(0, first), sums):
             for n, cell in enumerate(cells):
                 before = RunningSum(head.load(self.sums, *cell), head.load(self.lost, *cell))
                 after = before.times(self._statistic(_FACTOR, cell[0])).plus(e.scalar(sums[n]))

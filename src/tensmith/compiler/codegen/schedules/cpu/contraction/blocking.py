@@ -45,9 +45,9 @@ def steps_per_instruction(contraction: Contraction) -> int:
 
 
 def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None = None) -> Tile:
-    rows = expr.product(contraction.sizes(contraction.rows))
+    rows = contraction.row_count
     panel = contraction.op.attributes.get(PANEL, 0) if columns is None else 0
-    columns = contraction.extents[contraction.column] if columns is None else columns
+    columns = contraction.column_count if columns is None else columns
     # Without an instruction for it, a sum of byte products needs both halves of each operand.
     steps = steps_per_instruction(contraction)
     halves = steps > 1 and all(instruction.depth != steps for instruction in target.instructions)
@@ -61,55 +61,84 @@ def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None 
 
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
-    tile, group = tile_for(contraction, target), steps_per_instruction(contraction)
-    core, sharing = target.core, target.sharing
-    batch, rows, columns, depth = (
-        max(1, expr.estimate(expr.product(contraction.sizes(loops))))
-        for loops in (contraction.batch, contraction.rows, (contraction.column,), contraction.depth)
-    )
-    cache = target.l2_bytes * group // types.dtype_of(contraction.sum_type).itemsize
-    row_tiles, panels = -(-rows // tile.rows), -(-columns // tile.columns)
-    streams = batch * columns * depth > cache // 4
-    busy_rows = max(min(rows, tile.rows), core.rows_that_a_stream_costs * streams)
-    least = -(-sharing.least_products * group // (busy_rows * tile.columns * depth))
-    share = max(least, batch * row_tiles * panels // sharing.wanted_workgroups)  # in tiles
+    work = _Work(contraction, target)
+    if not work.streams and work.rows > work.columns:
+        return work.by_rows()
+    return work.by_bands()
 
-    if not streams and rows > columns:  # a workgroup takes all the columns of a few rows
-        most = max(1, min(share // panels, cache // 8 // (depth * tile.rows)))
+
+class _Work:
+    """A contraction's likely sizes, counted in tiles."""
+
+    def __init__(self, contraction: Contraction, target: CpuTarget) -> None:
+        c, self.core, self.sharing = contraction, target.core, target.sharing
+        self.contraction, self.tile = c, tile_for(c, target)
+        sizes = expr.product(c.sizes(c.batch)), c.row_count, c.column_count, c.step_count
+        self.batch, self.rows, self.columns, self.steps = (max(1, expr.estimate(n)) for n in sizes)
+        self.row_tiles = math.ceil(self.rows / self.tile.rows)
+        self.panels = math.ceil(self.columns / self.tile.columns)
+        self.at_once = steps_per_instruction(c)
+        self.cache = target.l2_bytes * self.at_once // types.dtype_of(c.sum_type).itemsize
+        """In elements of the operands."""
+        self.streams = self.batch * self.columns * self.steps > self.cache // 4
+
+    def by_rows(self) -> Blocking:
+        """The right operand is small, so a workgroup takes all the columns of a few rows."""
+        fitting = self.cache // 8 // (self.steps * self.tile.rows)
+        height = self._even_share(max(1, min(self._wanted_tiles() // self.panels, fitting)))
+        return Blocking(self.tile, height * self.tile.rows, self.panels * self.tile.columns)
+
+    def by_bands(self) -> Blocking:
+        band = self._band()
+        depth_loop, depth = _depth_block(self.contraction, self.cache // 5 // self.tile.columns)
+        cuts = 1 if depth else max(1, min(band, self.row_tiles) // self._wanted_tiles())
+        height = math.ceil(band / cuts)
+        width = max(1, self._least_tiles() // min(height, self.row_tiles))
         return Blocking(
-            tile,
-            _even_share(row_tiles, most, sharing.least_cores) * tile.rows,
-            panels * tile.columns,
+            self.tile,
+            rows=height * self.tile.rows,
+            columns=width * self.tile.columns,
+            workgroups_per_band=math.ceil(band / height),
+            depth_loop=depth_loop,
+            depth=depth,
+            streams=self.streams,
         )
 
-    band = max(_MIN_BAND_ROWS, min(_MAX_BAND_ROWS, cache // 2 // depth)) // tile.rows + 1
-    if all(isinstance(size, int) for size in contraction.sizes(contraction.rows)):
+    def _least_tiles(self) -> int:
+        """So many repay starting a workgroup."""
+        waiting = self.core.rows_that_a_stream_costs if self.streams else 0
+        products = max(min(self.rows, self.tile.rows), waiting) * self.tile.columns * self.steps
+        return math.ceil(self.sharing.least_products * self.at_once / products)
+
+    def _wanted_tiles(self) -> int:
+        """In a workgroup."""
+        tiles = self.batch * self.row_tiles * self.panels
+        return max(self._least_tiles(), tiles // self.sharing.wanted_workgroups)
+
+    def _band(self) -> int:
+        """How many tiles of rows keep their left operand in the cache together."""
+        rows = max(_MIN_BAND_ROWS, min(_MAX_BAND_ROWS, self.cache // 2 // self.steps))
+        band, cores = rows // self.tile.rows + 1, self.sharing.least_cores
+        if not isinstance(self.contraction.row_count, int):
+            return band
         # Cores that keep to their own rows, layer after layer, exchange next to no data.
-        if not streams or (
-            batch == 1 and rows >= sharing.least_cores * core.rows_that_hide_a_stream
-        ):
-            band = min(band, -(-row_tiles // sharing.least_cores))
-        band = _even_share(row_tiles, band, sharing.least_cores)
-    depth_loop, depth_block = _depth_block(contraction, cache // 5 // tile.columns)
-    cuts = 1 if depth_block else max(1, min(band, row_tiles) // share)
-    height = -(-band // cuts)
-    width = max(1, least // min(height, row_tiles))
-    blocks = -(-band // height), depth_loop, depth_block
-    return Blocking(tile, height * tile.rows, width * tile.columns, *blocks, streams)
+        hides_stream = self.batch == 1 and self.rows >= cores * self.core.rows_that_hide_a_stream
+        if hides_stream or not self.streams:
+            band = min(band, math.ceil(self.row_tiles / cores))
+        return self._even_share(band)
 
-
-def _even_share(count: int, most: int, cores: int) -> int:
-    """At most `most`, and such that the shares of `count` are nearly equal, and suit the cores."""
-    shares = -(-count // most)
-    if shares > 1:
-        shares += -shares % cores
-    return -(-count // shares)
+    def _even_share(self, most: int) -> int:
+        """At most `most` tiles of rows, in shares that are nearly equal and suit the cores."""
+        shares = math.ceil(self.row_tiles / most)
+        if shares > 1:
+            shares += -shares % self.sharing.least_cores
+        return math.ceil(self.row_tiles / shares)
 
 
 def _depth_block(contraction: Contraction, most: int) -> tuple[int, int | None]:
     """The loop to cut so that a block has about `most` steps, and the length of its pieces."""
     sizes = [size for size in contraction.sizes(contraction.depth) if isinstance(size, int)]
-    is_one_row = expr.product(contraction.sizes(contraction.rows)) == 1  # so nothing is used twice
+    is_one_row = contraction.row_count == 1  # so nothing is used twice
     if len(sizes) < len(contraction.depth) or math.prod(sizes) <= most * 3 // 2 or is_one_row:
         return 0, None
     loop = next(n for n in range(len(sizes)) if math.prod(sizes[n + 1 :]) <= most)

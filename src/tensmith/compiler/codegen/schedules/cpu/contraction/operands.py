@@ -20,10 +20,6 @@ class Operands:
     elements: Elements
     batch: Position
 
-    @property
-    def row_count(self) -> Index:
-        return expr.product(self.contraction.sizes(self.contraction.rows))
-
     def locate_rows(self, rows: Iterable[Index]) -> None:
         """Finds rows in an image of dynamic size once, since that takes divisions."""
         c, e = self.contraction, self.elements.kernel.emitter

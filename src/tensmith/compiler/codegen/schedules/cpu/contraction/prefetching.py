@@ -46,7 +46,7 @@ class Stream:
     def prefetch(self, piece: Piece, tile: Tile, offset: Position, steps: int) -> None:
         """Fetches the share that goes with `steps` steps, from `offset` in the piece's span on."""
         band = self.blocking.rows * self.blocking.workgroups_per_band
-        rows = expr.minimum(band, self.operands.row_count)
+        rows = expr.minimum(band, self.operands.contraction.row_count)
         tiles, lengths = expr.maximum(1, expr.ceildiv(rows, tile.rows)), piece.span.lengths
         done = expr.linearize([piece.rows.place_in_band // tile.rows, *offset], [0, *lengths])
         if tiles == 1 or (piece.rows.height < tile.rows and not isinstance(tiles, int)):

@@ -103,7 +103,9 @@ class Summer:
 
         A matrix's leftover tiles are too rare to gain, and would round unlike its other tiles.
         """
-        is_lone_row = piece.rows.height == 1 and expr.estimate(self.operands.row_count, 1) == 1
+        is_lone_row = (
+            piece.rows.height == 1 and expr.estimate(self.operands.contraction.row_count, 1) == 1
+        )
         return (
             is_lone_row
             and len(sums) < self.core.chains_that_hide_latency

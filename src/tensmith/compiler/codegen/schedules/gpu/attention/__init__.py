@@ -6,9 +6,10 @@ from tensmith.compiler.codegen.schedules.gpu.attention.on_matrices import (
     suits_matrix_units,
 )
 from tensmith.compiler.codegen.schedules.gpu.attention.on_threads import OnThreads
-from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Gpu
+from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir import FloatType
+from tensmith.compiler.targets.gpu import GpuTarget
 
 _MAX_HEAD_SIZE = 256
 
@@ -22,6 +23,6 @@ def can_schedule(op: tsm.AttentionOp) -> bool:
     return is_single and all(0 < n <= _MAX_HEAD_SIZE and n % QUAD.width == 0 for n in sizes)
 
 
-def emit_attention(kernel: Kernel, device: Gpu, op: tsm.AttentionOp) -> Grid:
+def emit_attention(kernel: Kernel, device: GpuTarget, op: tsm.AttentionOp) -> Grid:
     schedule = OnMatrices if device.has_matrices and suits_matrix_units(op) else OnThreads
     return schedule(kernel, device, op).emit()

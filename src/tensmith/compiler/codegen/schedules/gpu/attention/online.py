@@ -23,10 +23,11 @@ from tensmith.compiler.codegen.emit.softmax import (
     normalizer,
     weight,
 )
-from tensmith.compiler.codegen.schedules.gpu.workgroup import CORES, QUAD, Gpu, Workgroup
+from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.compiler.targets.gpu import GpuTarget
 
 _MEMBERS = (16, 8, 4)  # of a team; the most that fit are taken
 _FEW_KEYS = 256  # over which a plain sum does not drift
@@ -60,7 +61,7 @@ class Attention(ABC):
     tile: Array
     """For a block of keys, and then for its values."""
 
-    def __init__(self, kernel: Kernel, device: Gpu, op: tsm.AttentionOp) -> None:
+    def __init__(self, kernel: Kernel, device: GpuTarget, op: tsm.AttentionOp) -> None:
         self.op, self.e = op, kernel.emitter
         *self.heads, self.queries, _ = kernel.shapes.of(op.query)
         self.keys = kernel.shapes.of(op.key)[-2]
@@ -68,7 +69,7 @@ class Attention(ABC):
         self.size = max(self.depth, self.features)
         self.teams = 16 if self.size <= 128 else 8
         all_queries = expr.estimate(expr.product(self.heads), 1) * expr.estimate(self.queries)
-        is_large = all_queries >= 4 * self.teams * CORES
+        is_large = all_queries >= 4 * self.teams * device.card.cores
         self.rows = 2 if is_large and self.size <= 64 else 1  # queries of a team
         self.height = self.teams * self.rows
         self.members = next(n for n in _MEMBERS if self.fits(device, members=n, block=n))
@@ -78,7 +79,7 @@ class Attention(ABC):
             self.features / QUAD.width / self.members
         )  # of features, for each member
 
-    def fits(self, device: Gpu, members: int, block: int) -> bool:
+    def fits(self, device: GpuTarget, members: int, block: int) -> bool:
         """Whether a workgroup has the threads, and room for tiles of f32."""
         words = self.height * self.depth + block * (self.size + QUAD.width + self.height)
         return self.teams * members <= device.most_threads and 4 * words <= device.memory_bytes

@@ -4,15 +4,15 @@ from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.gpu.contraction.few_rows import emit_few_rows, has_few_rows
 from tensmith.compiler.codegen.schedules.gpu.contraction.tiled import TiledProduct
-from tensmith.compiler.codegen.schedules.gpu.workgroup import Gpu
 from tensmith.compiler.ir import types
+from tensmith.compiler.targets.gpu import GpuTarget
 
 
 def can_schedule(contraction: Contraction) -> bool:
     return contraction.sum_type in (types.f32, types.i32) and 0 not in contraction.extents
 
 
-def emit_contraction(kernel: Kernel, device: Gpu, contraction: Contraction) -> Grid:
+def emit_contraction(kernel: Kernel, device: GpuTarget, contraction: Contraction) -> Grid:
     if has_few_rows(contraction):
         return emit_few_rows(kernel, device, contraction)
     return TiledProduct(kernel, device, contraction).emit()

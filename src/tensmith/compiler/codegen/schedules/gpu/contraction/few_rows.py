@@ -7,31 +7,29 @@ from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.gpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.gpu.contraction.tiled import add_slices
 from tensmith.compiler.codegen.schedules.gpu.workgroup import (
-    CORES,
-    MAX_THREADS,
     QUAD,
-    Gpu,
     Workgroup,
     multiply_add,
     power_of_two_above,
 )
 from tensmith.compiler.ir import expr
+from tensmith.compiler.targets.gpu import GpuTarget
 
 _MOST_ROWS = 4
 _STEPS_IN_FLIGHT = 8
 
 
 def has_few_rows(contraction: Contraction) -> bool:
-    rows = expr.product(contraction.sizes(contraction.rows))
+    rows = contraction.row_count
     return isinstance(rows, int) and rows <= _MOST_ROWS
 
 
-def emit_few_rows(kernel: Kernel, device: Gpu, contraction: Contraction) -> Grid:
-    rows = expr.estimate(expr.product(contraction.sizes(contraction.rows)))
-    columns = contraction.extents[contraction.column]
-    depth = expr.estimate(expr.product(contraction.sizes(contraction.depth)), unknown=512)
-    quads = 8 if expr.estimate(columns) >= 32 * CORES else 4
-    threads = min(MAX_THREADS, device.most_threads)
+def emit_few_rows(kernel: Kernel, device: GpuTarget, contraction: Contraction) -> Grid:
+    rows = expr.estimate(contraction.row_count)
+    columns = contraction.column_count
+    depth = expr.estimate(contraction.step_count, unknown=512)
+    quads = 8 if expr.estimate(columns) >= 32 * device.card.cores else 4
+    threads = min(device.card.threads, device.most_threads)
     slices = min(threads // quads, max(8, power_of_two_above(depth // _STEPS_IN_FLIGHT)))
     group = Workgroup(kernel, device, slices * quads)
     e, operands, element = group.e, Operands(group, contraction), contraction.sum_type

@@ -22,8 +22,8 @@ class Operands:
 
     def __init__(self, group: Workgroup, contraction: Contraction) -> None:
         self.group, self.e, self.contraction = group, group.e, contraction
-        self.rows = expr.product(contraction.sizes(contraction.rows))
-        self.columns = contraction.extents[contraction.column]
+        self.rows = contraction.row_count
+        self.columns = contraction.column_count
         self.depths = contraction.sizes(contraction.depth)
         self.depth = expr.product(self.depths)
         self.batches = contraction.sizes(contraction.batch)

@@ -23,8 +23,9 @@ from tensmith.compiler.codegen.schedules.gpu.contraction.workers import (
     Workers,
 )
 from tensmith.compiler.codegen.schedules.gpu.matrices import fits_f16, turned
-from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Gpu, Workgroup
+from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup
 from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.compiler.targets.gpu import GpuTarget
 
 _SUMS_BYTES = 20 << 10  # more would leave room for fewer workgroups on a core
 _MOST_STAGES_AHEAD = 4
@@ -41,7 +42,7 @@ class _Part(NamedTuple):
 
 
 class TiledProduct:
-    def __init__(self, kernel: Kernel, device: Gpu, contraction: Contraction) -> None:
+    def __init__(self, kernel: Kernel, device: GpuTarget, contraction: Contraction) -> None:
         suits_matrices = fits_f16(contraction.left.value) and fits_f16(contraction.right.value)
         uses_matrices = suits_matrices and device.has_matrices
         self.tiling = tiling = choose_tiling(contraction, suits_matrices, device)
@@ -72,7 +73,7 @@ class TiledProduct:
         self.top, self.first = (y * together + below) * tiling.rows, right * tiling.columns
 
         stages = expr.ceildiv(operands.depth, tiling.depth)
-        for _ in self.e.when(self.e.is_less(0, stages), self.workers.sums):
+        with self.e.when(self.e.is_less(0, stages), self.workers.sums):
             self._sum(stages)
         self._finish()
         return grid
@@ -135,7 +136,7 @@ class TiledProduct:
     def _store(self, value: Value, part: _Part, stage: Index, tile: Array) -> None:
         step = stage * self.tiling.depth + (part.column if part.is_left else part.row)
         value = self.operands.factor(value, part.is_left, step, self.lanes, self.workers.element)
-        for _ in self.e.when(part.is_needed):
+        with self.e.when(part.is_needed):
             self.group.memory.store(
                 value, tile, (part.row, part.column + self.lanes.lane), self.lanes
             )
@@ -152,7 +153,7 @@ class TiledProduct:
         sums = group.tile(shape, self.operands.contraction.sum_type)
         for number in e.loop(rounds):
             for case in range(rounds):
-                for _ in e.when(rounds == 1 or e.less(number - case, 1, unsigned=True)):
+                with e.when(rounds == 1 or e.less(number - case, 1, unsigned=True)):
                     for n in range(at_once):
                         workers.store_band(
                             case * at_once + n, replace(sums, offset=n * band * width)

@@ -7,12 +7,12 @@ from typing import Protocol
 
 from tensmith.compiler.analysis.access import Position
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.codegen.schedules.gpu.contraction.tiling import Tiling
 from tensmith.compiler.codegen.schedules.gpu.matrices import Matrices
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup, multiply_add
 from tensmith.compiler.dialects import gpu
 from tensmith.compiler.dialects.gpu import MATRIX_SIZE
 from tensmith.compiler.ir import Index, Type, Value, types
+from tensmith.compiler.targets.gpu import Tiling
 
 
 class Workers(Protocol):

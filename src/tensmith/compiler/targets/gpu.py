@@ -1,0 +1,93 @@
+"""What schedules know of a GPU."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A workgroup computes a block of a matrix product, in stages of `depth` steps of the sum.
+
+    A *worker* (a thread, or a subgroup with matrix units) keeps `share` of the block in registers.
+    If there are more workers than shares, *slices* of them split each stage, and add up at the end.
+    That is how a small result with a long sum still fills the device.
+    """
+
+    rows: int
+    columns: int
+    depth: int
+    share: tuple[int, int]
+    slices: int = 1
+    turns_left: bool = False
+    """Whether the left operand's tile has its rows innermost, which needs fewer registers."""
+    spare_bytes: int = 0
+    """Of a thread's registers, for loading several stages ahead. Only matrix units outrun one."""
+    speed: float = 1
+    """TFLOP/s of one core. Only the ratios matter."""
+
+    @property
+    def workers(self) -> tuple[int, int, int]:
+        return self.slices, self.rows // self.share[0], self.columns // self.share[1]
+
+
+@dataclass(frozen=True)
+class Card:
+    """The GPU that kernels are tuned for. They run on others too."""
+
+    cores: int
+    """It takes as many workgroups to give each something to do."""
+    threads: int
+    """Of a workgroup that keeps a core busy."""
+    cache_line_bytes: int
+    padding_bytes: int
+    """At the end of each row of a tile, so that rows start in different banks."""
+    for_threads: tuple[Tiling, ...]
+    for_matrix_units: tuple[Tiling, ...]
+    """With the same blocks, in the same order."""
+
+    @property
+    def busy_threads(self) -> int:
+        return self.cores * self.threads
+
+
+H100 = Card(
+    cores=132,
+    threads=256,
+    cache_line_bytes=128,
+    padding_bytes=16,
+    for_threads=(
+        Tiling(128, 128, 16, (16, 8), turns_left=True, speed=0.32),
+        Tiling(64, 64, 32, (8, 4), speed=0.24),
+        Tiling(32, 64, 64, (8, 4), slices=8, speed=0.22),
+        Tiling(32, 32, 128, (4, 4), slices=8, speed=0.2),
+        Tiling(16, 32, 128, (4, 4), slices=16, speed=0.16),
+        Tiling(16, 16, 256, (4, 4), slices=32, speed=0.11),
+    ),
+    for_matrix_units=(
+        Tiling(128, 128, 32, (64, 64), speed=1.2),
+        Tiling(64, 64, 128, (32, 32), slices=2, spare_bytes=384, speed=0.8),
+        Tiling(32, 64, 128, (16, 32), slices=2, spare_bytes=384, speed=0.57),
+        Tiling(32, 32, 256, (16, 16), slices=4, spare_bytes=384, speed=0.43),
+        Tiling(16, 32, 256, (16, 16), slices=8, spare_bytes=384, speed=0.28),
+        Tiling(16, 16, 256, (16, 16), slices=8, spare_bytes=384, speed=0.15),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    """What one variant of the kernels counts on.
+
+    All variants of a kernel share a grid, so they must agree on `card` and `is_f16`.
+    """
+
+    card: Card
+    memory_bytes: int
+    """Of a workgroup."""
+    most_threads: int
+    subgroup: int = 0
+    """The size of its subgroups, or 0 to do without them."""
+    has_matrices: bool = False
+    unrolled_steps: int = 4
+    """Of a sum. Software devices take long to compile more."""
+    is_f16: bool = False
+    """Whether the executable is compiled for that precision, in any of its variants."""
