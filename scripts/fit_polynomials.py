@@ -1,6 +1,6 @@
 """Fits the minimax polynomials of the math library, and prints them as a module.
 
-python scripts/fit_polynomials.py > src/tensmith/compiler/codegen/math/coefficients.py
+python scripts/fit_polynomials.py > src/tensmith/compiler/codegen/emit/math/coefficients.py
 """
 
 import itertools

@@ -51,6 +51,8 @@ CAPACITY = "tensmith.capacity"
 GROWTH = "tensmith.growth"  # on a global: the "axis" that grows, and the global of its "length"
 APPENDS = "tensmith.appends"
 """On an entry point: the growing globals whose old rows it keeps."""
+SQUEEZED = "tensmith.squeezed"
+"""On a result: `TensorSpec.squeezed`, as JSON."""
 SHARED = "tensmith.shared"  # on a global: code that is not in the module yet may store to it
 IN_PLACE = "tensmith.in_place"  # on a load: the function may overwrite it, since it stores another
 

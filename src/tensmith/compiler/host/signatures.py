@@ -16,8 +16,6 @@ from tensmith.compiler.ir import (
 )
 from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype, squeezes
 
-SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
-
 
 def signature_of(entry: func.FunctionLike) -> Signature:
     inputs, outputs = (
@@ -53,5 +51,5 @@ def _spec(default_name: str, attributes: Mapping[str, Attribute]) -> TensorSpec:
     axes = zip(sizes, attributes.get(tsm.DIMS) or [""] * len(sizes), strict=True)
     shape = tuple(name or None if size == DYNAMIC else size for size, name in axes)
     name = attributes.get(tsm.NAME, default_name)
-    squeezed = squeezes(json.loads(attributes.get(SQUEEZED, "[]")))
+    squeezed = squeezes(json.loads(attributes.get(tsm.SQUEEZED, "[]")))
     return TensorSpec(name, dtype, shape, not isinstance(type, ShapedType), squeezed)

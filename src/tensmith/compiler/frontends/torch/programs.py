@@ -10,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes, noise, sizes
@@ -25,7 +26,6 @@ from tensmith.compiler.frontends.torch.importer import Importer
 from tensmith.compiler.frontends.torch.inputs import Symbols, declare
 from tensmith.compiler.frontends.torch.likeness import stored
 from tensmith.compiler.frontends.torch.promotion import cast, result_type
-from tensmith.compiler.host.signatures import SQUEEZED
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -51,7 +51,7 @@ def import_cases(
             ([*pins.items()], entry.lacking.get((trace, position), [])) for pins, _, trace in cases
         ]
         if any(axes for _, axes in lacking):
-            attributes[SQUEEZED] = json.dumps(lacking)
+            attributes[tsm.SQUEEZED] = json.dumps(lacking)
     return noise.module_of(function, *entry.buffers.variables.values())
 
 
