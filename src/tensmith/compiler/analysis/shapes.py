@@ -7,7 +7,7 @@ from typing import Any
 
 from tensmith.compiler.dialects import affine, arith, func, linalg, memref, scf, tensor, tsm, util
 from tensmith.compiler.dialects.indices import emit_index
-from tensmith.compiler.dialects.slicing import Mixed, merge
+from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.ir import (
     DYNAMIC,
     Block,
@@ -155,10 +155,6 @@ def _slice(shapes: Shapes, op: Any, result: Value) -> list[Index]:
     return [shapes.index(op.sizes[axis]) for axis in op.kept_axes(result.shaped.shape)]
 
 
-def _allocation(shapes: Shapes, op: memref.AllocLike, result: Value) -> list[Index]:
-    return [shapes.index(size) for size in merge(result.shaped.shape, op.dynamic_sizes)]
-
-
 def _pad(shapes: Shapes, op: tensor.PadOp, result: Value) -> list[Index]:
     axes = zip(op.low, shapes.of(op.source), op.high, strict=True)
     return [shapes.index(low) + size + shapes.index(high) for low, size, high in axes]
@@ -245,7 +241,7 @@ _RULES: dict[type[Operation], Rule] = {
     tsm.ProcedureOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
     tsm.DispatchOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
     memref.DimOp: _dim,
-    memref.AllocLike: _allocation,
+    memref.AllocLike: _sizes,
     memref.CastOp: _source,
     memref.ViewOp: _slice,
 }

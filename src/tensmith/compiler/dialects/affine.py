@@ -1,32 +1,24 @@
 """Index arithmetic written as affine maps."""
 
-from collections.abc import Sequence
-
+from tensmith.compiler.dialects.bases import IndexValued
 from tensmith.compiler.ir import (
     AffineMap,
     Operands,
-    Operation,
     Property,
-    Type,
     Value,
     require,
     require_equal,
-    types,
 )
 from tensmith.compiler.ir.kinds import INDEX
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
-class MapOp(Operation):
+class MapOp(IndexValued):
     """Evaluates `map`, whose dimensions and then symbols are the operands."""
 
-    pure = True
     arguments = Operands(INDEX)
     map = Property[AffineMap]()
     syntax = "custom(call, $map) attr-dict"
-
-    def __init__(self, map: AffineMap, arguments: Sequence[Value]) -> None:
-        super().__init__([arguments], [types.index], {"map": map})
 
     @property
     def variables(self) -> dict[str, Value]:
@@ -34,9 +26,6 @@ class MapOp(Operation):
         dims = (f"d{n}" for n in range(self.map.dims))
         symbols = (f"s{n}" for n in range(self.map.symbols))
         return dict(zip((*dims, *symbols), self.arguments, strict=True))
-
-    def infer_results(self) -> list[Type]:
-        return [types.index]
 
     def verify(self) -> None:
         require_equal("the number of operands", len(self.uses), self.map.dims + self.map.symbols)

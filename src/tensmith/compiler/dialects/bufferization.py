@@ -1,8 +1,7 @@
 """The seams between tensors and buffers, and the ops that steer bufferization."""
 
-from collections.abc import Sequence
-
-from tensmith.compiler.dialects.rules import require_alike, require_dynamic
+from tensmith.compiler.dialects.bases import Sized
+from tensmith.compiler.dialects.rules import require_alike
 from tensmith.compiler.ir import (
     UNIT,
     AffineMap,
@@ -40,7 +39,7 @@ class _MemorySpace(Property[Attribute]):
         return not isinstance(attribute, AffineMap | StridedLayout)
 
 
-class AllocTensorOp(Operation, name="bufferization.alloc_tensor"):
+class AllocTensorOp(Sized, name="bufferization.alloc_tensor"):
     """A tensor that gets a buffer of its own. It holds `copy`, or else undefined contents."""
 
     dynamic_sizes = Operands(INDEX)
@@ -53,14 +52,12 @@ class AllocTensorOp(Operation, name="bufferization.alloc_tensor"):
         " prop-dict attr-dict : type(results)"
     )
 
-    def __init__(
-        self, type: Type, dynamic_sizes: Sequence[Value] = (), copy: Value | None = None
-    ) -> None:
-        super().__init__([dynamic_sizes, copy, None], [type])
+    def __init__(self, type: Type, copy: Value | None = None) -> None:
+        super().__init__([(), copy, None], [type])
 
     def verify(self) -> None:
         if self.copy is None:
-            require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+            super().verify()
         else:
             require(not self.dynamic_sizes, "takes its sizes from 'copy', and needs no others")
             require_equal("the type of 'copy'", self.copy.type, self.result.type)

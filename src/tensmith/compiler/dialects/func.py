@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+from tensmith.compiler.dialects.bases import YieldLike
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
@@ -138,13 +139,7 @@ class FunctionLike(Operation):
         return f"{text} -> ({annotated(results, self.res_attrs)})" if results else text
 
 
-class ReturnLike(Operation):
-    terminator = True
-    values = Operands()
-    syntax = "attr-dict {$values : type($values)}"
-
-    def __init__(self, values: Sequence[Value] = ()) -> None:
-        super().__init__([values])
+class ReturnLike(YieldLike): ...
 
 
 class CallLike(Operation):

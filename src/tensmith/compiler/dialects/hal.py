@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from tensmith.compiler.dialects.bases import YieldLike
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.func import FunctionLike
 from tensmith.compiler.dialects.rules import types_of
@@ -22,7 +23,7 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.kinds import INDEX, Kind
+from tensmith.compiler.ir.kinds import Kind
 
 DEVICE = OpaqueType("!hal.device")
 BUFFER = OpaqueType("!hal.buffer")
@@ -50,15 +51,6 @@ def only(type: Type) -> Kind:
 def _require_accesses(*layouts: SetLayout) -> None:
     for access in (access for layout in layouts for access in layout):
         require(access in ACCESSES, f"expects one of {', '.join(ACCESSES)}, but found '{access}'")
-
-
-class DevicesGetOp(Operation, name="hal.devices.get"):
-    """One of the devices that the program is loaded on."""
-
-    pure = True
-    ordinal = Operand(INDEX)
-    result_kinds = (only(DEVICE),)
-    syntax = f"$ordinal {_RESULT}"
 
 
 class ExecutableExportOp(Operation, name="hal.executable.export"):
@@ -129,9 +121,6 @@ class SetLayoutLookupOp(LookupOp, name="hal.descriptor_set_layout.lookup"):
     result_kinds = (only(SET_LAYOUT),)
     syntax = f"{ON_DEVICE} bindings($bindings) {_RESULT}"
 
-    def __init__(self, device: Value, bindings: SetLayout) -> None:
-        super().__init__([device], [SET_LAYOUT], {"bindings": bindings})
-
     def verify(self) -> None:
         _require_accesses(self.bindings)
 
@@ -141,12 +130,6 @@ class ExecutableLayoutLookupOp(LookupOp, name="hal.executable_layout.lookup"):
     push_constants = Property[int](default=0)
     result_kinds = (only(EXECUTABLE_LAYOUT),)
     syntax = f"{ON_DEVICE} sets($sets) {{push_constants($push_constants)}} {_RESULT}"
-
-    def __init__(
-        self, device: Value, sets: tuple[SetLayout, ...], push_constants: int | None = None
-    ) -> None:
-        attributes = {"sets": sets, "push_constants": push_constants}
-        super().__init__([device], [EXECUTABLE_LAYOUT], attributes)
 
     def verify(self) -> None:
         _require_accesses(*self.sets)
@@ -250,13 +233,7 @@ class MemoizeOp(Operation, name="hal.device.memoize"):
                 require_equal("the returned values", types_of(end.values), types_of(self.results))
 
 
-class ReturnOp(Operation, name="hal.return"):
-    terminator = True
-    values = Operands()
-    syntax = "attr-dict {$values : type($values)}"
-
-    def __init__(self, values: Sequence[Value] = ()) -> None:
-        super().__init__([values])
+class ReturnOp(YieldLike, name="hal.return"): ...
 
 
 class MemoCreateOp(Operation, name="hal.memo.create"):

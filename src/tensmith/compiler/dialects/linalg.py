@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
+from tensmith.compiler.dialects.bases import IndexValued, YieldLike
 from tensmith.compiler.dialects.cf import AssertOp
 from tensmith.compiler.dialects.rules import (
     require_alike,
@@ -11,7 +12,7 @@ from tensmith.compiler.dialects.rules import (
     require_dynamic,
     require_element,
 )
-from tensmith.compiler.dialects.slicing import Mixed, merge
+from tensmith.compiler.dialects.slicing import MixedList
 from tensmith.compiler.ir import (
     DYNAMIC,
     AffineMap,
@@ -251,27 +252,17 @@ class FillOp(StructuredOp, name="linalg.fill"):
         require(copies, "must yield its value")
 
 
-class YieldOp(Operation, name="linalg.yield"):
-    terminator = True
-    values = Operands()
-    syntax = "attr-dict {$values : type($values)}"
-
-    def __init__(self, values: Sequence[Value]) -> None:
-        super().__init__([values])
+class YieldOp(YieldLike, name="linalg.yield"): ...
 
 
-class IndexOp(Operation, name="linalg.index"):
+class IndexOp(IndexValued, name="linalg.index"):
     """The current position in one loop of the structured op around it."""
 
-    pure = True
     dim = Property[int]()
     syntax = "$dim attr-dict : type(results)"
 
     def __init__(self, dim: int) -> None:
         super().__init__((), [types.index], {"dim": dim})
-
-    def infer_results(self) -> list[Type]:
-        return [types.index]
 
     def verify(self) -> None:
         require(self.nest, "belongs in a structured op")
@@ -323,15 +314,11 @@ class RelayoutOp(Operation):
     outer_dims_perm = Integers(default=())
     inner_dims_pos = Integers()
     static_inner_tiles = Integers()
+    tiles = MixedList("static_inner_tiles", "dynamic_tiles")
 
     @property
     def pure(self) -> bool:  # type: ignore[override]
         return bool(self.results)
-
-    @property
-    def tiles(self) -> list[Mixed]:
-        dynamic = group_uses(self, len(self.variadic_groups) - 1)
-        return merge(self.static_inner_tiles, (use.value for use in dynamic))
 
     def infer_results(self) -> list[Type]:
         return [self.dest.type] if isinstance(self.dest.type, TensorType) else []

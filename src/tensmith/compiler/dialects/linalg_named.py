@@ -122,9 +122,6 @@ class MapOp(PayloadOp, name="linalg.map"):
 
     syntax = f"custom(payload) {INS_AND_OUTS} attr-dict custom(body)"
 
-    def __init__(self, inputs: Sequence[Value], output: Value) -> None:
-        super().__init__(inputs, [output], {})
-
     @property
     def maps(self) -> tuple[AffineMap, ...]:
         return (AffineMap.identity(self.outputs[0].shaped.rank),) * len(self.uses)

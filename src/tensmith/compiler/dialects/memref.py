@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tensmith.compiler.dialects.arith import constant_int
+from tensmith.compiler.dialects.bases import CastLike, IndexValued, Sized
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
 from tensmith.compiler.dialects.rules import (
     require_alike,
     require_axis,
-    require_dynamic,
     require_element,
     require_indices,
 )
@@ -40,7 +40,7 @@ from tensmith.compiler.ir.text.syntax import VISIBILITIES
 _PREFETCH_HINTS = re.compile(r"(read|write)\s*,\s*locality<([0-3])>\s*,\s*(data|instr)")
 
 
-class AllocLike(Operation):
+class AllocLike(Sized):
     dynamic_sizes = Operands(INDEX)
     symbol_operands = Operands(INDEX)
     alignment = Property[int | None](default=None)
@@ -55,7 +55,7 @@ class AllocLike(Operation):
         super().__init__([dynamic_sizes, ()], [type], {"alignment": alignment})
 
     def verify(self) -> None:
-        require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+        super().verify()
         _require_alignment(self.alignment)
 
 
@@ -126,8 +126,7 @@ class GetGlobalOp(Operation, name="memref.get_global"):
         require_equal("its type", self.result.type, resolve(symbols, self.symbol, GlobalOp).type)
 
 
-class DimOp(Operation, name="memref.dim"):
-    pure = True
+class DimOp(IndexValued, name="memref.dim"):
     source = Operand(MEMREF)
     axis = Operand(INDEX)
     syntax = "attr-dict $source, $axis : type($source)"
@@ -135,24 +134,16 @@ class DimOp(Operation, name="memref.dim"):
     def __init__(self, source: Value, axis: Value) -> None:
         super().__init__([source, axis], [types.index])
 
-    def infer_results(self) -> list[Type]:
-        return [types.index]
-
     def verify(self) -> None:
         require_axis(self.source, constant_int(self.axis))
 
 
-class CastOp(Operation, name="memref.cast"):
-    pure = True
+class CastOp(CastLike, name="memref.cast"):
     source = Operand(MEMREF)
     result_kinds = (MEMREF,)
-    syntax = "$source attr-dict : type($source) to type(results)"
-
-    def __init__(self, source: Value, type: Type) -> None:
-        super().__init__([source], [type])
 
     def verify(self) -> None:
-        require_alike("its result", self.result, self.source)
+        super().verify()
         before, after = self.source.type, self.result.type
         assert isinstance(before, MemRefType) and isinstance(after, MemRefType)
         require_equal("the memory space", after.memory_space, before.memory_space)
@@ -284,16 +275,12 @@ class DeallocOp(Operation, name="memref.dealloc"):
         super().__init__([memref])
 
 
-class RankOp(Operation, name="memref.rank"):
-    pure = True
+class RankOp(IndexValued, name="memref.rank"):
     source = Operand(MEMREF)
     syntax = "$source attr-dict : type($source)"
 
     def __init__(self, source: Value) -> None:
         super().__init__([source], [types.index])
-
-    def infer_results(self) -> list[Type]:
-        return [types.index]
 
 
 class CollapseShapeOp(CollapseLike, name="memref.collapse_shape"):
@@ -308,17 +295,9 @@ class ReshapeOp(ReshapeLike, name="memref.reshape"):
     result_kinds = (MEMREF,)
 
 
-class MemorySpaceCastOp(Operation, name="memref.memory_space_cast"):
-    pure = True
+class MemorySpaceCastOp(CastLike, name="memref.memory_space_cast"):
     source = Operand(MEMREF)
     result_kinds = (MEMREF,)
-    syntax = "$source attr-dict : type($source) to type(results)"
-
-    def __init__(self, source: Value, type: Type) -> None:
-        super().__init__([source], [type])
-
-    def verify(self) -> None:
-        require_alike("its result", self.result, self.source)
 
 
 def _require_alignment(alignment: int | None) -> None:

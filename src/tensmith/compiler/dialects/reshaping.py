@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tensmith.compiler.dialects.rules import require_dynamic, require_element
-from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
+from tensmith.compiler.dialects.slicing import Mixed, MixedList, dynamic_part, static_part
 from tensmith.compiler.ir import (
     DYNAMIC,
     Integers,
@@ -42,6 +42,7 @@ class ExpandLike(Operation):
     dynamic_sizes = Operands(INDEX)
     reassociation = Property[Reassociation]()
     static_output_shape = Integers()
+    sizes = MixedList("static_output_shape", "dynamic_sizes")
     syntax = (
         "$source $reassociation output_shape [mixed($static_output_shape, $dynamic_sizes)]"
         " attr-dict : type($source) into type(results)"
@@ -52,10 +53,6 @@ class ExpandLike(Operation):
     ) -> None:
         attributes = {"reassociation": reassociation, "static_output_shape": static_part(sizes)}
         super().__init__([source, dynamic_part(sizes)], [type], attributes)
-
-    @property
-    def sizes(self) -> list[Mixed]:
-        return merge(self.static_output_shape, self.dynamic_sizes)
 
     def verify(self) -> None:
         _require_same_kind(self.result, self.source)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.dialects import arith
+from tensmith.compiler.dialects.bases import YieldLike
 from tensmith.compiler.dialects.rules import require_block, require_dynamic, types_of
-from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge, static_part
+from tensmith.compiler.dialects.slicing import Mixed, MixedList, dynamic_part, static_part
 from tensmith.compiler.dialects.tensor import ParallelInsertSliceOp
 from tensmith.compiler.ir import (
     DYNAMIC,
@@ -30,13 +31,7 @@ from tensmith.compiler.ir.text.parser import Argument
 from tensmith.compiler.ir.text.syntax import parse_mixed, print_mixed
 
 
-class YieldOp(Operation, name="scf.yield"):
-    terminator = True
-    values = Operands()
-    syntax = "attr-dict {$values : type($values)}"
-
-    def __init__(self, values: Sequence[Value] = ()) -> None:
-        super().__init__([values])
+class YieldOp(YieldLike, name="scf.yield"): ...
 
 
 class ForOp(Operation, name="scf.for"):
@@ -234,6 +229,9 @@ class ForallOp(Operation, name="scf.forall"):
     static_lower = Integers("staticLowerBound")
     static_upper = Integers("staticUpperBound")
     static_steps = Integers("staticStep")
+    lower = MixedList("static_lower", "dynamic_lower")
+    upper = MixedList("static_upper", "dynamic_upper")
+    steps = MixedList("static_steps", "dynamic_steps")
     mapping = Property[tuple[Attribute, ...]](default=())
     region_count = 1
     ends_with = ("scf.forall.in_parallel",)
@@ -241,29 +239,13 @@ class ForallOp(Operation, name="scf.forall"):
     syntax = "custom(header, $static_lower, $static_upper, $static_steps) body attr-dict"
 
     def __init__(
-        self,
-        lower: Sequence[Mixed],
-        upper: Sequence[Mixed],
-        steps: Sequence[Mixed],
-        outputs: Sequence[Value] = (),
+        self, lower: Sequence[Mixed], upper: Sequence[Mixed], steps: Sequence[Mixed]
     ) -> None:
+        """Makes a loop with no shared outputs."""
         lists = {"staticLowerBound": lower, "staticUpperBound": upper, "staticStep": steps}
         attributes = {key: static_part(entries) for key, entries in lists.items()}
-        shared = [output.type for output in outputs]
-        body = Region(Block([*[types.index] * len(upper), *shared]))
-        super().__init__([*map(dynamic_part, lists.values()), outputs], shared, attributes, [body])
-
-    @property
-    def lower(self) -> list[Mixed]:
-        return merge(self.static_lower, self.dynamic_lower)
-
-    @property
-    def upper(self) -> list[Mixed]:
-        return merge(self.static_upper, self.dynamic_upper)
-
-    @property
-    def steps(self) -> list[Mixed]:
-        return merge(self.static_steps, self.dynamic_steps)
+        body = Region(Block([types.index] * len(upper)))
+        super().__init__([*map(dynamic_part, lists.values()), ()], (), attributes, [body])
 
     @property
     def inductions(self) -> list[Value]:

@@ -1,6 +1,7 @@
 """Lists that mix constants and values, and the ops that take a slice described by three of them."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from tensmith.compiler.dialects.rules import require_dynamic, require_element
 from tensmith.compiler.ir import (
@@ -14,7 +15,6 @@ from tensmith.compiler.ir import (
     require_equal,
     types,
 )
-from tensmith.compiler.ir.fields import group_uses
 
 Mixed = int | Value
 
@@ -37,12 +37,25 @@ def merge(static: Iterable[int], dynamic: Iterable[Value]) -> list[Mixed]:
     return [next(values) if entry == DYNAMIC else entry for entry in static]
 
 
+class MixedList:
+    """Declares the list that an op's static entries and their dynamic operands make together."""
+
+    def __init__(self, static: str, dynamic: str) -> None:
+        self._parts = attrgetter(static, dynamic)
+
+    def __get__(self, op: Operation, owner: object = None) -> list[Mixed]:
+        return merge(*self._parts(op))
+
+
 class SliceOp(Operation):
     """An op whose last three groups of operands are the dynamic offsets, sizes and strides."""
 
     static_offsets = Integers()
     static_sizes = Integers()
     static_strides = Integers()
+    offsets = MixedList("static_offsets", "dynamic_offsets")
+    sizes = MixedList("static_sizes", "dynamic_sizes")
+    strides = MixedList("static_strides", "dynamic_strides")
 
     def __init__(
         self,
@@ -56,22 +69,6 @@ class SliceOp(Operation):
         attributes = {key: static_part(entries) for key, entries in lists.items()}
         super().__init__([*operands, *map(dynamic_part, lists.values())], result_types, attributes)
 
-    def _merged(self, static: Sequence[int], from_end: int) -> list[Mixed]:
-        uses = group_uses(self, len(self.variadic_groups) - from_end)
-        return merge(static, (use.value for use in uses))
-
-    @property
-    def offsets(self) -> list[Mixed]:
-        return self._merged(self.static_offsets, 3)
-
-    @property
-    def sizes(self) -> list[Mixed]:
-        return self._merged(self.static_sizes, 2)
-
-    @property
-    def strides(self) -> list[Mixed]:
-        return self._merged(self.static_strides, 1)
-
     def kept_axes(self, slice_shape: Sequence[int]) -> list[int]:
         """The axes that a slice of this shape has; the others have size 1 and are dropped."""
         kept: list[int] = []
@@ -81,15 +78,10 @@ class SliceOp(Operation):
         return kept
 
     def check_lists(self, offsets: int, rank: int) -> None:
-        lists = {
-            "offsets": self.static_offsets,
-            "sizes": self.static_sizes,
-            "strides": self.static_strides,
-        }
-        first = len(self.variadic_groups) - len(lists)
-        for n, (what, static) in enumerate(lists.items()):
-            require_equal(f"the number of {what}", len(static), rank if n else offsets)
-            require_dynamic(what, static, [use.value for use in group_uses(self, first + n)])
+        for what, count in ("offsets", offsets), ("sizes", rank), ("strides", rank):
+            static = getattr(self, f"static_{what}")
+            require_equal(f"the number of {what}", len(static), count)
+            require_dynamic(what, static, getattr(self, f"dynamic_{what}"))
         negative = [n for n in (*self.static_offsets, *self.static_sizes) if DYNAMIC < n < 0]
         require(not negative, "has a negative offset or size")
 

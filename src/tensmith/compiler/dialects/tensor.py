@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.dialects.arith import constant_int
+from tensmith.compiler.dialects.bases import CastLike, IndexValued, Sized
 from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
 from tensmith.compiler.dialects.rules import (
-    require_alike,
     require_axes,
     require_axis,
     require_block,
@@ -17,9 +17,9 @@ from tensmith.compiler.dialects.rules import (
 from tensmith.compiler.dialects.slicing import (
     SLICE,
     Mixed,
+    MixedList,
     SliceOp,
     dynamic_part,
-    merge,
     static_part,
 )
 from tensmith.compiler.ir import (
@@ -44,7 +44,7 @@ from tensmith.compiler.ir import (
 from tensmith.compiler.ir.kinds import INDEX, TENSOR, require_shape
 
 
-class EmptyOp(Operation, name="tensor.empty"):
+class EmptyOp(Sized, name="tensor.empty"):
     pure = True
     dynamic_sizes = Operands(INDEX)
     result_kinds = (TENSOR,)
@@ -53,16 +53,8 @@ class EmptyOp(Operation, name="tensor.empty"):
     def __init__(self, sizes: Sequence[Mixed], element: Type) -> None:
         super().__init__([dynamic_part(sizes)], [types.tensor_type(sizes, element)])
 
-    @property
-    def sizes(self) -> list[Mixed]:
-        return merge(self.result.shaped.shape, self.dynamic_sizes)
 
-    def verify(self) -> None:
-        require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
-
-
-class DimOp(Operation, name="tensor.dim"):
-    pure = True
+class DimOp(IndexValued, name="tensor.dim"):
     source = Operand(TENSOR)
     axis = Operand(INDEX)
     syntax = "attr-dict $source, $axis : type($source)"
@@ -70,24 +62,13 @@ class DimOp(Operation, name="tensor.dim"):
     def __init__(self, source: Value, axis: Value) -> None:
         super().__init__([source, axis], [types.index])
 
-    def infer_results(self) -> list[Type]:
-        return [types.index]
-
     def verify(self) -> None:
         require_axis(self.source, constant_int(self.axis))
 
 
-class CastOp(Operation, name="tensor.cast"):
-    pure = True
+class CastOp(CastLike, name="tensor.cast"):
     source = Operand(TENSOR)
     result_kinds = (TENSOR,)
-    syntax = "$source attr-dict : type($source) to type(results)"
-
-    def __init__(self, source: Value, type: Type) -> None:
-        super().__init__([source], [type])
-
-    def verify(self) -> None:
-        require_alike("its result", self.result, self.source)
 
 
 class ExtractOp(Operation, name="tensor.extract"):
@@ -258,6 +239,8 @@ class PadOp(Operation, name="tensor.pad"):
     dynamic_high = Operands(INDEX)
     static_low = Integers()
     static_high = Integers()
+    low = MixedList("static_low", "dynamic_low")
+    high = MixedList("static_high", "dynamic_high")
     nofold = Property[UnitAttr | None](default=None)
     result_kinds = (TENSOR,)
     region_count = 1
@@ -276,14 +259,6 @@ class PadOp(Operation, name="tensor.pad"):
         attributes = {"static_low": static_part(low), "static_high": static_part(high)}
         operands = source, dynamic_part(low), dynamic_part(high)
         super().__init__(operands, [type], attributes, [Region(body)])
-
-    @property
-    def low(self) -> list[Mixed]:
-        return merge(self.static_low, self.dynamic_low)
-
-    @property
-    def high(self) -> list[Mixed]:
-        return merge(self.static_high, self.dynamic_high)
 
     @property
     def fill(self) -> Value:
@@ -305,7 +280,7 @@ class PadOp(Operation, name="tensor.pad"):
         require_block(self.body, [types.index] * source.rank, [source.element])
 
 
-class GenerateOp(Operation, name="tensor.generate"):
+class GenerateOp(Sized, name="tensor.generate"):
     """Holds what the region yields for each index."""
 
     pure = True
@@ -316,13 +291,13 @@ class GenerateOp(Operation, name="tensor.generate"):
     syntax = "$dynamic_sizes region attr-dict : type(results)"
 
     def verify(self) -> None:
-        require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+        super().verify()
         require_block(
             self.body, [types.index] * self.result.shaped.rank, [self.result.shaped.element]
         )
 
 
-class SplatOp(Operation, name="tensor.splat"):
+class SplatOp(Sized, name="tensor.splat"):
     pure = True
     scalar = Operand()
     dynamic_sizes = Operands(INDEX)
@@ -330,7 +305,7 @@ class SplatOp(Operation, name="tensor.splat"):
     syntax = "$scalar{[$dynamic_sizes]} attr-dict : type(results)"
 
     def verify(self) -> None:
-        require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+        super().verify()
         require_equal("the scalar's type", self.scalar.type, self.result.shaped.element)
 
 
@@ -338,20 +313,14 @@ class ReshapeOp(ReshapeLike, name="tensor.reshape"):
     result_kinds = (TENSOR,)
 
 
-class RankOp(Operation, name="tensor.rank"):
-    pure = True
+class RankOp(IndexValued, name="tensor.rank"):
     source = Operand(TENSOR)
     syntax = "$source attr-dict : type($source)"
 
-    def infer_results(self) -> list[Type]:
-        return [types.index]
 
-
-class BitcastOp(Operation, name="tensor.bitcast"):
-    pure = True
+class BitcastOp(CastLike, name="tensor.bitcast"):
     source = Operand(TENSOR)
     result_kinds = (TENSOR,)
-    syntax = "$source attr-dict : type($source) to type(results)"
 
     def verify(self) -> None:
         require_shape("its result", self.result.shaped.shape, self.source.shaped.shape)

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 
+from tensmith.compiler.dialects.bases import IndexValued, Sized, YieldLike
 from tensmith.compiler.dialects.reshaping import require_same_size
 from tensmith.compiler.dialects.rules import (
     require_alike,
     require_axes,
     require_block,
-    require_dynamic,
     require_element,
     types_of,
 )
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.dialects.slicing import Mixed, dynamic_part, merge
+from tensmith.compiler.dialects.slicing import Mixed, dynamic_part
 from tensmith.compiler.ir import (
     UNIT,
     Block,
@@ -64,7 +64,7 @@ LAST_ROWS = "tensmith.last_rows"
 WORK = "tensmith.work"
 
 
-class ReshapeOp(Operation, name="tsm.reshape"):
+class ReshapeOp(Sized, name="tsm.reshape"):
     """The same elements in row-major order under another shape. A memref must be contiguous."""
 
     pure = True
@@ -77,12 +77,8 @@ class ReshapeOp(Operation, name="tsm.reshape"):
         type = type or types.tensor_type(sizes, source.shaped.element)
         super().__init__([source, dynamic_part(sizes)], [type])
 
-    @property
-    def sizes(self) -> list[Mixed]:
-        return merge(self.result.shaped.shape, self.dynamic_sizes)
-
     def verify(self) -> None:
-        require_dynamic("sizes", self.result.shaped.shape, self.dynamic_sizes)
+        super().verify()
         require(type(self.result.type) is type(self.source.type), "cannot mix tensors and memrefs")
         require_element(self.result, self.source)
         require_same_size(self.result, self.source)
@@ -275,13 +271,7 @@ def _as_tensor(type: Type) -> Type:
     return TensorType(type.shape, type.element) if isinstance(type, MemRefType) else type
 
 
-class YieldOp(Operation, name="tsm.yield"):
-    terminator = True
-    values = Operands()
-    syntax = "attr-dict {$values : type($values)}"
-
-    def __init__(self, values: Sequence[Value] = ()) -> None:
-        super().__init__([values])
+class YieldOp(YieldLike, name="tsm.yield"): ...
 
 
 class LaunchOp(Operation, name="tsm.launch"):
@@ -328,16 +318,12 @@ class LaunchOp(Operation, name="tsm.launch"):
         )
 
 
-class WorkgroupIdOp(Operation, name="tsm.workgroup_id"):
-    pure = True
+class WorkgroupIdOp(IndexValued, name="tsm.workgroup_id"):
     axis = Property[int]()
     syntax = "$axis attr-dict"
 
     def __init__(self, axis: int) -> None:
         super().__init__((), [types.index], {"axis": axis})
-
-    def infer_results(self) -> list[Type]:
-        return [types.index]
 
     def verify(self) -> None:
         require_axes("'axis'", [self.axis], 3)

@@ -10,11 +10,8 @@ from tensmith.compiler.ir import (
     UNIT,
     Attribute,
     Block,
-    DenseElements,
     DialectAttr,
-    FloatAttr,
     FunctionType,
-    IntegerAttr,
     MemRefType,
     Operand,
     Operands,
@@ -54,11 +51,6 @@ class UnfoldableConstantOp(Operation, name="util.unfoldable_constant"):
     value = TypedValue()
     result_kinds = (ANY,)
     syntax = "attr-dict $value custom(type)"
-
-    def __init__(
-        self, value: IntegerAttr | FloatAttr | DenseElements, type: Type | None = None
-    ) -> None:
-        super().__init__((), [type or value.type], {"value": value})
 
     def verify(self) -> None:
         _require_holds(self.result.type, self.value.type)

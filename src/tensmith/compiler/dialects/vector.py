@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects.bases import CastLike, YieldLike
 from tensmith.compiler.dialects.rules import (
     require_block,
     require_dynamic,
@@ -64,14 +65,9 @@ class CreateMaskOp(Operation, name="vector.create_mask"):
         require_equal("the number of sizes", len(self.sizes), max(1, self.result.shaped.rank))
 
 
-class BroadcastOp(Operation, name="vector.broadcast"):
-    pure = True
+class BroadcastOp(CastLike, name="vector.broadcast"):
     source = Operand()
     result_kinds = (VECTOR,)
-    syntax = "$source attr-dict : type($source) to type(results)"
-
-    def __init__(self, source: Value, type: Type) -> None:
-        super().__init__([source], [type])
 
     def verify(self) -> None:
         require_element(self.source, self.result)
@@ -383,13 +379,7 @@ class MaskOp(Operation, name="vector.mask"):
         require_block(self.body, [], types_of(self.results))
 
 
-class YieldOp(Operation, name="vector.yield"):
-    terminator = True
-    values = Operands()
-    syntax = "attr-dict {$values : type($values)}"
-
-    def __init__(self, values: Sequence[Value] = ()) -> None:
-        super().__init__([values])
+class YieldOp(YieldLike, name="vector.yield"): ...
 
 
 class PrintOp(Operation, name="vector.print"):

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from tensmith.compiler.dialects import bufferization, memref
-from tensmith.compiler.dialects.slicing import merge
 from tensmith.compiler.interpreter.machine import (
     Array,
     Buffer,
@@ -45,9 +44,7 @@ def _as_typed(buffer: Buffer, type: Type) -> Buffer:
 
 @MEANINGS.of(memref.AllocLike)
 def _alloc(op: memref.AllocLike, machine: Machine) -> Buffer:
-    type = op.result.shaped
-    shape = machine.integers(merge(type.shape, op.dynamic_sizes))
-    return Buffer.around(undefined(shape, type.element).copy())
+    return Buffer.around(undefined(machine.integers(op.sizes), op.result.shaped.element).copy())
 
 
 @MEANINGS.of(bufferization.DeallocTensorOp, memref.DeallocOp, memref.PrefetchOp)
@@ -122,8 +119,7 @@ def _to_buffer(op: Operation, machine: Machine) -> Buffer:
 def _alloc_tensor(op: bufferization.AllocTensorOp, machine: Machine) -> Array:
     if op.copy is not None:
         return machine.array(op.copy)
-    type = op.result.shaped
-    return undefined(machine.integers(merge(type.shape, op.dynamic_sizes)), type.element)
+    return undefined(machine.integers(op.sizes), op.result.shaped.element)
 
 
 @MEANINGS.of(bufferization.MaterializeInDestinationOp)

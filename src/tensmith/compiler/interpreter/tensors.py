@@ -149,7 +149,7 @@ def _pad(op: tensor.PadOp, machine: Machine) -> Array:
 
 @MEANINGS.of(tensor.GenerateOp, tensor.SplatOp)
 def _generate(op: tensor.GenerateOp | tensor.SplatOp, machine: Machine) -> Array:
-    shape = machine.integers(merge(op.result.shaped.shape, op.dynamic_sizes))
+    shape = machine.integers(op.sizes)
     if isinstance(op, tensor.SplatOp):
         return np.broadcast_to(machine[op.scalar], shape)
     result = undefined(shape, op.result.shaped.element).copy()

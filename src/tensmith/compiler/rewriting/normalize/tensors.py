@@ -30,6 +30,7 @@ from tensmith.compiler.ir import (
     Value,
     types,
 )
+from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.rewriting.rules import Rules
 
 RULES = Rules()
@@ -82,8 +83,7 @@ def passed_on(op: flow.TieShapeOp, builder: Builder, shapes: Shapes) -> Value | 
 
 @RULES.on(bufferization.AllocTensorOp)
 def allocation(op: bufferization.AllocTensorOp, builder: Builder, shapes: Shapes) -> Value:
-    type = op.result.shaped
-    return op.copy or empty(builder, merge(type.shape, op.dynamic_sizes), type.element)
+    return op.copy or empty(builder, op.sizes, op.result.shaped.element)
 
 
 @RULES.on(tensor.RankOp)
@@ -123,7 +123,7 @@ def _ops_around(value: Value) -> list[Operation]:
 
 @RULES.on(tensor.SplatOp)
 def splat(op: tensor.SplatOp, builder: Builder, shapes: Shapes) -> Value:
-    return filled(builder, op.scalar, merge(op.result.shaped.shape, op.dynamic_sizes))
+    return filled(builder, op.scalar, op.sizes)
 
 
 def _generated(builder: Builder, output: Value, body: Block) -> Value:
@@ -136,10 +136,7 @@ def _generated(builder: Builder, output: Value, body: Block) -> Value:
 
 @RULES.on(tensor.GenerateOp)
 def generate(op: tensor.GenerateOp, builder: Builder, shapes: Shapes) -> Value:
-    type = op.result.shaped
-    return _generated(
-        builder, empty(builder, merge(type.shape, op.dynamic_sizes), type.element), op.body
-    )
+    return _generated(builder, empty(builder, op.sizes, op.result.shaped.element), op.body)
 
 
 @RULES.on(tensor.PadOp)
@@ -204,9 +201,7 @@ def _joined(builder: Builder, source: Value, words: Mixed, narrow: int, wide: in
         return reduce(Scalar.__or__, (x << (n * narrow) for n, x in enumerate(widened)))
 
     rows = builder.emit(tsm.ReshapeOp(source, [words, wide // narrow]))
-    parts = [
-        (rows, AffineMap(1, (*AffineMap.identity(1).results, n))) for n in range(wide // narrow)
-    ]
+    parts = [(rows, AffineMap(1, (dim(0), n))) for n in range(wide // narrow)]
     return computed(builder, empty(builder, [words], IntegerType(wide)), parts, word)
 
 
