@@ -1,25 +1,11 @@
 """What the frontends' tables of rules have in common."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 Rule: TypeAlias = Callable[..., Any]
-R = TypeVar("R", bound=Rule)
-K = TypeVar("K", bound=Hashable)
-
-
-def entered_in(table: dict[K, Rule], keys: Iterable[K]) -> Callable[[R], R]:
-    """A decorator that makes a function the one rule for each of `keys`."""
-
-    def enter(function: R) -> R:
-        for key in keys:
-            if table.setdefault(key, function) is not function:
-                raise TypeError(f"{key} has two rules")
-        return function
-
-    return enter
 
 
 @cache

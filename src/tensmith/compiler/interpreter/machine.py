@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -15,28 +15,16 @@ from numpy.typing import NDArray
 from tensmith.compiler.dialects.builtin import symbol_table
 from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.ir import DYNAMIC, UNKNOWN, Block, FloatType, Operation, Type, Value, types
+from tensmith.compiler.ir.tables import Table
 from tensmith.errors import CompileError, RunError
 
 Array: TypeAlias = NDArray[Any]
-Meaning: TypeAlias = "Callable[[Any, Machine], Any]"
-"""Gives an op's one result, a list of its results, or None if it has none."""
-
-MeaningT = TypeVar("MeaningT", bound=Callable[..., Any])
+Meanings: TypeAlias = Table[type[Operation]]
+"""By an op's class or a base of it. Each gives the one result, a list of them, or None."""
 
 
 class Trap(Exception):
     """The op being run has no defined result."""
-
-
-class Meanings(dict[object, Meaning]):
-    """A table of meanings, keyed by an op's class or one of its base classes."""
-
-    def of(self, *kinds: type[Operation]) -> Callable[[MeaningT], MeaningT]:
-        def register(meaning: MeaningT) -> MeaningT:
-            self.update(dict.fromkeys(kinds, meaning))
-            return meaning
-
-        return register
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +68,11 @@ class Buffer:
 class Machine:
     """Holds a `Buffer` for each memref and an array for any other value, scalars included."""
 
-    def __init__(self, meanings: dict[object, Meaning], module: Operation | None = None) -> None:
+    def __init__(
+        self,
+        meanings: Mapping[type[Operation], Callable[..., Any]],
+        module: Operation | None = None,
+    ) -> None:
         self.meanings = meanings
         self.symbols = symbol_table(module) if module else {}
         self.globals: dict[str, Any] = {}

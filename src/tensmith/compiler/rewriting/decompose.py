@@ -24,16 +24,6 @@ class DecomposeSoftmax(Pass, name="decompose-softmax"):
             op.replace_with([_softmax(builder, op.input, op.output, sizes, op.dimension)])
 
 
-@dataclass(frozen=True)
-class DecomposeAttention(Pass, name="decompose-attention"):
-    """Spells each attention as two matmuls around a decomposed softmax."""
-
-    def run(self, module: Operation) -> None:
-        shapes = Shapes(module)
-        for op in module.find(tsm.AttentionOp):
-            decompose_attention(op, shapes)
-
-
 def decompose_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
     """Replaces `op` by generics. Narrow floats are computed in f32."""
     builder, wide = Builder.before(op), widened(op.result.shaped.element)

@@ -14,8 +14,8 @@ from onnx import GraphProto, helper
 from tensmith.compiler.frontends.builder import Tensor, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.refusals import Unsupported
-from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in
 from tensmith.compiler.ir import Index
+from tensmith.compiler.ir.tables import Entry, Table
 from tensmith.errors import CompileError
 
 MICROSOFT = "com.microsoft"
@@ -26,7 +26,7 @@ Integers: TypeAlias = Tensor | Sequence[int]
 
 T = TypeVar("T")
 
-RULES: dict[tuple[str, str], Rule] = {}
+RULES = Table[tuple[str, str]]()
 """By domain and op."""
 
 
@@ -53,8 +53,8 @@ class Subgraph:
         return len(declared.shape.dim) if declared.HasField("shape") else None
 
 
-def rule(*ops: str, domain: str = "") -> Callable[[R], R]:
-    return entered_in(RULES, [(domain, op) for op in ops])
+def rule(*ops: str, domain: str = "") -> Callable[[Entry], Entry]:
+    return RULES.of(*((domain, op) for op in ops))
 
 
 def integers(source: Integers) -> list[Index]:

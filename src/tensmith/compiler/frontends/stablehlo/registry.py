@@ -16,8 +16,9 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.calls import CustomCallOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.dtypes import DType, kind
-from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in, keywords_of
+from tensmith.compiler.frontends.rule_tables import Rule, keywords_of
 from tensmith.compiler.ir import Operation
+from tensmith.compiler.ir.tables import Table
 from tensmith.errors import CompileError
 
 
@@ -39,13 +40,10 @@ class Pointwise:
             raise CompileError(f"it is not defined on {' and '.join(map(str, operands))}")
 
 
-RULES: dict[str, Rule] = {}
+RULES = Table[str]()
+rule = RULES.of
 POINTWISE: dict[str, Pointwise] = {}
 """For an op that is in both tables, this one serves only in bodies."""
-
-
-def rule(*names: str) -> Callable[[R], R]:
-    return entered_in(RULES, names)
 
 
 def key_of(op: Operation) -> str:

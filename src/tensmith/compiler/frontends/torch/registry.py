@@ -12,21 +12,19 @@ from typing import Any
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
-from tensmith.compiler.frontends.rule_tables import R, Rule, entered_in, keywords_of
+from tensmith.compiler.frontends.rule_tables import Rule, keywords_of
 from tensmith.compiler.frontends.torch.arrays import numpy_dtype
 from tensmith.compiler.frontends.torch.complex import is_involved
+from tensmith.compiler.ir.tables import Entry, Table
 
 _COMPLEX = "complex:"
 
-RULES: dict[object, Rule] = {}
+RULES = Table[object]()
 """By an op's name, such as "add" or just its overload "max.dim"; or by a Python function."""
+rule = RULES.of
 
 
-def rule(*ops: object) -> Callable[[R], R]:
-    return entered_in(RULES, ops)
-
-
-def complex_rule(*ops: str) -> Callable[[R], R]:
+def complex_rule(*ops: str) -> Callable[[Entry], Entry]:
     """For where the op takes or gives a complex tensor. Its `dtype` is that of either part."""
     return rule(*(_COMPLEX + op for op in ops))
 

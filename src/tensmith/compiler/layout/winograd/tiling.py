@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.dialects import arith, idioms, linalg, tensor
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import AffineMap, Builder, Index, Type, Value, expr, types
 from tensmith.compiler.layout.winograd.convolutions import Convolution
@@ -32,13 +32,10 @@ class Tiling:
         formula: Callable[..., Scalar],
     ) -> linalg.GenericOp:
         """Each element of `output` is the formula of one element from each read."""
-        builder, rank = self.builder, output.shaped.rank
-        maps = [*(AffineMap(rank, tuple(at)) for _, at in reads), AffineMap.identity(rank)]
-
-        def body(*elements: Value) -> Value:
-            return formula(*(Scalar(builder, element) for element in elements[:-1])).value
-
-        return linalg.generic(builder, [source for source, _ in reads], [output], maps, body)
+        inputs = [(source, AffineMap(output.shaped.rank, tuple(at))) for source, at in reads]
+        op = idioms.computed(self.builder, output, inputs, formula).op
+        assert isinstance(op, linalg.GenericOp)
+        return op
 
     def summed(
         self,

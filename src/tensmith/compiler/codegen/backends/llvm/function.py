@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from tensmith.compiler.codegen.backends.llvm.code import Code
 from tensmith.compiler.codegen.backends.llvm.terms import Term
-from tensmith.compiler.ir import Block, Operation, Value
+from tensmith.compiler.ir import Block, Value
+from tensmith.compiler.ir.tables import Table
 from tensmith.compiler.targets.llvm import LlvmTarget
 from tensmith.errors import InternalError
 
-Printer: TypeAlias = Callable[..., "Term | list[Term] | None"]
-"""Gets the function, an op and the op's operands, and gives the op's results."""
-PrinterT = TypeVar("PrinterT", bound=Printer)
-
-_PRINTERS: dict[type[Operation], Printer] = {}
-
-
-def prints(*kinds: type[Any]) -> Callable[[PrinterT], PrinterT]:
-    def register(printer: PrinterT) -> PrinterT:
-        assert _PRINTERS.keys().isdisjoint(kinds)
-        _PRINTERS.update(dict.fromkeys(kinds, printer))
-        return printer
-
-    return register
+_PRINTERS = Table[type[Any]]()
+"""Each gets the function, an op and the op's operands, and gives the op's results, if any."""
+prints = _PRINTERS.of
 
 
 class Function(Code):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tensmith.compiler.codegen.backends.spirv.module import Id, Instruction, Mod
 from tensmith.compiler.codegen.backends.spirv.opcodes import Decoration, Glsl, Op, Scope
 from tensmith.compiler.dialects import gpu
 from tensmith.compiler.ir import Block, FloatType, IntegerType, Operation, Type, Value, types
+from tensmith.compiler.ir.tables import Table
 from tensmith.errors import InternalError
 
 if TYPE_CHECKING:
@@ -26,19 +27,10 @@ Term: TypeAlias = list[Id]
 """The lanes of a value. A scalar has one, and a memref none."""
 Printer: TypeAlias = Callable[..., "Term | None"]
 """Gets the function, an op and the op's operands, and gives the lanes of all its results."""
-PrinterT = TypeVar("PrinterT", bound=Printer)
 
 FLOATS = (types.f32, types.f64)
-_PRINTERS: dict[type[Operation], Printer] = {}
-
-
-def prints(*kinds: type[Any]) -> Callable[[PrinterT], PrinterT]:
-    def register(printer: PrinterT) -> PrinterT:
-        assert _PRINTERS.keys().isdisjoint(kinds)
-        _PRINTERS.update(dict.fromkeys(kinds, printer))
-        return printer
-
-    return register
+_PRINTERS = Table[type[Any]]()
+prints = _PRINTERS.of
 
 
 def prints_lanes(*kinds: type[Any]) -> Callable[[Callable[..., Id]], Printer]:
@@ -219,7 +211,8 @@ class Function(Code):
     def print_op(self, op: Operation, *operands: Term) -> Term | None:
         if type(op) not in _PRINTERS:
             raise InternalError(f"the GPU back end cannot print {op.name} ({op.location})")
-        return _PRINTERS[type(op)](self, op, *operands)
+        printer: Printer = _PRINTERS[type(op)]
+        return printer(self, op, *operands)
 
     def define(self, values: Sequence[Value], lanes: Term) -> None:
         start = 0
