@@ -19,13 +19,7 @@ _WARM_UP_SHARE = 0.1
 
 @click.command("bench")
 @takes_request
-@click.option(
-    "--seconds",
-    type=NonNegative(),
-    default=2.0,
-    show_default=True,
-    help="How long to keep calling.",
-)
+@click.option("--seconds", type=NonNegative(), default=2.0, help="How long to keep calling.")
 @click.option("--runs", type=click.IntRange(min=1), help="Time this many calls instead.")
 @json_option
 def command(request: Request, seconds: float, runs: int | None, as_json: bool) -> None:

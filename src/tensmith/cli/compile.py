@@ -60,15 +60,13 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
     multiple=True,
     default=["cpu"],
     metavar="TARGET",
-    help=f"Such as {', '.join(TARGET_EXAMPLES)}. Repeat it for several. "
-    " [default: cpu, this machine]",
+    help=f"Such as {', '.join(TARGET_EXAMPLES)}. Repeat it for several. cpu is this machine.",
 )
 @shape_option("Pin or name the dimensions of an input.")
 @click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
     default="f32",
-    show_default=True,
     help="With f16, a GPU multiplies matrices in f16 and sums in f32.",
 )
 @click.option(
@@ -87,7 +85,6 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
     "--capacity",
     type=click.IntRange(min=1),
     default=2048,
-    show_default=True,
     help="The most that a growing state holds along its growing axis.",
 )
 @click.option(

@@ -17,6 +17,7 @@ from tensmith import __version__
 from tensmith.errors import Error, InternalError, explain_missing_package
 
 _FOLDER = Path(__file__).parent
+_SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True}
 
 
 class _LazyGroup(click.Group):
@@ -59,7 +60,7 @@ def _summary(name: str) -> str:
     return docstring.partition("\n")[0]
 
 
-@click.group("tensmith", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("tensmith", cls=_LazyGroup, context_settings=_SETTINGS)
 @click.version_option(__version__, message="tensmith %(version)s")
 def main() -> None:
     """Compile machine-learning models ahead of time, and run them."""

@@ -29,27 +29,14 @@ _LAYER_COLUMNS = 70
 
 @click.command("profile")
 @takes_request
-@click.option(
-    "--runs",
-    type=click.IntRange(min=1),
-    default=9,
-    show_default=True,
-    help="Calls to take the median of.",
-)
+@click.option("--runs", type=click.IntRange(min=1), default=9, help="Calls to take the median of.")
 @click.option(
     "--by",
     type=click.Choice(["dispatch", "kernel"]),
     default="dispatch",
-    show_default=True,
     help="Add up the dispatches that share a kernel, or not.",
 )
-@click.option(
-    "--top",
-    type=click.IntRange(min=0),
-    default=30,
-    show_default=True,
-    help="Rows of the table; 0 for all.",
-)
+@click.option("--top", type=click.IntRange(min=0), default=30, help="Rows of the table; 0 for all.")
 @click.option(
     "--trace",
     type=click.Path(dir_okay=False, path_type=Path),

@@ -47,12 +47,11 @@ def _parse_files(_: click.Context, __: click.Parameter, texts: Sequence[str]) ->
     metavar="[NAME=]VALUE",
     help="Fail unless an output is close to this, written as for --input.",
 )
-@click.option("--atol", type=NonNegative(), default=1e-4, show_default=True)
+@click.option("--atol", type=NonNegative(), default=1e-4)
 @click.option(
     "--rtol",
     type=NonNegative(),
     default=1e-4,
-    show_default=True,
     help="A float is close if it is within atol + rtol * |expected|.",
 )
 def command(

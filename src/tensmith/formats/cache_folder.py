@@ -1,17 +1,14 @@
 """Where files are kept for later processes."""
 
-import os
-import sys
 from contextlib import suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 
 def cache_folder() -> Path:
     """Tensmith's part of the user's cache directory. It may not exist yet."""
-    if base := os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA"):
-        return Path(base, "tensmith")
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.path.expanduser(default), "tensmith")
+    return user_cache_path("tensmith", appauthor=False, opinion=False)
 
 
 def trim(folder: Path, pattern: str, most_bytes: int) -> None:

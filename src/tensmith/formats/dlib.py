@@ -58,7 +58,3 @@ class DylibExecutable:
             scratch_bytes=table.integers(_SCRATCH_BYTES, "Q"),
             abi_version=table.uint32(_ABI_VERSION, default=1),
         )
-
-
-def has_identifier(data: bytes | memoryview) -> bool:
-    return flatbuffer.has_identifier(data, FORMAT)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _RESIDENT_WHILE_PASSING = 8 << 20
 
 
@@ -27,10 +27,10 @@ def allocate(sizes: list[int]) -> list[NDArray[np.uint8]]:
     for size in sizes:
         starts.append(starts[-1] + size + -size % ALIGNMENT)
     # To Linux, a length in whole huge pages asks for an address at the start of one.
-    length = starts[-1] + _HUGE_PAGE - starts[-1] % _HUGE_PAGE
+    length = starts[-1] + HUGE_PAGE - starts[-1] % HUGE_PAGE
     pages = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)
-    if length > _HUGE_PAGE:
-        _advise(pages, "MADV_HUGEPAGE")
+    if length > HUGE_PAGE:
+        advise(pages, "MADV_HUGEPAGE")
     memory = np.frombuffer(pages, np.uint8)
     return [memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]
 
@@ -42,7 +42,7 @@ class MappedFile:
         self._pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._passed = 0
         self.memory = np.frombuffer(self._pages, np.uint8)
-        _advise(self._pages, "MADV_HUGEPAGE")
+        advise(self._pages, "MADV_HUGEPAGE")
 
     def pass_over(self, chunks: Iterable[memoryview]) -> Iterator[memoryview]:
         """For reading `memory` once, so that weights that are never used do not stay resident."""
@@ -55,7 +55,7 @@ class MappedFile:
     def forget(self) -> None:
         """Takes the pages out of this process, until they are next read. The cache keeps them."""
         self._passed = 0
-        _advise(self._pages, "MADV_DONTNEED")
+        advise(self._pages, "MADV_DONTNEED")
 
 
 class PageWriter(io.RawIOBase):
@@ -67,7 +67,7 @@ class PageWriter(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         rest = memoryview(data)
-        while len(rest) >= (room := _HUGE_PAGE - len(self._page)):
+        while len(rest) >= (room := HUGE_PAGE - len(self._page)):
             self._file.write(self._page + rest[:room] if self._page else rest[:room])
             self._page, rest = bytearray(), rest[room:]
         self._page += rest
@@ -78,6 +78,6 @@ class PageWriter(io.RawIOBase):
             self._file.write(self._page)
 
 
-def _advise(pages: mmap.mmap, advice: str) -> None:
+def advise(pages: mmap.mmap, advice: str) -> None:
     with suppress(AttributeError, OSError):  # Not every system takes it.
         pages.madvise(getattr(mmap, advice))

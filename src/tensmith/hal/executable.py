@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import xxhash
 
+from tensmith.formats.flatbuffer import has_identifier
 from tensmith.hal.counters import Tally
 from tensmith.hal.errors import NotFoundError, UsageError
 from tensmith.hal.fork import call_after_fork
@@ -78,6 +79,12 @@ class ExecutableCache(ABC):
         for damaged data, and `IncompatibleError`, before any code runs, if the device lacks
         something. To choose among variants, try the next one after an `IncompatibleError`.
         """
+
+
+def check_identifier(data: bytes | memoryview, identifier: str) -> None:
+    """For `infer_format`, if the format is a FlatBuffer."""
+    if not has_identifier(data, identifier):
+        raise NotFoundError(f"unknown executable format: its identifier is {bytes(data[4:8])!r}")
 
 
 class Prepared:

@@ -144,7 +144,7 @@ _REQUEST_OPTIONS = (
         help="Several inputs, in a .npz or .safetensors file.",
     ),
     shape_option("The shape of an input of a source model, or of one that is made up."),
-    click.option("--device", default="cpu", show_default=True, help="cpu, vulkan[:N] or auto."),
+    click.option("--device", default="cpu", help="cpu, vulkan[:N] or auto."),
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all]"),
 )
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import mmap
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensmith.formats.pages import ALIGNMENT, HUGE_PAGE, advise
 from tensmith.hal.buffer import WHOLE, Allocator, Buffer, HostMemory, as_bytes, check_range
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.dylib.native import address_of
@@ -17,9 +18,6 @@ from tensmith.hal.errors import OutOfMemoryError, UsageError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-_ALIGNMENT = 64
-_HUGE_PAGE = 2 << 20
 
 
 class DylibBuffer(Buffer):
@@ -47,7 +45,7 @@ class DylibAllocator(Allocator):
         self._memory_bytes = memory_bytes
 
     def allocate(self, size: int) -> DylibBuffer:
-        huge = sys.platform == "linux" and size >= _HUGE_PAGE
+        huge = sys.platform == "linux" and size >= HUGE_PAGE
         return self._buffer(size, _huge_pages if huge else _heap)
 
     def reserve(self, size: int) -> DylibBuffer:
@@ -73,24 +71,22 @@ class DylibAllocator(Allocator):
 
 
 def _heap(size: int) -> NDArray[np.uint8]:
-    return _aligned(np.empty(size + _ALIGNMENT, np.uint8), size, _ALIGNMENT)
+    return _aligned(np.empty(size + ALIGNMENT, np.uint8), size, ALIGNMENT)
 
 
 def _small_pages(size: int) -> NDArray[np.uint8]:
     """One byte that is written would take a whole huge page."""
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # Not every system has them.
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    advise(pages, "MADV_NOHUGEPAGE")
     return np.frombuffer(pages, np.uint8)
 
 
 def _huge_pages(size: int) -> NDArray[np.uint8]:
     """Fewer page faults, and far fewer TLB misses in kernels that stride through an arena."""
     # Room to align the start, and for the last page to be a huge one too.
-    pages = mmap.mmap(-1, size + -size % _HUGE_PAGE + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # Not every system has them.
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return _aligned(np.frombuffer(pages, np.uint8), size, _HUGE_PAGE)
+    pages = mmap.mmap(-1, size + -size % HUGE_PAGE + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    advise(pages, "MADV_HUGEPAGE")
+    return _aligned(np.frombuffer(pages, np.uint8), size, HUGE_PAGE)
 
 
 def _aligned(memory: NDArray[np.uint8], size: int, alignment: int) -> NDArray[np.uint8]:

@@ -10,7 +10,7 @@ from tensmith.hal.counters import Tally
 from tensmith.hal.device import DeviceInfo
 from tensmith.hal.drivers.dylib.loader import Library
 from tensmith.hal.errors import IncompatibleError, InvalidExecutableError, NotFoundError
-from tensmith.hal.executable import Caching, Executable, ExecutableCache, Prepared
+from tensmith.hal.executable import Caching, Executable, ExecutableCache, Prepared, check_identifier
 from tensmith.hal.layout import ExecutableLayout
 
 _MAX_SCRATCH_BYTES = 1 << 32
@@ -36,10 +36,7 @@ class DylibExecutableCache(ExecutableCache):
         self._prepared = Prepared(tally)
 
     def infer_format(self, data: bytes | memoryview) -> tuple[str, int]:
-        if not dlib.has_identifier(data):
-            raise NotFoundError(
-                f"unknown executable format: its identifier is {bytes(data[4:8])!r}"
-            )
+        check_identifier(data, dlib.FORMAT)
         _parse(data)
         return dlib.FORMAT, len(data)
 

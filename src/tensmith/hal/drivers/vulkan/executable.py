@@ -11,7 +11,7 @@ from contextlib import ExitStack, nullcontext
 import xxhash
 
 from tensmith.errors import LoadError
-from tensmith.formats import flatbuffer, spirv
+from tensmith.formats import spirv
 from tensmith.formats.spirv import FIRST_BINDING, Abi, SpirvExecutable, Steps
 from tensmith.formats.spirv_module import Requirements, read_requirements
 from tensmith.hal.counters import Tally
@@ -20,7 +20,7 @@ from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
 from tensmith.hal.drivers.vulkan.pipeline import Pipeline, PipelineLayout, compile_kernel
 from tensmith.hal.drivers.vulkan.pipeline_cache import PipelineCache
 from tensmith.hal.errors import IncompatibleError, InvalidExecutableError, NotFoundError, UsageError
-from tensmith.hal.executable import Caching, Executable, ExecutableCache, Prepared
+from tensmith.hal.executable import Caching, Executable, ExecutableCache, Prepared, check_identifier
 from tensmith.hal.layout import Access, ExecutableLayout
 
 
@@ -94,10 +94,7 @@ class VulkanExecutableCache(ExecutableCache):
         self._prepared = Prepared(tally)
 
     def infer_format(self, data: bytes | memoryview) -> tuple[str, int]:
-        if not flatbuffer.has_identifier(data, spirv.IDENTIFIER):
-            raise NotFoundError(
-                f"unknown executable format: its identifier is {bytes(data[4:8])!r}"
-            )
+        check_identifier(data, spirv.IDENTIFIER)
         return _parse(data)[0].abi.value, len(data)
 
     def can_prepare_format(self, name: str) -> bool:
