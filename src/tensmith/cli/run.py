@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.cli.common.display import printable
 from tensmith.cli.common.options import NonNegative, Request, takes_request
@@ -15,9 +16,6 @@ from tensmith.cli.common.tensor_files import WRITABLE_SUFFIXES, widen, write_ten
 from tensmith.cli.common.values import gather
 from tensmith.formats.manifest import describe_tensor
 from tensmith.runtime.inputs import is_inexact
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def _parse_files(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> list[Path]:

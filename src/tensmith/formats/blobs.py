@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from mmap import mmap
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from tensmith.formats.pages import ALIGNMENT, allocate
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Blob: TypeAlias = "NDArray[np.uint8]"
 

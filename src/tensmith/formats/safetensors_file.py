@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.formats.manifest import named_dtype
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _LENGTH_BYTES = 8
 _TYPES = {

@@ -6,14 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from mmap import mmap
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.hal.errors import UsageError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 WHOLE = -1
 """As a length: everything from the offset to the end."""

@@ -6,10 +6,11 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import NDArray
 
 from tensmith import hal
 from tensmith.errors import RunError
@@ -19,9 +20,6 @@ from tensmith.runtime.operations import Context, Memory, array_of_bits, bits_of
 from tensmith.runtime.replay import Replay, Tracer
 from tensmith.runtime.state import State
 from tensmith.runtime.vm import Machine
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 MAX_REPLAYS = 32
 _MAX_ELEMENTS = 2**58  # NumPy refuses more, even beside an axis of length 0.

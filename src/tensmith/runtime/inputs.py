@@ -5,15 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec, describe_tensor, named_dtype
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _PYTHON_VALUES = (list, tuple, range, bool, int, float, complex)
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from tensmith import hal
 from tensmith.runtime.function import Function
 from tensmith.runtime.operations import Context, Memory, Recording, Resources
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class Span(NamedTuple):

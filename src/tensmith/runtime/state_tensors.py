@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith import hal
 from tensmith.errors import LoadError
 from tensmith.formats.manifest import StateSpec, describe_tensor
 from tensmith.hal.buffer import as_bytes
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _SKIPPED_BYTES = 64 << 10  # A smaller gap costs a GPU less to copy than another transfer does.
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec, named_dtype
 from tensmith.runtime.inputs import convert
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _TYPES = {
     **{f"{s}i{bits}": f"int{bits}" for s in ("", "s") for bits in (8, 16, 32, 64)},

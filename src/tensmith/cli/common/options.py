@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import click
+from numpy.typing import NDArray
 
 import tensmith
 from tensmith.cli.common.outputs import check_folders, check_outputs
@@ -20,9 +21,6 @@ from tensmith.formats.container import is_container
 from tensmith.formats.manifest import Signature
 from tensmith.runtime.devices import families_for
 from tensmith.runtime.function import Function
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Shapes: TypeAlias = dict[str, tuple[int | str, ...]]
 

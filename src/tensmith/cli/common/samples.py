@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats.manifest import Dimension, TensorSpec
 from tensmith.runtime.inputs import is_inexact
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _CHANNELS = 3
 

@@ -6,16 +6,14 @@ import io
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats import safetensors_file
 from tensmith.formats.atomic import atomic_write
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Entry: TypeAlias = "tuple[str | None, NDArray[Any]]"
 """An array, and its name if the file gives it one."""

@@ -6,17 +6,15 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.cli.common.literals import is_type, parse_literal
 from tensmith.cli.common.tensor_files import Entry, read_tensors
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Given: TypeAlias = "str | NDArray[Any]"
 """A literal that waits for its spec, or an array from a file."""

@@ -6,18 +6,15 @@ import mmap
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.formats.pages import ALIGNMENT, HUGE_PAGE, advise
 from tensmith.hal.buffer import WHOLE, Allocator, Buffer, HostMemory, as_bytes, check_range
 from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.dylib.native import address_of
 from tensmith.hal.errors import OutOfMemoryError, UsageError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class DylibBuffer(Buffer):

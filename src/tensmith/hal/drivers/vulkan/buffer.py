@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.hal.buffer import (
     WHOLE,
@@ -22,9 +22,6 @@ from tensmith.hal.drivers.vulkan.frame import Frames
 from tensmith.hal.drivers.vulkan.memory import Allocation, Heap, Span
 from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.errors import UsageError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class VulkanBuffer(Buffer):

@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from numpy.typing import NDArray
 
 LEAST_BYTES_FOR_A_THREAD = 2 << 20
 _MOST_THREADS = min(8, os.cpu_count() or 1)

@@ -8,17 +8,15 @@ import threading
 import weakref
 from bisect import bisect
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 from tensmith.hal.errors import OutOfMemoryError
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 ALIGNMENT = 256
 """No device asks more of a binding."""

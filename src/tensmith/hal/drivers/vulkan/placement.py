@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.hal.buffer import Buffer, as_bytes
 from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
@@ -14,9 +14,6 @@ from tensmith.hal.drivers.vulkan.memory import ALIGNMENT, Span, round_up
 from tensmith.hal.drivers.vulkan.pinned import PinnedPool
 from tensmith.hal.errors import UsageError
 from tensmith.hal.queue import BindingTable, explain_slot
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 _INPUT_STEP = 4096
 
