@@ -78,7 +78,7 @@ class Contraction:
 
 
 def match_contraction(op: Operation | None, shapes: Shapes) -> Contraction | None:
-    if not isinstance(op, linalg.GenericOp) or not _sums_products(op):
+    if not isinstance(op, linalg.GenericOp) or not sums_products(op):
         return None
     if DOT_PRODUCTS in op.attributes:
         return None
@@ -105,13 +105,13 @@ def _with_sides(op: linalg.GenericOp, left: Use, right: Use, extents: Shape) -> 
 
 def as_float_product(op: Operation | None) -> linalg.GenericOp | None:
     """`op`, if it sums products of floats and starts from zero, however its loops run."""
-    if not isinstance(op, linalg.GenericOp) or not _sums_products(op):
+    if not isinstance(op, linalg.GenericOp) or not sums_products(op):
         return None
     is_float = isinstance(op.result.shaped.element, FloatType)
     return op if is_float and splat_number(op.outputs[0]) == 0 else None
 
 
-def _sums_products(op: linalg.GenericOp) -> bool:
+def sums_products(op: linalg.GenericOp) -> bool:
     tensors = all(isinstance(operand.type, TensorType) for operand in op.operands)
     if len(op.uses) != 3 or len(op.results) != 1 or not op.reduction_dims or not tensors:
         return False

@@ -1,7 +1,16 @@
-"""What kernels on 8-bit integers need beyond plain vector arithmetic."""
+"""Numbers that are stored as small integers, and what kernels need to multiply those."""
 
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tensmith.compiler.dialects import arith, linalg
+from tensmith.compiler.dialects.idioms import widened
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import (
     UNIT,
+    AffineMap,
+    Builder,
     InvalidOp,
     Operand,
     Operation,
@@ -10,9 +19,69 @@ from tensmith.compiler.ir import (
     VectorType,
     types,
 )
+from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.kinds import VECTOR
 
 DOT_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class BlockFormat:
+    bits: int = 8
+    """Of a code. Codes of fewer than 8 share a byte with their neighbours, low bits first."""
+    signed: bool = True
+    axis: int = 0
+    """The one along which elements are neighbours."""
+    group: int = 0
+    """How many neighbours share a scale and an offset. With 0, these only broadcast."""
+    scales: bool = True
+    offsets: bool = False
+
+
+class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
+    """`(codes - offsets) * scales`, with as many of the three as its format says.
+
+    Scales and offsets broadcast. The op is a generic whose maps and body follow from the format, so
+    layouts, fusion and kernels take it as they take any other.
+    """
+
+    block_format = Property[tuple[tuple[str, Any], ...]]()
+
+    def __init__(self, inputs: Sequence[Value], output: Value, format: BlockFormat) -> None:
+        """`inputs` are the codes, then any scales, then any offsets."""
+        rank, per_byte = output.shaped.rank, max(1, 8 // format.bits)
+
+        def shared(x: Value, run: int) -> AffineMap:
+            axes = enumerate(x.shaped.shape, rank - x.shaped.rank)
+            runs = ((n, size, run if n == format.axis else 1) for n, size in axes)
+            return AffineMap(rank, tuple(0 if size == 1 else dim(n) // k for n, size, k in runs))
+
+        maps = [shared(inputs[0], per_byte), *(shared(x, format.group or 1) for x in inputs[1:])]
+        super().__init__(inputs, [output], [*maps, AffineMap.identity(rank)])
+        self.block_format = tuple(asdict(format).items())
+        builder, element = Builder(self.body), output.shaped.element
+        code, *others = (Scalar(builder, x, not format.signed) for x in self.body.arguments[:-1])
+        if per_byte > 1:
+            place = Scalar(builder, builder.emit(linalg.IndexOp(format.axis)))
+            above = 32 - format.bits - format.bits * place.apply(arith.RemUIOp, per_byte)
+            code = code.to(types.i32, code.unsigned) << above.to(types.i32) >> 32 - format.bits
+            code = code.to(types.i32)
+        real = code.to(widened(element))
+        real = real - others[-1].to(real.element) if format.offsets else real
+        real = real * others[0].to(real.element) if format.scales else real
+        builder.insert(linalg.YieldOp([real.to(element).value]))
+
+    @property
+    def format(self) -> BlockFormat:
+        return BlockFormat(**dict(self.block_format))
+
+    @property
+    def scales(self) -> Value | None:
+        return self.inputs[1] if self.format.scales else None
+
+    @property
+    def offsets(self) -> Value | None:
+        return self.inputs[-1] if self.format.offsets else None
 
 
 class DotOp(Operation, name="tsm.dot"):

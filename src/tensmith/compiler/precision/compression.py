@@ -13,9 +13,8 @@ from tensmith.compiler.analysis.access import Element
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import AffineMap, Builder, DenseElements, Operation, Pass, Value, types
-from tensmith.compiler.ir.attributes import dim
+from tensmith.compiler.dialects.quantized import BlockFormat, DequantizeOp
+from tensmith.compiler.ir import Builder, DenseElements, Operation, Pass, Value, types
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
 from tensmith.errors import CompileError
@@ -56,31 +55,17 @@ class CompressWeights(Pass, name="compress-weights"):
     def _compressed(self, builder: Builder, constant: Value, axis: int, shapes: Shapes) -> Value:
         elements = arith.constant_elements(constant)
         assert elements is not None
-        array, element, rank = elements.array, elements.type.element, elements.type.rank
+        array = elements.array
         if self.format in ("f16", "bf16"):
-            parts = [(_narrowed(array, self.format, builder), 1)]
+            format = BlockFormat(bits=16, scales=False)
+            parts = [_narrowed(array, self.format, builder)]
         else:
-            codes, scales = _quantized(array, axis, 8 if self.format == "int8" else 4)
-            scales = scales if _are_tiny(scales) else _narrowed(scales, "f16", builder)
-            parts = [(codes, 1 if self.format == "int8" else 2), (scales, _GROUP)]
-
-        def decode(*stored: Value) -> Value:
-            code, *scale = (Scalar(builder, value) for value in stored[:-1])
-            if self.format == "int4":
-                half = Scalar(builder, builder.emit(linalg.IndexOp(axis))).apply(arith.RemUIOp, 2)
-                code = code.to(types.i32) << (28 - 4 * half).to(types.i32) >> 28
-            real = code.to(types.f32)
-            return (real * scale[0].to(types.f32) if scale else real).to(element).value
-
-        inputs = [builder.emit(arith.ConstantOp(DenseElements(part))) for part, _ in parts]
-        maps = [*(_shared_along(axis, run, rank) for _, run in parts), AffineMap.identity(rank)]
+            format = BlockFormat(bits=8 if self.format == "int8" else 4, axis=axis, group=_GROUP)
+            codes, scales = _quantized(array, axis, format.bits)
+            parts = [codes, scales if _are_tiny(scales) else _narrowed(scales, "f16", builder)]
+        inputs = [builder.emit(arith.ConstantOp(DenseElements(part))) for part in parts]
         output = permuting.empty(builder, shapes, array.shape, constant)
-        return linalg.generic(builder, inputs, [output], maps, decode).result
-
-
-def _shared_along(axis: int, run: int, rank: int) -> AffineMap:
-    """Each `run` of neighbours along `axis` reads one element."""
-    return AffineMap(rank, tuple(dim(n) // run if n == axis else dim(n) for n in range(rank)))
+        return builder.emit(DequantizeOp(inputs, output, format))
 
 
 def _float_weights(contraction: Contraction, shapes: Shapes) -> tuple[Value, int] | None:

@@ -11,6 +11,7 @@ from tensmith.compiler.analysis.access import is_copy
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.dialects.idioms import constant_of, filled, is_plain, runs_on_host
+from tensmith.compiler.dialects.quantized import DequantizeOp
 from tensmith.compiler.interpreter.machine import Array
 from tensmith.compiler.interpreter.structured import steps_to_run
 from tensmith.compiler.ir import (
@@ -38,10 +39,15 @@ _MAX_STEPS = 1 << 10  # that the interpreter takes one after another
 class FoldConstants(Pass, name="fold-constants"):
     """Evaluates ops on constants, unless that would make the weights much larger."""
 
+    keeps_codes: bool = True
+    """Whether quantised matrices stay so however small they are, for products to take."""
+
     def run(self, module: Operation) -> Statistics:
         folder = _Folder(Shapes(module))
         for op in [op for op in module.walk() if op.results and op.pure and runs_on_host(op)]:
-            folder.visit(op)
+            is_coded = isinstance(op, DequantizeOp) and op.result.shaped.rank > 1
+            if not (is_coded and self.keeps_codes):
+                folder.visit(op)
         erase_dead_ops(module)
         scales = fold_scales(module)
         erase_dead_ops(module)

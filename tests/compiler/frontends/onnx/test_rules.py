@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from support.models import run_until
 from support.onnx_models import (
     Fixed,
     assert_like_onnxruntime,
@@ -223,7 +224,8 @@ def test_products_of_dequantised_operands_stay_in_eight_bits(product, x, w, axis
         bias=normal(4),
     )
     assert_like_onnxruntime(model, normal(*x))
-    sums = [op for op in imported(model).body.first.body if getattr(op, "reduction_dims", ())]
+    ops = run_until(imported(model), "multiply-codes").body.first.body
+    sums = [op for op in ops if getattr(op, "reduction_dims", ())]
     assert {str(op.result.type.element) for op in sums} == {"i32"}
 
 

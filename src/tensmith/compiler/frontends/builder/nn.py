@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from tensmith.compiler.dialects import linalg, tsm
 from tensmith.compiler.dialects import math as math_ops
+from tensmith.compiler.dialects.quantized import BlockFormat, DequantizeOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import (
@@ -36,7 +37,9 @@ from tensmith.compiler.frontends.builder.shaping import (
     transpose,
     unflatten,
 )
-from tensmith.compiler.frontends.builder.tensor import Operand, Tensor, common_dtype
+from tensmith.compiler.frontends.builder.slicing import narrow
+from tensmith.compiler.frontends.builder.tensor import Operand, Tensor, common_dtype, replaced
+from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
 
@@ -135,6 +138,39 @@ def rms_normalize(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
 def per_channel(vector: Tensor, x: Tensor, axis: int = 1) -> Tensor:
     """Shapes a vector so that it broadcasts along one axis of `x`."""
     return vector.reshape((vector.size, *[1] * (x.rank - x.axis(axis) - 1)))
+
+
+def dequantize(
+    codes: Tensor,
+    scales: Tensor | None,
+    offsets: Tensor | None,
+    dtype: dtypes.DType,
+    *,
+    axis: int = -1,
+    group: int = 0,
+    packed: tuple[int, Index] | None = None,
+) -> Tensor:
+    """`(codes - offsets) * scales`, which broadcast, and are each for a `group` along `axis`.
+
+    If several codes along `axis` share a byte, `packed` is their bits and their number.
+    """
+    axis, shape, bits = codes.axis(axis) if codes.rank else 0, codes.shape, 8 * codes.dtype.itemsize
+    if packed:
+        bits, count = packed
+        fits = sizes.is_less(count * bits, shape[axis] * 8 + 1)
+        sizes.require(fits, "{} is too short for {} numbers", codes, count)
+        shape = replaced(shape, axis, count)
+        codes = narrow(codes, axis, 0, expr.ceildiv(count * bits, 8))
+    if offsets is not None and offsets.constant is not None and not offsets.constant.any():
+        offsets = None
+    blocks = replaced(shape, axis, expr.ceildiv(shape[axis], group)) if group else shape
+    inputs = [codes.value]
+    for x in (x for x in (scales, offsets) if x is not None):
+        axes = zip(x.shape[::-1], blocks[::-1], strict=False)
+        inputs.append(broadcast_to(x, [1 if n == 1 else size for n, size in axes][::-1]).value)
+    given = scales is not None, offsets is not None
+    format = BlockFormat(bits, codes.dtype.kind != "u", axis, group, *given)
+    return Tensor(emit(DequantizeOp(inputs, empty(shape, dtype).value, format)), shape, dtype)
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

@@ -94,13 +94,7 @@ def pad_for(x: Tensor, window: Window, fill: Operand = 0) -> Tensor:
 
 
 def conv(
-    x: Tensor,
-    weight: Tensor,
-    window: Window,
-    groups: int = 1,
-    *,
-    fill: Operand = 0,
-    dtype: DType | None = None,
+    x: Tensor, weight: Tensor, window: Window, groups: int = 1, *, dtype: DType | None = None
 ) -> Tensor:
     """Correlates with `weight[output channel, input channel of its group, *window]`.
 
@@ -112,7 +106,7 @@ def conv(
     filters, depth, *taps = weight.shape
     sizes.same_size(x.shape[1], depth * groups, "the channels of a convolution's input and weight")
     counts = window_counts(x, window)
-    x = pad_for(x, window, fill)
+    x = pad_for(x, window)
 
     def sweep(channels: Shape, extents: Shape, factors: Callable[..., list[Scalar]]) -> Tensor:
         initial = filled((x.shape[0], *channels, *counts), 0, dtypes.widened(dtype))

@@ -13,9 +13,9 @@ from typing import Any
 
 from onnx import NodeProto
 
+from tensmith.compiler.dialects.quantized import DequantizeOp
 from tensmith.compiler.frontends.builder import Tensor
 from tensmith.compiler.frontends.builder.dtypes import DType, float16, float32
-from tensmith.compiler.frontends.onnx.rules.quantization import Dequantized
 
 # These only move or pick elements, so they go on in f32 if an input is in f32 already.
 _MOVERS = {
@@ -102,8 +102,10 @@ def _computes_in_f32(node: NodeProto, inputs: Sequence[Any], leaving: Set[str]) 
         return leaving.isdisjoint(node.output) and any(isinstance(x, _Unrounded) for x in inputs)
     if op in _AS_DECLARED or (op in _WITH_CACHES and any(node.output[1:])):
         return False
-    multiplies_codes = len(inputs) > 1 and all(isinstance(x, Dequantized) for x in inputs[:2])
-    return _is_half(inputs[0]) and not (multiplies_codes and op in ("Conv", "Gemm", "MatMul"))
+    takes_codes = op in ("Conv", "Gemm", "MatMul") and all(
+        x.known is None and isinstance(x.value.op, DequantizeOp) for x in inputs[:2]
+    )
+    return _is_half(inputs[0]) and not takes_codes
 
 
 def _kept_narrow(node: NodeProto, inputs: Sequence[Any]) -> Sequence[int]:

@@ -6,6 +6,7 @@ from tensmith.compiler.analysis.access import is_view
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.idioms import Access, cast_to, is_elementwise, is_plain, splat_value
+from tensmith.compiler.dialects.quantized import DequantizeOp
 from tensmith.compiler.ir import DYNAMIC, AffineMap, Builder, ShapedType, Value
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import has_no_effect
@@ -49,6 +50,8 @@ def _is_spare(op: linalg.GenericOp, position: int, gone: Sequence[int]) -> bool:
 @RULES.on(linalg.GenericOp)
 def needless_inputs(op: linalg.GenericOp, builder: Builder, shapes: Shapes) -> list[Value] | None:
     """Drops what is unread or repeated, and turns splats into scalars. A matmul keeps its form."""
+    if isinstance(op, DequantizeOp):
+        return None
     accesses, arguments = _accesses(op), list(op.body.arguments)
     gone: list[int] = []
     for n, (operand, _) in enumerate(accesses):

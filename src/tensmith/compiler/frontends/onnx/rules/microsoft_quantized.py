@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import float32
 from tensmith.compiler.frontends.onnx.registry import MICROSOFT, option, rule
 from tensmith.compiler.frontends.onnx.rules import microsoft_fused, windows
@@ -20,7 +19,6 @@ from tensmith.compiler.frontends.onnx.rules.quantization import (
     per_column,
     quantize,
     requantize,
-    transposed,
 )
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
@@ -75,7 +73,7 @@ def quantized_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    a, b = (transposed(x) if flip else x for x, flip in ((a, transA), (b, transB)))
+    a, b = (tb.transpose(x, (1, 0)) if flip else x for x, flip in ((a, transA), (b, transB)))
     total = matmul_integer(a, b, a_zero, b_zero)
     real = (total if c is None else total + c).astype(float32)
     scale = alpha * per_column(a_scale) * per_column(b_scale)
@@ -142,20 +140,12 @@ def quantized_embedding(ids: Tensor, segments: Tensor | None, *given: Any, **res
     return microsoft_fused.embed_layer_normalization(ids, segments, *operands, **rest)[:2]
 
 
-def _unpacked(packed: Tensor, bits: int, count: Index) -> Tensor:
-    """The first `count` fields of each row of bytes, low bits first."""
-    per_byte = option("bits", bits, {2: 4, 4: 2, 8: 1})
-
-    def field(i: tb.Position) -> Scalar:
-        shift = tb.scalar(i[-1], dtypes.uint8) * bits & 7
-        byte = packed.at(*i[:-1], i[-1] // per_byte)
-        return (byte >> shift) & tb.literal((1 << bits) - 1, dtypes.uint8)
-
-    fits = sizes.is_less(count, packed.shape[-1] * per_byte + 1)
-    sizes.require(fits, "{} is too short for {} numbers", packed, count)
-    if bits == 8:
-        return tb.narrow(packed, -1, 0, count)
-    return tb.compute((*packed.shape[:-1], count), field)
+def _unpacked(packed: Tensor | None, bits: int, count: Index) -> Tensor:
+    """The first `count` codes of each row of bytes. Missing zero points are the middle code."""
+    middle = option("bits", bits, {2: 2, 4: 8, 8: 128})
+    if packed is None or packed.is_float:
+        return tb.constant(middle, dtypes.uint8) if packed is None else packed
+    return tb.dequantize(packed, None, None, dtypes.uint8, packed=(bits, count))
 
 
 @rule("MatMulNBits", domain=MICROSOFT)
@@ -176,14 +166,11 @@ def matmul_n_bits(
     """`accuracy_level` only permits a less exact product."""
     blocks = -(-K // block_size)
     codes, scales = _unpacked(b.reshape((N, -1)), bits, K), scales.reshape((N, blocks))
-    if zeros is None:
-        zeros = tb.full((N, blocks), 1 << (bits - 1), dtypes.uint8)
-    elif not zeros.is_float:
-        zeros = _unpacked(zeros.reshape((N, -1)), bits, blocks)
-    zeros = zeros.reshape((N, blocks))
+    zeros = _unpacked(None if zeros is None else zeros.reshape((N, -1)), bits, blocks)
     if groups is not None:
-        scales, zeros, block_size = tb.take(scales, groups, 1), tb.take(zeros, groups, 1), 1
-    return tb.linear(a, dequantize(codes, scales, zeros, block_size=block_size), bias)
+        scales, zeros = (tb.take(x, groups, 1) if x.rank else x for x in (scales, zeros))
+    group = block_size if groups is None else 0
+    return tb.linear(a, tb.dequantize(codes, scales, zeros, scales.dtype, group=group), bias)
 
 
 @rule("MatMulBnb4", domain=MICROSOFT)
@@ -202,8 +189,8 @@ def matmul_bnb4(
     """Each code picks a fraction of its block's peak. The high half of a byte comes first."""
     levels = tb.constant(option("quant_type", quant_type, {0: _FP4, 1: _NF4}), float32)
     codes = tb.flatten(tb.stack([tb.shift_right(b, 4), b & 15], -1))[: N * K]
-    scales = tb.repeat(peaks.widened(), block_size, 0)[: N * K]
-    weight = (tb.take(levels, codes, 0) * scales).astype(a.dtype).reshape((N, K))
+    fractions = tb.take(levels, codes, 0)
+    weight = tb.dequantize(fractions, peaks, None, a.dtype, group=block_size).reshape((N, K))
     return tb.linear(a, weight) if transB else a @ weight
 
 
@@ -229,6 +216,5 @@ def gather_block_quantized(
     codes, scales, zeros = rows(data), rows(scales), None if zeros is None else rows(zeros)
     if data.dtype == dtypes.uint8:  # Then each byte packs several codes.
         codes = _unpacked(codes, bits, codes.shape[-1] * 8 // bits)
-        middle = tb.constant(1 << (bits - 1), dtypes.uint8)
-        zeros = middle if zeros is None else _unpacked(zeros, bits, scales.shape[-1])
+        zeros = _unpacked(zeros, bits, scales.shape[-1])
     return dequantize(codes, scales, zeros, axis=blocked - data.rank, block_size=block_size)

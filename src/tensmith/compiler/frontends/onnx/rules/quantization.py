@@ -1,4 +1,4 @@
-"""Quantised tensors. Products take the 8-bit operands as they are, and correct for zero points."""
+"""Quantised tensors. Products are written on their values, and a pass takes them on the codes."""
 
 from __future__ import annotations
 
@@ -12,19 +12,6 @@ from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.rules.windows import conv_window, with_bias
 from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.ir import expr
-
-
-class Dequantized(Tensor):
-    """The reals that 8-bit codes stand for. A product may take the codes instead."""
-
-    __slots__ = ("axis_of_scales", "codes", "scale", "zero")
-
-    def __init__(
-        self, real: Tensor, codes: Tensor, scale: Tensor, zero: Tensor | None, axis: int
-    ) -> None:
-        super().__init__(real.source, real.shape, real.dtype)
-        self.codes, self.scale, self.zero = codes, scale, zero
-        self.axis_of_scales = None if scale.size == 1 else codes.axis(axis)
 
 
 def _offset(zero: Tensor | None) -> Tensor | None:
@@ -90,13 +77,13 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    real = computable(x).astype(float32)
-    if (zero := _offset(zero)) is not None:
-        real -= _spread(zero.astype(float32), x, axis, block_size)
-    real *= _spread(scale.astype(float32), x, axis, block_size)
-    real = real.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype)
-    is_plain = x.dtype in (dtypes.int8, dtypes.uint8) and not block_size
-    return Dequantized(real, x, scale, zero, axis) if is_plain else real
+    def spread(parameter: Tensor) -> Tensor:
+        return parameter if block_size and parameter.size != 1 else _spread(parameter, x, axis)
+
+    dtype = numpy_dtype(output_dtype) if output_dtype else scale.dtype
+    scale, zero = spread(computable(scale)), None if zero is None else spread(computable(zero))
+    along = axis if block_size else 0
+    return tb.dequantize(computable(x), scale, zero, dtype, axis=along, group=block_size)
 
 
 def computable(x: Tensor) -> Tensor:
@@ -123,41 +110,13 @@ def per_column(parameter: Tensor) -> Tensor:
     return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
-def transposed(matrix: Tensor) -> Tensor:
-    """A constant stays one, as a view."""
-    if matrix.constant is None:
-        return tb.transpose(matrix, (1, 0))
-    return tb.constant(matrix.constant.T)
-
-
-def _recoded(x: Tensor, zero: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor | None]:
-    """The same numbers as signed or unsigned codes. CPUs multiply unsigned by signed fastest."""
-    if x.dtype == dtype or x.dtype.itemsize != 1:
-        return x, zero
-
-    def flipped(codes: Tensor) -> Tensor:
-        return (codes ^ tb.constant(128, dtypes.uint8).astype(codes.dtype)).astype(dtype)
-
-    return flipped(x), flipped(tb.constant(0, x.dtype) if zero is None else zero)
-
-
 @rule("MatMulInteger")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    """`(a - p) @ (b - q) = a @ b - p * sum(b) - (sum(a) - depth * p) * q`"""
-    if b.constant is not None:
-        a, a_zero = _recoded(a, a_zero, dtypes.uint8)
-        b, b_zero = _recoded(b, b_zero, dtypes.int8)
-    y, matrices = tb.matmul(a, b, int32), min(a.rank, b.rank) > 1
-    rows = tb.sum(a.astype(int32), -1, keepdims=matrices)
-    if (a_zero := _offset(a_zero)) is not None:
-        p = per_row(a_zero).astype(int32)
-        y -= p * tb.sum(b.astype(int32), max(b.rank - 2, 0), keepdims=matrices)
-        rows -= p * a.shape[-1]
-    if (b_zero := _offset(b_zero)) is not None:
-        y -= rows * per_column(b_zero).astype(int32)
-    return y
+    a_zero = None if a_zero is None else per_row(a_zero)
+    b_zero = None if b_zero is None else per_column(b_zero)
+    return tb.dequantize(a, None, a_zero, int32) @ tb.dequantize(b, None, b_zero, int32)
 
 
 @rule("QLinearMatMul")
@@ -175,11 +134,6 @@ def qlinear_matmul(
     return requantize(matmul_integer(a, b, a_zero, b_zero).astype(float32) * scale, per_row(y_zero))
 
 
-def _in_fours(x: Tensor) -> Tensor:
-    """CPUs multiply four channels at once, so an image's three get a fourth, of zeros."""
-    return tb.pad(x, [(0, -x.shape[1] % 4), *[(0, 0)] * (x.rank - 2)])
-
-
 @rule("ConvInteger")
 def conv_integer(
     x: Tensor,
@@ -190,26 +144,9 @@ def conv_integer(
     group: int = 1,
     **rest: Any,
 ) -> Tensor:
-    """The input is padded with its zero point, so the corrections are those of a matrix product."""
-    if w.constant is not None:
-        x, x_zero = _recoded(x, x_zero, dtypes.uint8)
-        w, w_zero = _recoded(w, w_zero, dtypes.int8)
-    x_zero, w_zero, window = _offset(x_zero), _offset(w_zero), conv_window(x, w, **rest)
-
-    def product(weight: Tensor) -> Tensor:
-        a, b = (x, weight) if group > 1 else (_in_fours(x), _in_fours(weight))
-        y = tb.conv(a, b, window, group, fill=0 if x_zero is None else x_zero, dtype=int32)
-        if x_zero is None:
-            return y
-        sums = tb.sum(weight.astype(int32), range(1, w.rank))
-        return y - per_channel(sums * x_zero.reshape(()).astype(int32), y)
-
-    y = product(w)
-    if w_zero is not None:
-        windows = product(tb.full((group, *w.shape[1:]), 1, w.dtype))
-        spread = windows if group == 1 else tb.repeat(windows, w.shape[0] // group, 1)
-        y -= spread * _spread(w_zero.astype(int32), y, 1)
-    return y
+    x = tb.dequantize(x, None, None if x_zero is None else x_zero.reshape(()), int32)
+    w = tb.dequantize(w, None, None if w_zero is None else _spread(w_zero, w, 0), int32)
+    return tb.conv(x, w, conv_window(x, w, **rest), group)
 
 
 @rule("QLinearConv")

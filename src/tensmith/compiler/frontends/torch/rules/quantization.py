@@ -12,7 +12,7 @@ from tensmith.compiler.frontends.torch.registry import rule
 def fake_quantize(x: Tensor, scale: Operand, zero: Operand, low: int, high: int) -> Tensor:
     scale, zero = cast(scale, dtypes.float32), cast(zero, dtypes.float32)
     codes = tb.round_even(x.astype(dtypes.float32) * (1 / scale)) + zero
-    return ((tb.clip(codes, low, high) - zero) * scale).reshape(x.shape)
+    return tb.dequantize(tb.clip(codes, low, high).reshape(x.shape), scale, zero, dtypes.float32)
 
 
 @rule("fake_quantize_per_channel_affine")

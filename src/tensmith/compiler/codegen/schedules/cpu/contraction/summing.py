@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from math import gcd
 
-from tensmith.compiler.analysis.access import Element, Position
+from tensmith.compiler.analysis.access import Element, Position, locate, loops_at
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
@@ -16,7 +17,6 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece, Span
 from tensmith.compiler.codegen.schedules.cpu.contraction.prefetching import Stream
-from tensmith.compiler.codegen.schedules.cpu.contraction.scales import STEPS_IN_A_GROUP, scale_of
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, add_products
 from tensmith.compiler.dialects import math, quantized
 from tensmith.compiler.ir import Index, Use, Value, expr, types
@@ -45,19 +45,17 @@ class Summer:
         with self.e.scope():
             self.operands.locate_rows(map(piece.rows.row, range(piece.rows.height)))
             # Sums for each group need more registers, which only a single row leaves.
-            if piece.rows.height == 1 and self._has_group_scales(piece.span):
-                self._add_by_groups(sums, piece)
+            if piece.rows.height == 1 and (size := self._steps_per_scale(piece.span)):
+                self._add_by_groups(sums, piece, size)
             else:
                 self._add_span(sums, piece)
 
-    def _add_by_groups(self, sums: list[Value], piece: Piece) -> None:
+    def _add_by_groups(self, sums: list[Value], piece: Piece, size: int) -> None:
         """Scales the sum of each group of quantised weights, instead of each weight."""
         e, panel = self.e, piece.panel
         (*outer, start), (*outer_lengths, length) = piece.span.starts, piece.span.lengths
-        for number in self._running(sums).loop(length // STEPS_IN_A_GROUP):
-            group = Span(
-                [*outer, start + number * STEPS_IN_A_GROUP], [*outer_lengths, STEPS_IN_A_GROUP]
-            )
+        for number in self._running(sums).loop(length // size):
+            group = Span([*outer, start + number * size], [*outer_lengths, size])
             scales = [self._scale(panel.column(n), tuple(group.starts)) for n in range(len(sums))]
             parts = self.zeros(len(sums))
             with e.scope():
@@ -71,20 +69,26 @@ class Summer:
     def _running(self, sums: list[Value]) -> Sums:
         return Sums.of_products(self.e, sums, len(sums), self.operands.contraction)
 
-    def _has_group_scales(self, span: Span) -> bool:
+    def _steps_per_scale(self, span: Span) -> int | None:
+        """The length of the runs into which the span divides, if each has only one scale."""
         (*outer, start), (*outer_lengths, length) = span.starts, span.lengths
-        if any(each != 1 for each in outer_lengths) or self.sum_type != types.f32:
-            return False
-        step = expr.counter("step", STEPS_IN_A_GROUP)
-        first = start + expr.var("group", 0) * STEPS_IN_A_GROUP
-        scale = scale_of(self.operands.weight(0, (*outer, first + step)), self.kernel.shapes)
-        is_whole = length % STEPS_IN_A_GROUP == 0
-        return is_whole and scale is not None and expr.as_var(step) not in scale.variables
+        op = locate(self.operands.weight(0, (*outer, start)), self.kernel.shapes).tensor.op
+        if not isinstance(op, quantized.DequantizeOp) or op.scales in (None, op.offsets):
+            return None
+        size = gcd(op.format.group, expr.estimate(length))
+        is_whole = size > _UNROLLED_STEPS and length % size == 0 and set(outer_lengths) <= {1}
+        if not is_whole or not self.sum_type == op.result.shaped.element == types.f32:
+            return None
+        step = expr.counter("step", size)
+        scale = self._scale(0, (*outer, start + expr.var("group", 0) * size + step))
+        is_shared = scale.tensor.op is None and expr.as_var(step) not in scale.variables
+        return size if is_shared else None
 
     def _scale(self, column: Index, step: Position) -> Element:
-        scale = scale_of(self.operands.weight(column, step), self.kernel.shapes)
-        assert scale is not None
-        return scale
+        weight = locate(self.operands.weight(column, step), self.kernel.shapes)
+        op = weight.tensor.op
+        assert isinstance(op, quantized.DequantizeOp)
+        return locate(Element(op.inputs[1], op.maps[1](loops_at(weight))), self.kernel.shapes)
 
     def _add_span(self, sums: list[Value], piece: Piece) -> None:
         size, copies = len(sums), 2 if self._would_stall(sums, piece) else 1
