@@ -1,5 +1,6 @@
 """Long sums of equal terms, on which a running sum drifts most, against NumPy in f64."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,9 +8,11 @@ import torch
 from support import gpu
 from support.compiled import compile_verified
 from support.models import build
+from support.onnx_models import parse
 
 import tensmith
 from tensmith.compiler import interpreter
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 
 
@@ -108,3 +111,54 @@ def test_running_sums_of_the_frameworks():
     by_jax = tensmith.load(tensmith.compile(jnp.cumsum, (x,)))(x)
     assert_precise([sums, by_jax], [expected[0]] * 2)
     assert_precise([logarithms], expected[1:], 1e-5)
+
+
+@pytest.mark.parametrize(("rows", "dims"), [(40, {}), (30_000, {10_001: "n"})])
+def test_scattered_sums(load, rows, dims):
+    def sums(x, places, terms):
+        spread = tb.broadcast_to(places, terms.shape)
+        return [
+            tb.scatter_nd(x, places, terms, Scalar.__add__),
+            tb.scatter_along_axis(x, spread, terms, 0, Scalar.__add__),
+            tb.scatter_nd(x.astype(half), places, terms.astype(half), Scalar.__add__),
+        ]
+
+    def oracle(dtype):
+        total = x.astype(dtype).astype(np.float64)
+        np.add.at(total, places[:, 0], terms.astype(dtype))
+        return total
+
+    x, terms, half = flat(rows, 4), flat(10_001, 4), np.dtype(np.float16)
+    places = np.random.default_rng(0).integers(-rows, rows, (10_001, 1))
+    places[::3], places[1::3], terms[0, 0] = 5, -1, np.inf
+    with load(build(sums, x, places, terms, dims=dims)) as model:
+        *wide, narrow = model(x, places, terms)
+        assert_precise(wide, [oracle(np.float32)] * 2)
+        assert_precise([narrow], [oracle(half)], 5e-4)
+        with pytest.raises(tensmith.RunError, match="out of range"):
+            model(x, places + rows, terms)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float16, 1e-3)])
+def test_scattered_sums_of_the_frameworks(dtype, tolerance):
+    class Sums(torch.nn.Module):
+        def forward(self, x, at):
+            zero, bag = x.new_zeros(1), torch.nn.functional.embedding_bag
+            mean = zero.scatter_reduce(0, at, x, "mean", include_self=False)
+            pooled = bag(at[None], x[:, None], mode="sum")[0]
+            return zero.index_add(0, at, x), zero.scatter_add(0, at, x), mean * len(x), pooled
+
+    def segments(x, at):
+        return [jax.ops.segment_sum(x, at, count)[:1] for count in (1, 50_000)]
+
+    def run(source, *examples):
+        return tensmith.load(tensmith.compile(source, *examples))(x, at)
+
+    x, at = flat(10_000).astype(dtype), np.zeros(10_000, np.int64)
+    kind = "float" if dtype == np.float32 else "float16"
+    text = f'({kind}[n] x, int64[n] at) => (y) {{ y = ScatterElements<reduction="add">(z, at, x) }}'
+    results = [*run(Sums(), (torch.from_numpy(x), torch.from_numpy(at)))]
+    results.append(run(parse(text, z=np.zeros(1, dtype))))
+    at = at.astype(np.int32)
+    results += run(segments, (x, at))
+    assert_precise(results, [[x.sum(dtype=np.float64)]] * 7, tolerance)

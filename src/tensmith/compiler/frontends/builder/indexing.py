@@ -8,18 +8,20 @@ import numpy as np
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import not_equal, where
-from tensmith.compiler.frontends.builder.nests import Coordinate, compute, empty, scalar
+from tensmith.compiler.frontends.builder.nests import Coordinate, compute, convert, empty, scalar
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
     as_index,
     each_position,
     fold_range,
     procedure,
+    repeat_while,
     when,
 )
 from tensmith.compiler.frontends.builder.shaping import (
     arange,
     flatten,
+    full,
     matrix_transpose,
     regroup,
     stack,
@@ -38,6 +40,10 @@ from tensmith.errors import CompileError
 
 Combine = Callable[[Scalar, Scalar], Scalar]
 Point = tuple[Scalar, ...]
+Target = Callable[[Point], Sequence[Coordinate]]
+
+_FEW_TERMS = 64  # that may simply be added in turn
+_SCRAMBLE = 0x61C88647  # 2³² over the golden ratio's square, which spreads neighbouring keys
 
 
 def from_end(index: Scalar, size: Index) -> Scalar:
@@ -101,52 +107,124 @@ def gather_nd(x: Tensor, indices: Tensor, batch: int = 0) -> Tensor:
 def scatter(
     x: Tensor,
     updates: Tensor,
-    target: Callable[[Point], Sequence[Coordinate]],
+    target: Target,
     combine: Combine | None = None,
     *,
     independent: Collection[int] = (),
+    sliced: Collection[int] = (),
     skip_outside: bool = False,
 ) -> Tensor:
     """Writes `updates[i]`, or `combine(old, updates[i])`, to `target(i)`, in row-major order.
 
     Updates that differ on an `independent` axis must have different targets. They run in parallel.
+    `sliced` are those of these axes that the indices do not depend on.
+    With `Scalar.__add__`, narrow floats are summed in f32, and long sums do not drift.
     """
 
     def combined(old: Scalar, new: Scalar) -> list[Scalar]:
         return [new if combine is None else combine(old, new)]
 
-    return scatter_many([x], [updates], target, combined, independent, skip_outside)[0]
+    common_dtype(x, updates)
+    terms = expr.product([size for n, size in enumerate(updates.shape) if n not in independent])
+    few = _FEW_TERMS if x.dtype == dtypes.widened(x.dtype) else 1
+    if combine is not Scalar.__add__ or not x.is_float or expr.at_most(terms, few):
+        return scatter_many([x], [updates], target, combined, independent, skip_outside)[0]
+    if expr.estimate(x.size) > 2 * expr.estimate(updates.size):
+        return _add_sparsely(x, updates, target, terms, sorted(independent), sliced, skip_outside)
+    wide = x.widened()
+    sums = [wide, full(x.shape, -0.0, wide.dtype)]
+    total, _ = scatter_many(sums, [updates.widened()], target, _add, independent, skip_outside)
+    return total.astype(x.dtype)
 
 
 def scatter_many(
     xs: Sequence[Tensor],
     updates: Sequence[Tensor],
-    target: Callable[[Point], Sequence[Coordinate]],
+    target: Target,
     combine: Callable[..., Sequence[Scalar]],
     independent: Collection[int] = (),
     skip_outside: bool = False,
 ) -> list[Tensor]:
     """`scatter` on tensors of one shape together. `combine` gets the old elements, then the new."""
-    for x, update in zip(xs, updates, strict=True):
-        common_dtype(x, update)
 
-    def write(results: Sequence[Buffer], place: Point, source: Point) -> None:
+    def write(source: Point, place: Point, *results: Buffer) -> None:
         new = combine(*(result[place] for result in results), *(u.at(*source) for u in updates))
         for result, element in zip(results, new, strict=True):
             result[place] = element
 
-    shape = updates[0].shape
+    return _visit(updates[0].shape, target, independent, skip_outside, xs, write)
+
+
+def _visit(
+    shape: Sequence[Index],
+    target: Target,
+    independent: Collection[int],
+    skip_outside: bool,
+    outputs: Sequence[Tensor],
+    visit: Callable[..., None],
+) -> list[Tensor]:
+    """A procedure that calls `visit(i, target(i), *buffers)` for each position of `shape`."""
     parallel, serial = sorted(independent), [n for n in range(len(shape)) if n not in independent]
 
-    def code(point: Point, *results: Buffer) -> None:
+    def code(point: Point, *buffers: Buffer) -> None:
         with each_position([shape[axis] for axis in serial]) as rest:
             coordinates = dict(zip(parallel + serial, point + rest, strict=True))
             source = tuple(coordinates[axis] for axis in range(len(shape)))
             place = tuple(map(as_index, target(source)))
-            with when(_is_inside(place, xs[0], point)) if skip_outside else nullcontext():
-                write(results, place, source)
+            with when(_is_inside(place, outputs[0], point)) if skip_outside else nullcontext():
+                visit(source, place, *buffers)
 
-    return procedure([shape[axis] for axis in parallel], xs, code)
+    return procedure([shape[axis] for axis in parallel], outputs, code)
+
+
+def _add(total: Scalar, lost: Scalar, term: Scalar) -> Sequence[Scalar]:
+    """What one addition rounds away joins the next."""
+    return total.add_with_loss(term + lost)
+
+
+def _add_sparsely(
+    x: Tensor,
+    updates: Tensor,
+    target: Target,
+    terms: Index,
+    apart: Sequence[int],
+    sliced: Collection[int],
+    skip_outside: bool,
+) -> Tensor:
+    """A hash table gives each target a slot for its sum, so memory follows the updates, not `x`."""
+    room, wide = 2 * terms + 1, dtypes.widened(x.dtype)
+
+    def find_slot(source: Point, place: Point, keys: Buffer, slots: Buffer, firsts: Buffer) -> None:
+        key, own = scalar(0), tuple(source[n] for n in apart)
+        for n, size in zip(place, x.shape, strict=True):
+            key = key * scalar(size) + n
+        key = convert(_is_inside(place, x, own).select(key + 2, 1), keys.dtype)  # 0 is a free slot.
+        scrambled = convert(key, dtypes.uint32) * _SCRAMBLE
+        slot = repeat_while(
+            as_index(scrambled.remainder(scalar(room, dtypes.uint32))),
+            lambda n: keys[n, *own].differs(0) & keys[n, *own].differs(key),
+            lambda n: (n + 1).remainder(scalar(room)),
+        )
+        slots[source], firsts[source] = slot, keys[slot, *own].equals(0)
+        keys[slot, *own] = key
+
+    def add(source: Point, place: Point, result: Buffer, losses: Buffer, *totals: Buffer) -> None:
+        entry = [0 if axis in sliced else n for axis, n in enumerate(source)]
+        home, is_first = (slots.at(*entry), *(source[n] for n in apart)), firsts.at(*entry)
+        old, term = convert(result[place], wide), convert(updates.at(*source), wide)
+        old = is_first.select(old, totals[0][home]) if totals else old
+        total, losses[home] = _add(old, is_first.select(term.like(-0.0), losses[home]), term)
+        result[place] = total
+        if totals:
+            totals[0][home] = total
+
+    shape = [1 if n in sliced else size for n, size in enumerate(updates.shape)]
+    keys = full((room, *(shape[n] for n in apart)), 0, dtypes.int64)
+    tables = [keys, empty(shape, dtypes.int32), empty(shape, dtypes.bool_)]
+    _, slots, firsts = _visit(shape, target, apart, False, tables, find_slot)
+    homes = room, *(updates.shape[n] for n in apart)
+    sums = [empty(homes, wide) for _ in range(1 if x.dtype == wide else 2)]
+    return _visit(updates.shape, target, apart, skip_outside, [x, *sums], add)[0]
 
 
 def _is_inside(place: Point, x: Tensor, trusted: Point) -> Scalar:
@@ -181,7 +259,8 @@ def scatter_nd(
     def target(i: Point) -> Sequence[Coordinate]:
         return [*_tuple_at(indices, i[:outer], extents), *i[outer:]]
 
-    return scatter(x, updates, target, combine, independent=range(outer, updates.rank))
+    inner = range(outer, updates.rank)
+    return scatter(x, updates, target, combine, independent=inner, sliced=inner)
 
 
 def _require_shape(updates: Tensor, shape: Sequence[Index]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import add
 from typing import TypeVar
 
 from tensmith.compiler.dialects.scalar import Scalar
@@ -253,5 +254,6 @@ def sum_patches(parts: Tensor, window: Window, lengths: Sequence[Index]) -> Tens
 
     wide = parts.widened()
     image = full((*parts.shape[:lead], *lengths), 0, wide.dtype)
-    total = scatter(image, wide, target, Scalar.__add__, independent=range(lead), skip_outside=True)
+    # A plain `add`, since no more terms meet than a window has elements.
+    total = scatter(image, wide, target, add, independent=range(lead), skip_outside=True)
     return total.astype(parts.dtype)

@@ -11,7 +11,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo import calls, elementwise, shapes
 from tensmith.compiler.dialects.stablehlo.base import ScalarCodeOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder.dtypes import DType
+from tensmith.compiler.frontends.builder.dtypes import DType, is_float
 from tensmith.compiler.frontends.builder.nests import dtype_of
 from tensmith.compiler.frontends.stablehlo.registry import POINTWISE, RULES, bound, pointwise_of
 from tensmith.compiler.frontends.stablehlo.values import Item, dtype_in, leaves
@@ -62,6 +62,11 @@ class Code:
         entry = POINTWISE[ops[0].name]
         entry.check([dtype_in(value.type) for value in (*ops[0].operands, *ops[0].results)])
         return entry.on_scalars
+
+    @property
+    def is_float_sum(self) -> bool:
+        adds = self.operator is POINTWISE["stablehlo.add"].on_scalars
+        return adds and is_float(self.result_types[0])
 
     def __call__(self, *arguments: Scalar) -> list[Scalar]:
         """In a body. The arguments are converted to the types that the code takes."""

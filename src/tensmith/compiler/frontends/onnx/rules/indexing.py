@@ -12,7 +12,7 @@ from tensmith.compiler.frontends.onnx.registry import option, rule
 
 _COMBINES: dict[str, Combine | None] = {
     "none": None,
-    "add": lambda a, b: a | b if a.element == dtypes.element_type(dtypes.bool_) else a + b,
+    "add": Scalar.__add__,
     "mul": Scalar.__mul__,
     "max": Scalar.maximum,
     "min": Scalar.minimum,
@@ -40,6 +40,8 @@ def _scattered(
     updates: Tensor,
     reduction: str,
 ) -> Tensor:
+    if reduction == "add" and x.dtype == dtypes.bool_:
+        return scatter(x, updates, Scalar.__or__)
     if reduction != "mean":
         return scatter(x, updates, option("reduction", reduction, _COMBINES))
     widest_integer = dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64

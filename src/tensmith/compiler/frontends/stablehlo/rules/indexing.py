@@ -218,4 +218,12 @@ def scatter(
             place[axis] = fits.select(first + tb.scalar(place[axis]), -1)
         return place
 
-    return scatter_many(xs, updates, target, combine, slices.independent, skip_outside=True)
+    apart = slices.independent
+    if not combine.is_float_sum:
+        return scatter_many(xs, updates, target, combine, apart, skip_outside=True)
+    sliced, add = {*apart} & {*slices.window_axes}, Scalar.__add__
+    return [
+        tb.scatter(
+            xs[0], updates[0], target, add, independent=apart, sliced=sliced, skip_outside=True
+        )
+    ]

@@ -10,7 +10,7 @@ from tensmith.compiler.frontends.builder import bits, dtypes, folds, sizes
 from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.nests import dtype_of
 from tensmith.compiler.frontends.stablehlo.code import Code
-from tensmith.compiler.frontends.stablehlo.registry import POINTWISE, rule
+from tensmith.compiler.frontends.stablehlo.registry import rule
 from tensmith.compiler.frontends.stablehlo.rules.shapes import checked_axes, constant
 from tensmith.compiler.ir import DenseElements, Index
 from tensmith.errors import CompileError
@@ -115,8 +115,7 @@ def _reduce_window(fold: _Fold, window: tb.Window, base_dilations: Axes) -> list
         return fold.finished(folds.fold_windows(xs, fold.starts, window, fold.combine))
     axis, backward = running
     [x], first = fold.finished(xs), start.constant.item()
-    is_sum = x.is_float and fold.operator is POINTWISE["stablehlo.add"].on_scalars
-    combine = Scalar.__add__ if is_sum else lambda a, b: fold.combine(a, b)[0]
+    combine = Scalar.__add__ if fold.code.is_float_sum else lambda a, b: fold.combine(a, b)[0]
     return [tb.cumulative(x, axis, combine, first, reverse=backward)]
 
 

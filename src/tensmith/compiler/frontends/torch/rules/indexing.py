@@ -110,8 +110,8 @@ def index_put(
     subscripts.indices = {n: tb.broadcast_to(i, points) for n, i in subscripts.indices.items()}
     values = tb.squeeze(values, *range(values.rank - len(subscripts.shape)))
     updates = tb.broadcast_to(values, subscripts.shape)
-    combine = _combiner("sum", x) if accumulate else None
-    return tb.scatter(x, updates, subscripts.place, combine, independent=subscripts.kept_axes)  # type: ignore[arg-type]
+    combine, kept = _combiner("sum", x) if accumulate else None, subscripts.kept_axes
+    return tb.scatter(x, updates, subscripts.place, combine, independent=kept, sliced=kept)  # type: ignore[arg-type]
 
 
 def _combiner(name: str, x: Tensor) -> Combine:
@@ -142,7 +142,7 @@ def scatter(
 
 @rule("scatter_add.default")
 def scatter_add(x: Tensor, axis: int, indices: Tensor, source: Tensor) -> Tensor:
-    return scatter(x.widened(), axis, indices, source, reduce="sum")
+    return scatter(x, axis, indices, source, reduce="sum")
 
 
 @rule("scatter_reduce.two")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from operator import add
 from typing import Any
 
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType
@@ -198,7 +198,8 @@ def overlap_add(frames: Tensor, shape: Sequence[Index], axis: int, _: Index, ste
         return tb.replaced(i[:-1], axis, i[axis] * tb.scalar(step) + i[-1])
 
     others = [n for n in range(total.rank) if n != axis]
-    return tb.scatter(total, frames.widened(), target, Scalar.__add__, independent=others)
+    # A plain `add`, since few frames overlap.
+    return tb.scatter(total, frames.widened(), target, add, independent=others)
 
 
 def _phases(length: Index, periodic: bool) -> Tensor:
