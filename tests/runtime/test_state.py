@@ -191,15 +191,28 @@ def test_a_failed_call_leaves_a_small_state_that_it_overwrote(device, monkeypatc
     assert model([0]) == 2
 
 
-def test_a_failure_before_the_first_write_leaves_a_large_state():
+def test_a_failure_before_the_first_write_leaves_a_large_state(device):
     body = """rows = Gather(table, ids)  y = MatMul(rows, w)  all = ReduceSum(y)
         new = Add(old, all)"""
-    model = stateful(body, LARGE, table=np.eye(2, dtype=np.float32), w=np.float32([1, 10]))
+    model = stateful(body, LARGE, device, table=np.eye(2, dtype=np.float32), w=np.float32([1, 10]))
     model([1])
     with pytest.raises(tensmith.RunError, match="out of range"):
         model([0, 2])
     model([0])
     assert (model.functions["main"].state.arrays()["old"] == 11).all()
+
+
+def test_a_bad_token_leaves_a_static_cache(device):
+    text = """(int64[1, 1] ids, int64[1] at, float[1, 1024, 64] old) => (float[1, 1024, 64] new) {
+        row = Gather(table, ids)  new = TensorScatter<axis=1>(old, row, at) }"""
+    table = np.arange(3 * 64, dtype=np.float32).reshape(3, 64)
+    program = tensmith.compile(parse(text, table=table), targets=device, state={"old": "new"})
+    model = tensmith.load(program, device)
+    for at in range(3):
+        model([[at]], [at])
+        with pytest.raises(tensmith.RunError, match="out of range"):
+            model([[3]], [at])
+    np.testing.assert_array_equal(model.functions["main"].state.arrays()["old"][0, :3], table)
 
 
 def test_a_large_state_that_was_being_overwritten_needs_reset_or_load_state(device, path):

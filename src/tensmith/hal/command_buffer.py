@@ -166,6 +166,13 @@ class CommandBuffer(ABC):
         self._finish()
         self.finished = True
 
+    def with_checkpoint(self, dispatches: int) -> CommandBuffer:
+        """The same finished commands, but none runs after the first `dispatches` if one fails.
+
+        A device that stops at every failure has nothing to change.
+        """
+        return self
+
     @abstractmethod
     def _fill(self, target: Ref, pattern: bytes) -> None: ...
 

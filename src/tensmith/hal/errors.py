@@ -44,7 +44,7 @@ class KernelError(HalError):
         super().__init__(status)
         self.status = status
         self.commands_begun = commands_begun
-        """How many dispatches and transfers had started, if the device stops at a failure."""
+        """How many dispatches and transfers had started, or a checkpoint's count of dispatches."""
 
     def __str__(self) -> str:
         return f"a kernel reported failure {self.status}"

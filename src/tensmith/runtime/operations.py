@@ -118,7 +118,9 @@ def _execute(context: Context, _: hal.Device, recording: Recording, count: int, 
         context.execute(recording, table, parameters)
         return
     writes = [n for slot, n in recording.first_writes.items() if id(table[slot]) in watch.ids]
-    watch.has_written = bool(writes)
+    if writes:
+        watch.has_written, commands = True, recording.commands.with_checkpoint(min(writes))
+        recording = Recording(commands, recording.sites, recording.first_writes)
     try:
         context.execute(recording, table, parameters)
     except hal.KernelError as error:

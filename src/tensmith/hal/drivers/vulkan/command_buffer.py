@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import struct
@@ -108,6 +109,15 @@ class VulkanCommandBuffer(CommandBuffer):
         self._executables: set[Executable] = set()
         self._counted: set[int] = set()  # The places of the parameters that steps depend on.
         self._paces: dict[tuple[int, ...], Pace] = {}
+        self.checkpoint = 0  # After so many dispatches, the host looks for a failure.
+        self._checked: dict[int, VulkanCommandBuffer] = {}
+
+    def with_checkpoint(self, dispatches: int) -> VulkanCommandBuffer:
+        if not (twin := self._checked.get(dispatches)):
+            twin = copy.copy(self)
+            twin.checkpoint, twin.serial, twin._checked = dispatches, next(_serials), {}
+            self._checked[dispatches] = twin
+        return twin
 
     def pace(self, parameters: Sequence[int]) -> Pace:
         """Submissions share one while their parameters stay below the same powers of two."""

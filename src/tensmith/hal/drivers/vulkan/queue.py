@@ -86,15 +86,18 @@ class VulkanQueue(ScheduledQueue):
             self._copier.copy(memory, staging[offset : offset + memory.size])
 
         copies = [(Span(frame.mirror, at, span.size), span) for at, span in placement.deliveries]
-        seconds = []
+        seconds, statuses = [], staging[: placement.literals].view(np.int32)
         for encoder in recording.encoders:
             start = time.perf_counter()
             frame.run(encoder, copies if encoder is recording.encoders[-1] else ())
             seconds.append(time.perf_counter() - start)
+            if encoder is recording.before_checkpoint and (status := _first_failure(statuses)):
+                self._frames.idle.append(frame)
+                self._tally.add(submissions=len(seconds), dispatches_run=commands.checkpoint)
+                raise KernelError(status, commands.checkpoint)
         pace.learn(recording.costs, seconds)
 
-        statuses = staging[: placement.literals].view(np.int32)
-        status = int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
+        status = _first_failure(statuses)
         for offset, memory in placement.downloads:
             self._copier.copy(staging[offset : offset + memory.size], memory)
         times = recording.timestamps.read() if recording.timestamps else []
@@ -103,6 +106,10 @@ class VulkanQueue(ScheduledQueue):
         if status:
             raise KernelError(status)
         return times
+
+
+def _first_failure(statuses: np.ndarray[tuple[int, ...], np.dtype[np.int32]]) -> int:
+    return int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
 
 
 def _recording(

@@ -79,6 +79,7 @@ class Recording:
         writer.write()
         self.encoders, self.costs = submissions.encoders, submissions.costs
         """One of each for every submission."""
+        self.before_checkpoint = submissions.before_checkpoint
 
         # What a submission puts before its parameters: clear statuses, literals, the address table.
         self._header = np.zeros(placement.parameters, np.uint8)
@@ -105,6 +106,7 @@ class _Submissions:
     def __init__(self, frame: Frame, budget: float, parameters: Mapping[int, int]) -> None:
         self.encoders: list[Encoder] = []
         self.costs: list[float] = []
+        self.before_checkpoint: Encoder | None = None
         self._frame, self._budget, self._parameters = frame, budget, parameters
         self._most_workgroups = tuple(frame.device.physical.limits.maxComputeWorkGroupCount)
         self._start()
@@ -124,6 +126,12 @@ class _Submissions:
                 self._start()
             self.costs[-1] += cost
             yield base, grid
+
+    def add_checkpoint(self) -> None:
+        encoder = self.before_checkpoint = self.encoders[-1]
+        encoder.barrier(COMPUTE, HOST)
+        encoder.end()
+        self._start()
 
     def _start(self) -> None:
         self.encoders.append(Encoder(self._frame.device, self._frame.pool))
@@ -214,6 +222,8 @@ class _Writer:
                 encoder.dispatch_indirect(self._span(command.indirect))
             else:
                 encoder.dispatch(grid)
+        if number + 1 == self._commands.checkpoint:
+            self._submissions.add_checkpoint()
 
     def _extend_table(self, spans: Sequence[Span], bindings: Sequence[Ref]) -> int:
         """Returns the address of the new entries."""
