@@ -1,7 +1,9 @@
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -24,7 +26,7 @@ def seen_at_home():
 def guarded_init():
     # Without that file, Ray would ask the clouds' metadata servers. So it must not even start.
     assert seen_at_home() == "{} mine"
-    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert (os.environ["RAY_USAGE_STATS_ENABLED"], os.environ["TPU_VISIBLE_CHIPS"]) == ("0", "")
     assert "RAY_ADDRESS" not in os.environ
     init("local", num_cpus=3, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
 
@@ -50,6 +52,19 @@ ray_batch.main()
 """
 
 
+def test_the_guards_are_up_before_ray_would_start(tmp_path, monkeypatch):
+    def note_guards():
+        seen.update(os.environ, cluster=(Path.home() / "ray_bootstrap_config.yaml").read_text())
+
+    seen, ray = {}, mock.Mock(init=note_guards, is_initialized=lambda: False)
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    cluster = runpy.run_path(str(EXAMPLES / "ray_batch.py"))["cluster"]
+    with mock.patch.dict(os.environ, HOME=str(tmp_path), clear=True), cluster():
+        pass
+    guards = {"cluster": "{}", "RAY_USAGE_STATS_ENABLED": "0", "TPU_VISIBLE_CHIPS": ""}
+    assert {name: seen.get(name) for name in guards} == guards
+
+
 def test_no_row_is_lost_when_a_worker_is_killed_and_ray_gets_a_home_of_its_own(tmp_path):
     arrow, parquet = require_module("pyarrow"), require_module("pyarrow.parquet")
     x, w = normal(ROWS, 4), normal(4)
@@ -65,12 +80,12 @@ def test_no_row_is_lost_when_a_worker_is_killed_and_ray_gets_a_home_of_its_own(t
     environment = os.environ | {
         "HOME": str(home),
         "XDG_CACHE_HOME": str(cache_folder().parent),
-        "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_worker_niceness": "0",  # Or they starve beside other tests.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps it to the loopback.
         "PYTHONPATH": os.pathsep.join([str(EXAMPLES), *sys.path]),
     }
-    environment.pop("RAY_ADDRESS", None)
+    for name in "RAY_ADDRESS", "RAY_USAGE_STATS_ENABLED", "TPU_VISIBLE_CHIPS":
+        environment.pop(name, None)
     command = [sys.executable, "-c", DRIVER, "model.onnx", "rows", "results", "--workers", "2"]
     done = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600
