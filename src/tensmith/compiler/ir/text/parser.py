@@ -44,7 +44,6 @@ class _Values:
 class _Scope:
     """What a region that is being read has defined and referred to."""
 
-    owner: type[Operation]
     names: list[str] = field(default_factory=list)
     labels: dict[str, tuple[Block, int]] = field(default_factory=dict)
 
@@ -61,7 +60,7 @@ class Parser(AttributeParser):
         super().__init__(text, filename, first_line, allow_elided)
         self.allow_unregistered = allow_unregistered
         self._values = _Values()
-        self._scope = _Scope(Operation)
+        self._scope = _Scope()
         self._stated_locations: list[tuple[Operation, int]] = []
 
     def top_level(self) -> list[Operation]:
@@ -202,7 +201,7 @@ class Parser(AttributeParser):
     def _region(self, owner: type[Operation], arguments: Sequence[Argument] = ()) -> Region:
         outer_values, outer_scope = self._values, self._scope
         self._values = _Values() if owner.isolated else outer_values
-        self._scope = _Scope(owner)
+        self._scope = _Scope()
         region = Region()
         with self.nested():
             self.expect("{")
