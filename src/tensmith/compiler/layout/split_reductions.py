@@ -12,28 +12,29 @@ from tensmith.compiler.ir import AffineMap, Builder, Index, Operation, Pass, Use
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.rewriting import permuting
 
-_FEW_RESULTS, _FEW_RESULTS_TO_CUT = 4, 128
+_FEW_RESULTS = 4
 _MANY_STEPS = 1 << 15
 _VERY_MANY_STEPS = 1 << 17  # which it takes with more results, or for a cut
 _LEAST_STEPS_IN_A_PART = 128
-_MOST_PIECES = 4096
 _DYNAMIC_PIECE = 1024
 
 
 @dataclass(frozen=True)
 class SplitReductions(Pass, name="split-reductions"):
-    cuts_loops: bool = False
-    """Whether there are so many cores that it also pays to cut a single loop into pieces."""
+    most_pieces: int = 0
+    """Into which a single loop is cut. That pays only with very many cores."""
+    results_to_cut: int = 0
+    """With more, the cores have enough to do without a cut."""
 
     def run(self, module: Operation) -> None:
         shapes = Shapes(module)
         for op, combiner in self._with_few_results(module, shapes):
             if loops := _outer(op, shapes):
                 _split(op, loops, combiner, shapes)
-        if self.cuts_loops:
+        if self.most_pieces:
             for op, combiner in self._with_few_results(module, shapes):
                 if (loop := _loop_to_cut(op, shapes)) is not None:
-                    pieces = _cut(op, loop, shapes)
+                    pieces = _cut(op, loop, self.most_pieces, shapes)
                     _split(pieces, pieces.reduction_dims[-1:], combiner, shapes)
 
     def _with_few_results(
@@ -41,10 +42,10 @@ class SplitReductions(Pass, name="split-reductions"):
     ) -> Iterator[tuple[linalg.GenericOp, Combiner]]:
         for op in module.find(linalg.GenericOp):
             combiner = combiner_of(op) if op.reduction_dims else None
-            if not combiner or (self.cuts_loops and combiner.depends_on_order):
+            if not combiner or (self.most_pieces and combiner.depends_on_order):
                 continue
-            is_huge = self.cuts_loops and _steps(op, shapes)[0] >= _VERY_MANY_STEPS
-            few = _FEW_RESULTS_TO_CUT if is_huge else _FEW_RESULTS
+            is_huge = self.most_pieces and _steps(op, shapes)[0] >= _VERY_MANY_STEPS
+            few = self.results_to_cut if is_huge else _FEW_RESULTS
             results = expr.estimate(expr.product(shapes.of(op.result)), 1)
             if results <= few and not match_contraction(op, shapes):
                 yield op, combiner
@@ -97,13 +98,13 @@ def _loop_to_cut(op: linalg.GenericOp, shapes: Shapes) -> int | None:
     return loop if lengths[loop] >= _VERY_MANY_STEPS and not is_diagonal else None
 
 
-def _cut(op: linalg.GenericOp, loop: int, shapes: Shapes) -> linalg.GenericOp:
+def _cut(op: linalg.GenericOp, loop: int, most_pieces: int, shapes: Shapes) -> linalg.GenericOp:
     """Gives a reduction over the whole pieces of `loop`, which a new last loop counts.
 
     `op` goes on from its result, and keeps only the steps that are left over.
     """
     builder, extent, new = Builder.before(op), shapes.loops(op)[loop], op.maps[0].dims
-    piece = _piece_of(extent)
+    piece = _piece_of(extent, most_pieces)
     count, left_over = extent // piece, extent % piece
     operands, maps, rests = list(op.operands), [], []
     for use, indexing in zip(op.uses, op.maps, strict=True):
@@ -128,10 +129,10 @@ def _cut(op: linalg.GenericOp, loop: int, shapes: Shapes) -> linalg.GenericOp:
     return pieces
 
 
-def _piece_of(extent: Index) -> int:
+def _piece_of(extent: Index, most_pieces: int) -> int:
     if not isinstance(extent, int):
         return _DYNAMIC_PIECE
-    return max(_LEAST_STEPS_IN_A_PART, 1 << (extent // _MOST_PIECES).bit_length())
+    return max(_LEAST_STEPS_IN_A_PART, 1 << (extent // most_pieces).bit_length())
 
 
 def _slice(use: Use, axis: int, start: Index, length: Index, shapes: Shapes) -> Value:

@@ -17,10 +17,17 @@ class Core:
     """From the second-level cache."""
     address_registers: int = 8
     """Those that an inner loop has to spare."""
+    gather_cost: float = 1.5
+    """Of one lane, in plain loads, like the next two."""
+    division_cost: int = 2
+    shuffle_cost: int = 3
     rows_that_a_stream_costs: int = 8
     """Multiplying so many rows by some weights takes as long as fetching those from memory."""
     rows_that_hide_a_stream: int = 48
     """With fewer, a core would wait for its weights."""
+    flops_per_streamed_weight: int = 32
+    flops_per_transformed_element: int = 90
+    """What Winograd's method costs, as the FLOPs of a product that would take as long."""
 
     @property
     def chains_that_hide_latency(self) -> int:

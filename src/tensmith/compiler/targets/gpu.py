@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tensmith.compiler.ir import Type, types
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -30,6 +32,21 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class AttentionTiling:
+    """A workgroup has `teams` of threads, each of which takes a query, and a block of keys."""
+
+    teams: int
+    members: tuple[int, ...]
+    """Of a team. The most that fit are taken, as is the largest of `blocks`."""
+    blocks: tuple[int, ...]
+    matrix_blocks: tuple[int, int]
+    narrow_head: int
+    """Up to this size, there is room for two queries in a team, and for the longer matrix block."""
+    wide_head: int
+    """Beyond this size, there is room for half the teams, and not for matrices."""
+
+
+@dataclass(frozen=True)
 class Card:
     """The GPU that kernels are tuned for. They run on others too."""
 
@@ -37,9 +54,23 @@ class Card:
     """It takes as many workgroups to give each something to do."""
     threads: int
     """Of a workgroup that keeps a core busy."""
+    least_threads: int
+    warp: int
+    """How many neighbouring threads branch together, and have their loads joined."""
+    loads_in_flight: int
+    """Of one thread, to hide their latency."""
+    few_reductions: int
+    """So many leave cores idle, unless each is cut up, into at most `most_pieces`."""
+    most_pieces: int
+    spare_memory_bytes: int
+    """A workgroup that takes more leaves room for fewer others on its core."""
     cache_line_bytes: int
     padding_bytes: int
     """At the end of each row of a tile, so that rows start in different banks."""
+    matrix_size: int
+    matrix_element: Type
+    """Matrix units multiply squares of these, into f32."""
+    attention: AttentionTiling
     for_threads: tuple[Tiling, ...]
     for_matrix_units: tuple[Tiling, ...]
     """With the same blocks, in the same order."""
@@ -52,8 +83,17 @@ class Card:
 H100 = Card(
     cores=132,
     threads=256,
+    least_threads=64,
+    warp=32,
+    loads_in_flight=8,
+    few_reductions=128,
+    most_pieces=4096,
+    spare_memory_bytes=20 << 10,
     cache_line_bytes=128,
     padding_bytes=16,
+    matrix_size=16,
+    matrix_element=types.f16,
+    attention=AttentionTiling(16, (16, 8, 4), (64, 32, 16, 8, 4), (64, 128), 64, 128),
     for_threads=(
         Tiling(128, 128, 16, (16, 8), turns_left=True, speed=0.32),
         Tiling(64, 64, 32, (8, 4), speed=0.24),

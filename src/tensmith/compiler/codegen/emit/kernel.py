@@ -11,6 +11,7 @@ from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import func, tsm, vector
 from tensmith.compiler.ir import DYNAMIC, Index, MemRefType, Operation, Value, VectorType, types
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.targets.cpu import Core
 
 Grid = tuple[Index, Index, Index]
 
@@ -19,6 +20,9 @@ Failure = tuple[int, str]
 
 
 class Kernel:
+    core = Core()
+    """What vectors cost. A schedule that uses them sets it."""
+
     def __init__(
         self,
         name: str,

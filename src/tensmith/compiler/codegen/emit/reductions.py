@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from tensmith.compiler.codegen.emit.elements import Elements
 
 _MAX_UNROLLED_STEPS = 9  # a 3x3 window, or one row of a larger one
-_PARTIAL_SUMS = 4  # enough to hide the latency of an addition
 
 
 def reduce(
@@ -89,7 +88,7 @@ def _across_lanes(
     e, op, width = elements.kernel.emitter, element.tensor.op, steps.width
     assert isinstance(op, linalg.GenericOp)
     whole = Lanes(width, width)
-    ways = min(_PARTIAL_SUMS, max(1, expr.estimate(steps.inner_size) // width))
+    ways = min(elements.kernel.core.fma_latency, max(1, expr.estimate(steps.inner_size) // width))
     partial = [e.constant(combiner.neutral, combiner.element, whole)] * ways
 
     def take(way: int, outer: Sequence[Index], start: Index, count: Index) -> None:

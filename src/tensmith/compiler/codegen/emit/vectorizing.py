@@ -16,9 +16,7 @@ from tensmith.compiler.ir import Index, expr
 Reads = Callable[[Sequence[Index]], Sequence[Element]]
 """The elements that are read, or written, at a point of a loop nest."""
 
-_GATHER_COST = 1.5  # of one lane, in plain loads
-_DIVISION_COST = 2
-_SHUFFLE_COST = 3
+_LEAST_LANES = 4
 
 
 @dataclass(frozen=True)
@@ -46,9 +44,9 @@ def cheapest_flattening(
     candidates = [Flattening(extents, (), 1)]
     for split in reversed(range(min_outer, len(extents))):
         inner = extents[split:]
-        needed = 1 << max(0, expr.estimate(expr.product(inner)) - 1).bit_length()
+        needed = 1 << (max(_LEAST_LANES, expr.estimate(expr.product(inner))) - 1).bit_length()
         if inner[0] != 1 and max_width > 1:
-            candidates.append(Flattening(extents[:split], inner, min(max_width, max(4, needed))))
+            candidates.append(Flattening(extents[:split], inner, min(max_width, needed)))
     costs = [_cost(kernel, candidate, reads, max_width, min_outer) for candidate in candidates]
     best = min(range(len(costs)), key=lambda n: (costs[n], -n))
     return replace(candidates[best], cost=costs[best])
@@ -60,14 +58,14 @@ def _cost(kernel: Kernel, candidate: Flattening, reads: Reads, max_width: int, f
     vector = expr.counter("vector", candidate.inner_size // width) if size >= width else 0
     position = candidate.position(access.counters("outer", candidate.outer), vector * width + lane)
     moving = {variable for index in position[fixed:] for variable in expr.variables(index)}
-    total = 0.0
+    total, motion = 0.0, _Motion(vector, lane, width, kernel.core.division_cost)
     for root in reads(position):
         for element, times in access.trace(root, kernel.shapes):
             if moving and not moving & element.variables:
                 continue  # it is computed once for a whole row
             # A reduction that gives one element has the lanes to itself.
             shared = min(max(times, 1), max_width) if width == 1 else 1
-            total += times * _price(kernel, element, _Motion(vector, lane, width), shared)
+            total += times * _price(kernel, element, motion, shared)
     return total * -(-size // width) / size
 
 
@@ -78,12 +76,13 @@ class _Motion:
     vector: Index
     lane: Index
     width: int
+    division_cost: int
 
     def overhead(self, index: Index) -> float:
         """What it costs to keep up with an index that does not move in equal steps."""
         if expr.stride_of(index, self.lane) is None:
             return self.width
-        return _DIVISION_COST if expr.stride_of(index, self.vector) is None else 0
+        return self.division_cost if expr.stride_of(index, self.vector) is None else 0
 
 
 def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> float:
@@ -93,8 +92,8 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
         if expr.stride_of(address, motion.lane) not in (0, 1):
             offsets = address - expr.substitute(address, {"lane": 0})
             if kernel.memory.has_masks and nearby_places(offsets, motion.lane):
-                return _SHUFFLE_COST
-            return _GATHER_COST * motion.width + motion.overhead(address)
+                return kernel.core.shuffle_cost
+            return kernel.core.gather_cost * motion.width + motion.overhead(address)
         return 1 / (shared if _is_walked_in_order(address) else 1) + motion.overhead(address)
     if isinstance(op, tensor.PadOp):
         return sum(map(motion.overhead, element.position))
@@ -103,7 +102,7 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
     # A gather's addresses are not known, but tend to follow its last axis.
     leading = [index for index in element.position if index != 0][:-1]
     if op.find(tensor.ExtractOp) and any(expr.depends_on(index, motion.lane) for index in leading):
-        return _GATHER_COST * motion.width
+        return kernel.core.gather_cost * motion.width
     return 1 / shared
 
 

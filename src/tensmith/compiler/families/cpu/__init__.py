@@ -35,8 +35,9 @@ class Cpu(Family):
         return [SplitReductions()]
 
     def before_layouts(self) -> list[Pass]:
-        # Winograd's method makes weights larger.
-        return [WidenActivations()] if self.weights else [UseWinograd(), WidenActivations()]
+        if self.weights:  # Winograd's method would make them larger.
+            return [WidenActivations()]
+        return [UseWinograd(self.variants()[0].name), WidenActivations()]
 
     def after_layouts(self) -> list[Pass]:
         return [PackWeights(self.variants()[0].name)]

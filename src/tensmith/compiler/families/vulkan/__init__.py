@@ -42,7 +42,7 @@ class Vulkan(Family):
         return attention.can_schedule(op)
 
     def splitting(self) -> list[Pass]:
-        return [SplitReductions(cuts_loops=True)]
+        return [SplitReductions(USUAL.card.most_pieces, USUAL.card.few_reductions)]
 
     def after_layouts(self) -> list[Pass]:
         packing = PackGpuWeights(USUAL.card.cache_line_bytes)

@@ -26,47 +26,48 @@ class VulkanBackend:
     least: GpuTarget
 
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
-        plans = set()
-
-        def make(device: GpuTarget) -> Kernel:
-            kernel = start(False)
+        kernels, plans = [], set()
+        for device in self.best, self.usual, self.least:
+            kernels.append(kernel := start(False))
             plans.add(emit_kernel(kernel, device))
-            attributes = kernel.function.attributes
-            attributes[gpu.INDEX_BITS] = index_bits(kernel)
-            if gpu.SUBGROUP not in attributes:
-                check_that_loops_ended(kernel)
-            if kernel.function.find(gpu.MatrixProductOp):
-                attributes[gpu.NATIVE_F16] = UNIT
-            return kernel
-
-        kernels = [best := make(self.best)]
-        if (
-            best.function.find(gpu.BarrierOp)
-            or gpu.SUBGROUP in best.function.attributes
-            or not _fits(best, self.least)
-        ):
-            kernels.append(make(self.usual))
-            kernels += [] if _fits(kernels[1], self.least) else [make(self.least)]
+            _complete(kernel)
+            if _fits(kernel, self.least) and not (device is self.best and _cooperates(kernel)):
+                break
         [(schedule, grid)] = plans
         return schedule, grid, kernels
 
     def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
-        best, usual, least = ([each[:count][-1] for each in kernels] for count in (1, 2, 3))
+        # The last variant that was made of a kernel also serves all lesser devices.
+        best, usual, least = ([each[min(n, len(each) - 1)] for each in kernels] for n in range(3))
         without_f64 = cache(_without_f64)
         emulating = [*map(without_f64, usual)]
-        name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
-        choices = [
-            *[(name, Abi.ADDRESSES, best)] * (best != usual),
-            ("vulkan", Abi.ADDRESSES, usual),
-            *[("vulkan:no-f64", Abi.ADDRESSES, emulating)] * (emulating != usual),
-            ("vulkan:descriptors", Abi.DESCRIPTORS, [*map(without_f64, least)]),
-        ]
+        choices = []
+        if best != usual:
+            name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
+            choices.append((name, Abi.ADDRESSES, best))
+        choices.append(("vulkan", Abi.ADDRESSES, usual))
+        if emulating != usual:
+            choices.append(("vulkan:no-f64", Abi.ADDRESSES, emulating))
+        choices.append(("vulkan:descriptors", Abi.DESCRIPTORS, [*map(without_f64, least)]))
         for function in {function for _, _, functions in choices for function in functions}:
             spirv.expand(function)
         printed = cache(spirv.print_kernel)
         for name, abi, functions in choices:
             modules = tuple(printed(function, abi) for function in functions)
             yield hal.ExecutableBinaryOp(name, abi.value, SpirvExecutable(abi, modules).to_bytes())
+
+
+def _complete(kernel: Kernel) -> None:
+    attributes = kernel.function.attributes
+    attributes[gpu.INDEX_BITS] = index_bits(kernel)
+    if gpu.SUBGROUP not in attributes:
+        check_that_loops_ended(kernel)
+    if kernel.function.find(gpu.MatrixProductOp):
+        attributes[gpu.NATIVE_F16] = UNIT
+
+
+def _cooperates(kernel: Kernel) -> bool:
+    return bool(kernel.function.find(gpu.BarrierOp)) or gpu.SUBGROUP in kernel.function.attributes
 
 
 def _fits(kernel: Kernel, device: GpuTarget) -> bool:

@@ -24,24 +24,26 @@ from tensmith.compiler.layout.winograd.convolutions import Convolution, match_co
 from tensmith.compiler.layout.winograd.tiling import Tiling
 from tensmith.compiler.layout.winograd.transforms import POINTS
 from tensmith.compiler.rewriting import permuting
+from tensmith.compiler.targets.cpu import Core
+from tensmith.compiler.targets.cpu_names import parse_target
 
-# In the time of one FLOP.
-_STREAMED_WEIGHT_COST = 32
-_TRANSFORMED_ELEMENT_COST = 90
+_MARGIN = 1.1  # by which its products must win
 
 
 @dataclass(frozen=True)
 class UseWinograd(Pass, name="use-winograd"):
+    target: str = "cpu"
+
     def run(self, module: Operation) -> None:
-        shapes = Shapes(module)
+        shapes, core = Shapes(module), parse_target(self.target).core
         for op in module.find(linalg.GenericOp):
             convolution = match_convolution(op, shapes)
-            if convolution and (tile := _best_tile(convolution, shapes)) > 1:
+            if convolution and (tile := _best_tile(convolution, shapes, core)) > 1:
                 op.replace_with([_rewritten(Tiling(convolution, tile, shapes))])
         erase_dead_ops(module)
 
 
-def _best_tile(convolution: Convolution, shapes: Shapes) -> int:
+def _best_tile(convolution: Convolution, shapes: Shapes, core: Core) -> int:
     """A tile of 1 stands for the direct sum."""
     shape = permuting.permuted(shapes.of(convolution.op.result), convolution.result_order)
     batch, height, width = expr.estimate(shape[0], 1), *map(expr.estimate, shape[1:3])
@@ -49,9 +51,9 @@ def _best_tile(convolution: Convolution, shapes: Shapes) -> int:
 
     def cost(tile: int) -> float:
         places, tiles = (tile + 2) ** 2, batch * -(-height // tile) * -(-width // tile)
-        products = places * inputs * outputs * max(2 * tiles, _STREAMED_WEIGHT_COST)
-        transforms = places * tiles * (inputs + outputs) * _TRANSFORMED_ELEMENT_COST
-        return float(products if tile == 1 else 1.1 * products + transforms)
+        products = places * inputs * outputs * max(2 * tiles, core.flops_per_streamed_weight)
+        transforms = places * tiles * (inputs + outputs) * core.flops_per_transformed_element
+        return float(products if tile == 1 else _MARGIN * products + transforms)
 
     return min((1, *POINTS), key=cost)
 

@@ -26,6 +26,8 @@ from tensmith.compiler.ir import Index, expr, types
 
 _CHUNK = 4096  # elements of a long row that are one piece of work
 _WINDOWS_AT_ONCE = (7, 8, 6, 5, 4, 3)  # which share their loads; the first that divides is taken
+_USUAL_WINDOWS = 4  # where none does
+_FEW_ROWS, _FINE_VECTORS = 8, 4
 
 
 @dataclass(frozen=True)
@@ -54,25 +56,32 @@ def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
     schedule = _choose(kernel, lanes_of(machine.leader, types.f32))
     e, nest, pieces = kernel.emitter, schedule.nest, schedule.pieces
     elements = Elements(kernel, machine.lanes())
-    width = min(nest.width, machine.lanes())
-    count = expr.product(pieces)
     share = schedule.pieces_per_workgroup(machine.leader.sharing.least_instructions)
     is_needed = expr.minimum(1, expr.product([*nest.outer[schedule.row_axes :], *nest.inner]))
-    grid = expr.ceildiv(count, share) * is_needed, 1, 1
-
-    group, _, _ = kernel.workgroup(grid)
-    for step in e.loop(expr.minimum(share, count - group * share)):
-        piece = expr.delinearize(e.named(group * share + step, count), pieces)
-        *numbers, chunk = map(e.named, piece, pieces)
+    grid = expr.ceildiv(expr.product(pieces), share) * is_needed, 1, 1
+    for *numbers, chunk in pieces_of(e, kernel.workgroup(grid)[0], share, pieces):
         for rows in _neighbours(e, numbers, nest.outer, schedule.unrolled):
-            for row in rows:
-                for element in row_values(kernel, row):
-                    elements.at(element.tensor, element.position)
-            for middle in e.loops(nest.outer[schedule.row_axes :]):
-                for start, lanes in _vectors(e, schedule, chunk, width):
-                    points = [nest.position([*row, *middle], start + lanes.lane) for row in rows]
-                    _store_results(elements, points, lanes)
+            _emit_rows(elements, schedule, rows, chunk)
     return grid
+
+
+def pieces_of(e: Emitter, group: Index, share: Index, extents: list[Index]) -> Iterator[Position]:
+    """A loop over the `share` of the points in `extents` that one workgroup takes."""
+    count = expr.product(extents)
+    for step in e.loop(expr.minimum(share, count - group * share)):
+        piece = expr.delinearize(e.named(group * share + step, count), extents)
+        yield tuple(map(e.named, piece, extents))
+
+
+def _emit_rows(elements: Elements, plan: LoopSchedule, rows: list[Position], chunk: Index) -> None:
+    e, nest = elements.kernel.emitter, plan.nest
+    for row in rows:
+        for element in row_values(elements.kernel, row):
+            elements.at(element.tensor, element.position)
+    for middle in e.loops(nest.outer[plan.row_axes :]):
+        for start, lanes in _vectors(e, plan, chunk, min(nest.width, elements.width)):
+            points = [nest.position([*row, *middle], start + lanes.lane) for row in rows]
+            _store_results(elements, points, lanes)
 
 
 def _choose(kernel: Kernel, width: int) -> LoopSchedule:
@@ -106,8 +115,8 @@ def _accessed_at(kernel: Kernel, point: Sequence[Index]) -> list[Element]:
 
 def _chunk(nest: Flattening, reduces: bool) -> int | None:
     """A few rows of reductions are cut finely, or most cores would have no work."""
-    if reduces and nest.width > 1 and expr.estimate(expr.product(nest.outer)) < 8:
-        return 4 * nest.width
+    if reduces and nest.width > 1 and expr.estimate(expr.product(nest.outer)) < _FEW_ROWS:
+        return _FINE_VECTORS * nest.width
     is_long = not isinstance(nest.inner_size, int) or nest.inner_size > _CHUNK
     return _CHUNK if is_long else None
 
@@ -126,12 +135,11 @@ def _crosswise_axis(kernel: Kernel, nest: Flattening) -> int | None:
 def _unroll_windows(reduction: Element, nest: Flattening, sizes: list[int]) -> None:
     op = reduction.tensor.op
     assert isinstance(op, linalg.GenericOp)
-    slides = access.is_windowed(op)
     axes = [axis for axis, extent in enumerate(nest.outer) if extent != 1]
-    if slides and axes:
+    if access.is_windowed(op) and axes:
         extent = nest.outer[axes[-1]]
         dividing = (size for size in _WINDOWS_AT_ONCE if extent % size == 0)
-        sizes[axes[-1]] = next(dividing, 4)
+        sizes[axes[-1]] = next(dividing, _USUAL_WINDOWS)
 
 
 def _unrolling_asked_for(kernel: Kernel, position: Position) -> dict[int, int]:
@@ -152,8 +160,8 @@ def _neighbours(
         yield [()]
         return
     for start, length in e.tile(numbers[0], extents[0], sizes[0]):
-        runs = [range(length)] if isinstance(length, int) else ([n] for n in e.loop(length))
-        for run in runs:
+        # Rows of a known number are computed together, and any others one by one, in a loop.
+        for run in [range(length)] if isinstance(length, int) else ([n] for n in e.loop(length)):
             for inner in _neighbours(e, numbers[1:], extents[1:], sizes[1:]):
                 yield [(start + n, *rest) for n, rest in itertools.product(run, inner)]
 

@@ -6,6 +6,7 @@ Where neighbouring points take the same path and write side by side, they run in
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
+from tensmith.compiler.codegen.schedules.cpu.loops import pieces_of
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine, lanes_of
 from tensmith.compiler.dialects import memref, scf, tsm
 from tensmith.compiler.ir import Index, Value, expr, types
@@ -24,9 +25,7 @@ def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Gri
     grid = expr.minimum(count, most), 1, 1
 
     group, _, _ = kernel.workgroup(grid)
-    for step in e.loop(expr.minimum(share, count - group * share)):
-        piece = expr.delinearize(e.named(group * share + step, count), extents)
-        *row, tile = map(e.named, piece, extents)
+    for *row, tile in pieces_of(e, group, share, extents):
         for start, length in e.tile(tile, last, width):
             lanes = Lanes(width, length)
             point = [*row, start + lanes.lane][: len(op.grid)]

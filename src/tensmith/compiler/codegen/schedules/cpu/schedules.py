@@ -14,6 +14,7 @@ from tensmith.compiler.dialects import tsm
 
 def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
     """Returns the schedule's name, and the grid of workgroups that it needs."""
+    kernel.core = machine.leader.core
     _compute_single_numbers(kernel, machine)
     for op in kernel.dispatch.body:
         if isinstance(op, tsm.ProcedureOp):

@@ -18,17 +18,19 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.emit.rows import depth_of, reductions_at, results_at, row_values
 from tensmith.compiler.codegen.emit.sums import Sums
-from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup, power_of_two_above
+from tensmith.compiler.codegen.schedules.gpu.workgroup import (
+    LONG,
+    QUAD,
+    Workgroup,
+    power_of_two_above,
+)
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.targets.gpu import GpuTarget
 
-_LEAST_THREADS = 64
 _SHORT = 32  # steps of a reduction that one thread does best alone
-_UNROLLED_TURNS = 8  # so that their loads are in flight together
-_PATCH = 32, 8  # the threads of a workgroup, down and across
-_NEAR = 8, 4  # and of 32 neighbours among them, whose loads and stores are joined
-_LEAST_PATCHED = 16
+_LARGE_SHARE = 16  # elements of a row for each member of a team, if there is work to spare
+_NEAR_ACROSS = 4  # how many of a warp's threads lie side by side in a patch
 
 
 def emit_loops(kernel: Kernel, device: GpuTarget) -> Grid:
@@ -44,23 +46,25 @@ def emit_loops(kernel: Kernel, device: GpuTarget) -> Grid:
 
 
 def _emit_points(kernel: Kernel, device: GpuTarget, shape: Shape, reduces: bool) -> Grid:
-    is_large = expr.estimate(expr.product(shape)) >= device.card.busy_threads * (
-        QUAD.width if reduces else 1
-    )
+    least_share = QUAD.width if reduces else 1
+    is_large = expr.estimate(expr.product(shape)) >= least_share * device.card.busy_threads
     lanes = _lanes_for(shape) if is_large and not has_control_flow(kernel.dispatch) else ONE
-    if is_large and (down := _axis_read_along(kernel, shape)) is not None:
+    if is_large and (down := _axis_read_along(kernel, device, shape)) is not None:
         return _emit_patches(kernel, device, shape, lanes, down)
     group = Workgroup(kernel, device, device.card.threads // 2)
     count = expr.product(shape) // lanes.width
     grid = expr.ceildiv(count, group.threads), 1, 1
-    for number in group.within(kernel.workgroup(grid)[0] * group.threads + group.thread, count):
+    first = kernel.workgroup(grid)[0] * group.threads
+    with group.if_below(first + group.thread, count) as number:
         _store_results(group, [_position(group, number, shape, lanes)], lanes)
     return grid
 
 
 def _emit_patches(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes, down: int) -> Grid:
     """Neighbouring threads take a patch, so that both loads and stores use whole cache lines."""
-    across, (height, width) = _last_axis(shape), _PATCH
+    across, height = _last_axis(shape), device.card.warp
+    width, near_down = device.card.threads // height, height // _NEAR_ACROSS
+    warps = height // near_down, width // _NEAR_ACROSS
     group = Workgroup(kernel, device, min(height * width, device.most_threads))
     extents = [*shape[:across], shape[across] // lanes.width]
     patches = list(extents)
@@ -71,18 +75,19 @@ def _emit_patches(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes,
     top, left = place[down] * height, place[across] * width
     for turn in group.e.loop(height * width // group.threads):
         cell = turn * group.threads + group.thread
-        far_y, far_x, y, x = group.places(cell, (height // _NEAR[0], width // _NEAR[1], *_NEAR))
-        for row in group.within(top + far_y * _NEAR[0] + y, extents[down]):
+        far_y, far_x, y, x = group.places(cell, (*warps, near_down, _NEAR_ACROSS))
+        with group.if_below(top + far_y * near_down + y, extents[down]) as row:
             place[down] = row
-            for column in group.within(left + far_x * _NEAR[1] + x, extents[across]):
+            with group.if_below(left + far_x * _NEAR_ACROSS + x, extents[across]) as column:
                 _store_results(group, [_in_lanes([*place[:across], column], shape, lanes)], lanes)
     return grid
 
 
-def _axis_read_along(kernel: Kernel, shape: Shape) -> int | None:
+def _axis_read_along(kernel: Kernel, device: GpuTarget, shape: Shape) -> int | None:
     """The axis on which an input's elements lie together, if they lie apart on the last."""
     position, across = access.counters("axis", shape), _last_axis(shape)
-    if expr.estimate(shape[across]) < _LEAST_PATCHED:
+    half_a_patch = device.card.warp // 2
+    if expr.estimate(shape[across]) < half_a_patch:
         return None
     for element, _ in access.trace(results_at(kernel, position)[0], kernel.shapes):
         if array := kernel.arrays.get(element.tensor):
@@ -90,17 +95,16 @@ def _axis_read_along(kernel: Kernel, shape: Shape) -> int | None:
             strides = [expr.stride_of(address, index) for index in position]
             if strides[across] not in (None, -1, 0, 1) and 1 in strides:
                 down = strides.index(1)
-                return down if expr.estimate(shape[down]) >= _LEAST_PATCHED else None
+                return down if expr.estimate(shape[down]) >= half_a_patch else None
     return None
 
 
 def _emit_rows(kernel: Kernel, device: GpuTarget, axes: int, reductions: Sequence[Element]) -> Grid:
     shape = kernel.shapes.of(kernel.results[0])
-    rows, longest = expr.product(shape[:axes]), max(_length(kernel, r) for r in reductions)
-    work = max(longest, expr.estimate(expr.product(shape[axes:])))
-    share = 16 if expr.estimate(rows) * work >= 64 * device.card.busy_threads else QUAD.width
-    team = min(power_of_two_above(work // share), device.card.threads, device.most_threads)
-    group = Workgroup(kernel, device, max(team, _LEAST_THREADS))
+    rows = expr.product(shape[:axes])
+    work = max(expr.estimate(expr.product(shape[axes:])), *(_length(kernel, r) for r in reductions))
+    team = _team_size(device, expr.estimate(rows), work)
+    group = Workgroup(kernel, device, max(team, device.card.least_threads))
     teams = group.threads // team
     grid = expr.ceildiv(rows, teams) * expr.minimum(1, expr.product(shape[axes:])), 1, 1
 
@@ -111,10 +115,16 @@ def _emit_rows(kernel: Kernel, device: GpuTarget, axes: int, reductions: Sequenc
         if access.is_reduction(element.tensor.op):
             _reduce_together(group, element, member, team)
         group.elements.at(element.tensor, element.position)
-    for _ in group.within(number, rows):
+    with group.if_below(number, rows):
         for rests, lanes in _shares(group, shape[axes:], member, team, Sums(group.e, [], ())):
             _store_results(group, [(*row, *rest) for rest in rests], lanes)
     return grid
+
+
+def _team_size(device: GpuTarget, rows: int, work: int) -> int:
+    has_work_to_spare = rows * work >= _LARGE_SHARE * QUAD.width * device.card.busy_threads
+    share = _LARGE_SHARE if has_work_to_spare else QUAD.width
+    return min(power_of_two_above(work // share), device.card.threads, device.most_threads)
 
 
 def _needs_team(kernel: Kernel, device: GpuTarget, element: Element, shape: Shape) -> bool:
@@ -122,10 +132,8 @@ def _needs_team(kernel: Kernel, device: GpuTarget, element: Element, shape: Shap
     assert isinstance(op, linalg.GenericOp)
     if _length(kernel, element) <= _SHORT or not _team_combiner(op):
         return False
-    results = expr.estimate(expr.product(shape))
-    return results < device.card.busy_threads // 2 or (
-        not access.is_windowed(op) and _walks_rows(op)
-    )
+    has_few_results = expr.estimate(expr.product(shape)) < device.card.busy_threads // 2
+    return has_few_results or (not access.is_windowed(op) and _walks_rows(op))
 
 
 def _team_combiner(op: linalg.GenericOp) -> Combiner | None:
@@ -145,7 +153,7 @@ def _steps(kernel: Kernel, element: Element) -> Shape:
 
 
 def _length(kernel: Kernel, element: Element) -> int:
-    return expr.estimate(expr.product(_steps(kernel, element)), unknown=512)
+    return expr.estimate(expr.product(_steps(kernel, element)), LONG)
 
 
 def _reduce_together(group: Workgroup, element: Element, member: Index, team: int) -> None:
@@ -174,18 +182,18 @@ def _shares(
     size = expr.product(shape)
     is_ample = expr.estimate(size) >= 2 * team and not has_control_flow(group.kernel.dispatch)
     lanes = _lanes_for(shape) if is_ample else ONE
-    count = size // lanes.width
+    count, unrolled = size // lanes.width, group.card.loads_in_flight
     done: Index = 0
-    if expr.estimate(count) >= 2 * _UNROLLED_TURNS * team:  # Loads cannot pass a bounds check.
-        batch = _UNROLLED_TURNS * team
-        for turn in sums.loop(count // batch, _UNROLLED_TURNS * lanes.width):
+    if expr.estimate(count) >= 2 * unrolled * team:  # Loads cannot pass a bounds check.
+        batch = unrolled * team
+        for turn in sums.loop(count // batch, unrolled * lanes.width):
             numbers = (turn * batch + first + member for first in range(0, batch, team))
             yield [_position(group, number, shape, lanes) for number in numbers], lanes
         done = count // batch * batch
     turns = expr.ceildiv(count - done, team)
-    is_short = isinstance(turns, int) and turns * lanes.width <= _UNROLLED_TURNS
+    is_short = isinstance(turns, int) and turns * lanes.width <= unrolled
     for turn in range(expr.estimate(turns)) if is_short else sums.loop(turns, lanes.width):
-        for number in group.within(done + turn * team + member, count, sums.values):
+        with group.if_below(done + turn * team + member, count, sums.values) as number:
             yield [_position(group, number, shape, lanes)], lanes
 
 

@@ -24,7 +24,8 @@ class Matrices:
 
     def __init__(self, group: Workgroup) -> None:
         group.use_subgroups()
-        self.group, self.e = group, group.e
+        self.group, self.e, self.size = group, group.e, group.card.matrix_size
+        assert (self.size, group.card.matrix_element) == (gpu.MATRIX_SIZE, types.f16), "no such op"
         self.subgroup = group.thread // group.device.subgroup
 
     def zero(self) -> Value:

@@ -17,12 +17,16 @@ from tensmith.compiler.targets.gpu import GpuTarget
 
 QUAD = Lanes(4, 4)
 """The words that one instruction loads."""
+WORD_BYTES, QUAD_BYTES = 4, 16
+LONG = 512
+"""What a size that is not known counts as."""
+_MOST_EXCHANGED = 16  # values that a thread reads between two barriers
 
 
 class Workgroup:
     def __init__(self, kernel: Kernel, device: GpuTarget, threads: int) -> None:
         self.kernel, self.e, self.memory = kernel, kernel.emitter, kernel.memory
-        self.device, self.threads = device, threads
+        self.device, self.card, self.threads = device, device.card, threads
         self.elements = Elements(kernel, 1)
         self.thread = self.e.variable(self.e.emit(gpu.ThreadIdOp()), 0, threads)
         self.used_bytes = 0
@@ -39,24 +43,25 @@ class Workgroup:
             return index
         return self.e.named(expr.minimum(index, end - 1), end)
 
-    def within(
+    @contextmanager
+    def if_below(
         self, index: Index, end: Index, carried: list[Value] | None = None
     ) -> Iterator[Index]:
-        """Runs the body if `index` is below `end`."""
-        if is_inside := self.e.is_less(index, end):
-            with self.e.when(is_inside, carried):
-                yield index if is_inside is True else self.e.named(index, end)
+        """The body runs if `index` is below `end`, and gets it as a variable that knows so."""
+        is_inside = self.e.is_less(index, end)
+        with self.e.when(is_inside, carried):
+            yield index if isinstance(is_inside, bool) else self.e.named(index, end)
 
     def tile(self, shape: Sequence[int], element: Type) -> Array:
         """Memory that the threads share. Its elements have 16 or 32 bits."""
         view = gpu.TileMemoryOp(MemRefType((math.prod(shape),), element), self.used_bytes)
-        self.used_bytes = view.end + -view.end % 16
+        self.used_bytes = view.end + -view.end % QUAD_BYTES
         assert self.used_bytes <= self.device.memory_bytes
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Array(self.e.emit(view), 0, strides)
 
     def padded_tile(self, rows: int, columns: int, element: Type) -> Array:
-        padding = self.device.card.padding_bytes // types.dtype_of(element).itemsize
+        padding = self.card.padding_bytes // types.dtype_of(element).itemsize
         return self.tile((rows, columns + padding), element)
 
     @contextmanager
@@ -87,7 +92,7 @@ class Workgroup:
             value = combine(value, self.e.emit(gpu.ShuffleXorOp(value, done)))
             done *= 2
         while done < team:
-            ways = min(team // done, 16)
+            ways = min(team // done, _MOST_EXCHANGED)
             first = self.thread // (done * ways) * (done * ways)
             value, *others = self.exchange(value, [first + n * done for n in range(ways)])
             for other in others:
@@ -125,14 +130,14 @@ def _bits_of(element: Type) -> Type:
 def _to_words(group: Workgroup, value: Value) -> list[Value]:
     x = group.e.scalar(value)
     x = x.bitcast(_bits_of(x.element)) if x.is_float else x
-    if types.dtype_of(value.type).itemsize <= 4:
+    if types.dtype_of(value.type).itemsize <= WORD_BYTES:
         return [x.to(types.i32).value]
     return [(x.to(types.i64) >> shift).to(types.i32).value for shift in (0, 32)]
 
 
 def _from_words(group: Workgroup, words: Sequence[Value], element: Type) -> Value:
-    x, *high = (group.e.scalar(word).to(types.i32, unsigned=True) for word in words)
-    x = (x.to(types.i64) | high[0].to(types.i64) << 32 if high else x).to(_bits_of(element))
+    low, *high = (group.e.scalar(word).to(types.i32, unsigned=True) for word in words)
+    x = (low.to(types.i64) | high[0].to(types.i64) << 32 if high else low).to(_bits_of(element))
     return (x if x.element == element else x.bitcast(element)).value
 
 

@@ -10,7 +10,7 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.epilogue import Epilogue
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.codegen.emit.softmax import keys_read, normalizer
+from tensmith.compiler.codegen.emit.softmax import for_values, keys_read, normalizer, weight
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
@@ -18,7 +18,8 @@ from tensmith.compiler.ir import Index, Value, expr, types
 
 QUERIES = 32  # of one workgroup
 KEYS = 256  # whose scores are held at a time
-_SLACK = 16  # so that whole vectors and tiles fit at the end of any axis
+
+Places = Callable[[Index], tuple[Index, Index]]
 
 
 class Head:
@@ -30,6 +31,7 @@ class Head:
         self.kernel, self.e, self.op, self.position = kernel, kernel.emitter, op, position
         self.registers, self.width = machine.target.vector_registers, machine.lanes()
         self.core = machine.target.core
+        self._slack = machine.target.cache_line_bytes // types.byte_width(types.f32)
         self.whole = Lanes(self.width, self.width)
         self.elements = Elements(kernel, self.width)
         self.keys = keys_read(self.elements, op, position)
@@ -44,9 +46,14 @@ class Head:
         return self.e.spread(self.e.scalar(value).to(types.f32).value, lanes)
 
     def scratch(self, rows: int, columns: int) -> Array:
-        return self.kernel.memory.scratch(
-            (rows + _SLACK, -(-columns // _SLACK) * _SLACK), types.f32
-        )
+        """With slack, so that whole vectors and tiles fit at the end of either axis."""
+        shape = rows + self._slack, columns + -columns % self._slack
+        return self.kernel.memory.scratch(shape, types.f32)
+
+    def vectors(self, size: int) -> list[tuple[int, Lanes]]:
+        """The start and the lanes of each vector in a row."""
+        starts = range(0, size, self.width)
+        return [(start, Lanes(self.width, min(self.width, size - start))) for start in starts]
 
     def load(self, array: Array, row: Index, column: Index, lanes: Lanes | None = None) -> Scalar:
         lanes = lanes or self.whole
@@ -59,13 +66,20 @@ class Head:
         value = number if isinstance(number, Value) else self.e.constant(number, types.f32)
         return self.e.scalar(self.e.spread(value, self.whole))
 
+    def weigh(self, scores: Array, places: Places, count: Index, highest: Scalar) -> Scalar:
+        """Turns `count` vectors of scores into weights, and returns their sum, lane by lane."""
+        carried = [self.splat(0).value]
+        for place in map(places, self.e.loop(count, carried)):
+            weights = weight(self.load(scores, *place), highest)
+            self.store(for_values(self.op, weights), scores, *place)
+            carried[0] = (self.e.scalar(carried[0]) + weights).value
+        return self.e.scalar(carried[0])
+
     def finish(self, query: Index, total: Scalar, sums: Callable[[Index], Scalar]) -> None:
         """Divides a query's sums, which are asked for by their first feature, and stores them."""
         e, epilogue = self.e, Epilogue(self.elements, self.op.result)
-        factor = normalizer(
-            self.op, total, self.splat(e.scalar(e.index(self.keys)).equals(0).value)
-        )
-        for start in range(0, self.features, self.width):
-            lanes = Lanes(self.width, min(self.width, self.features - start))
+        has_no_keys = self.splat(e.scalar(e.index(self.keys)).equals(0).value)
+        factor = normalizer(self.op, total, has_no_keys)
+        for start, lanes in self.vectors(self.features):
             value = (sums(start) * factor).to(self.op.result.shaped.element)
             epilogue.store(value.value, (*self.position, query, start + lanes.lane), lanes)

@@ -25,7 +25,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr
 
 # The rows of the statistics that are kept for each query.
-_HIGHEST, _TOTAL, _LOST, _FACTOR = range(4)
+_HIGHEST, _TOTAL, _LOST, _FACTOR = _STATISTICS = range(4)
 _UNROLLED_STEPS = 4
 
 
@@ -35,7 +35,7 @@ class ManyQueries:
         self.first, self.count = first, count
         self.queries = head.scratch(head.depth, QUERIES)
         self.scores = head.scratch(KEYS, QUERIES)
-        self.statistics = head.scratch(4, QUERIES)
+        self.statistics = head.scratch(len(_STATISTICS), QUERIES)
         self.sums = head.scratch(QUERIES, head.features)
         self.lost = head.scratch(QUERIES, head.features)  # the other part of each running sum
 
@@ -45,7 +45,8 @@ class ManyQueries:
         self._clear()
         for first_key, keys in head.key_blocks():
             self._score(first_key, keys)
-            self._weigh(keys)
+            for query in self._query_vectors():
+                self._weigh(query, keys)
             self._add_values(first_key, keys)
         for query in self.e.loop(self.count):
             total = self._statistic(_TOTAL, query)
@@ -76,35 +77,36 @@ class ManyQueries:
             head.store(head.splat(0), self.statistics, _TOTAL, query)
             head.store(head.splat(0), self.statistics, _LOST, query)
         # The first block of keys overwrites the sums, and only the second reads what they lost.
-        for array, is_read in (
-            (self.sums, self.e.is_less(head.keys, 1)),
-            (self.lost, self.e.is_less(KEYS, head.keys)),
-        ):
-            with self.e.when(is_read):
+        is_read = self.e.is_less(head.keys, 1), self.e.is_less(KEYS, head.keys)
+        for array, condition in zip((self.sums, self.lost), is_read, strict=True):
+            with self.e.when(condition):
                 for query in self.e.loop(QUERIES):
-                    for feature in range(0, head.features, head.width):
+                    for feature, _ in head.vectors(head.features):
                         head.store(head.splat(0), array, query, feature)
 
     def _score(self, first: Index, count: Index) -> None:
         e, head = self.e, self.head
         readers = self._mask_readers(first, count)
-        tile = Tile(head.registers // 4, 2, head.width)
+        tile = Tile(head.registers // 4, 2, head.width)  # whose sums take half the registers
         extents = expr.ceildiv(self.count, tile.columns), expr.ceildiv(count, tile.rows)
         for across, down in e.loops(extents):
             queries = [across * tile.columns + n * tile.width for n in range(tile.vectors)]
             rows = [down * tile.rows + n for n in range(tile.rows)]
-            keys = {row: first + expr.minimum(row, count - 1) for row in rows}
-            sums = [head.splat(0).value] * (tile.rows * tile.vectors)
-            for start, length in e.tiles(head.depth, _UNROLLED_STEPS, sums):
-                for step in (start + n for n in range(expr.estimate(length))):
-                    right = [head.load(self.queries, step, query).value for query in queries]
-                    left = [head.read(self.op.key, key, step) for key in keys.values()]
-                    add_products(e, sums, left.__getitem__, right)
+            sums = self._dots([first + expr.minimum(row, count - 1) for row in rows], queries)
             for (row, query), total in zip(itertools.product(rows, queries), sums, strict=True):
                 masks = {mask: read(row, query) for mask, read in readers.items()}
-                head.store(
-                    self.op.masked(e.scalar(total), masks.__getitem__), self.scores, row, query
-                )
+                score = self.op.masked(e.scalar(total), masks.__getitem__)
+                head.store(score, self.scores, row, query)
+
+    def _dots(self, keys: list[Index], queries: list[Index]) -> list[Value]:
+        """Of each key with each vector of queries."""
+        head, sums = self.head, [self.head.splat(0).value] * (len(keys) * len(queries))
+        for start, length in self.e.tiles(head.depth, _UNROLLED_STEPS, sums):
+            for step in (start + n for n in range(expr.estimate(length))):
+                right = [head.load(self.queries, step, query).value for query in queries]
+                left = [head.read(self.op.key, key, step) for key in keys]
+                add_products(self.e, sums, left.__getitem__, right)
+        return sums
 
     def _mask_readers(
         self, first: Index, count: Index
@@ -132,28 +134,25 @@ class ManyQueries:
         kept = access.locate(access.Element(mask, position), shapes)
         return expr.as_var(position[axis]) in kept.variables
 
-    def _weigh(self, count: Index) -> None:
+    def _weigh(self, query: Index, count: Index) -> None:
         """Turns scores into weights, and notes by how much what was summed before must shrink."""
-        e, head = self.e, self.head
-        for query in self._query_vectors():
-            before = head.load(self.statistics, _HIGHEST, query)
-            running = [before.value] * 2
-            for pair in e.loop(expr.ceildiv(count, 2), running):
-                for n in range(2):
-                    score = head.load(self.scores, expr.minimum(2 * pair + n, count - 1), query)
-                    running[n] = higher(score, e.scalar(running[n])).value
-            highest = higher(*map(e.scalar, running))
-            block = [head.splat(0).value]
-            for key in e.loop(count, block):
-                weights = weight(head.load(self.scores, key, query), highest)
-                head.store(for_values(self.op, weights), self.scores, key, query)
-                block[0] = (e.scalar(block[0]) + weights).value
-            factor = for_values(self.op, weight(before, highest))
-            total = RunningSum(*(head.load(self.statistics, row, query) for row in (_TOTAL, _LOST)))
-            for row, x in enumerate(
-                (highest, *total.times(factor).plus(e.scalar(block[0])), factor)
-            ):
-                head.store(x, self.statistics, row, query)
+        head = self.head
+        before = head.load(self.statistics, _HIGHEST, query)
+        highest = self._highest(before, query, count)
+        block = head.weigh(self.scores, lambda key: (key, query), count, highest)
+        factor = for_values(self.op, weight(before, highest))
+        total = RunningSum(*(head.load(self.statistics, row, query) for row in (_TOTAL, _LOST)))
+        for row, x in enumerate((highest, *total.times(factor).plus(block), factor)):
+            head.store(x, self.statistics, row, query)
+
+    def _highest(self, before: Scalar, query: Index, count: Index) -> Scalar:
+        """In two chains, of the even keys and of the odd, so that neither waits for the other."""
+        chains = [before.value, before.value]
+        for pair in self.e.loop(expr.ceildiv(count, 2), chains):
+            for n in range(2):
+                score = self.head.load(self.scores, expr.minimum(2 * pair + n, count - 1), query)
+                chains[n] = higher(score, self.e.scalar(chains[n])).value
+        return higher(*map(self.e.scalar, chains))
 
     def _add_values(self, first: Index, count: Index) -> None:
         e, head = self.e, self.head

@@ -7,7 +7,6 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.memory import Array, transpose
 from tensmith.compiler.codegen.emit.softmax import RunningSum, for_values, higher, weight
 from tensmith.compiler.codegen.schedules.cpu.attention.head import KEYS, Head
-from tensmith.compiler.codegen.schedules.cpu.tiles import add_products
 from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.dialects.scalar import Scalar
@@ -16,34 +15,36 @@ from tensmith.compiler.ir import Index, Value, expr
 
 def attend_one_query(head: Head, query: Index) -> None:
     e, width, scores = head.e, head.width, head.scratch(1, KEYS)
-    features = _vectors(head, head.features)
-    # The highest score so far, and then both parts of each running sum: the total of the weights,
-    # lane by lane, and the weighted values.
-    zero = head.splat(0).value
-    state = [head.splat(-math.inf).value, *[zero, zero] * (1 + len(features))]
+    features, zero = head.vectors(head.features), head.splat(0)
+    # The highest score so far, the total of the weights, lane by lane, and the weighted values.
+    state = _flat(head.splat(-math.inf), [RunningSum(zero, zero)] * (1 + len(features)))
     for first, count in head.key_blocks(state):
         before, *parts = map(e.scalar, state)
         highest = _score(head, query, first, count, before, scores)
-        totals, sums = [zero], [zero] * len(features)
-        for number in e.loop(expr.ceildiv(count, width), totals):
-            weights = weight(head.load(scores, 0, number * width), highest)
-            head.store(for_values(head.op, weights), scores, 0, number * width)
-            totals[0] = (e.scalar(totals[0]) + weights).value
-        for key in e.loop(count, sums):
-            values = [head.read(head.op.value, first + key, *feature) for feature in features]
-            add_products(e, sums, [head.load(scores, 0, key, ONE).value].__getitem__, values)
+        total = head.weigh(scores, lambda n: (0, n * width), expr.ceildiv(count, width), highest)
+        block = [total, *_weighted_values(head, first, count, scores)]
         factor = for_values(head.op, weight(before, highest))
-        blocks = zip(map(RunningSum, parts[::2], parts[1::2]), totals + sums, strict=True)
-        grown = [so_far.times(factor).plus(e.scalar(block)) for so_far, block in blocks]
-        state[:] = [highest.value, *(part.value for so_far in grown for part in so_far)]
-    total = e.emit(vector.ReductionOp("add", state[1]))
-    by_start = {start: e.scalar(x) for (start, _), x in zip(features, state[3::2], strict=True)}
-    head.finish(query, head.splat(total), by_start.__getitem__)
+        pairs = zip(map(RunningSum, parts[::2], parts[1::2]), block, strict=True)
+        state[:] = _flat(highest, [so_far.times(factor).plus(new) for so_far, new in pairs])
+    totals, *sums = state[1::2]
+    by_start: dict[Index, Value] = {start: x for (start, _), x in zip(features, sums, strict=True)}
+    total = head.splat(e.emit(vector.ReductionOp("add", totals)))
+    head.finish(query, total, lambda start: e.scalar(by_start[start]))
 
 
-def _vectors(head: Head, size: int) -> list[tuple[Index, Lanes]]:
-    starts = range(0, size, head.width)
-    return [(start, Lanes(head.width, min(head.width, size - start))) for start in starts]
+def _flat(highest: Scalar, sums: list[RunningSum]) -> list[Value]:
+    return [highest.value, *(part.value for running in sums for part in running)]
+
+
+def _weighted_values(head: Head, first: Index, count: Index, weights: Array) -> list[Scalar]:
+    features = head.vectors(head.features)
+    sums = [head.splat(0).value] * len(features)
+    for key in head.e.loop(count, sums):
+        values = [head.read(head.op.value, first + key, *feature) for feature in features]
+        factor = head.splat(head.load(weights, 0, key, ONE).value)
+        for n, value in enumerate(map(head.e.scalar, values)):
+            sums[n] = factor.apply(FmaOp, value, head.e.scalar(sums[n])).value
+    return [*map(head.e.scalar, sums)]
 
 
 def _score(
@@ -63,7 +64,7 @@ def _score(
             total = part(op.key, key, *piece).apply(FmaOp, factor, total)
         return total
 
-    pieces = _vectors(head, head.depth)
+    pieces = head.vectors(head.depth)
     factors = [part(op.query, query, *piece) * op.scale.value for piece in pieces]
     highest = [before.value]
     for number in e.loop(expr.ceildiv(count, width), highest):

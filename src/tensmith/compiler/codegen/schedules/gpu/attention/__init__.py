@@ -24,5 +24,5 @@ def can_schedule(op: tsm.AttentionOp) -> bool:
 
 
 def emit_attention(kernel: Kernel, device: GpuTarget, op: tsm.AttentionOp) -> Grid:
-    schedule = OnMatrices if device.has_matrices and suits_matrix_units(op) else OnThreads
+    schedule = OnMatrices if suits_matrix_units(op, device) else OnThreads
     return schedule(kernel, device, op).emit()

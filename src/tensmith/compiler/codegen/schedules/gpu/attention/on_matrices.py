@@ -13,30 +13,28 @@ from tensmith.compiler.codegen.schedules.gpu.attention.online import Attention
 from tensmith.compiler.codegen.schedules.gpu.matrices import Matrices, fits_f16, turned
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD
 from tensmith.compiler.dialects import gpu, tsm
-from tensmith.compiler.dialects.gpu import MATRIX_SIZE
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, expr, types
-
-_MAX_HEAD_SIZE = 128
-_SHORT_BLOCK, _LONG_BLOCK = 64, 128
+from tensmith.compiler.targets.gpu import GpuTarget
 
 
-def suits_matrix_units(op: tsm.AttentionOp) -> bool:
-    sizes = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
-    return fits_f16(op.query) and all(n <= _MAX_HEAD_SIZE and n % MATRIX_SIZE == 0 for n in sizes)
+def suits_matrix_units(op: tsm.AttentionOp, device: GpuTarget) -> bool:
+    card, sizes = device.card, (op.query.shaped.shape[-1], op.value.shaped.shape[-1])
+    fit = all(n <= card.attention.wide_head and n % card.matrix_size == 0 for n in sizes)
+    return device.has_matrices and fits_f16(op.query) and fit
 
 
 class OnMatrices(Attention):
     def allocate(self) -> None:
-        group = self.group
-        is_long = self.size <= 64 and expr.estimate(self.keys) > _SHORT_BLOCK
-        self.block = _LONG_BLOCK if is_long else _SHORT_BLOCK
+        group, (short, long) = self.group, self.tiling.matrix_blocks
+        is_long = self.size <= self.tiling.narrow_head and expr.estimate(self.keys) > short
+        self.block, self._element = long if is_long else short, group.card.matrix_element
         self._matrices = Matrices(group)
-        self.query_tile = group.padded_tile(self.height, self.depth, types.f16)
-        self.tile = group.padded_tile(self.block, self.size, types.f16)
+        self.query_tile = group.padded_tile(self.height, self.depth, self._element)
+        self.tile = group.padded_tile(self.block, self.size, self._element)
         self._product = group.padded_tile(self.height, max(self.block, self.features), types.f32)
         with group.briefly():  # The weights take the place of what `all_reduce` needs before.
-            self._weights = group.padded_tile(self.height, self.block, types.f16)
+            self._weights = group.padded_tile(self.height, self.block, self._element)
 
     def key(self, n: int) -> Index:
         return (n // QUAD.width * self.members + self.member) * QUAD.width + n % QUAD.width
@@ -52,7 +50,7 @@ class OnMatrices(Attention):
     def put_weights(self, row: int, weights: Sequence[Scalar]) -> None:
         for n in range(0, len(weights), QUAD.width):
             quad = self.e.emit(gpu.PackOp([x.value for x in weights[n : n + QUAD.width]]))
-            halves, position = self.e.scalar(quad).to(types.f16), self.key(n) + QUAD.lane
+            halves, position = self.e.scalar(quad).to(self._element), self.key(n) + QUAD.lane
             self.group.memory.store(halves.value, self._weights, (self.query(row), position), QUAD)
 
     def add_weighted(self, sums: list[list[Scalar]]) -> list[list[Scalar]]:
@@ -63,12 +61,12 @@ class OnMatrices(Attention):
     def _multiply(self, left: Array, right: Array, steps: int, columns: int) -> None:
         """The subgroups share out the squares of the product."""
         group, matrices = self.group, self._matrices
-        down, across = self.height // MATRIX_SIZE, columns // MATRIX_SIZE
+        down, across = self.height // matrices.size, columns // matrices.size
         for first in range(0, down * across, group.threads // group.device.subgroup):
-            for number in group.within(first + matrices.subgroup, down * across):
-                row, column = (n * MATRIX_SIZE for n in group.places(number, (down, across)))
+            with group.if_below(first + matrices.subgroup, down * across) as number:
+                row, column = (n * matrices.size for n in group.places(number, (down, across)))
                 sums = matrices.zero()
-                for step in range(0, steps, MATRIX_SIZE):
+                for step in range(0, steps, matrices.size):
                     a = matrices.load(gpu.LEFT, left, (row, step))
                     b = matrices.load(gpu.RIGHT, right, (step, column))
                     sums = matrices.multiply_add(a, b, sums)

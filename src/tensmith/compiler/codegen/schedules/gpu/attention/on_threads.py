@@ -12,13 +12,13 @@ from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, multiply_add
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, types
 
-_BLOCKS = (64, 32, 16, 8, 4)  # the largest that fits is taken
+_UNROLLED_QUADS = 4
 
 
 class OnThreads(Attention):
     def allocate(self) -> None:
         group, width = self.group, self.size + QUAD.width
-        self.block = next(n for n in _BLOCKS if self.fits(group.device, self.members, n))
+        self.block = next(n for n in self.tiling.blocks if self.fits(group.device, self.members, n))
         self.query_tile = group.tile((self.height, self.depth), types.f32)
         self.tile = group.tile((self.block, width), types.f32)
         with group.briefly():  # The weights take the place of what `all_reduce` needs before.
@@ -58,7 +58,8 @@ class OnThreads(Attention):
         return [[*map(self.e.scalar, cells[n : n + size])] for n in range(0, len(cells), size)]
 
     def _quads_of(self, size: int, carried: list[Value]) -> Iterator[Index]:
-        unrolled = math.gcd(size // QUAD.width, 4)
-        for _ in self.if_needed(carried):
+        """A loop, which a thread skips if all its queries lie past the end."""
+        unrolled = math.gcd(size // QUAD.width, _UNROLLED_QUADS)
+        with self.group.if_below(self.first + self.query(0), self.queries, carried):
             for turn in self.e.loop(size // QUAD.width // unrolled, carried):
                 yield from ((turn * unrolled + n) * QUAD.width for n in range(unrolled))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,13 +23,13 @@ from tensmith.compiler.codegen.emit.softmax import (
     normalizer,
     weight,
 )
-from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup
+from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, WORD_BYTES, Workgroup
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
-_MEMBERS = (16, 8, 4)  # of a team; the most that fit are taken
+_MANY_WORKGROUPS = 4  # for each core
 _FEW_KEYS = 256  # over which a plain sum does not drift
 
 
@@ -67,22 +67,22 @@ class Attention(ABC):
         self.keys = kernel.shapes.of(op.key)[-2]
         self.depth, self.features = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
         self.size = max(self.depth, self.features)
-        self.teams = 16 if self.size <= 128 else 8
+        self.tiling = tiling = device.card.attention
+        self.teams = tiling.teams if self.size <= tiling.wide_head else tiling.teams // 2
         all_queries = expr.estimate(expr.product(self.heads), 1) * expr.estimate(self.queries)
-        is_large = all_queries >= 4 * self.teams * device.card.cores
-        self.rows = 2 if is_large and self.size <= 64 else 1  # queries of a team
+        is_large = all_queries >= _MANY_WORKGROUPS * self.teams * device.card.cores
+        self.rows = 2 if is_large and self.size <= tiling.narrow_head else 1  # queries of a team
         self.height = self.teams * self.rows
-        self.members = next(n for n in _MEMBERS if self.fits(device, members=n, block=n))
+        self.members = next(n for n in tiling.members if self.fits(device, members=n, block=n))
         self.group = group = Workgroup(kernel, device, self.teams * self.members)
         self.team, self.member = group.places(group.thread, (self.teams, self.members))
-        self.quads = math.ceil(
-            self.features / QUAD.width / self.members
-        )  # of features, for each member
+        self.quads = math.ceil(self.features / QUAD.width / self.members)  # for each member
 
     def fits(self, device: GpuTarget, members: int, block: int) -> bool:
         """Whether a workgroup has the threads, and room for tiles of f32."""
         words = self.height * self.depth + block * (self.size + QUAD.width + self.height)
-        return self.teams * members <= device.most_threads and 4 * words <= device.memory_bytes
+        has_room = words * WORD_BYTES <= device.memory_bytes
+        return has_room and self.teams * members <= device.most_threads
 
     @abstractmethod
     def allocate(self) -> None:
@@ -108,17 +108,15 @@ class Attention(ABC):
         e, group = self.e, self.group
         grid = expr.ceildiv(self.queries, self.height), expr.product(self.heads), 1
         block, head, _ = group.kernel.workgroup(grid)
-        self._head, self._first = group.places(head, self.heads), block * self.height
+        self._head, self.first = group.places(head, self.heads), block * self.height
         self.allocate()
         self._has_few_keys = expr.at_most(self.keys, _FEW_KEYS)
         self.keys = keys_read(group.elements, self.op, tuple(self._head))
-        queries = self._fetch(self.op.query, self._first, self.height, self.queries)
+        queries = self._fetch(self.op.query, self.first, self.height, self.queries)
         self._put(queries, self.query_tile)
-        start = [e.constant(number, types.f32) for number in (-math.inf, 0, 0)]
-        state = [*start, *[e.constant(0, types.f32, QUAD)] * 2 * self.quads] * self.rows
+        state = self._flat([self._empty_row()] * self.rows)
         for number in e.loop(expr.ceildiv(self.keys, self.block), state):
-            rows = self._attend(number * self.block, self._by_row(state))
-            state[:] = [x.value for row in rows for x in chain([row.highest], row.total, *row.sums)]
+            state[:] = self._flat(self._attend(number * self.block, self._by_row(state)))
         for n, row in enumerate(self._by_row(state)):
             total = self._across_team(row.total.value, Scalar.__add__)
             self._finish(n, total, [x.value for x in row.sums])
@@ -127,10 +125,6 @@ class Attention(ABC):
     def query(self, row: int) -> Index:
         """The place in the workgroup's queries of one of this thread's."""
         return row * self.teams + self.team
-
-    def if_needed(self, carried: list[Value]) -> Iterator[Index]:
-        """Runs the body unless all this thread's queries lie past the end."""
-        return self.group.within(self._first + self.query(0), self.queries, carried)
 
     def columns(self) -> list[Index]:
         """Where this thread's quads of features start."""
@@ -142,6 +136,15 @@ class Attention(ABC):
 
     def read(self, tile: Array, row: Index, column: Index) -> Value:
         return self.group.memory.load(tile, (row, column + QUAD.lane), QUAD)
+
+    def _empty_row(self) -> Row:
+        lowest, zero = (self.e.scalar(self.e.constant(x, types.f32)) for x in (-math.inf, 0))
+        zeros = self.e.scalar(self.e.constant(0, types.f32, QUAD))
+        return Row(lowest, RunningSum(zero, zero), [RunningSum(zeros, zeros)] * self.quads)
+
+    def _flat(self, rows: Sequence[Row]) -> list[Value]:
+        """What a loop carries. `_by_row` undoes it."""
+        return [x.value for row in rows for x in chain([row.highest], row.total, *row.sums)]
 
     def _by_row(self, state: Sequence[Value]) -> list[Row]:
         size, scalars = len(state) // self.rows, [*map(self.e.scalar, state)]
@@ -181,7 +184,7 @@ class Attention(ABC):
 
     def _masks(self, row: int, key: Index) -> dict[Value, Scalar]:
         group = self.group
-        query = group.clamped(self._first + self.query(row), self.queries)
+        query = group.clamped(self.first + self.query(row), self.queries)
         position = *self._head, query, group.clamped(key, self.keys)
         return {mask: self.e.scalar(group.elements.at(mask, position)) for mask in self.op.masks}
 
@@ -203,14 +206,12 @@ class Attention(ABC):
         return rescaled, [for_values(self.op, x) for x in weights]
 
     def _finish(self, row: int, total: Scalar, sums: Sequence[Scalar]) -> None:
-        e, group = self.e, self.group
+        e, group, quads = self.e, self.group, self.features // QUAD.width
         factor = normalizer(self.op, total, e.scalar(e.index(self.keys)).equals(0))
         factor = e.scalar(e.spread(factor.value, QUAD))
-        for query in group.within(self._first + self.query(row), self.queries):
+        with group.if_below(self.first + self.query(row), self.queries) as query:
             for n, x in enumerate(sums):
-                for quad in group.within(
-                    n * self.members + self.member, self.features // QUAD.width
-                ):
+                with group.if_below(n * self.members + self.member, quads) as quad:
                     value = (x * factor).to(self.op.result.shaped.element)
                     position = *self._head, query, quad * QUAD.width + QUAD.lane
                     Epilogue(group.elements, self.op.result).store(value.value, position, QUAD)
@@ -239,9 +240,7 @@ class Attention(ABC):
         return self.e.scalar(is_inside).select(x, padding)
 
     def _across_team(self, x: Scalar, combine: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
-        scalar = self.e.scalar
-        return scalar(
-            self.group.all_reduce(
-                x.value, lambda a, b: combine(scalar(a), scalar(b)).value, self.members
-            )
-        )
+        def on_values(a: Value, b: Value) -> Value:
+            return combine(self.e.scalar(a), self.e.scalar(b)).value
+
+        return self.e.scalar(self.group.all_reduce(x.value, on_values, self.members))

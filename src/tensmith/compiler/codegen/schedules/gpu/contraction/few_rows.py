@@ -1,5 +1,7 @@
 """A matrix times a few vectors. Each weight is used at once, so nothing is gained by tiles."""
 
+import math
+
 from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.codegen.emit.emitter import ONE
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
@@ -7,7 +9,9 @@ from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.gpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.gpu.contraction.tiled import add_slices
 from tensmith.compiler.codegen.schedules.gpu.workgroup import (
+    LONG,
     QUAD,
+    QUAD_BYTES,
     Workgroup,
     multiply_add,
     power_of_two_above,
@@ -16,7 +20,8 @@ from tensmith.compiler.ir import expr
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _MOST_ROWS = 4
-_STEPS_IN_FLIGHT = 8
+_LEAST_SLICES = 8
+_FREELY_UNROLLED = 4  # steps, which need not divide the sum evenly
 
 
 def has_few_rows(contraction: Contraction) -> bool:
@@ -27,10 +32,7 @@ def has_few_rows(contraction: Contraction) -> bool:
 def emit_few_rows(kernel: Kernel, device: GpuTarget, contraction: Contraction) -> Grid:
     rows = expr.estimate(contraction.row_count)
     columns = contraction.column_count
-    depth = expr.estimate(contraction.step_count, unknown=512)
-    quads = 8 if expr.estimate(columns) >= 32 * device.card.cores else 4
-    threads = min(device.card.threads, device.most_threads)
-    slices = min(threads // quads, max(8, power_of_two_above(depth // _STEPS_IN_FLIGHT)))
+    quads, slices, unrolled = _plan(device, contraction)
     group = Workgroup(kernel, device, slices * quads)
     e, operands, element = group.e, Operands(group, contraction), contraction.sum_type
     grid = expr.ceildiv(columns, quads * QUAD.width), expr.product(operands.batches), 1
@@ -39,8 +41,6 @@ def emit_few_rows(kernel: Kernel, device: GpuTarget, contraction: Contraction) -
     part, quad = group.places(group.thread, (slices, quads))
     column = (block * quads + quad) * QUAD.width
 
-    unrolled = min(_STEPS_IN_FLIGHT, max(1, -(-depth // slices)))
-    unrolled = next(n for n in range(unrolled, 0, -1) if -(-depth // slices) % n == 0 or n <= 4)
     sums = [e.constant(0, element, QUAD)] * rows
     running = Sums.of_products(e, sums, rows, contraction)
     for turn in running.loop(expr.ceildiv(operands.depth, slices * unrolled), unrolled):
@@ -54,6 +54,19 @@ def emit_few_rows(kernel: Kernel, device: GpuTarget, contraction: Contraction) -
     for row, total in enumerate(sums):
         group.memory.store(total, partial, (part, row, quad * QUAD.width + QUAD.lane), QUAD)
     group.barrier()
-    for mine in group.within(part, rows):
+    with group.if_below(part, rows) as mine:
         operands.finish(add_slices(group, partial, slices, mine, quad * QUAD.width), mine, column)
     return grid
+
+
+def _plan(device: GpuTarget, contraction: Contraction) -> tuple[int, int, int]:
+    """A workgroup's quads of columns, its slices of the sum, and the steps that each unrolls."""
+    card, depth = device.card, expr.estimate(contraction.step_count, LONG)
+    quads = card.cache_line_bytes // QUAD_BYTES
+    if expr.estimate(contraction.column_count) < quads * QUAD.width * card.cores:
+        quads //= 2
+    wanted = max(_LEAST_SLICES, power_of_two_above(depth // card.loads_in_flight))
+    slices = min(wanted, min(card.threads, device.most_threads) // quads)
+    steps = max(1, math.ceil(depth / slices))
+    choices = range(1, min(card.loads_in_flight, steps) + 1)
+    return quads, slices, max(n for n in choices if steps % n == 0 or n <= _FREELY_UNROLLED)

@@ -69,34 +69,30 @@ class Operands:
     def finish(self, sums: Value, row: Index, column: Index) -> None:
         """Takes a quad of sums through the epilogue, if they lie inside the result."""
         group = self.group
-        for inside in group.within(row, self.rows):
+        with group.if_below(row, self.rows) as inside:
             if self.columns % QUAD.width == 0:
-                for quad in group.within(column // QUAD.width, self.columns // QUAD.width):
+                with group.if_below(column // QUAD.width, self.columns // QUAD.width) as quad:
                     self._store(sums, inside, quad * QUAD.width + QUAD.lane, QUAD)
             else:
-                for start in group.within(column, self.columns):
+                with group.if_below(column, self.columns) as start:
                     count = self.e.index(expr.minimum(QUAD.width, self.columns - start))
                     lanes = Lanes(QUAD.width, self.e.variable(count, 1, QUAD.width + 1))
                     self._store(sums, inside, start + lanes.lane, lanes)
 
     def _store(self, sums: Value, row: Index, column: Index, lanes: Lanes) -> None:
         op, elements = self.contraction.op, self.group.elements
-        position = op.maps[-1](
-            self.contraction.point(self.batch, self._row(row), column, (0,) * len(self.depths))
-        )
+        no_step = (0,) * len(self.depths)
+        position = op.maps[-1](self.contraction.point(self.batch, self._row(row), column, no_step))
         initial, total = elements.at(op.outputs[0], position, lanes), self.e.scalar(sums)
         if arith.constant_number(initial) != 0:
             total += self.e.scalar(self.e.spread(initial, lanes))
         Epilogue(elements, op.result).store(total.value, position, lanes)
 
     def _read(self, use: Use, row: Position, column: Index, step: Position, lanes: Lanes) -> Value:
-        position = self.contraction.op.maps[use.index](
-            self.contraction.point(self.batch, row, column, step)
-        )
-        value = self.group.elements.at(use.value, position, lanes)
-        return self.e.spread(
-            value.op.operand if isinstance(value.op, arith.ExtFOp) else value, lanes
-        )
+        point = self.contraction.point(self.batch, row, column, step)
+        value = self.group.elements.at(use.value, self.contraction.op.maps[use.index](point), lanes)
+        unwidened = value.op.operand if isinstance(value.op, arith.ExtFOp) else value
+        return self.e.spread(unwidened, lanes)
 
     def _each(self, lanes: Lanes, read: Callable[[int], Value]) -> Value:
         values = [read(n) for n in range(lanes.width)]

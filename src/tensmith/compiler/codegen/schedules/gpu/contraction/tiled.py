@@ -23,11 +23,15 @@ from tensmith.compiler.codegen.schedules.gpu.contraction.workers import (
     Workers,
 )
 from tensmith.compiler.codegen.schedules.gpu.matrices import fits_f16, turned
-from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup
+from tensmith.compiler.codegen.schedules.gpu.workgroup import (
+    QUAD,
+    QUAD_BYTES,
+    WORD_BYTES,
+    Workgroup,
+)
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
-_SUMS_BYTES = 20 << 10  # more would leave room for fewer workgroups on a core
 _MOST_STAGES_AHEAD = 4
 _ROW_BLOCKS_TOGETHER = 8  # so that the workgroups that run at once read few distinct tiles
 
@@ -54,17 +58,16 @@ class TiledProduct:
             if uses_matrices
             else Threads(group, tiling, contraction.sum_type)
         )
-        self.sums_in_runs = has_many_products(contraction) and not uses_matrices
-        """Which takes twice the registers."""
-        width = 16 // types.dtype_of(self.workers.element).itemsize  # of the widest load
+        sums_in_runs = has_many_products(contraction) and not uses_matrices
+        self.long_sums = len(self.workers.sums) if sums_in_runs else 0
+        """How many are added up in runs, which takes twice the registers."""
+        width = QUAD_BYTES // types.byte_width(self.workers.element)
         self.lanes = Lanes(width, width)
 
     def emit(self) -> Grid:
         operands, tiling = self.operands, self.tiling
-        down, across = (
-            expr.ceildiv(operands.rows, tiling.rows),
-            expr.ceildiv(operands.columns, tiling.columns),
-        )
+        down = expr.ceildiv(operands.rows, tiling.rows)
+        across = expr.ceildiv(operands.columns, tiling.columns)
         together = math.gcd(down, _ROW_BLOCKS_TOGETHER) if isinstance(down, int) else 1
         grid = together * across, down // together, expr.product(operands.batches)
         x, y, z = self.group.kernel.workgroup(grid)
@@ -89,9 +92,7 @@ class TiledProduct:
         ahead = self._stages_ahead(stages, loaded)
         loaded += [self._load(part, n) for n in range(1, ahead) for part in parts]
         carried = [*sums, *loaded]
-        running = Sums.of_products(
-            self.e, carried, len(sums) * self.sums_in_runs, self.operands.contraction
-        )
+        running = Sums.of_products(self.e, carried, self.long_sums, self.operands.contraction)
         for turn in running.loop(stages // ahead, ahead * tiling.depth // tiling.slices):
             sums[:], loaded = carried[: len(sums)], carried[len(sums) :]
             for stage in (turn * ahead + n for n in range(ahead)):
@@ -137,36 +138,38 @@ class TiledProduct:
         step = stage * self.tiling.depth + (part.column if part.is_left else part.row)
         value = self.operands.factor(value, part.is_left, step, self.lanes, self.workers.element)
         with self.e.when(part.is_needed):
-            self.group.memory.store(
-                value, tile, (part.row, part.column + self.lanes.lane), self.lanes
-            )
+            position = part.row, part.column + self.lanes.lane
+            self.group.memory.store(value, tile, position, self.lanes)
 
     def _finish(self) -> None:
         """Sums pass through memory: there slices meet, and one copy of the epilogue serves all."""
         e, group, tiling, workers = self.e, self.group, self.tiling, self.workers
         band, width = tiling.rows // workers.bands, tiling.columns + workers.padding
-        most_bytes = min(max(group.used_bytes, _SUMS_BYTES), group.device.memory_bytes)
-        room = most_bytes // (4 * tiling.slices * band * width)
-        at_once = math.gcd(workers.bands, 1 << max(1, room).bit_length() - 1)
+        at_once = self._bands_that_fit(WORD_BYTES * tiling.slices * band * width)
         group.used_bytes, rounds = 0, workers.bands // at_once
         shape = tiling.slices, at_once * band, width
         sums = group.tile(shape, self.operands.contraction.sum_type)
+        places = [replace(sums, offset=n * band * width) for n in range(at_once)]
         for number in e.loop(rounds):
-            for case in range(rounds):
+            for case in range(rounds):  # A branch for each round, since registers have no index.
                 with e.when(rounds == 1 or e.less(number - case, 1, unsigned=True)):
-                    for n in range(at_once):
-                        workers.store_band(
-                            case * at_once + n, replace(sums, offset=n * band * width)
-                        )
+                    for n, place in enumerate(places):
+                        workers.store_band(case * at_once + n, place)
             group.barrier()
             self._store_rows(sums, self.top + number * at_once * band, at_once * band)
             if rounds > 1:
                 group.barrier()
 
+    def _bands_that_fit(self, band_bytes: int) -> int:
+        """A power of two that divides them evenly."""
+        free = max(self.group.used_bytes, self.group.card.spare_memory_bytes)
+        room = max(1, min(free, self.group.device.memory_bytes) // band_bytes)
+        return math.gcd(self.workers.bands, 1 << (room.bit_length() - 1))
+
     def _store_rows(self, sums: Array, top: Index, height: int) -> None:
         group, quads = self.group, self.tiling.columns // QUAD.width
         for turn in self.e.loop(math.ceil(height * quads / group.threads)):
-            for cell in group.within(turn * group.threads + group.thread, height * quads):
+            with group.if_below(turn * group.threads + group.thread, height * quads) as cell:
                 row, quad = expr.delinearize(cell, (height, quads))
                 total = add_slices(group, sums, self.tiling.slices, row, quad * QUAD.width)
                 self.operands.finish(total, top + row, self.first + quad * QUAD.width)

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.codegen.emit.sums import has_many_products
-from tensmith.compiler.dialects.gpu import MATRIX_SIZE
-from tensmith.compiler.ir import expr
+from tensmith.compiler.codegen.schedules.gpu.workgroup import LONG, QUAD, WORD_BYTES
+from tensmith.compiler.ir import expr, types
 from tensmith.compiler.targets.gpu import GpuTarget, Tiling
+
+_USUAL_BATCHES, _USUAL_ROWS = 4, 64  # where they are not known
 
 
 def choose_tiling(contraction: Contraction, suits_matrices: bool, device: GpuTarget) -> Tiling:
@@ -19,8 +21,8 @@ def choose_tiling(contraction: Contraction, suits_matrices: bool, device: GpuTar
         return expr.estimate(expr.product(contraction.sizes(loops)), unknown)
 
     card = device.card
-    batches, rows = size(contraction.batch, 4), size(contraction.rows, 64)
-    columns, steps = size((contraction.column,), 512), size(contraction.depth, 512)
+    batches, rows = size(contraction.batch, _USUAL_BATCHES), size(contraction.rows, _USUAL_ROWS)
+    columns, steps = size((contraction.column,), LONG), size(contraction.depth, LONG)
 
     def duration(tiling: Tiling) -> float:
         blocks = batches * math.ceil(rows / tiling.rows) * math.ceil(columns / tiling.columns)
@@ -39,10 +41,13 @@ def choose_tiling(contraction: Contraction, suits_matrices: bool, device: GpuTar
 
 def _fitted(tiling: Tiling, steps: int, uses_matrices: bool, device: GpuTarget) -> Tiling:
     """With fewer slices or shorter stages, if the sum is short or the device is small."""
-    item, least_steps, size = (2, MATRIX_SIZE, device.subgroup) if uses_matrices else (4, 4, 1)
-    while math.prod(tiling.workers) * size > device.most_threads:
+    card, item, least_steps, threads = device.card, WORD_BYTES, QUAD.width, 1
+    if uses_matrices:
+        item = types.byte_width(card.matrix_element)
+        least_steps, threads = card.matrix_size, device.subgroup
+    while math.prod(tiling.workers) * threads > device.most_threads:
         tiling = replace(tiling, slices=tiling.slices // 2)
-    padding, half = device.card.padding_bytes // item, tiling.depth // 2
+    padding, half = card.padding_bytes // item, tiling.depth // 2
     tiles = tiling.rows * (tiling.depth + padding) + tiling.depth * (tiling.columns + padding)
     if tiles * item <= device.memory_bytes and half < max(steps, least_steps):
         return tiling
