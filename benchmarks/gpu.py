@@ -26,7 +26,6 @@ from tensmith import hal
 from tensmith.runtime.profiler import profile_call
 
 PRECISIONS = {"f32": torch.float32, "f16": torch.float16}
-F16_TOLERANCE = 1e-2  # or twice PyTorch's own error
 MATMUL_SIZE = 4096
 
 Call = Callable[[], np.ndarray]
@@ -70,26 +69,29 @@ def torch_calls(module: torch.nn.Module, inputs: list[torch.Tensor]) -> tuple[Ca
 def model_rows(name: str, folder: Path) -> Iterator[tuple[list[str], bool]]:
     """For each precision: the cells of a row, and whether our result is right."""
     inputs, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npz")
-    module = gpu_workloads.restore(name, folder)[0] if torch.cuda.is_available() else None
+    module = gpu_workloads.restore(name, folder)[0]
+    tensors = [*map(torch.from_numpy, inputs.values())]
     for precision, dtype in PRECISIONS.items():
         with tensmith.load(folder / f"{precision}.tsm", "vulkan") as model:
             error = relative_error([model(**inputs)], expected.values())
             ours = median_ms(partial(model, **inputs))
-        theirs, their_error = ["", "", ""], 0.0
-        if module is not None:
-            calls = torch_calls(module.to("cuda", dtype), [*map(torch.from_numpy, inputs.values())])
-            their_error = relative_error([calls[0]()], expected.values())
-            theirs = [*(f"{median_ms(call):.2f}" for call in calls), f"{their_error:.0e}"]
-        allowed = TOLERANCE if precision == "f32" else max(F16_TOLERANCE, 2 * their_error)
-        yield (
-            [name, precision, f"{ours:.2f}", *theirs[:2], f"{error:.0e}", theirs[2]],
-            error <= allowed,
-        )
+        if torch.cuda.is_available():
+            calls = torch_calls(module.to("cuda", dtype), tensors)
+            output, theirs = calls[0](), [f"{median_ms(call):.2f}" for call in calls]
+        else:
+            cast = [x.to(dtype) if x.is_floating_point() else x for x in tensors]
+            output, theirs = module.to(dtype)(*cast).float().numpy(), ["", ""]
+        their_error = relative_error([output], expected.values())
+        cells = [name, precision, f"{ours:.2f}", *theirs, f"{error:.0e}", f"{their_error:.0e}"]
+        yield cells, error <= (TOLERANCE if precision == "f32" else their_error)
 
 
 def matmul_row(precision: str) -> tuple[list[str], bool]:
+    """Beyond `TOLERANCE`, the only error allowed is that of rounding the result once."""
     torch.manual_seed(0)
     a, b = torch.randn(2, MATMUL_SIZE, MATMUL_SIZE).to(PRECISIONS[precision])
+    expected = (a.float() @ b.float()).numpy()
+    allowed = TOLERANCE + relative_error([expected.astype(a.numpy().dtype)], [expected])
     matrix = f"{'float' if precision == 'f32' else 'float16'}[{MATMUL_SIZE}, {MATMUL_SIZE}]"
     source = onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["" : 18]>
@@ -98,7 +100,7 @@ def matmul_row(precision: str) -> tuple[list[str], bool]:
     with tensmith.load(program, "vulkan") as model:
         function = model.functions["main"]
         arrays = function.prepare(a.numpy(), b.numpy())
-        error = relative_error([function(*arrays)], [(a.float() @ b.float()).numpy()])
+        error = relative_error([function(*arrays)], [expected])
         runs = (profile_call(function, arrays) for _ in range(20))
         times = [statistics.median(sum(span.duration_ns for span in run) / 1e6 for run in runs)]
     if torch.cuda.is_available():
@@ -107,7 +109,6 @@ def matmul_row(precision: str) -> tuple[list[str], bool]:
             median_ms(lambda: ([a @ b for _ in range(10)], torch.cuda.synchronize()), 10) / 10
         )
     rates = [f"{2 * MATMUL_SIZE**3 / ms / 1e9:.1f}" for ms in times]
-    allowed = TOLERANCE if precision == "f32" else F16_TOLERANCE
     return [precision, *[*rates, ""][:2], f"{error:.0e}"], error <= allowed
 
 

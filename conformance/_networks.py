@@ -11,6 +11,7 @@ from torch import nn
 
 import tensmith
 from benchmarks.export_torch import FirstOutput
+from conformance.tolerances import scales
 from tensmith.compiler.frontends.torch import cases, tracing
 
 
@@ -31,14 +32,14 @@ class Case:
         return tensmith.load(tensmith.compile(onnx_folder / "model.onnx"))
 
     def error(self, model: tensmith.Model) -> float:
-        """The largest difference, as a part of the largest output where that is above 1."""
+        """The largest difference, each as a part of its element's scale."""
         errors = []
         for sample in self.samples:
             with torch.no_grad():
                 expected = Positional(self.module).eval()(*sample).numpy()
             got = model(*sample)
             assert got.shape == expected.shape
-            errors.append(np.abs(got - expected).max() / max(np.abs(expected).max(), 1))
+            errors.append((np.abs(got - expected) / scales(expected)).max())
         return float(np.max(errors))
 
 

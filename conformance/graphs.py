@@ -12,6 +12,7 @@ import numpy as np
 
 import tensmith
 from conformance import Suite, devices
+from conformance.tolerances import scales
 from tensmith.compiler import interpreter
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.scalar import Scalar
@@ -25,7 +26,8 @@ _IN_CI = 150
 _SIZES = (1, 2, 3, 4, 6, 8, 16, 17, 33)
 _MAX_ELEMENTS = 40_000
 _MAX_SCALAR_ELEMENTS = 2_000  # for ops that the interpreter runs one element at a time
-_TOLERANCE = 1e-4  # of the largest value, or of 1
+_TOLERANCE = 1e-4  # of each element's scale
+_NOISE = 2e-6  # that is left where all of an output cancels, since inputs are of about 1
 
 
 class Graph:
@@ -207,7 +209,7 @@ def disagreement(seed: int, targets: Sequence[str]) -> str | None:
         with tensmith.load(program, device=target.partition(":")[0]) as model:
             for inputs, expected in calls:
                 for a, b in zip(model(*inputs), expected, strict=True):
-                    bound = _TOLERANCE * np.abs(b).max(initial=1)
+                    bound = np.maximum(_TOLERANCE * scales(b), _NOISE)
                     if a.shape != b.shape or not (np.abs(a - b) <= bound).all():
                         return f"{target} differs for inputs of shape {inputs[0].shape}"
     return None

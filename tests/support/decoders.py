@@ -7,6 +7,7 @@ import onnxruntime
 from support.onnx_models import normal, parse
 
 import tensmith
+from conformance.tolerances import assert_close
 
 STATE = {"past.*": "present.*"}
 VOCABULARY, WIDTH, HEADS, POSITIONS = 50, 96, 3, 256
@@ -85,9 +86,7 @@ class Conversation:
         feed = {"ids": ids, "mask": mask, "past.key": self.past[0], "past.value": self.past[1]}
         expected, *self.past = self._session.run(None, feed)
         for function in functions:
-            np.testing.assert_allclose(
-                function(ids, mask), expected, atol=2e-5 * abs(expected).max()
-            )
+            assert_close(function(ids, mask), expected, 2e-5)
 
 
 def counters(model):

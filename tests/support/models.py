@@ -4,6 +4,7 @@ import numpy as np
 from support.compiled import compile_verified
 
 import tensmith
+from conformance.tolerances import assert_close
 from tensmith.compiler import interpreter, pipeline
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
@@ -39,16 +40,13 @@ def build(model, *arrays, dims=None):
 
 
 def assert_matches(actual, expected, tolerance=2e-5):
-    """Floats may be off by `tolerance` times the largest of them."""
     actual = actual if isinstance(actual, tuple | list) else [actual]
     for a, b in zip(actual, expected, strict=True):
         assert a.shape == b.shape
         if b.dtype.kind in "biu":
             np.testing.assert_array_equal(a.view(b.dtype), b)
         else:
-            a, b = a.astype(np.float64), b.astype(np.float64)
-            scale = np.abs(b[np.isfinite(b)]).max(initial=0)
-            np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * scale)
+            assert_close(a, b, tolerance)
 
 
 def check_model(model, *arrays, dims=None, target="cpu", tolerance=2e-5, also=()):

@@ -26,8 +26,10 @@ def attend(query, key, value, mask=None):
 
 
 def operands(queries, keys, depth, features, heads=2):
+    """They fit f16, so that only the weights are rounded."""
     query, key = normal(heads, queries, depth), normal(heads, keys, depth) + 0.5
-    return [query, key, normal(heads, keys, features)]
+    arrays = query, key, normal(heads, keys, features)
+    return [x.astype(np.float16).astype(np.float32) for x in arrays]
 
 
 def test_a_product_rounds_its_operands_and_not_its_sums(matrix_units):
