@@ -94,6 +94,10 @@ def _extremum(f: Function, op: Operation, a: Id, b: Id) -> Id:
 
 @prints_lanes(arith.CmpFOp)
 def _compare(f: Function, op: arith.CmpFOp, a: Id, b: Id) -> Id:
+    if op.predicate in ("oge", "ole") and 0 in map(arith.constant_number, op.operands):
+        # NVIDIA's driver takes `abs(x) >= 0` for true, even of a NaN.
+        sides = _comparison(f, op.predicate, a, b), _comparison(f, "ord", a, b)
+        return f.emit(Op.LogicalAnd, types.i1, *sides)
     return _comparison(f, op.predicate, a, b)
 
 
