@@ -55,6 +55,7 @@ def same_size(filter):
 def test_an_output_depends_on_its_own_window_alone(channels, side, dims):
     filter, x = normal(channels, channels, 3, 3), normal(2, channels, side, side)
     filter[:, 1] *= 1e-6
+    filter[0, 2], filter[1, 3, 1, 1] = 0, 0
     assert filter_side(same_size(filter), x) > 3
 
     def changed(place, factor):
@@ -64,7 +65,11 @@ def test_an_output_depends_on_its_own_window_alone(channels, side, dims):
 
     masked = changed(np.s_[:, 1], 1e6)  # by a large channel, with small weights
     masked[0, 0, 3, 3] = 1e5
+    ignored = changed(np.s_[:, 2], 1e9)  # by a large channel, which one filter does not read
+    ignored[0, 0, 3, 3] = 1e9
     images = [
+        ignored,
+        changed(np.s_[:, 3, ::3, ::3], 1e9),
         *(changed(np.s_[1, 0, 2, 3], n) for n in (1e3, 1e4, 1e9, np.inf, np.nan, -1e38)),
         *(changed(np.s_[0, :, :5, 2:], n) for n in (0, 1e-20, 1e-3)),
         changed(np.s_[0, 5, -1, -1], -np.inf),

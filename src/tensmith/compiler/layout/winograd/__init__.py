@@ -21,6 +21,7 @@ from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.layout.winograd import guard, transforms
 from tensmith.compiler.layout.winograd.convolutions import Convolution, match_convolution
+from tensmith.compiler.layout.winograd.plain_sums import with_plain_sums
 from tensmith.compiler.layout.winograd.tiling import Tiling
 from tensmith.compiler.layout.winograd.transforms import POINTS
 from tensmith.compiler.rewriting import permuting
@@ -38,7 +39,8 @@ class UseWinograd(Pass, name="use-winograd"):
         shapes, core = Shapes(module), parse_target(self.target).core
         for op in module.find(linalg.GenericOp):
             convolution = match_convolution(op, shapes)
-            if convolution and (tile := _best_tile(convolution, shapes, core)) > 1:
+            tile = _best_tile(convolution, shapes, core) if convolution else 1
+            if convolution and tile > 1 and guard.can_guard(convolution.filter):
                 op.replace_with([_rewritten(Tiling(convolution, tile, shapes))])
         erase_dead_ops(module)
 
@@ -61,7 +63,7 @@ def _best_tile(convolution: Convolution, shapes: Shapes, core: Core) -> int:
 def _rewritten(tiling: Tiling) -> Value:
     """Between the two transforms, tensors are by place in a patch (2), tile (3) and channel."""
     builder, convolution, uneven = tiling.builder, tiling.convolution, guard.uneven_tiles(tiling)
-    products = guard.with_plain_sums(tiling, _products(tiling, _patches(tiling)), uneven)
+    products = with_plain_sums(tiling, _products(tiling, _patches(tiling)), uneven)
     image, order = _image_of(tiling, products, uneven), permuting.inverse(convolution.result_order)
     view = permuting.transposed(builder, tiling.shapes, image, order)
     return cast_to(builder, view, convolution.op.result.type)

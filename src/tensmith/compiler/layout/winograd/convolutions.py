@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.compiler.analysis.contraction import match_contraction
@@ -14,8 +13,6 @@ from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor
 from tensmith.compiler.ir import Index, Value, types
 from tensmith.compiler.ir.attributes import dim
-
-_MOST_ZEROS = 0.05
 
 
 @dataclass(frozen=True)
@@ -67,8 +64,6 @@ def match_convolution(op: linalg.GenericOp, shapes: Shapes) -> Convolution | Non
         return None
     result_order = map(op.maps[-1].positions.index, (*batch, height, width, found.column))
     filter = weights.array.transpose([filter_loops.index(loop) for loop in taps])
-    if not _is_ordinary(filter):
-        return None
     image, low = _without_zeros(found.left.value, image_order[:2], shapes)
     return Convolution(op, image, low, (batch_axis, *image_order), (*result_order,), filter)
 
@@ -85,15 +80,3 @@ def _without_zeros(
         return image, (0, 0)
     top, left = (shapes.index(pad.low[axis]) for axis in axes)
     return pad.source, (top, left)
-
-
-def _is_ordinary(filter: NDArray[Any]) -> bool:
-    """Whether the filter promises nothing exact, which the transforms' rounding would break.
-
-    Zeros promise that some pixels have no effect, and weights of one sign that a sum has that sign.
-    """
-    is_set = filter != 0
-    inputs, outputs = is_set.any((0, 1, 3)), is_set.any((0, 1, 2))
-    is_dense = is_set.sum() > (1 - _MOST_ZEROS) * 9 * inputs.sum() * outputs.sum()
-    has_both_signs = (filter > 0).any((0, 1, 2)) & (filter < 0).any((0, 1, 2))
-    return bool(is_dense and np.array_equal(has_both_signs, outputs) and np.isfinite(filter).all())
