@@ -159,10 +159,62 @@ def test_a_bug_is_not_blamed_on_the_input(monkeypatch):
     def run(self, module):
         raise KeyError("lost")
 
-    for kind in (OneShotBufferize, pipeline.FormDispatches):
-        monkeypatch.setattr(kind, "run", run)
-    crash = CliRunner().invoke(main, ["opt", "--one-shot-bufferize"], GOOD).exception
+    monkeypatch.setattr(pipeline.FormDispatches, "run", run)
+    crash = CliRunner().invoke(main, ["opt", "--form-dispatches"], GOOD).exception
     assert isinstance(crash, InternalError)
     assert isinstance(crash.__cause__, KeyError)
-    early = CliRunner().invoke(main, ["opt", "--form-dispatches"], GOOD)
-    assert "needs the passes before it" in early.stderr
+
+
+SUM = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = arith.addf %x, %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+"""
+STAGES = [
+    "--normalize",
+    "--form-dispatches",
+    "--one-shot-bufferize=bufferize-function-boundaries",
+    "--hal-flatten-buffers",
+    "--generate-kernels",
+    "--hal-form-batches",
+    "--hal-lower",
+]
+
+
+@pytest.mark.parametrize(
+    ("skipped", "op"),
+    [
+        ("--normalize", "arith.addf"),
+        ("--form-dispatches", "linalg.generic"),
+        (STAGES[2], "tsm.dispatch"),
+        ("--hal-flatten-buffers", "tsm.dispatch"),
+        ("--generate-kernels", "tsm.dispatch"),
+        ("--hal-form-batches", "tsm.launch"),
+    ],
+)
+def test_a_pass_names_the_one_that_should_have_come_first(skipped, op):
+    result = CliRunner().invoke(main, ["opt", *(s for s in STAGES if s != skipped)], SUM)
+    assert result.exit_code == 1
+    assert f"'{op}' op is not ready for" in result.stderr
+    assert f"run {skipped.partition('=')[0]} first" in result.stderr
+
+
+def test_a_nested_module_is_refused_by_name_even_if_it_has_calls():
+    text = "module { module { func.func @f() { call @f() : () -> ()\n return } } }"
+    assert "a nested module" in CliRunner().invoke(main, ["opt", "--normalize"], text).stderr
+
+
+def test_the_pipeline_gives_each_pass_what_it_needs():
+    steps = pipeline.passes()
+    names = [step.name for step in steps]
+    assert all(set(step.needs) <= set(names[:n]) for n, step in enumerate(steps))
+    flags = [STAGES[2] if name == "one-shot-bufferize" else f"--{name}" for name in names]
+    assert CliRunner().invoke(main, ["opt", *flags], SUM).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "attribute", ["tensmith.appends = 1", "gpu.threads = 1.5", "gpu.native_f16 = false"]
+)
+def test_what_passes_hand_on_is_verified(attribute):
+    result = CliRunner().invoke(main, ["opt"], f"func.func private @f() attributes {{{attribute}}}")
+    assert f"wrong kind of value for the attribute '{attribute.split()[0]}'" in result.stderr

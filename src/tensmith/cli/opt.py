@@ -16,10 +16,11 @@ import click
 from tensmith.cli.common import expectations
 from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.compiler import mlir
+from tensmith.compiler.analysis import flow
 from tensmith.compiler.ir import Diagnostic, Location, Operation, Pass
 from tensmith.compiler.ir.pass_options import make_pass, parse_pipeline, spell_option
 from tensmith.compiler.ir.passes import PassReport, run_passes
-from tensmith.errors import CompileError, InternalError
+from tensmith.errors import CompileError
 from tensmith.formats.atomic import atomic_write
 
 _Function = TypeVar("_Function", bound=Callable[..., None])
@@ -198,13 +199,11 @@ class _Job:
 
 
 def _run(module: Operation, step: Pass, reports: list[PassReport]) -> None:
-    try:
-        run_passes(module, [step], [lambda _, report: reports.append(report)])
-    except InternalError as error:
-        if step.stands_alone:
-            raise
-        hint = "it needs the passes before it in the pipeline; if they all ran, this is a bug"
-        raise Diagnostic(f"{error}; {hint}", module.location) from None
+    ops = [op for function in flow.host_functions(module) for op in flow.host_ops(function)]
+    for earlier in step.needs:
+        for op in filter(make_pass(earlier).replaces, ops):
+            raise op.error(f"is not ready for --{step.name}; run --{earlier} first")
+    run_passes(module, [step], [lambda _, report: reports.append(report)])
     try:
         mlir.verify(module)
     except Diagnostic as error:

@@ -12,10 +12,15 @@ from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.passes import DecomposeUnscheduled, GenerateKernels
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.fusion.grouping import FormDispatches
+from tensmith.compiler.host.batches import FormBatches, PlanMemory
 from tensmith.compiler.host.bounds import GuardViews
 from tensmith.compiler.host.flatten import FlattenBuffers
-from tensmith.compiler.host.pipeline import HOST_PASSES
+from tensmith.compiler.host.lower import LowerToHal
+from tensmith.compiler.host.memoize import InlineLookups, OutlineMemoizeRegions
+from tensmith.compiler.host.resource_caches import MaterializeResourceCaches
 from tensmith.compiler.host.serialize import serialize
+from tensmith.compiler.host.sinking import SinkIntoMemoizeRegions
+from tensmith.compiler.host.unrolling import UnrollLoops
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, run_passes
 from tensmith.compiler.layout.orders import ChooseLayouts
@@ -76,7 +81,17 @@ def lowering(family: Family) -> list[Pass]:
         FlattenBuffers(),  # makes dispatches of the copies that are left
         *family.before_kernels(),
         GenerateKernels(family.targets, family.precision),  # once every stride is known
-        *HOST_PASSES,
+        # From launches to the host program.
+        UnrollLoops(),  # so that the launches of all steps can join one batch
+        FormBatches(),
+        PlanMemory(),  # an arena for each batch
+        LowerToHal(),
+        CommonSubexpressions(),  # equal sizes become one value, so that a region has few keys
+        SinkIntoMemoizeRegions(),
+        MaterializeResourceCaches(),  # so that executables are prepared before anything records
+        OutlineMemoizeRegions(cache_dynamic=256),
+        InlineLookups(),
+        CommonSubexpressions(),  # drops the constants that only the regions used
     ]
 
 

@@ -8,7 +8,7 @@ from support.vulkan import require_vulkan
 import tensmith
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.analysis.varying import Varying
-from tensmith.compiler.dialects import arith, func, tsm, util
+from tensmith.compiler.dialects import arith, func, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import Builder, expr, types
 
@@ -47,7 +47,7 @@ def test_bounds_hold_at_every_length():
     module, function = ModuleOp(), func.FuncOp("main", [], [])
     builder = Builder(module.body.insert(function).body)
     load = builder.insert(util.GlobalLoadOp("length", types.index))
-    load.attributes[tsm.CAPACITY] = 20
+    load.capacity = 20
     is_odd = builder.emit(arith.CmpIOp("eq", load.result, arith.constant(builder, 3)))
     chosen = builder.emit(arith.SelectOp(is_odd, arith.constant(builder, 25), load.result))
     builder.insert(func.ReturnOp())

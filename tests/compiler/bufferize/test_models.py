@@ -6,7 +6,7 @@ import pytest
 from tensmith.compiler import interpreter, mlir
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.dialects import arith, func, linalg, memref, tensor, tsm
-from tensmith.compiler.dialects.bufferization import COPY_REASON, WRITABLE
+from tensmith.compiler.dialects.bufferization import WRITABLE
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import AffineMap, Builder, DenseElements, Location, TensorType, types
 
@@ -66,7 +66,7 @@ class Graph:
         mlir.verify(self.module)
         frozen = np.broadcast_to(X, X.shape)
         np.testing.assert_equal(interpreter.run(self.module, "main", [frozen]), expected)
-        reasons = [copy.attributes[COPY_REASON] for copy in self.module.find(memref.CopyOp)]
+        reasons = [copy.copy_reason for copy in self.module.find(memref.CopyOp)]
         return len(self.module.find(memref.AllocOp)), reasons
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from support.mlir import assert_round_trips, parse
+from support.passes import HOST_PASSES
 
 from tensmith.compiler import mlir
 from tensmith.compiler.dialects import arith, func, hal, hal_commands, memref, scf, tsm
@@ -9,7 +10,6 @@ from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.host.batches import FormBatches, PlanMemory
 from tensmith.compiler.host.flatten import FlattenBuffers
 from tensmith.compiler.host.lower import LowerToHal
-from tensmith.compiler.host.pipeline import HOST_PASSES
 from tensmith.compiler.ir import Builder, DenseElements, MemRefType, SymbolRef, types
 from tensmith.compiler.ir.passes import run_passes
 from tensmith.errors import CompileError

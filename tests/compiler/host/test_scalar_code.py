@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from support.mlir import parse, transform
+from support.passes import HOST_PASSES
 
 import tensmith
 from tensmith.compiler import interpreter
 from tensmith.compiler.dialects import arith
-from tensmith.compiler.host.pipeline import HOST_PASSES
 from tensmith.compiler.host.serialize import serialize
 
 BINARY = ["addi", "subi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui"]

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from support.compiled import compile_verified
 from support.mlir import parse, transform
+from support.passes import HOST_PASSES
 
 import tensmith
 from tensmith.compiler import pipeline
 from tensmith.compiler.dialects import hal, util
 from tensmith.compiler.host.memoize import OutlineMemoizeRegions
-from tensmith.compiler.host.pipeline import HOST_PASSES
 from tensmith.compiler.host.serialize import serialize
 from tensmith.formats.bytecode import Module, Opcode
 

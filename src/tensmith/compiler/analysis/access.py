@@ -19,12 +19,6 @@ _MAX_DECODING_OPS = 10
 _STEP = "step"
 _ARITHMETIC = (arith.ElementwiseOp, arith.ConstantOp, linalg.IndexOp)
 
-STORED = "tensmith.stored"
-"""Marks a copy that is made for the sake of its layout, and so is no view."""
-
-UNROLLED = "tensmith.unrolled"
-"""For each axis of a generic's result, how many neighbours share so much work as to go together."""
-
 
 @dataclass(frozen=True)
 class Element:
@@ -68,7 +62,11 @@ def is_view(op: Operation | None) -> bool:
     """Whether a reader can look straight through this op, by index arithmetic."""
     if isinstance(op, tsm.ReshapeOp | tensor.ExtractSliceOp | tensor.CastOp):
         return True
-    return op is not None and STORED not in op.attributes and is_copy(op)
+    return isinstance(op, linalg.GenericOp) and not op.stored and is_copy(op)
+
+
+def unrolling(op: Operation | None) -> tuple[int, ...]:
+    return op.unrolled if isinstance(op, linalg.GenericOp) else ()
 
 
 def is_reduction(op: Operation | None) -> bool:
@@ -82,7 +80,7 @@ def is_one_number(op: Operation) -> bool:
         and len(op.results) == 1
         and all(size == 1 for size in op.result.shaped.shape)
         and not op.reduction_dims
-        and STORED not in op.attributes
+        and not op.stored
         and all(isinstance(nested, _ARITHMETIC) for nested in op.body.ops[:-1])
     )
 
@@ -100,7 +98,7 @@ def is_constant(value: Value, depth: int = _MAX_DECODING_OPS) -> bool:
         return isinstance(op, arith.ConstantOp)
     if is_view(op):
         return is_constant(op.operands[0], depth - 1)
-    if not isinstance(op, linalg.GenericOp) or op.reduction_dims or STORED in op.attributes:
+    if not isinstance(op, linalg.GenericOp) or op.reduction_dims or op.stored:
         return False
     read = [use.value for use in tensors_read(op)]
     return (

@@ -20,9 +20,6 @@ from tensmith.compiler.ir import (
     types,
 )
 
-DOT_PRODUCTS = "tensmith.dot_products"
-"""Marks a sum of products that is better done as a plain reduction."""
-
 _WIDENINGS = (arith.ExtFOp, arith.ExtSIOp, arith.ExtUIOp)
 
 
@@ -78,9 +75,7 @@ class Contraction:
 
 
 def match_contraction(op: Operation | None, shapes: Shapes) -> Contraction | None:
-    if not isinstance(op, linalg.GenericOp) or not sums_products(op):
-        return None
-    if DOT_PRODUCTS in op.attributes:
+    if not isinstance(op, linalg.GenericOp) or op.dot_products or not sums_products(op):
         return None
     (a, b, _), extents, parallel = op.uses, shapes.loops(op), op.maps[-1].used_dims
     return max(

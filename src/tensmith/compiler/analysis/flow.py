@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from tensmith.compiler.dialects import cf, func, hal, scf, util
 from tensmith.compiler.ir import Block, DenseArray, Operation, Region, Type, Use, Value, types
@@ -83,7 +83,7 @@ def host_ops(scope: Operation) -> list[Operation]:
     return ops
 
 
-def is_entry_point(op: Operation | None) -> bool:
+def is_entry_point(op: Operation | None) -> TypeGuard[func.FunctionLike]:
     return isinstance(op, func.FunctionLike) and op.is_public
 
 

@@ -96,8 +96,8 @@ class Shapes:
     def _variable(self, source: Value, axis: int | None) -> Index:
         name = f"n{len(self._sources)}"
         self._sources[name] = source, axis
-        if isinstance(source.op, util.GlobalLoadOp) and tsm.CAPACITY in source.op.attributes:
-            return expr.var(name, 0, source.op.attributes[tsm.CAPACITY] + 1)
+        if isinstance(source.op, util.GlobalLoadOp) and source.op.capacity is not None:
+            return expr.var(name, 0, source.op.capacity + 1)
         loop = source.block.parent_op
         if isinstance(loop, scf.ForOp) and source is loop.induction and loop.counts_up:
             lowest = 0 if expr.at_most(0, self.index(loop.lower)) else None

@@ -42,8 +42,7 @@ class Varying:
     def _step_after(self, op: Operation) -> int:
         match op:
             case util.GlobalLoadOp():
-                step: int = op.attributes.get(tsm.CAPACITY, FIXED if op.pure else _COUNTER_STEP)
-                return step
+                return op.capacity or (FIXED if op.pure else _COUNTER_STEP)
             case memref.DimOp():
                 return self._step(op.source, arith.constant_int(op.axis) or 0)
             case arith.ConstantOp() | arith.ElementwiseOp():

@@ -7,15 +7,11 @@ from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import layer_of, owner_of
 from tensmith.compiler.dialects.bufferization import (
-    COPY_REASON,
     AllocTensorOp,
     MaterializeInDestinationOp,
 )
-from tensmith.compiler.ir import UNIT, Builder, Use, Value
+from tensmith.compiler.ir import Builder, Use, Value
 from tensmith.compiler.ir.types import is_unranked
-
-SHAPE_ONLY = "tensmith.shape_only"
-"""Marks an `alloc_tensor` that takes sizes and memory space from its `copy`, but no contents."""
 
 
 class _Copy(NamedTuple):
@@ -83,10 +79,10 @@ def _make(builder: Builder, tensor: Value, reason: str | None, into: Value | Non
         raise owner_of(tensor).error("gives a tensor that must be copied, but has no known rank")
     if into is None:
         allocation = builder.insert(AllocTensorOp(tensor.type, copy=tensor))
-        allocation.attributes |= {COPY_REASON: reason} if reason else {SHAPE_ONLY: UNIT}
+        allocation.copy_reason, allocation.shape_only = reason, not reason
         return allocation.result
     if reason is None:
         return into
-    return builder.emit(
-        MaterializeInDestinationOp([tensor, into], [into.type], {COPY_REASON: reason})
-    )
+    copy = MaterializeInDestinationOp([tensor, into], [into.type])
+    copy.copy_reason = reason
+    return builder.emit(copy)

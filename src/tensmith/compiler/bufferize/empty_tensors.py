@@ -29,8 +29,6 @@ _OPTIONS = Options(bufferize_function_boundaries=True, allow_return_allocs_from_
 class EliminateEmptyTensors(Pass, name="eliminate-empty-tensors"):
     """Replaces each `tensor.empty` that ends up inserted into a tensor by that part of it."""
 
-    stands_alone = True
-
     def run(self, module: Operation) -> None:
         if not any(issubclass(model_for(op), Insertion) for op in module.walk()):
             return

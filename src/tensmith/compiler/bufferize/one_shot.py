@@ -10,7 +10,7 @@ from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.options import Options
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects.builtin import ModuleOp
-from tensmith.compiler.ir import Operation, Pass, Statistics
+from tensmith.compiler.ir import Operation, Pass, Statistics, TensorType
 from tensmith.compiler.ir.text.printer import Printer
 
 ALLOCATIONS = "num-buffer-alloc"
@@ -22,7 +22,8 @@ OUT_OF_PLACE = "num-tensor-out-of-place"
 class OneShotBufferize(Options, Pass, name="one-shot-bufferize"):
     """Turns tensors into buffers, with as few allocations and copies as is safe."""
 
-    stands_alone = True
+    def replaces(self, op: Operation) -> bool:
+        return any(isinstance(value.type, TensorType) for value in op.operands)
 
     def run(self, module: Operation) -> Statistics:
         statistics = Counter(dict.fromkeys((ALLOCATIONS, IN_PLACE, OUT_OF_PLACE), 0))

@@ -9,7 +9,7 @@ from tensmith.compiler.bufferize.facts import Facts
 from tensmith.compiler.bufferize.interface import Model, is_tensor, layer_of, tensor_uses
 from tensmith.compiler.bufferize.windows import selected_by
 from tensmith.compiler.dialects import arith, memref
-from tensmith.compiler.dialects.bufferization import COPY_REASON, ToBufferOp, ToTensorOp
+from tensmith.compiler.dialects.bufferization import ToBufferOp, ToTensorOp
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import DYNAMIC, Block, Builder, MemRefType, Operation, Type, Value
 from tensmith.compiler.ir.rewrite import is_dead
@@ -148,7 +148,7 @@ class Rewriter:
         return allocation.result
 
     def copy(self, source: Value, target: Value, reason: str) -> None:
-        self.builder.insert(memref.CopyOp(source, target)).attributes[COPY_REASON] = reason
+        self.builder.insert(memref.CopyOp(source, target)).copy_reason = reason
 
     def duplicate(self, buffer: Value, reason: str, type: MemRefType | None = None) -> Value:
         """A new buffer with the same contents, which is contiguous unless `type` says otherwise."""

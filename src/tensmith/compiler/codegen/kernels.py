@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 from tensmith.compiler.analysis.formulas import formula_of
 from tensmith.compiler.analysis.shapes import Shapes
@@ -96,7 +96,7 @@ def _launch(
     shapes: Shapes,
     varying: Varying,
 ) -> None:
-    builder, ops = Builder.before(dispatch), list(dispatch.walk())
+    builder, ops, layers = Builder.before(dispatch), list(dispatch.walk()), layers_of(dispatch)
     sizes = [varying.most(expr.substitute(size, signature.variables)) for size in kernel.grid]
     grid = [shapes.emit(builder, size) for size in sizes]
     constants = [shapes.emit(builder, index) for index in signature.variables.values()]
@@ -107,10 +107,11 @@ def _launch(
     launch = tsm.LaunchOp(symbol, grid, constants, signature.buffers, written, failures)
     if kernel.parameters.numbers:
         launch.parameters = kernel.parameters.numbers
-    launch.attributes[tsm.WORK] = {"layers": layers_of(dispatch), "schedule": kernel.schedule} | {
+    counts = {
         name: formula_of(expr.substitute(count, signature.variables), shapes)
         for name, count in kernel.work.items()
     }
+    launch.work = cast(tsm.Work, counts) | {"layers": layers, "schedule": kernel.schedule}
     builder.insert(launch)
     dispatch.erase()
 

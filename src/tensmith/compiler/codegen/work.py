@@ -2,7 +2,6 @@
 
 import math
 
-from tensmith.compiler.analysis.access import UNROLLED
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import arith, linalg, tsm
@@ -47,6 +46,5 @@ def _flops(op: Operation, shapes: Shapes) -> Index:
         return expr.product(rows) * keys * (depth + features) * 2
     if isinstance(op, linalg.GenericOp):
         free = sum(isinstance(nested, _NO_ARITHMETIC) for nested in op.walk())
-        sharing = math.prod(op.attributes[UNROLLED].values) if UNROLLED in op.attributes else 1
-        return expr.product(shapes.loops(op)) * (_elementwise(op) - free) // sharing
+        return expr.product(shapes.loops(op)) * (_elementwise(op) - free) // math.prod(op.unrolled)
     return 0

@@ -1,11 +1,13 @@
 """The seams between tensors and buffers, and the ops that steer bufferization."""
 
 from tensmith.compiler.dialects.bases import Sized
+from tensmith.compiler.dialects.memref import COPY_REASON
 from tensmith.compiler.dialects.rules import require_alike
 from tensmith.compiler.ir import (
     UNIT,
     AffineMap,
     Attribute,
+    Flag,
     Operand,
     Operands,
     Operation,
@@ -14,7 +16,6 @@ from tensmith.compiler.ir import (
     StridedLayout,
     TensorType,
     Type,
-    UnitAttr,
     Value,
     require,
     require_equal,
@@ -26,9 +27,6 @@ from tensmith.compiler.ir.text.attribute_printer import as_tag
 WRITABLE = "bufferization.writable"  # false: the function must leave this buffer as it is
 ACCESS = "bufferization.access"  # "none", "read", "write" or "read-write", as callers see it
 BUFFER_LAYOUT = "bufferization.buffer_layout"
-
-# On each memref.copy that bufferization makes: a sentence that says why, in terms of layers.
-COPY_REASON = "tensmith.copy_reason"
 
 
 class _MemorySpace(Property[Attribute]):
@@ -46,6 +44,8 @@ class AllocTensorOp(Sized, name="bufferization.alloc_tensor"):
     copy = OptionalOperand(TENSOR)
     size_hint = OptionalOperand(INDEX)
     memory_space = _MemorySpace(default=None)
+    shape_only = Flag("tensmith.shape_only")  # it takes sizes and memory space from `copy`, no more
+    copy_reason = COPY_REASON
     result_kinds = (TENSOR,)
     syntax = (
         "($dynamic_sizes) {copy($copy)} {size_hint = $size_hint}"
@@ -76,8 +76,8 @@ class ToTensorOp(Operation, name="bufferization.to_tensor"):
 
     pure = True
     buffer = Operand(MEMREF)
-    restrict = Property[UnitAttr | None](default=None)
-    writable = Property[UnitAttr | None](default=None)
+    restrict = Flag()
+    writable = Flag()
     result_kinds = (TENSOR,)
     syntax = (
         "$buffer flag(restrict, $restrict) flag(writable, $writable)"
@@ -95,7 +95,7 @@ class ToTensorOp(Operation, name="bufferization.to_tensor"):
 class ToBufferOp(Operation, name="bufferization.to_buffer"):
     pure = True
     tensor = Operand(TENSOR)
-    read_only = Property[UnitAttr | None](default=None)
+    read_only = Flag()
     result_kinds = (MEMREF,)
     syntax = "$tensor flag(read_only, $read_only) attr-dict : type($tensor) to type(results)"
 
@@ -111,8 +111,9 @@ class MaterializeInDestinationOp(Operation, name="bufferization.materialize_in_d
 
     source = Operand(TENSOR)
     dest = Operand(ARRAY)
-    restrict = Property[UnitAttr | None](default=None)
-    writable = Property[UnitAttr | None](default=None)
+    restrict = Flag()
+    writable = Flag()
+    copy_reason = COPY_REASON
     syntax = (
         "$source in flag(restrict, $restrict) flag(writable, $writable) $dest attr-dict : signature"
     )

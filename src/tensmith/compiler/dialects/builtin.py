@@ -19,6 +19,9 @@ from tensmith.compiler.ir.core import OpT
 class ModuleOp(Operation, name="builtin.module"):
     isolated = holds_symbols = True
     sym_name = Property[str | None](default=None)
+    identity = Property[str]("tensmith.identity", "")  # a hash of its source, if it has state
+    copies = Property[tuple[str, ...]]("tensmith.copies", ())  # why each copy is left
+    failures = Property[tuple[str, ...]]("tensmith.failures", ())  # the messages of 1, 2, ...
     result_kinds = ()
     region_count = 1
     syntax = "symbol($sym_name) attr-dict-with-keyword region"

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
-    UNIT,
     Block,
     Builder,
     DenseArray,
     DenseElements,
     ElidedElements,
+    Flag,
     Operand,
     Operands,
     Operation,
@@ -26,8 +26,6 @@ from tensmith.compiler.ir.fields import group_uses
 from tensmith.compiler.ir.kinds import BOOL, INDEX, INTEGER
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.elements import parse_literal
-
-INPUT_ERROR = "tensmith.input_error"
 
 
 class BranchLike(Operation):
@@ -150,13 +148,13 @@ class AssertOp(Operation, name="cf.assert"):
 
     condition = Operand(BOOL)
     message = Property[str]("msg")
+    input_error = Flag("tensmith.input_error")
     result_kinds = ()
     syntax = "$condition, $message attr-dict"
 
     def __init__(self, condition: Value, message: str, input_error: bool = False) -> None:
-        super().__init__(
-            [condition], (), {"msg": message, INPUT_ERROR: (input_error and UNIT) or None}
-        )
+        super().__init__([condition], (), {"msg": message})
+        self.input_error = input_error
 
     @property
     def pieces(self) -> list[str | Value]:
@@ -194,5 +192,6 @@ def assertion(condition: Value, *pieces: object, input_error: bool = False) -> A
     if not numbers:
         return AssertOp(condition, texts[0], input_error)
     attributes = {"msg": texts[0], "texts": tuple(texts[1:])}
-    marks = {INPUT_ERROR: UNIT} if input_error else {}
-    return AssertWithNumbersOp.create([condition, *numbers], (), attributes | marks)
+    op = AssertWithNumbersOp.create([condition, *numbers], (), attributes)
+    op.input_error = input_error
+    return op

@@ -9,6 +9,7 @@ from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
     Attribute,
     Block,
+    Flag,
     FunctionType,
     InvalidOp,
     Operands,
@@ -34,6 +35,10 @@ class FunctionLike(Operation):
     sym_visibility = Property[str](default="public")
     arg_attrs = Property[AttributeDicts](default=())
     res_attrs = Property[AttributeDicts](default=())
+    # What callers of an entry point see, once memrefs have become buffers and sizes.
+    declared_inputs = Property[AttributeDicts]("tensmith.inputs", ())
+    declared_outputs = Property[AttributeDicts]("tensmith.outputs", ())
+    appends = Property[tuple[str, ...]]("tensmith.appends", ())  # globals whose old rows it keeps
     result_kinds = ()
     region_count = 1
     optional_regions = (0,)
@@ -158,6 +163,12 @@ class CallLike(Operation):
 
 class FuncOp(FunctionLike, name="func.func"):
     ends_with = ("func.return",)
+    # These describe a GPU's kernel.
+    threads = Property[int]("gpu.threads", 1)  # in a workgroup
+    subgroup = Property[int]("gpu.subgroup", 0)  # the size that subgroups must have, if it uses any
+    index_bits = Property[int]("gpu.index_bits", 64)  # 32 where every index is known to fit
+    native_f16 = Flag("gpu.native_f16")  # the device has instructions that round to f16
+    emulated_f64 = Flag("gpu.emulated_f64")  # f64 is computed in integers
 
 
 class ReturnOp(ReturnLike, name="func.return"): ...

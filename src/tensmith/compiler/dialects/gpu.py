@@ -3,26 +3,18 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.ir import (
-    UNIT,
+    Flag,
     MemRefType,
     Operand,
     Operands,
     Operation,
     Property,
-    UnitAttr,
     Value,
     VectorType,
     types,
 )
 from tensmith.compiler.ir.kinds import INDEX, MEMREF, VECTOR
 from tensmith.compiler.ir.types import OpaqueType
-
-# Attributes of a kernel.
-THREADS = "gpu.threads"  # in a workgroup
-SUBGROUP = "gpu.subgroup"  # the size that its subgroups must have, if it uses them
-INDEX_BITS = "gpu.index_bits"  # 32 where every index is known to fit, else 64
-NATIVE_F16 = "gpu.native_f16"  # whether the device has instructions that round to f16
-EMULATED_F64 = "gpu.emulated_f64"  # whether f64 is computed in integers
 
 MATRIX_SIZE = 16
 LEFT, RIGHT, SUMS = MATRICES = tuple(
@@ -110,13 +102,13 @@ class MatrixLoadOp(Operation, name="gpu.matrix_load"):
     memory = Operand(MEMREF)
     start = Operand(INDEX)
     stride = Property[int]()
-    by_columns = Property[UnitAttr | None](default=None)
+    by_columns = Flag()
 
     def __init__(
         self, type: OpaqueType, memory: Value, start: Value, stride: int, by_columns: bool
     ) -> None:
-        attributes = {"stride": stride, "by_columns": UNIT if by_columns else None}
-        super().__init__([memory, start], [type], attributes)
+        super().__init__([memory, start], [type], {"stride": stride})
+        self.by_columns = by_columns
 
 
 class MatrixStoreOp(Operation, name="gpu.matrix_store"):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.hal import (
     BUFFER,
     COMMAND_BUFFER,
@@ -170,6 +171,8 @@ class DispatchLike(Operation):
     constants = Operands()
     ranges = Operands(INDEX | only(BUFFER))  # the fields of one binding after another
     flags = _Flags()
+    kernel_name = Property[str]("tensmith.kernel", "")  # for profiles
+    work = tsm.WORK
     result_kinds = ()
     TARGET = f"{_ON_COMMANDS} target($executable : type($executable))[$ordinal]"
     ARGUMENTS = "{constants([$constants])} custom(bindings) flags($flags) attr-dict-with-keyword"

@@ -20,6 +20,7 @@ from tensmith.compiler.ir import (
     Block,
     Builder,
     DialectAttr,
+    Flag,
     Index,
     Integers,
     InvalidOp,
@@ -174,6 +175,12 @@ class GenericOp(StructuredOp, name="linalg.generic"):
     iterator_types = _Iterators()
     doc = Property[str | None](default=None)
     library_call = Property[str | None](default=None)
+    stored = Flag("tensmith.stored")  # a copy that is made for its layout's sake, and so no view
+    dot_products = Flag("tensmith.dot_products")  # a contraction that is better done as a reduction
+    unrolled = Integers("tensmith.unrolled", ())
+    """For each axis of the result, how many neighbours share so much work as to go together."""
+    panel = Property[int]("tensmith.panel", 0)
+    """The width in which a contraction's weights are packed, to suit another entry point."""
     syntax = f"custom(traits) {INS_AND_OUTS} custom(attached) region {{-> results}}"
 
     def __init__(

@@ -18,6 +18,7 @@ from tensmith.compiler.ir import (
     UNIT,
     DenseElements,
     ElidedElements,
+    Flag,
     IntegerAttr,
     MemRefType,
     Operand,
@@ -70,7 +71,7 @@ class GlobalOp(Operation, name="memref.global"):
     sym_visibility = Property[str](default="public")
     type = Property[MemRefType]()
     initial_value = Property[DenseElements | ElidedElements | UnitAttr | None](default=None)
-    constant = Property[UnitAttr | None](default=None)
+    constant = Flag()
     alignment = Property[int | None](default=None)
     result_kinds = ()
     syntax = (
@@ -179,9 +180,14 @@ class StoreOp(Operation, name="memref.store"):
         require_equal("the value's type", self.value.type, self.memref.shaped.element)
 
 
+COPY_REASON = Property[str | None]("tensmith.copy_reason", None)
+"""Why bufferization made a copy: a sentence, in terms of layers."""
+
+
 class CopyOp(Operation, name="memref.copy"):
     source = Operand(MEMREF)
     target = Operand(MEMREF)
+    copy_reason = COPY_REASON
     result_kinds = ()
     syntax = "$source, $target attr-dict : type($source) to type($target)"
 

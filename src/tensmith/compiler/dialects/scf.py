@@ -12,6 +12,7 @@ from tensmith.compiler.ir import (
     Attribute,
     Block,
     DenseArray,
+    Flag,
     Integers,
     Operand,
     Operands,
@@ -19,7 +20,6 @@ from tensmith.compiler.ir import (
     Property,
     Region,
     Type,
-    UnitAttr,
     Value,
     require,
     require_equal,
@@ -171,7 +171,7 @@ class ExecuteRegionOp(Operation, name="scf.execute_region"):
     """Runs its region, which may have many blocks, once."""
 
     pure = True
-    no_inline = Property[UnitAttr | None](default=None)
+    no_inline = Flag()
     region_count = 1
     multi_block = True
     ends_with = ("scf.yield",)

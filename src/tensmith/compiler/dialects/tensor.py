@@ -25,6 +25,7 @@ from tensmith.compiler.dialects.slicing import (
 from tensmith.compiler.ir import (
     DYNAMIC,
     Block,
+    Flag,
     FloatType,
     Integers,
     IntegerType,
@@ -35,7 +36,6 @@ from tensmith.compiler.ir import (
     Property,
     Region,
     Type,
-    UnitAttr,
     Value,
     require,
     require_equal,
@@ -241,7 +241,7 @@ class PadOp(Operation, name="tensor.pad"):
     static_high = Integers()
     low = MixedList("static_low", "dynamic_low")
     high = MixedList("static_high", "dynamic_high")
-    nofold = Property[UnitAttr | None](default=None)
+    nofold = Flag()
     result_kinds = (TENSOR,)
     region_count = 1
     ends_with = ("tensor.yield",)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
 
 from tensmith.compiler.dialects.bases import IndexValued, Sized, YieldLike
+from tensmith.compiler.dialects.memref import COPY_REASON
 from tensmith.compiler.dialects.reshaping import require_same_size
 from tensmith.compiler.dialects.rules import (
     require_alike,
@@ -15,9 +17,9 @@ from tensmith.compiler.dialects.rules import (
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part
 from tensmith.compiler.ir import (
-    UNIT,
     Block,
     DenseArray,
+    Flag,
     FloatAttr,
     Integers,
     MemRefType,
@@ -30,7 +32,6 @@ from tensmith.compiler.ir import (
     SymbolRef,
     TensorType,
     Type,
-    UnitAttr,
     Value,
     require,
     require_equal,
@@ -42,26 +43,23 @@ from tensmith.compiler.ir.kinds import ARRAY, INDEX, INTEGER, MEMREF, require_sh
 NAME = "tensmith.name"
 DIMS = "tensmith.dims"  # one name for each axis, "" where there is none; equal names, equal sizes
 DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does not say it
+TYPE = "tensmith.type"  # once the value itself has become a buffer
+SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
+CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's length, else 0
+SHARED = "tensmith.shared"  # the key of `util.GlobalOp.is_shared`
 
-IDENTITY = "tensmith.identity"  # on a module with state: a hash of its source
 
-# On the load of a length, the most that it can be. On an entry point's argument, for each axis, the
-# most that it usually is if it follows the state's length, and else 0.
-CAPACITY = "tensmith.capacity"
-GROWTH = "tensmith.growth"  # on a global: the "axis" that grows, and the global of its "length"
-APPENDS = "tensmith.appends"
-"""On an entry point: the growing globals whose old rows it keeps."""
-SQUEEZED = "tensmith.squeezed"
-"""On a result: `TensorSpec.squeezed`, as JSON."""
-SHARED = "tensmith.shared"  # on a global: code that is not in the module yet may store to it
-IN_PLACE = "tensmith.in_place"  # on a load: the function may overwrite it, since it stores another
+class Work(TypedDict, total=False):
+    """What profiles say of a launch. The counts are numbers, or formulas in the inputs' sizes."""
 
-# On a procedure with a point for each element that it writes: the axis along which those are the
-# last ones in use. Whatever else it replaces is padding.
-LAST_ROWS = "tensmith.last_rows"
+    layers: tuple[str, ...]
+    schedule: str
+    flops: int | str
+    bytes: int | str
+    arena: dict[str, Any]
 
-# An attribute of a launch: its layers, schedule, FLOPs and bytes, for profiles.
-WORK = "tensmith.work"
+
+WORK = Property[Work]("tensmith.work", {})
 
 
 class ReshapeOp(Sized, name="tsm.reshape"):
@@ -108,8 +106,8 @@ class AttentionOp(Operation, name="tsm.attention"):
     lengths = OptionalOperand(ARRAY)
     scale = Property[FloatAttr]()
     fill = Property[FloatAttr](default=FloatAttr(-math.inf, types.f64))
-    zero_masked_rows = Property[UnitAttr | None](default=None)
-    zero_nan_rows = Property[UnitAttr | None](default=None)
+    zero_masked_rows = Flag()
+    zero_nan_rows = Flag()
     syntax = (
         "$query, $key, $value into $output {mask($mask)} {keep($keep)} {lengths($lengths)}"
         " attr-dict : signature"
@@ -133,11 +131,10 @@ class AttentionOp(Operation, name="tsm.attention"):
         attributes = {
             "scale": FloatAttr(scale, types.f64),
             "fill": None if keep is None else FloatAttr(fill, types.f64),
-            "zero_masked_rows": UNIT if zero_masked_rows else None,
-            "zero_nan_rows": UNIT if zero_nan_rows else None,
         }
         operands = [query, key, value, output, mask, keep, lengths]
         super().__init__(operands, [output.type], attributes)
+        self.zero_masked_rows, self.zero_nan_rows = zero_masked_rows, zero_nan_rows
 
     @property
     def masks(self) -> list[Value]:
@@ -180,6 +177,8 @@ class ProcedureOp(Operation, name="tsm.procedure"):
     grid = Operands(INDEX)
     inputs = Operands(ARRAY)
     outputs = Operands(ARRAY)
+    last_rows = Property[int | None]("tensmith.last_rows", None)
+    """The axis along which it writes the last rows in use, an element a point, and else padding."""
     region_count = 1
     ends_with = ("tsm.yield",)
     implicit_terminator = True
@@ -230,6 +229,7 @@ class DispatchOp(Operation, name="tsm.dispatch"):
     outputs = Operands(ARRAY)
     updated = Integers(default=())  # operand numbers
     elementwise = Integers(default=())  # operand numbers
+    copy_reason = COPY_REASON
     region_count = 1
     ends_with = ("tsm.yield",)
     syntax = (
@@ -289,6 +289,7 @@ class LaunchOp(Operation, name="tsm.launch"):
     written = Integers()
     parameters = Integers(default=())
     failures = Property[tuple[str, ...]]()  # what to tell the user, layer included
+    work = WORK
     result_kinds = ()
     syntax = (
         "$kernel grid($grid) {constants($constants : type($constants))}"

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.arith import TypedValue
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.func import CallLike, FunctionLike, ReturnLike
 from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.ir import (
-    UNIT,
     Attribute,
     Block,
     DialectAttr,
+    Flag,
     FunctionType,
     MemRefType,
     Operand,
@@ -21,7 +22,6 @@ from tensmith.compiler.ir import (
     SymbolRef,
     TensorType,
     Type,
-    UnitAttr,
     Value,
     require,
     require_equal,
@@ -72,8 +72,15 @@ class GlobalOp(Operation, name="util.global"):
     sym_name = Property[str]()
     sym_visibility = Property[str](default="public")
     type = Property[Type]()
-    is_mutable = Property[UnitAttr | None](default=None)
+    is_mutable = Flag()
     initial_value = TypedValue(default=None)
+    # These describe a model's state.
+    state_name = Property[str](tsm.NAME, "")
+    dtype = Property[str | None](tsm.DTYPE, None)
+    declared_type = Property[Type | None](tsm.TYPE, None)
+    length = Property[str]("tensmith.length", "")  # the global that holds how far it grew
+    axis = Property[int]("tensmith.axis", 0)  # along which it grows, if it has a length
+    is_shared = Flag(tsm.SHARED)  # code that is not in the module yet may store to it
     result_kinds = ()
     syntax = (
         "visibility($sym_visibility) flag(mutable, $is_mutable) symbol($sym_name) attr-dict"
@@ -84,8 +91,8 @@ class GlobalOp(Operation, name="util.global"):
         self, name: str, type: Type, initial_value: Attribute = None, mutable: bool = False
     ) -> None:
         attributes = {"sym_name": name, "sym_visibility": "private", "type": type}
-        contents = {"is_mutable": UNIT if mutable else None, "initial_value": initial_value}
-        super().__init__(attributes=attributes | contents)
+        super().__init__(attributes=attributes)
+        self.is_mutable, self.initial_value = mutable, initial_value
 
     def verify(self) -> None:
         require(self.sym_visibility in VISIBILITIES, "has an unknown visibility")
@@ -109,17 +116,19 @@ class GlobalOp(Operation, name="util.global"):
 
 class GlobalLoadOp(Operation, name="util.global.load"):
     symbol = Property[SymbolRef]("global")
-    is_immutable = Property[UnitAttr | None](default=None)
+    is_immutable = Flag()
+    in_place = Flag("tensmith.in_place")  # the function may overwrite it, since it stores another
+    capacity = Property[int | None](tsm.CAPACITY, None)  # the most that a length can be
     result_kinds = (ANY,)
     syntax = "flag(immutable, $is_immutable) $symbol attr-dict : type(results)"
 
     def __init__(self, name: str, type: Type, immutable: bool = False) -> None:
-        attributes = {"global": SymbolRef(name), "is_immutable": UNIT if immutable else None}
-        super().__init__((), [type], attributes)
+        super().__init__((), [type], {"global": SymbolRef(name)})
+        self.is_immutable = immutable
 
     @property
     def pure(self) -> bool:  # type: ignore[override]
-        return self.is_immutable is not None
+        return self.is_immutable
 
     def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
         variable = resolve(symbols, self.symbol, GlobalOp)
@@ -132,6 +141,7 @@ class GlobalLoadOp(Operation, name="util.global.load"):
 class GlobalStoreOp(Operation, name="util.global.store"):
     value = Operand()
     symbol = Property[SymbolRef]("global")
+    before_work = Flag("tensmith.before_work")  # it must happen before any kernel runs
     result_kinds = ()
     syntax = "$value, $symbol attr-dict : type($value)"
 
@@ -174,6 +184,7 @@ class InitializerOp(Operation, name="util.initializer"):
 
 
 class FuncOp(FunctionLike, name="util.func"):
+    is_lookup = Flag("hal.memoize_lookup")  # it finds what a memoize region has recorded
     inlining_policy = Property[DialectAttr | None](default=None)
     ends_with = ("util.return",)
 

@@ -30,6 +30,11 @@ class GenerateKernels(Pass, name="generate-kernels"):
     targets: tuple[str, ...] = ("cpu",)
     precision: str = "f32"
 
+    needs = ("form-dispatches", "one-shot-bufferize", "hal-flatten-buffers")
+
+    def replaces(self, op: Operation) -> bool:
+        return isinstance(op, tsm.DispatchOp)
+
     def run(self, module: Operation) -> Statistics:
         count = generate_kernels(module, _family(self.targets, self.precision).backend())
         return Statistics({"num-kernels": count})

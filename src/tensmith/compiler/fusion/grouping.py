@@ -38,6 +38,11 @@ _COMPUTE = (linalg.StructuredOp, tensor.PadOp, tsm.AttentionOp, tsm.ProcedureOp)
 
 @dataclass(frozen=True)
 class FormDispatches(Pass, name="form-dispatches"):
+    needs = ("normalize",)
+
+    def replaces(self, op: Operation) -> bool:
+        return isinstance(op, linalg.StructuredOp)
+
     def run(self, module: Operation) -> Statistics:
         shapes = Shapes(module)
         for op in module.find(linalg.StructuredOp):
@@ -216,9 +221,9 @@ class _Fusion:
         positions = {read.position for read in reads}
         if any(read.group is not group for read in reads) or None in positions:
             return False
-        if len(group.ops) >= _MAX_GROUP_OPS or access.STORED in op.attributes:
+        if len(group.ops) >= _MAX_GROUP_OPS or op.stored:
             return False
-        if access.UNROLLED in op.attributes:
+        if op.unrolled:
             return self._can_unroll(positions, group)
         if not op.reduction_dims and not any(read.repeats for read in reads):
             return len(positions) <= _MAX_RECOMPUTATIONS
@@ -255,7 +260,7 @@ class _Fusion:
 
     def _start_group(self, op: Operation) -> None:
         shape = self.shapes.of(op.results[0])
-        is_special = isinstance(op, tsm.ProcedureOp) or access.UNROLLED in op.attributes
+        is_special = isinstance(op, tsm.ProcedureOp) or bool(access.unrolling(op))
         group = _Group([], counters("axis", shape), is_special or op in self._anchors)
         self.groups.append(group)
         self._add(op, _Read(group, group.position))

@@ -32,6 +32,11 @@ _MAX_BYTES = 2**56
 class FormBatches(Pass, name="hal-form-batches"):
     """Delays each launch until the host needs its work, or leaves the block."""
 
+    needs = ("generate-kernels",)
+
+    def replaces(self, op: Operation) -> bool:
+        return isinstance(op, tsm.LaunchOp) and not isinstance(op.parent_op, hal_commands.BatchOp)
+
     def run(self, module: Operation) -> None:
         for function in flow.host_functions(module):
             launches = function.find(tsm.LaunchOp)
@@ -113,7 +118,7 @@ def _explain(
 ) -> None:
     """The batch's first launch takes the plan to the manifest, for `inspect` and `profile`."""
     launch = batch.find(tsm.LaunchOp)[0]
-    if tsm.WORK not in launch.attributes:
+    if not launch.work:
         return
     spell = cache(partial(formula_of, shapes=shapes))
     buffers = tuple(
@@ -123,7 +128,7 @@ def _explain(
     *_, function, _module = batch.ancestors()
     name = function.attributes.get("sym_name", "")
     arena = {"function": name, "bytes": spell(plan.size), "buffers": buffers}
-    launch.attributes[tsm.WORK] = launch.attributes[tsm.WORK] | {"arena": arena}
+    launch.work = launch.work | {"arena": arena}
 
 
 def _belongs_to(batch: hal_commands.BatchOp, base: Value) -> bool:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import cast
 
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, func, linalg, memref, tsm, util
-from tensmith.compiler.dialects.bufferization import COPY_REASON
+from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.slicing import dynamic_part
 from tensmith.compiler.host import carried
 from tensmith.compiler.host.bounds import BoundsChecks
@@ -26,8 +27,6 @@ from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
 
-COPIES = "tensmith.copies"  # on the module: the reason for each copy that is left
-
 
 @dataclass(frozen=True)
 class FlattenBuffers(Pass, name="hal-flatten-buffers"):
@@ -36,6 +35,12 @@ class FlattenBuffers(Pass, name="hal-flatten-buffers"):
     A base is an allocation, an argument, a global, or a value that control flow carries. Each
     result of an entry point is a whole allocation of its own.
     """
+
+    needs = ("one-shot-bufferize",)
+
+    def replaces(self, op: Operation) -> bool:
+        buffers = op.outputs if isinstance(op, tsm.DispatchOp) else ()
+        return any(not isinstance(buffer.op, memref.ReinterpretCastOp) for buffer in buffers)
 
     def run(self, module: Operation) -> None:
         _wrap_called_entry_points(module)
@@ -56,8 +61,8 @@ class FlattenBuffers(Pass, name="hal-flatten-buffers"):
                 checks.guard(op)
                 _flatten(op, views)
             _finish(function)
-        copies = (op for op in module.find(tsm.DispatchOp) if COPY_REASON in op.attributes)
-        module.attributes[COPIES] = tuple(op.attributes[COPY_REASON] for op in copies)
+        reasons = (op.copy_reason for op in module.find(tsm.DispatchOp))
+        cast(ModuleOp, module).copies = tuple(filter(None, reasons))
 
 
 def _wrap_called_entry_points(module: Operation) -> None:
@@ -100,7 +105,7 @@ def _flatten(op: Operation, views: Views) -> None:
                 if isinstance(use.value.type, MemRefType):
                     use.set(_operand(builder, views, views.of(use.value), use.value.type))
         case memref.CopyOp():
-            _copy(builder, views, op.source, op.target, op.attributes.get(COPY_REASON))
+            _copy(builder, views, op.source, op.target, op.copy_reason)
             op.erase()
         case memref.LoadOp() | memref.StoreOp():
             place = views.of(op.memref).element_at([views.shapes.index(i) for i in op.indices])
@@ -145,7 +150,7 @@ def _copy(builder: Builder, views: Views, source: Value, target: Value, reason: 
     like = MemRefType((), target.shaped.element).with_shape(ends[1].sizes)
     operands = [_operand(builder, views, view, like) for view in ends]
     dispatch = builder.insert(tsm.DispatchOp(operands[:1], operands[1:]))
-    dispatch.attributes[COPY_REASON] = reason or f"{builder.location} copies a buffer"
+    dispatch.copy_reason = reason or f"{builder.location} copies a buffer"
     with builder.inside(dispatch.body) as (old, new):
         maps = [AffineMap.identity(like.rank)] * 2
         copied = linalg.generic(builder, [old], [new], maps, lambda element, _: element)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from tensmith.compiler.analysis.flow import is_entry_point
-from tensmith.compiler.dialects import hal_commands, memref, tsm
+from tensmith.compiler.dialects import hal_commands, memref, tsm, util
 from tensmith.compiler.host.views import base_of
 from tensmith.compiler.ir import Block, Value
 
@@ -41,7 +41,7 @@ def _aliasing(buffer: Value) -> tuple[list[Hashable], list[Hashable]]:
     is_input = isinstance(base.owner, Block) and _is_entry_block(base.owner)
     if is_input or isinstance(base.op, hal_commands.ArenaSliceOp | memref.GetGlobalOp):
         return [base], [base]
-    is_state = base.op is not None and tsm.IN_PLACE in base.op.attributes
+    is_state = isinstance(base.op, util.GlobalLoadOp) and base.op.in_place
     if is_state or isinstance(base.op, memref.AllocLike):
         return [base, _ANY_ALLOCATION], [base, _ANY_CARRIED]
     return [_ANY_CARRIED], [_ANY_CARRIED, _ANY_ALLOCATION]

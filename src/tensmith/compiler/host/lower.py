@@ -1,11 +1,13 @@
 """Lowers flattened memrefs and batches to the HAL."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, func, hal, hal_commands, memref, tsm, util
+from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.host import devices
 from tensmith.compiler.host.batches import size_in_bytes
 from tensmith.compiler.host.recording import Kernels, Recorder
@@ -24,16 +26,14 @@ from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
 
-FAILURES = "tensmith.failures"  # on the module: the messages of failures 1, 2, ...
-INPUTS, OUTPUTS = "tensmith.inputs", "tensmith.outputs"  # on an entry point: what callers see
-TYPE = "tensmith.type"  # in each entry of those, beside the attributes of the argument or result
-
 _Global = memref.GlobalOp | util.GlobalOp
 
 
 @dataclass(frozen=True)
 class LowerToHal(Pass, name="hal-lower"):
     """An entry point takes and returns each memref as a buffer and then its dynamic sizes."""
+
+    needs = ("one-shot-bufferize", "generate-kernels", "hal-form-batches")
 
     def run(self, module: Operation) -> None:
         device = devices.default_device(module, Symbols(module))
@@ -46,7 +46,7 @@ class LowerToHal(Pass, name="hal-lower"):
                 Recorder(batch, loaded, kernels, views.shapes).replace_batch()
             _lower_buffers(function, loaded, views)
         _lower_globals(module, device)
-        module.attributes[FAILURES] = tuple(kernels.failures)
+        cast(ModuleOp, module).failures = tuple(kernels.failures)
 
 
 def _note_read_only_bindings(module: Operation, kernels: Kernels) -> None:
@@ -107,11 +107,11 @@ def _lower(op: Operation, device: Value, views: Views, results: set[Value]) -> l
 def _lower_results(entry: func.FunctionLike) -> set[Value]:
     """Returns the allocations that go to the caller."""
     type = entry.function_type
-    entry.attributes[INPUTS] = tuple(
-        {**entry.argument_attributes(n), TYPE: input} for n, input in enumerate(type.inputs)
+    entry.declared_inputs = tuple(
+        {**entry.argument_attributes(n), tsm.TYPE: input} for n, input in enumerate(type.inputs)
     )
-    entry.attributes[OUTPUTS] = tuple(
-        {**entry.result_attributes(n), TYPE: result} for n, result in enumerate(type.results)
+    entry.declared_outputs = tuple(
+        {**entry.result_attributes(n), tsm.TYPE: result} for n, result in enumerate(type.results)
     )
     bases = {base_of(value) for end in entry.returns for value in end.values}
     for end in entry.returns:
@@ -167,9 +167,9 @@ def _as_buffer_global(op: _Global) -> util.GlobalOp:
     if isinstance(op, memref.GlobalOp) and not (op.constant and op.initial_value):
         raise CompileError(f"the global buffer @{op.sym_name} must be a constant")
     lowered = util.GlobalOp(op.sym_name, hal.BUFFER, None, _is_state(op))
-    if _is_state(op):
-        described = (key for key in op.attributes if key.startswith("tensmith."))
-        lowered.attributes |= {TYPE: op.type} | {key: op.attributes[key] for key in described}
+    if isinstance(op, util.GlobalOp) and op.is_mutable:
+        lowered.attributes = op.attributes | lowered.attributes
+        lowered.initial_value, lowered.declared_type = None, op.declared_type or op.type
     return lowered
 
 

@@ -8,7 +8,6 @@ from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, cf, func, hal, scf, util
 from tensmith.compiler.host import devices
 from tensmith.compiler.ir import (
-    UNIT,
     UNKNOWN,
     Builder,
     DialectAttr,
@@ -25,8 +24,6 @@ from tensmith.compiler.ir import (
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
 
-LOOKUP = "hal.memoize_lookup"  # marks a lookup function
-
 _Fetch: TypeAlias = Callable[[Builder, Sequence[Value]], Sequence[Value]]
 """Emits one device's results, given the lookup function's arguments."""
 
@@ -36,8 +33,6 @@ class OutlineMemoizeRegions(
     Pass, name="hal-outline-memoize-regions", aliases=("iree-hal-outline-memoize-regions",)
 ):
     """With `cache_dynamic`, a region that captures scalars keeps that many results per device."""
-
-    stands_alone = True
 
     cache_dynamic: int = 0
 
@@ -225,7 +220,7 @@ class _Outliner:
 
     def _lookup(self, fetches: dict[util.GlobalOp, _Fetch]) -> util.FuncOp:
         function = self._function("lookup", self._captures.dynamics)
-        function.attributes[LOOKUP] = UNIT
+        function.is_lookup = True
         builder = Builder(function.body, location=self._op.location)
         arguments = function.body.arguments
         end: Callable[[Sequence[Value]], Operation] = util.ReturnOp
@@ -257,7 +252,7 @@ class InlineLookups(Pass, name="hal-inline-lookups"):
     def run(self, module: Operation) -> None:
         symbols = Symbols(module)
         for name, calls in flow.calls_by_callee(module).items():
-            if LOOKUP in (lookup := symbols[name]).attributes:
+            if isinstance(lookup := symbols[name], util.FuncOp) and lookup.is_lookup:
                 inlined = [_inline_lookup(call, lookup) for call in calls]
                 if all(inlined):
                     lookup.erase()

@@ -7,8 +7,6 @@ from tensmith.compiler.dialects import arith, hal, hal_commands, memref, tsm, ut
 from tensmith.compiler.host.hazards import Accesses, accesses_of
 from tensmith.compiler.ir import Builder, Index, Operation, SymbolRef, Type, Value, types
 
-KERNEL = "tensmith.kernel"  # on a dispatch: the name of its entry point, for profiles
-
 
 @dataclass
 class Kernels:
@@ -77,10 +75,7 @@ class Recorder:
         for number in launch.parameters:
             constants[number] = self._place_of(constants[number])
         op = hal_commands.DispatchOp(self._commands, executable, ordinal, grid, constants, bindings)
-        op.location = launch.location
-        op.attributes[KERNEL] = export.sym_name
-        if tsm.WORK in launch.attributes:
-            op.attributes[tsm.WORK] = launch.attributes[tsm.WORK]
+        op.location, op.kernel_name, op.work = launch.location, export.sym_name, launch.work
         self._inside.insert(op)
 
     def _place_of(self, parameter: Value) -> Value:

@@ -20,8 +20,6 @@ class MaterializeResourceCaches(
 ):
     """Replaces lookups with loads of immutable globals, which initializers fill."""
 
-    stands_alone = True
-
     def run(self, module: Operation) -> None:
         symbols, lookups = Symbols(module), module.find(hal.LookupOp)
         executables = [op for op in module.body if isinstance(op, hal.ExecutableOp)]

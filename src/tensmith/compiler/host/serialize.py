@@ -3,12 +3,10 @@
 from functools import partial
 
 from tensmith.compiler.analysis import flow
-from tensmith.compiler.dialects import arith, cf, func, hal, hal_commands, tsm, util
+from tensmith.compiler.dialects import arith, cf, func, hal, hal_commands, util
+from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.host.assembler import Assembler
 from tensmith.compiler.host.control_code import ControlFlow
-from tensmith.compiler.host.flatten import COPIES
-from tensmith.compiler.host.lower import FAILURES
-from tensmith.compiler.host.recording import KERNEL
 from tensmith.compiler.host.scalar_code import emit_scalar, register_value
 from tensmith.compiler.host.signatures import appends_of, signature_of, state_of
 from tensmith.compiler.ir import Block, Operation, ShapedType, types
@@ -31,6 +29,7 @@ _SAME_OPERANDS: dict[type[Operation], Opcode] = {
 
 
 def serialize(module: Operation, family: str = "cpu") -> Program:
+    assert isinstance(module, ModuleOp)
     writer = _Writer(module)
     host_program = writer.blobs.add(writer.bytecode().to_bytes())
     executables = {
@@ -40,12 +39,11 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
         for op in module.body
         if isinstance(op, hal.ExecutableOp)
     }
-    failures, sites = module.attributes.get(FAILURES, ()), tuple(writer.sites)
     entries = [op for op in writer.functions if isinstance(op, func.FunctionLike) and op.is_public]
-    notes = {"copies": list(module.attributes.get(COPIES, ())), "arenas": writer.arenas}
+    sites, notes = tuple(writer.sites), {"copies": list(module.copies), "arenas": writer.arenas}
     appends = {entry.sym_name: names for entry in entries if (names := appends_of(entry))}
-    code = Family(family, host_program, executables, failures, sites, notes, appends)
-    state = tuple(state_of(module)), module.attributes.get(tsm.IDENTITY, "")
+    code = Family(family, host_program, executables, module.failures, sites, notes, appends)
+    state = tuple(state_of(module)), module.identity
     return Program(Manifest(tuple(map(signature_of, entries)), (code,), *state), writer.blobs)
 
 
@@ -68,7 +66,7 @@ class _Writer:
         initializers = [
             n for n, op in enumerate(self.functions) if isinstance(op, util.InitializerOp)
         ]
-        declared = [Global(op.sym_name, bool(op.is_mutable)) for op in self._globals]
+        declared = [Global(op.sym_name, op.is_mutable) for op in self._globals]
         return Module(functions, declared, [len(functions) - 1, *initializers])
 
     def _function(self, function: Operation) -> Function:
@@ -93,9 +91,7 @@ class _Writer:
         if (instruction := self._instruction(code, op)) is not None:
             code.emit(instruction[0], code.all(op.results), instruction[1])
         elif isinstance(op, cf.AssertOp):
-            code.require(
-                code[op.condition], *op.pieces, blames_inputs=cf.INPUT_ERROR in op.attributes
-            )
+            code.require(code[op.condition], *op.pieces, blames_inputs=op.input_error)
         elif (register := self._value(code, op)) is not None:
             code.bind(op.result, register)
         else:
@@ -169,11 +165,11 @@ class _Writer:
         return self._numbers[symbol]
 
     def _site(self, dispatch: hal_commands.DispatchOp) -> int:
-        work = dispatch.attributes.get(tsm.WORK, {})
+        work = dispatch.work
         layers = work.get("layers") or tuple(filter(None, [dispatch.location.layer]))
         if arena := work.get("arena"):
             buffers = [list(buffer) for buffer in arena["buffers"]]
             self.arenas.append(arena | {"site": len(self.sites), "buffers": buffers})
         figures = work.get("schedule", ""), work.get("flops"), work.get("bytes")
-        self.sites.append(Site(dispatch.attributes.get(KERNEL, ""), tuple(layers), *figures))
+        self.sites.append(Site(dispatch.kernel_name, tuple(layers), *figures))
         return len(self.sites) - 1

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 
 from tensmith.compiler.dialects import func, tsm, util
-from tensmith.compiler.host.lower import INPUTS, OUTPUTS, TYPE
 from tensmith.compiler.ir import (
     DYNAMIC,
     Attribute,
@@ -19,8 +18,8 @@ from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dt
 
 def signature_of(entry: func.FunctionLike) -> Signature:
     inputs, outputs = (
-        tuple(_spec(f"{prefix}{n}", each) for n, each in enumerate(entry.attributes[key]))
-        for key, prefix in ((INPUTS, "input"), (OUTPUTS, "output"))
+        tuple(_spec(f"{prefix}{n}", each) for n, each in enumerate(ports))
+        for prefix, ports in (("input", entry.declared_inputs), ("output", entry.declared_outputs))
     )
     return Signature(entry.sym_name, inputs, outputs)
 
@@ -28,24 +27,24 @@ def signature_of(entry: func.FunctionLike) -> Signature:
 def appends_of(entry: func.FunctionLike) -> tuple[str, ...]:
     """If a store is left, the new value is another buffer, and the old one may have been reused."""
     replaced = {store.symbol.name for store in entry.find(util.GlobalStoreOp)}
-    return tuple(name for name in entry.attributes.get(tsm.APPENDS, ()) if name not in replaced)
+    return tuple(name for name in entry.appends if name not in replaced)
 
 
 def state_of(module: Operation) -> Iterator[StateSpec]:
     variables = [op for op in module.body if isinstance(op, util.GlobalOp) and op.is_mutable]
-    lengths = {op.attributes.get(tsm.GROWTH, {}).get("length") for op in variables}
+    lengths = {op.length for op in variables}
     for op in variables:
-        type = op.attributes.get(TYPE, op.type)
+        type = op.declared_type or op.type
         is_number = type == types.index or isinstance(type, IntegerType | FloatType)
         is_tensor = isinstance(type, ShapedType) and type.is_static
         if is_tensor or (is_number and op.sym_name not in lengths):
-            spec = _spec(op.sym_name, {**op.attributes, TYPE: type})
-            shape, growth = type.shape if is_tensor else (), op.attributes.get(tsm.GROWTH, {})
-            yield StateSpec(spec.name, spec.dtype, shape, spec.scalar, op.sym_name, **growth)
+            spec = _spec(op.state_name or op.sym_name, {tsm.DTYPE: op.dtype, tsm.TYPE: type})
+            shape, growth = getattr(type, "shape", ()), (op.axis, op.length) if op.length else ()
+            yield StateSpec(spec.name, spec.dtype, shape, spec.scalar, op.sym_name, *growth)
 
 
 def _spec(default_name: str, attributes: Mapping[str, Attribute]) -> TensorSpec:
-    type = attributes[TYPE]
+    type = attributes[tsm.TYPE]
     dtype = named_dtype(attributes.get(tsm.DTYPE) or types.dtype_of(types.element_of(type)))
     sizes = type.shape if isinstance(type, ShapedType) else ()
     axes = zip(sizes, attributes.get(tsm.DIMS) or [""] * len(sizes), strict=True)

@@ -124,7 +124,7 @@ def _while(op: scf.WhileOp, machine: Machine) -> list[Any]:
 def _assert(op: cf.AssertOp, machine: Machine) -> None:
     if not np.all(machine[op.condition]):
         message = "".join(p if isinstance(p, str) else str(machine[p]) for p in op.pieces)
-        raise InputError(message) if cf.INPUT_ERROR in op.attributes else Trap(message)
+        raise InputError(message) if op.input_error else Trap(message)
 
 
 @MEANINGS.of(util.OptimizationBarrierOp)

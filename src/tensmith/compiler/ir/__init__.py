@@ -21,6 +21,7 @@ from tensmith.compiler.ir.diagnostics import Diagnostic, InvalidOp, require, req
 from tensmith.compiler.ir.expr import Expr, Index
 from tensmith.compiler.ir.fields import (
     Choice,
+    Flag,
     Integers,
     Operand,
     Operands,
@@ -44,7 +45,7 @@ from tensmith.compiler.ir.types import (
 
 __all__ = [
     "DYNAMIC", "UNIT", "UNKNOWN", "AffineMap", "Attribute", "Block", "Builder", "Choice",
-    "DenseArray", "DenseElements", "Diagnostic", "DialectAttr", "ElidedElements", "Expr",
+    "DenseArray", "DenseElements", "Diagnostic", "DialectAttr", "ElidedElements", "Expr", "Flag",
     "FloatAttr", "FloatType", "FunctionType", "Index", "IntegerAttr", "IntegerType", "Integers",
     "InvalidOp", "Location", "MemRefType", "OpaqueType", "Operand", "Operands", "Operation",
     "OptionalOperand", "Pass", "Property", "Region", "ShapedType", "Statistics", "StridedLayout",

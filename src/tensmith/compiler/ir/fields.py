@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args, get_origin, is_typeddict
 
 from tensmith.compiler.ir import types
 from tensmith.compiler.ir.attributes import (
+    UNIT,
     Attribute,
     DenseArray,
     DenseElements,
@@ -77,6 +78,7 @@ class Property(Generic[T]):
     """An attribute that is part of the op's definition. Without a default it is required.
 
     The verifier holds the attribute to `T`. A subclass may store and spell it in its own way.
+    A key with a prefix, as in `tensmith.stored`, is printed where MLIR lets any op have extras.
     """
 
     REQUIRED: Any = object()
@@ -87,7 +89,7 @@ class Property(Generic[T]):
 
     def __set_name__(self, owner: type[Operation], name: str) -> None:
         self.key = self.key or name
-        owner.properties = (*owner.properties, self.key)
+        owner.properties += () if "." in self.key else (self.key,)
         owner.property_fields = {**owner.property_fields, name: self}
 
     def __get__(self, op: Operation, owner: object = None) -> T:
@@ -97,6 +99,8 @@ class Property(Generic[T]):
 
     def __set__(self, op: Operation, value: T) -> None:
         op.attributes[self.key] = self.encode(value)
+        if op.attributes[self.key] is None:
+            del op.attributes[self.key]
 
     def decode(self, attribute: Any) -> T:
         return cast(T, attribute)
@@ -124,6 +128,22 @@ class Property(Generic[T]):
     def print(self, printer: Printer, attribute: Attribute) -> str:
         bare = self.annotation in (int, int | None)
         return str(attribute) if bare else printer.attribute(attribute)
+
+
+class Flag(Property[bool]):
+    """A unit attribute, read as whether the op has it."""
+
+    def __init__(self, key: str | None = None) -> None:
+        super().__init__(key, False)
+
+    def decode(self, attribute: Attribute) -> bool:
+        return True
+
+    def encode(self, value: bool) -> Attribute:
+        return UNIT if value else None
+
+    def admits(self, attribute: Attribute) -> bool:
+        return bool(attribute == UNIT)
 
 
 class Integers(Property[tuple[int, ...]]):
@@ -184,6 +204,10 @@ def _conforms(value: object, annotation: Any) -> bool:
         return isinstance(value, DenseElements | ElidedElements)
     if origin is tuple and arguments[-1] is ...:
         return isinstance(value, tuple) and all(_conforms(item, arguments[0]) for item in value)
+    if is_typeddict(annotation) and isinstance(value, dict):
+        fields = annotation.__annotations__
+        has_keys = annotation.__required_keys__ <= value.keys() <= fields.keys()
+        return has_keys and all(_conforms(item, fields[key]) for key, item in value.items())
     if origin is UnionType:
         return any(_conforms(value, option) for option in arguments)
-    return isinstance(value, origin or annotation)
+    return not is_typeddict(annotation) and isinstance(value, origin or annotation)

@@ -22,8 +22,8 @@ class Pass:
 
     registry: ClassVar[dict[str, type[Pass]]] = {}
     name: ClassVar[str]
-    stands_alone: ClassVar[bool] = False
-    """It takes any valid IR, and so needs no other pass before it."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The names of passes: it cannot take an op that one of them `replaces`."""
 
     def __init_subclass__(cls, name: str, aliases: tuple[str, ...] = ()) -> None:
         cls.name = name
@@ -34,6 +34,10 @@ class Pass:
 
     def run(self, module: Operation) -> Statistics | None:
         raise NotImplementedError
+
+    def replaces(self, op: Operation) -> bool:
+        """Whether this pass leaves no such op outside kernels. Only `tensmith opt` asks."""
+        return False
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element, counters, locate
-from tensmith.compiler.analysis.contraction import DOT_PRODUCTS, Contraction, match_contraction
+from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import linalg, memref, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.ir import (
-    UNIT,
     AffineMap,
     Builder,
     Index,
@@ -53,7 +52,7 @@ class ChooseLayouts(Pass, name="choose-layouts"):
 def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
     for use in access.tensors_read(op):
         _absorb_copy(op, use, shapes)
-    if access.UNROLLED in op.attributes:
+    if op.unrolled:
         _order_under_pad(op, shapes)
         return
     if access.is_copy(op) or len(op.results) != 1:
@@ -121,7 +120,7 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     matrix = _address(Element(right.value, op.maps[right.index](point)), shapes)
     sums_in_order = any(expr.stride_of(matrix, step) == 1 for step in steps)
     if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
-        op.attributes[DOT_PRODUCTS] = UNIT  # which spares transposing the matrix
+        op.dot_products = True  # which spares transposing the matrix
         return
     _put_summed_bytes_side_by_side(contraction, shapes)
     if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):

@@ -15,8 +15,6 @@ Seen = ChainMap[Hashable, Operation]
 class CommonSubexpressions(Pass, name="cse"):
     """Replaces an op by an equal one before it. Each empty or filled tensor stays separate."""
 
-    stands_alone = True
-
     def run(self, module: Operation) -> Statistics:
         merger = _Merger()
         merger.visit(module.body, ChainMap())

@@ -45,7 +45,7 @@ def decompose_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
     dots = _matmul(builder, op.query, op.key, sizes, transposed=True)
     scores = apply(score, *((x, same) for x in (dots, *op.masks)), *lengths)
     output, axis = empty(builder, sizes, wide), len(sizes) - 1
-    weights = _softmax(builder, scores, output, sizes, axis, bool(op.zero_masked_rows))
+    weights = _softmax(builder, scores, output, sizes, axis, op.zero_masked_rows)
     if op.zero_nan_rows:
         weights = apply(lambda weight: weight.differs(weight).select(0, weight), (weights, same))
     elif lengths and not op.zero_masked_rows:  # with no keys at all, the sum is empty

@@ -73,7 +73,8 @@ def _sites(module: Operation) -> dict[Operation, Sites]:
 
 
 def _callees(caller: Operation, symbols: dict[str, Operation]) -> Sites:
-    return {call: symbols[call.callee.name] for call in caller.find(func.CallLike)}
+    calls = [] if caller.holds_symbols else caller.find(func.CallLike)  # a module has its own
+    return {call: symbols[call.callee.name] for call in calls}
 
 
 def _erase_unused_functions(module: Operation) -> None:

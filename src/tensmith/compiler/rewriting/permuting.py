@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from tensmith.compiler.analysis.access import STORED, is_view
+from tensmith.compiler.analysis.access import is_view
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import linalg, tensor
 from tensmith.compiler.dialects.idioms import cast_to
-from tensmith.compiler.ir import UNIT, AffineMap, Builder, Index, Value
+from tensmith.compiler.ir import AffineMap, Builder, Index, Value
 from tensmith.compiler.ir.attributes import dim
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ def stored(builder: Builder, shapes: Shapes, source: Value, order: Sequence[int]
     """The same tensor, as a view of a copy whose axes lie in memory in `order`."""
     indexing = AffineMap.select(len(order), inverse(order))
     op = copy(builder, shapes, source, indexing, permuted(shapes.of(source), order))
-    op.attributes[STORED] = UNIT
+    op.stored = True
     return cast_to(builder, transposed(builder, shapes, op.result, inverse(order)), source.type)
 
 

@@ -17,7 +17,6 @@ from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.ir import (
     DYNAMIC,
-    UNIT,
     Builder,
     Index,
     Location,
@@ -28,7 +27,6 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.rewriting.symbols import Symbols
-from tensmith.compiler.state.in_place import BEFORE_WORK
 from tensmith.compiler.state.pairs import Entry, Pair
 from tensmith.errors import CompileError
 
@@ -47,7 +45,7 @@ def feed_back(module: Operation, entries: list[Entry], pairs: list[Pair], capaci
             if alike not in lengths:
                 length = util.GlobalOp("length", types.index, mutable=True)
                 lengths[alike] = symbols.define(builder, length)
-            variable.attributes[tsm.GROWTH] = {"axis": pair.axis, "length": lengths[alike].sym_name}
+            variable.axis, variable.length = pair.axis, lengths[alike].sym_name
     for entry in entries:
         _mark_growing_inputs(entry, pairs, capacity)
         rewriter = _Rewriter(entry, capacity)
@@ -65,9 +63,7 @@ def _declare(pair: Pair, capacity: int) -> util.GlobalOp:
             f"the state {pair.name!r} has several dynamic sizes; pin some with shapes="
         )
     variable = util.GlobalOp(pair.name, TensorType(shape, type.element), mutable=True)
-    variable.attributes[tsm.NAME] = pair.name
-    if dtype := pair.declared.attributes.get(tsm.DTYPE):
-        variable.attributes[tsm.DTYPE] = dtype
+    variable.state_name, variable.dtype = pair.name, pair.declared.attributes.get(tsm.DTYPE)
     return variable
 
 
@@ -139,7 +135,7 @@ class _Rewriter:
         self._require_equal_lengths()
         self._drop_ports(pairs)
         if self._appended:
-            self._entry.function.attributes[tsm.APPENDS] = tuple(self._appended)
+            self._entry.function.appends = tuple(self._appended)
 
     def _require_equal_lengths(self) -> None:
         self._named.pop("", None)
@@ -161,10 +157,10 @@ class _Rewriter:
         function.update_type()
 
     def _length(self, variable: util.GlobalOp) -> Value:
-        symbol = variable.attributes[tsm.GROWTH]["length"]
+        symbol = variable.length
         if symbol not in self._old_lengths:
             load = util.GlobalLoadOp(symbol, types.index)
-            load.attributes[tsm.CAPACITY] = self._capacity
+            load.capacity = self._capacity
             self._old_lengths[symbol] = self._top.emit(load)
         return self._old_lengths[symbol]
 
@@ -191,8 +187,7 @@ class _Rewriter:
     def _note_rewinding(self, variable: util.GlobalOp, end: Value, rows: Value) -> None:
         """A call that writes more `rows` than it adds says so, by first cutting the length back."""
         kept = self._end.emit(arith.SubIOp(end, rows))
-        store = util.GlobalStoreOp(kept, variable.attributes[tsm.GROWTH]["length"])
-        self._end.insert(store).attributes[BEFORE_WORK] = UNIT
+        self._end.insert(util.GlobalStoreOp(kept, variable.length)).before_work = True
         self._appended.append(variable.sym_name)
 
     def _insert(
@@ -204,12 +199,12 @@ class _Rewriter:
         start: Value,
     ) -> tuple[Value, Value]:
         """Returns the new `whole`, and where the last of `parts` ends in it."""
-        axis, symbol = (variable.attributes[tsm.GROWTH][key] for key in ("axis", "length"))
+        axis, symbol = variable.axis, variable.length
         sizes = [builder.emit(tensor.DimOp(part, arith.constant(builder, axis))) for part in parts]
         ends = [*accumulate(sizes, lambda a, b: builder.emit(arith.AddIOp(a, b)), initial=start)]
         if symbol not in self._new_lengths:
             self._new_lengths[symbol] = ends[-1]
-            self._require_room(builder, ends[-1], variable.attributes[tsm.NAME])
+            self._require_room(builder, ends[-1], variable.state_name)
         for part, offset, size in zip(parts, ends, sizes, strict=False):
             static = part.shaped.shape[axis]
             offsets, extents, strides = _window(
@@ -244,7 +239,7 @@ def _last_rows(new: Value, grown: Value, axis: int) -> Value | None:
     """How many rows at the end of `grown` are replaced, if nothing else tells `new` from it."""
     op = new.op
     if isinstance(op, tsm.ProcedureOp) and op.outputs[new.index] is grown:
-        return op.grid[axis] if op.attributes.get(tsm.LAST_ROWS) == axis else None
+        return op.grid[axis] if op.last_rows == axis else None
     return None
 
 

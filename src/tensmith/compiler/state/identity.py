@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest
 
-from tensmith.compiler.dialects import tsm, util
+from tensmith.compiler.dialects import util
+from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.ir import DenseElements, FloatAttr, IntegerAttr, Operation
 from tensmith.formats.identity import Identity
 
@@ -19,8 +20,8 @@ _EXPORTERS = ("jax", "onnx", "torch")
 def identify(module: Operation) -> None:
     """Notes a hash of a stateful source's ops and numbers, which no target or option changes."""
     is_stateful = any(op.is_mutable for op in module.find(util.GlobalOp))
-    if is_stateful and tsm.IDENTITY not in module.attributes:
-        module.attributes[tsm.IDENTITY] = digest(module)
+    if is_stateful and isinstance(module, ModuleOp) and not module.identity:
+        module.identity = digest(module)
 
 
 def digest(module: Operation) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from tensmith.compiler.dialects import tsm
 from tensmith.compiler.frontends import import_source
 from tensmith.compiler.frontends.entries import has_entries, import_entries, shapes_of
 from tensmith.compiler.ir import Operation
@@ -35,7 +34,7 @@ def import_with_state(
             shapes = {**(shapes or {}), **{k: v for own in pins.values() for k, v in own.items()}}
         module = load(source, example_inputs, shapes)
         entries, pairs = find_pairs(module, state)
-    module.attributes[tsm.IDENTITY] = digest(module)  # before the capacity is part of it
+    module.identity = digest(module)  # before the capacity is part of it
     feed_back(module, entries, pairs, int(capacity))
     return module
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import cast
 
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, cf, func, tensor, tsm, util
-from tensmith.compiler.ir import UNIT, Builder, Operation, Pass, TensorType, Value
-
-BEFORE_WORK = "tensmith.before_work"  # on a store that must happen before any kernel runs
+from tensmith.compiler.ir import Builder, Operation, Pass, TensorType, Value
 
 _Access = util.GlobalLoadOp | util.GlobalStoreOp
 _SCALAR = arith.ElementwiseOp | arith.ConstantOp | tensor.DimOp
@@ -30,7 +29,7 @@ class UpdateStateInPlace(Pass, name="update-state-in-place"):
         called = flow.calls_by_callee(module)
         for function in filter(flow.is_entry_point, module.body):
             is_straight = len(function.regions[0].blocks) == 1 and not function.find(func.CallLike)
-            if is_straight and function.attributes["sym_name"] not in called:
+            if is_straight and function.sym_name not in called:
                 _gather_accesses(function, mutable)
                 _refuse_inputs_first(function)
                 _store_first(function)
@@ -40,7 +39,7 @@ def _gather_accesses(function: Operation, mutable: set[str]) -> None:
     accesses: dict[str, list[_Access]] = {}
     stored_early = set()
     for op in function.walk():
-        if isinstance(op, _Access) and BEFORE_WORK in op.attributes:
+        if isinstance(op, util.GlobalStoreOp) and op.before_work:
             stored_early.add(op.symbol.name)
         elif isinstance(op, _Access) and op.symbol.name in mutable:
             accesses.setdefault(op.symbol.name, []).append(op)
@@ -73,7 +72,7 @@ def _written_over(old: Value, new: Value, function: Operation) -> Value:
     """`new`, with `old` as its destination."""
     if not isinstance(old.type, TensorType) or not old.type.is_static or old.op is None:
         return new
-    old.op.attributes[tsm.IN_PLACE] = UNIT
+    cast(util.GlobalLoadOp, old.op).in_place = True
     if _first_destination(new) is old:
         return new
     if isinstance(new.op, tsm.DispatchOp) and new.op.block is function.body:
@@ -99,19 +98,18 @@ def _first_destination(value: Value) -> Value:
 
 def _refuse_inputs_first(function: Operation) -> None:
     """Moves the checks of the inputs' shapes ahead of all work, which might change the state."""
-    checks = (op for op in function.body if isinstance(op, cf.AssertOp))
-    _hoist(function, {op for op in checks if cf.INPUT_ERROR in op.attributes})
+    _hoist(function, {op for op in function.body if isinstance(op, cf.AssertOp) and op.input_error})
 
 
-def _store_first(function: Operation) -> None:
+def _store_first(function: func.FunctionLike) -> None:
     """If one of the stores has to wait for a kernel, the function cannot promise to only append."""
     distinct: dict[tuple[str, Value], Operation] = {}
     for store in function.find(util.GlobalStoreOp):
-        is_early = store.attributes.pop(BEFORE_WORK, None) is not None
+        is_early, store.before_work = store.before_work, False
         if is_early and distinct.setdefault((store.symbol.name, store.value), store) is not store:
             store.erase()
     if distinct and _hoist(function, set(distinct.values())):
-        function.attributes.pop(tsm.APPENDS, None)
+        function.appends = ()
 
 
 def _hoist(function: Operation, wanted: set[Operation]) -> set[Operation]:

@@ -13,7 +13,6 @@ from tensmith.compiler.bufferize.interface import (
 )
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects.bufferization import (
-    COPY_REASON,
     MaterializeInDestinationOp,
     ToBufferOp,
     ToTensorOp,
@@ -28,7 +27,7 @@ class ToTensor(Model[ToTensorOp]):
             raise self.op.error("needs `restrict`, or else its result might alias any tensor")
 
     def is_writable(self, value: Value) -> bool:
-        return bool(self.op.writable)
+        return self.op.writable
 
     def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
         return type_of(self.op.buffer)
@@ -69,7 +68,7 @@ class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
         return value is self.op.dest
 
     def can_extract_target(self) -> bool:
-        return is_tensor(self.op.dest) or bool(self.op.restrict)
+        return is_tensor(self.op.dest) or self.op.restrict
 
     def extract_target(self, builder: Builder) -> Value:
         if is_tensor(self.op.dest):
@@ -83,6 +82,5 @@ class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         op = self.op
         if not rewriter.are_same(op.source, op.dest):
-            reason = op.attributes.get(COPY_REASON, f"{layer_of(op)} asks for a copy")
-            rewriter.copy(op.source, op.dest, reason)
+            rewriter.copy(op.source, op.dest, op.copy_reason or f"{layer_of(op)} asks for a copy")
         return [op.dest] * len(op.results)

@@ -6,11 +6,10 @@ import numpy as np
 
 from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.buffer_types import BufferTypes, in_space
-from tensmith.compiler.bufferize.copies import SHAPE_ONLY
 from tensmith.compiler.bufferize.interface import Model, OpT, layer_of, models
 from tensmith.compiler.bufferize.models.views import subview
 from tensmith.compiler.bufferize.rewriter import Rewriter
-from tensmith.compiler.dialects import arith, bufferization, linalg, memref, tensor, tsm, util
+from tensmith.compiler.dialects import arith, bufferization, linalg, memref, tensor, util
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
     AffineMap,
@@ -57,9 +56,8 @@ class AllocTensor(Allocating[bufferization.AllocTensorOp]):
         if source is None:
             return [self.allocate(rewriter, op.dynamic_sizes)]
         buffer = rewriter.allocate(rewriter.types.of(op.result), rewriter.sizes(source))
-        if SHAPE_ONLY not in op.attributes and op.result.uses:
-            reason = op.attributes.get(bufferization.COPY_REASON, f"{layer_of(op)} asks for a copy")
-            rewriter.copy(source, buffer, reason)
+        if not op.shape_only and op.result.uses:
+            rewriter.copy(source, buffer, op.copy_reason or f"{layer_of(op)} asks for a copy")
         return [buffer]
 
 
@@ -191,7 +189,7 @@ class Global(Model[util.GlobalOp]):
 @models(util.GlobalLoadOp)
 class GlobalLoad(Model[util.GlobalLoadOp]):
     def is_writable(self, value: Value) -> bool:
-        return tsm.IN_PLACE in self.op.attributes
+        return self.op.in_place
 
     def describe(self, value: Value) -> str:
         return f"the global @{self.op.symbol.name}"
@@ -206,8 +204,8 @@ class GlobalStore(Model[util.GlobalStoreOp]):
         op, source = self.op, self.op.value
         while isinstance(source.op, memref.CastOp):
             source = source.op.source
-        is_loaded = isinstance(source.op, util.GlobalLoadOp) and source.op.symbol == op.symbol
-        if is_loaded and source.op and tsm.IN_PLACE in source.op.attributes:
+        load = source.op
+        if isinstance(load, util.GlobalLoadOp) and load.symbol == op.symbol and load.in_place:
             return []
         reason = f"the global @{op.symbol.name} keeps what {layer_of(op)} stores in it"
         op.value = rewriter.duplicate(op.value, reason, in_space(op.value, None))

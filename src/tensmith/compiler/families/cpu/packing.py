@@ -8,12 +8,11 @@ from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
-    PANEL,
     steps_per_instruction,
     tile_for,
 )
 from tensmith.compiler.dialects import arith, linalg, tensor
-from tensmith.compiler.ir import UNIT, AffineMap, Builder, Operation, Pass, Value, expr
+from tensmith.compiler.ir import AffineMap, Builder, Operation, Pass, Value, expr
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.layout.packing import Panel, pack_weights
 from tensmith.compiler.rewriting import permuting
@@ -52,7 +51,7 @@ def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> No
             leader = max((contraction for _, contraction in users), key=_typical_rows)
             width = tile_for(leader, target).columns
             for _, contraction in users:
-                contraction.op.attributes[PANEL] = width
+                contraction.op.panel = width
 
 
 def _typical_rows(contraction: Contraction) -> int:
@@ -88,7 +87,7 @@ def _packed_at_run_time(contraction: Contraction, width: int, shapes: Shapes) ->
     reads[column] += dim(len(axes))
     sizes = [*(panels if axis == column else shape[axis] for axis in axes), width]
     packed = permuting.copy(builder, shapes, source, AffineMap(len(sizes), tuple(reads)), sizes)
-    packed.attributes[access.STORED] = UNIT
+    packed.stored = True
     position = (*(dim(n) // width if n == column else dim(n) for n in axes), dim(column) % width)
     return permuting.copy(
         builder, shapes, packed.result, AffineMap(len(axes), position), shape

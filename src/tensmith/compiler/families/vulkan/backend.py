@@ -12,7 +12,6 @@ from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.gpu.schedules import emit_kernel
 from tensmith.compiler.dialects import func, gpu, hal
 from tensmith.compiler.families.vulkan.limits import check_that_loops_ended, index_bits
-from tensmith.compiler.ir import UNIT
 from tensmith.compiler.targets.gpu import GpuTarget
 from tensmith.formats.spirv import Abi, SpirvExecutable
 
@@ -58,26 +57,24 @@ class VulkanBackend:
 
 
 def _complete(kernel: Kernel) -> None:
-    attributes = kernel.function.attributes
-    attributes[gpu.INDEX_BITS] = index_bits(kernel)
-    if gpu.SUBGROUP not in attributes:
+    kernel.function.index_bits = index_bits(kernel)
+    if not kernel.function.subgroup:
         check_that_loops_ended(kernel)
-    if kernel.function.find(gpu.MatrixProductOp):
-        attributes[gpu.NATIVE_F16] = UNIT
+    kernel.function.native_f16 = bool(kernel.function.find(gpu.MatrixProductOp))
 
 
 def _cooperates(kernel: Kernel) -> bool:
-    return bool(kernel.function.find(gpu.BarrierOp)) or gpu.SUBGROUP in kernel.function.attributes
+    return bool(kernel.function.find(gpu.BarrierOp) or kernel.function.subgroup)
 
 
 def _fits(kernel: Kernel, device: GpuTarget) -> bool:
     ends = [view.end for view in kernel.function.find(gpu.TileMemoryOp)]
-    threads: int = kernel.function.attributes[gpu.THREADS]
+    threads = kernel.function.threads
     return threads <= device.most_threads and max(ends, default=0) <= device.memory_bytes
 
 
 def _without_f64(kernel: func.FuncOp) -> func.FuncOp:
     if any(map(uses_f64, kernel.walk())):
         kernel = kernel.clone()
-        kernel.attributes[gpu.EMULATED_F64] = UNIT
+        kernel.emulated_f64 = True
     return kernel

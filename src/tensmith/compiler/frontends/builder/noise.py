@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensmith.compiler.dialects import func, tsm, util
+from tensmith.compiler.dialects import func, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
@@ -25,7 +25,7 @@ def module_of(function: func.FuncOp, *variables: util.GlobalOp) -> ModuleOp:
     if any(op.symbol.name == RANDOM_VARIABLE for op in function.find(util.GlobalLoadOp)):
         start = DenseElements(np.zeros((), np.int64), _TYPE)
         counter = module.body.insert(util.GlobalOp(RANDOM_VARIABLE, _TYPE, start, mutable=True))
-        counter.attributes[tsm.NAME] = RANDOM_NAME
+        counter.state_name = RANDOM_NAME
     for op in (*variables, function):
         module.body.insert(op)
     return module

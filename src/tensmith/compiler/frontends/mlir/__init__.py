@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tensmith.compiler import mlir
-from tensmith.compiler.dialects import func, tsm, util
+from tensmith.compiler.dialects import func, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.dialects.stablehlo.regions import ReturnOp
@@ -11,7 +11,7 @@ from tensmith.compiler.frontends import signatures
 from tensmith.compiler.frontends.builder.entry import ShapeOverrides
 from tensmith.compiler.frontends.mlir.guards import guard_shapes
 from tensmith.compiler.frontends.refusals import refuse_unsupported
-from tensmith.compiler.ir import UNIT, UnregisteredOp
+from tensmith.compiler.ir import UnregisteredOp
 from tensmith.compiler.rewriting.normalize import Normalize
 from tensmith.errors import CompileError
 
@@ -26,7 +26,7 @@ def import_file(
         raise CompileError(f"{path} has no public function to compile")
     for variable in module.find(util.GlobalOp):
         if has_siblings and variable.is_mutable:
-            variable.attributes[tsm.SHARED] = UNIT
+            variable.is_shared = True
     return import_module(module, shapes)
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.ir import Operation, Pass
+from tensmith.compiler.dialects import arith
+from tensmith.compiler.ir import Operation, Pass, TensorType
 from tensmith.compiler.ir.rewrite import apply_rules
 from tensmith.compiler.rewriting.inline import Inline
 from tensmith.compiler.rewriting.normalize import (
@@ -15,7 +16,7 @@ from tensmith.compiler.rewriting.normalize import (
     tensors,
     vectors,
 )
-from tensmith.compiler.rewriting.normalize.support import refuse_unsupported
+from tensmith.compiler.rewriting.normalize.support import faults, refuse_unsupported
 from tensmith.compiler.rewriting.rules import bind
 
 _TABLES = (assertions, constants, control, elementwise, structured, tensors, vectors)
@@ -24,6 +25,10 @@ _TABLES = (assertions, constants, control, elementwise, structured, tensors, vec
 @dataclass(frozen=True)
 class Normalize(Pass, name="normalize"):
     """Inlines calls, and spells named ops, packs, vectors and the like in the core ops."""
+
+    def replaces(self, op: Operation) -> bool:
+        on_tensors = all(isinstance(value.type, TensorType) for value in op.operands)
+        return any(faults(op)) or (on_tensors and isinstance(op, arith.ElementwiseOp))
 
     def run(self, module: Operation) -> None:
         Inline().run(module)

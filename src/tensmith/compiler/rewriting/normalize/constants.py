@@ -1,7 +1,7 @@
 """Constants that are hidden from the optimizer, or kept in globals."""
 
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.dialects import flow, tsm, util
+from tensmith.compiler.dialects import flow, util
 from tensmith.compiler.dialects.idioms import cast_to, constant_of
 from tensmith.compiler.interpreter.elements import array_of
 from tensmith.compiler.ir import Builder, DenseElements, FloatAttr, IntegerAttr, Operation, Value
@@ -19,7 +19,7 @@ def inline_constant_globals(module: Operation) -> None:
         op.sym_name: op
         for op in module.find(util.GlobalOp)
         if isinstance(op.initial_value, _NUMBERS) and op.sym_name not in stored
-        if tsm.SHARED not in op.attributes
+        if not op.is_shared
     }
     for load in module.find(util.GlobalLoadOp):
         if declared := fixed.get(load.symbol.name):

@@ -35,11 +35,11 @@ _MAX_ELEMENTS = 1 << 40
 def refuse_unsupported(module: Operation) -> None:
     """Names everything that cannot be compiled, in one error."""
     _, *ops = module.walk()
-    if lines := list_faults((fault, str(op.location)) for op in ops for fault in _faults(op)):
+    if lines := list_faults((fault, str(op.location)) for op in ops for fault in faults(op)):
         raise CompileError(f"the program uses what cannot be compiled:\n{lines}")
 
 
-def _faults(op: Operation) -> Iterator[str]:
+def faults(op: Operation) -> Iterator[str]:
     in_procedure = any(isinstance(outer, tsm.ProcedureOp) for outer in op.ancestors())
     if isinstance(op, ModuleOp):
         yield "a nested module"

@@ -17,8 +17,6 @@ _TABLES = scalars.RULES, tensors.RULES, generics.RULES, control.RULES
 class Canonicalize(Pass, name="canonicalize"):
     """Folds scalars and sizes, drops copies and dead code, and moves splats into bodies."""
 
-    stands_alone = True
-
     def run(self, module: Operation) -> None:
         while True:
             apply_rules(module, bind(Shapes(module), *_TABLES))

@@ -179,7 +179,7 @@ def idle_masks(op: tsm.AttentionOp, builder: Builder, shapes: Shapes) -> Value |
         *(op.query, op.key, op.value, op.output, mask, keep, op.lengths),
         scale=op.scale.value,
         fill=op.fill.value,
-        zero_masked_rows=bool(op.zero_masked_rows),
-        zero_nan_rows=bool(op.zero_nan_rows),
+        zero_masked_rows=op.zero_masked_rows,
+        zero_nan_rows=op.zero_nan_rows,
     )
     return builder.emit(simpler)

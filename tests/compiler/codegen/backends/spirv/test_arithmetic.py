@@ -9,10 +9,10 @@ from support.gpu import load
 
 from tensmith.compiler import interpreter
 from tensmith.compiler.codegen.backends import spirv
-from tensmith.compiler.dialects import arith, func, gpu, linalg, math, tensor
+from tensmith.compiler.dialects import arith, func, linalg, math, tensor
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import UNIT, AffineMap, Builder, TensorType, types
+from tensmith.compiler.ir import AffineMap, Builder, TensorType, types
 
 INTEGER_OPS = [
     *(arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.AndIOp, arith.OrIOp, arith.XOrIOp),
@@ -154,7 +154,7 @@ def f16_ties():
 @pytest.mark.parametrize("is_native", [False, True])
 def test_f16_is_rounded_to_nearest_even(is_native, monkeypatch):
     def expand(kernel, expand=spirv.expand):
-        kernel.attributes[gpu.NATIVE_F16] = UNIT  # as beside matrix units
+        kernel.native_f16 = True  # as beside matrix units
         expand(kernel)
 
     if is_native:

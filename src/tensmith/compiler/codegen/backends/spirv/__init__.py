@@ -11,7 +11,7 @@ from tensmith.compiler.codegen.backends.spirv.refinement import refine_quotients
 from tensmith.compiler.codegen.backends.spirv.steps import count_steps
 from tensmith.compiler.codegen.backends.spirv.workgroups import declare_workgroup
 from tensmith.compiler.codegen.emit.math import expand_math
-from tensmith.compiler.dialects import gpu
+from tensmith.compiler.dialects import gpu as gpu
 from tensmith.compiler.dialects.func import FuncOp
 from tensmith.formats.spirv import Abi, Kernel
 
@@ -29,10 +29,9 @@ def print_kernel(kernel: FuncOp, abi: Abi) -> Kernel:
     declare_workgroup(function)
     Prologue(function, abi).emit()
     function.print_block(kernel.body)
-    code = function.module.finish(kernel.attributes[gpu.THREADS])
-    subgroup = kernel.attributes.get(gpu.SUBGROUP, 0)
-    return Kernel(kernel.sym_name, code, subgroup, count_steps(function))
+    code = function.module.finish(kernel.threads)
+    return Kernel(kernel.sym_name, code, kernel.subgroup, count_steps(function))
 
 
 def _printer(kernel: FuncOp) -> type[Function]:
-    return WithoutF64 if gpu.EMULATED_F64 in kernel.attributes else Function
+    return WithoutF64 if kernel.emulated_f64 else Function

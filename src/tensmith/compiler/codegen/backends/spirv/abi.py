@@ -77,10 +77,10 @@ class Prologue:
 
     def _thread_id(self) -> Id:
         f, word = self.f, self.f.module.integer()
-        if gpu.SUBGROUP not in f.kernel.attributes:
+        if not f.kernel.subgroup:
             return self._built_in(BuiltIn.LocalInvocationIndex, word)
         f.module.capabilities.add(Capability.GroupNonUniform)
-        size = f.constant(f.kernel.attributes[gpu.SUBGROUP])
+        size = f.constant(f.kernel.subgroup)
         first = f.emit(Op.IMul, word, self._built_in(BuiltIn.SubgroupId, word), size)
         return f.emit(Op.IAdd, word, first, self._built_in(BuiltIn.SubgroupLocalInvocationId, word))
 

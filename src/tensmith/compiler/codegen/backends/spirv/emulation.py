@@ -24,7 +24,7 @@ def uses_f64(op: Operation) -> bool:
 class WithoutF64(Function):
     floats = (types.f32,)
 
-    def __init__(self, kernel: Operation) -> None:
+    def __init__(self, kernel: func.FuncOp) -> None:
         super().__init__(kernel)
         self._routines: dict[Hashable, Id] = {}
 

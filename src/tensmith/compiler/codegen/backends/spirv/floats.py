@@ -6,7 +6,7 @@ from tensmith.compiler.codegen.backends.spirv.function import Function, prints_l
 from tensmith.compiler.codegen.backends.spirv.integers import ends_of
 from tensmith.compiler.codegen.backends.spirv.module import Id
 from tensmith.compiler.codegen.backends.spirv.opcodes import Capability, Glsl, Op
-from tensmith.compiler.dialects import arith, gpu, math
+from tensmith.compiler.dialects import arith, func, gpu, math
 from tensmith.compiler.ir import Operation, Type, types
 
 _ARITHMETIC: dict[type[Operation], Op] = {
@@ -36,10 +36,10 @@ _COMPARISONS = {
 _OPPOSITES = {"ueq": "one", "ult": "oge", "ule": "ogt", "ugt": "ole", "uge": "olt", "ord": "uno"}
 
 
-def is_native(op: Operation, kernel: Operation) -> bool:
+def is_native(op: Operation, kernel: func.FuncOp) -> bool:
     """Whether an op that could be expanded is better left to the device."""
     if isinstance(op, arith.TruncFOp):
-        return ends_of(op) == (types.f32, types.f16) and gpu.NATIVE_F16 in kernel.attributes
+        return ends_of(op) == (types.f32, types.f16) and kernel.native_f16
     if isinstance(op, arith.ExtFOp):
         return ends_of(op) == (types.f16, types.f32)
     if isinstance(op, math.RoundEvenOp):  # Lavapipe 22 makes -3 of an f64 -3.5.

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensmith.compiler.codegen.backends.spirv.module import Id, Instruction, Module
 from tensmith.compiler.codegen.backends.spirv.opcodes import Decoration, Glsl, Op, Scope
-from tensmith.compiler.dialects import gpu
+from tensmith.compiler.dialects import func, gpu
 from tensmith.compiler.ir import Block, FloatType, IntegerType, Operation, Type, Value, types
 from tensmith.compiler.ir.tables import Table
 from tensmith.errors import InternalError
@@ -180,8 +180,8 @@ class Code:
 
 
 class Function(Code):
-    def __init__(self, kernel: Operation) -> None:
-        super().__init__(kernel.attributes[gpu.INDEX_BITS])
+    def __init__(self, kernel: func.FuncOp) -> None:
+        super().__init__(kernel.index_bits)
         self.kernel = kernel
         self.terms: dict[Value, Term] = {}
         self.buffers: dict[Value, Buffer] = {}

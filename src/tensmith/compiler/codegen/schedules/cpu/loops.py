@@ -145,8 +145,8 @@ def _unroll_windows(reduction: Element, nest: Flattening, sizes: list[int]) -> N
 def _unrolling_asked_for(kernel: Kernel, position: Position) -> dict[int, int]:
     sizes = {}
     for element, _ in access.trace(results_at(kernel, position)[0], kernel.shapes):
-        asked = element.tensor.op.attributes.get(access.UNROLLED) if element.tensor.op else None
-        for index, size in zip(element.position, asked.values if asked else (), strict=False):
+        asked = access.unrolling(element.tensor.op)
+        for index, size in zip(element.position, asked, strict=False):
             if size > 1 and index in position and index != 0:
                 sizes[position.index(index)] = size
     return sizes
@@ -182,7 +182,7 @@ def _vectors(
 
 def _share_work(elements: Elements, points: Sequence[Position], lanes: Lanes) -> None:
     kernel = elements.kernel
-    if any(access.UNROLLED in op.attributes for op in kernel.dispatch.body):
+    if any(access.unrolling(op) for op in kernel.dispatch.body):
         return
     reads = (crosswise_reads(kernel, results_at(kernel, point)[0], lanes.lane) for point in points)
     for neighbours in zip(*reads, strict=False):

@@ -31,7 +31,7 @@ class Workgroup:
         self.thread = self.e.variable(self.e.emit(gpu.ThreadIdOp()), 0, threads)
         self.used_bytes = 0
         """Of the workgroup's memory. A schedule sets it back to use the memory again."""
-        kernel.function.attributes[gpu.THREADS] = threads
+        kernel.function.threads = threads
 
     def places(self, number: Index, extents: Sequence[Index]) -> list[Index]:
         """A variable for each axis of the position with this row-major number."""
@@ -80,7 +80,7 @@ class Workgroup:
         self.e.insert(gpu.BarrierOp())
 
     def use_subgroups(self) -> None:
-        self.kernel.function.attributes[gpu.SUBGROUP] = self.device.subgroup
+        self.kernel.function.subgroup = self.device.subgroup
 
     def all_reduce(
         self, value: Value, combine: Callable[[Value, Value], Value], team: int

@@ -289,7 +289,7 @@ def _appended(cache: Tensor | None, new: Tensor, starts: Tensor, total: Index) -
 
     result = tb.scatter(grown, new, target, independent=range(4))
     if isinstance(scatter := result.value.op, tsm.ProcedureOp):
-        scatter.attributes[tsm.LAST_ROWS] = 2
+        scatter.last_rows = 2
     return result
 
 

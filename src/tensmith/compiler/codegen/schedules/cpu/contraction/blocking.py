@@ -12,9 +12,6 @@ from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, choose_tile
 from tensmith.compiler.ir import Index, expr, types
 from tensmith.compiler.targets.cpu import CpuTarget
 
-PANEL = "tensmith.panel"
-"""On a contraction: the width in which its weights are packed, to suit another entry point."""
-
 _MIN_BAND_ROWS, _MAX_BAND_ROWS = 128, 512
 _STEPS_IN_A_ROUND_BLOCK = 32
 
@@ -46,7 +43,7 @@ def steps_per_instruction(contraction: Contraction) -> int:
 
 def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None = None) -> Tile:
     rows = contraction.row_count
-    panel = contraction.op.attributes.get(PANEL, 0) if columns is None else 0
+    panel = contraction.op.panel if columns is None else 0
     columns = contraction.column_count if columns is None else columns
     # Without an instruction for it, a sum of byte products needs both halves of each operand.
     steps = steps_per_instruction(contraction)
