@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from support.torch_models import noise
 from torch import nn
+from torch._functorch._aot_autograd import runtime_wrappers
 
 import tensmith
 from tensmith import torch_backend
@@ -129,7 +130,16 @@ def test_views_of_inputs_at_dynamic_places(writes):
         torch.testing.assert_close(ours, theirs)
 
 
-def test_a_view_of_a_view_starts_where_it_should():
+def viewed_as_in_2_14(base, result, *_, **__):
+    """From then on, PyTorch counts the offset of a result in other memory from the input's own."""
+    is_elsewhere = result.untyped_storage() is not base.untyped_storage()
+    offset = result.storage_offset() + is_elsewhere * base.storage_offset()
+    return base.as_strided(result.shape, result.stride(), offset)
+
+
+@pytest.mark.parametrize("viewed", [runtime_wrappers.gen_alias_from_base, viewed_as_in_2_14])
+def test_a_view_of_a_view_starts_where_it_should(viewed, monkeypatch):
+    monkeypatch.setattr(runtime_wrappers, "gen_alias_from_base", viewed)
     fast, big = compiled(lambda x: (x[len(x) // 2 :], x + 1), dynamic=True), noise(12, 3)
     for x in big[2:8], big[1:5], big:
         assert fast(x)[0].data_ptr() == x[len(x) // 2 :].data_ptr()
@@ -178,3 +188,14 @@ def test_what_is_not_supported_is_a_graph_break(compilations):
     loaded = len(compilations)
     torch.testing.assert_close(fast(noise(11, 4)), function(noise(11, 4)))
     assert len(compilations) == loaded >= 2
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_assigning_data_is_left_to_pytorch(mode):
+    def function(x):
+        layer.bias.data = layer.bias + x
+        return layer.bias * 1
+
+    layer, fast = nn.LayerNorm(2), compiled(function)
+    with mode():
+        assert [fast(torch.ones(2))[0].item() for _ in range(3)] == [1, 2, 3]

@@ -49,8 +49,7 @@ def compile_graph(
     threads = (options or {}).get("threads", torch.get_num_threads())
     inputs = graph.graph.find_nodes(op="placeholder")
     written = [n for n, node in enumerate(inputs) if _is_written(node)]
-    has_windows = any("unfold" in str(n.target) and _is_written(n) for n in graph.graph.nodes)
-    if has_windows or views.overlap(written, example_inputs):  # PyTorch would mistrace the writes.
+    if any(map(_is_mistraced, graph.graph.nodes)) or views.overlap(written, example_inputs):
         return graph.forward  # type: ignore[no-any-return]
     results = graph.graph.output_node().args[0]
     assert isinstance(results, Sequence)
@@ -78,6 +77,14 @@ def _example(node: Any) -> Any:
 def _is_written(node: fx.Node) -> bool:
     """Whether tracing has written to its memory, through any view."""
     return bool(torch.is_tensor(x := _example(node)) and (x.is_inference() or x._version))
+
+
+def _is_mistraced(node: fx.Node) -> bool:
+    """PyTorch has no right functional form of a write through `unfold`, or of `x.data = y`."""
+    op = getattr(node.target, "overloadpacket", node.target)
+    op = getattr(torch.Tensor, op, None) if node.op == "call_method" else op
+    is_window = op in (torch.Tensor.unfold, torch.ops.aten.unfold)
+    return op in (torch.Tensor.set_, torch.ops.aten.set_) or (is_window and _is_written(node))
 
 
 def _drop_gradient_modes(graph: fx.GraphModule) -> bool | None:

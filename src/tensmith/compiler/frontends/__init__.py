@@ -25,9 +25,12 @@ def import_source(
     source: object,
     example_inputs: Sequence[object] | None = None,
     shapes: Shapes | None = None,
-    has_siblings: bool = False,
+    siblings: list[Any] | None = None,
 ) -> ModuleOp:
-    """`has_siblings` says that other entry points will join this one, and may change its state."""
+    """With `siblings`, other entry points will join this one, and may change its state.
+
+    They all get the same list, in which a frontend keeps what it must compare between them.
+    """
     if shapes is not None and not isinstance(shapes, Mapping):
         raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
     if isinstance(source, str | os.PathLike):
@@ -35,11 +38,11 @@ def import_source(
     kind = _kind_of(source)
     if example_inputs is not None and kind not in ("pt2", "function"):
         raise CompileError("this model declares its own inputs; pin them with shapes= instead")
-    return _run_frontend(kind, source, example_inputs, shapes, has_siblings)
+    return _run_frontend(kind, source, example_inputs, shapes, siblings)
 
 
 def _run_frontend(
-    kind: Kind, source: Any, example_inputs: object, shapes: Shapes | None, has_siblings: bool
+    kind: Kind, source: Any, example_inputs: object, shapes: Shapes | None, siblings: Any
 ) -> ModuleOp:
     """Each frontend is imported only for its own sources, since their libraries load slowly."""
     match kind:
@@ -50,7 +53,7 @@ def _run_frontend(
         case "pt2":
             from tensmith.compiler.frontends import torch
 
-            return torch.import_model(source, example_inputs, shapes, has_siblings)
+            return torch.import_model(source, example_inputs, shapes, siblings)
         case "function":
             from tensmith.compiler.frontends import jax
 
@@ -62,7 +65,7 @@ def _run_frontend(
         case "mlir":
             from tensmith.compiler.frontends import mlir
 
-            return mlir.import_file(source, shapes, has_siblings)
+            return mlir.import_file(source, shapes, siblings is not None)
 
 
 def _kind_of(source: object) -> Kind:

@@ -32,13 +32,13 @@ def import_entries(sources: Mapping[str, object], example_inputs: Any, shapes: A
         raise CompileError(
             f"example_inputs has {list(example_inputs)}, but the entry points are {list(sources)}"
         )
-    modules = {}
+    modules, siblings = {}, list[Any]() if len(sources) > 1 else None
     for name, source in sources.items():
         by_entry = isinstance(example_inputs, Mapping)
         examples = example_inputs.get(name) if by_entry else example_inputs
         with _naming(name):
             own_shapes = shapes_of(name, sources, shapes)
-            modules[name] = import_source(source, examples, own_shapes, len(sources) > 1)
+            modules[name] = import_source(source, examples, own_shapes, siblings)
     _rename_namesakes(modules, sources)
     merged = ModuleOp()
     symbols = Symbols(merged)

@@ -148,3 +148,33 @@ def test_a_layer_that_is_used_twice_has_one_state():
     model = tensmith.load(tensmith.compile(module, (noise(1, 4),)))
     for seed in range(2):
         assert_matches(model, module, noise(1, 4, seed=seed))
+
+
+class Total(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        total, old = self.total, self.total.data
+        total.data = total + x
+        self.total.data = total * 2
+        self.total.data += 1
+        return total, old
+
+
+def test_a_buffer_whose_data_is_assigned_is_state():
+    module = Total()
+    model = tensmith.load(tensmith.compile(module, (noise(3),)), threads=1)
+    for seed in range(3):
+        assert_matches(model, module, noise(3, seed=seed))
+
+
+def test_assigning_the_data_of_a_parameter_is_refused():
+    def function(x):
+        layer.weight.data = layer.weight.clamp(max=0)
+        return layer(x)
+
+    layer = torch.nn.Linear(3, 2)
+    with pytest.raises(tensmith.CompileError, match=r"\.data of 'layers\.0\.weight'"):
+        tensmith.compile(Formula(function, layer), (noise(3),))

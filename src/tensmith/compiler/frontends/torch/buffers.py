@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram, _trace
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.hooks import RemovableHandle
 
@@ -64,6 +66,18 @@ class Buffers:
                 builder.insert(util.GlobalStoreOp(value, variable.sym_name))
 
 
+class _Assigned(TorchFunctionMode):  # type: ignore[misc]
+    """After `old.data = new`, which a trace would miss, ops that are given `old` take `new`."""
+
+    def __init__(self) -> None:
+        self.data: dict[Any, Any] = {}
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operands = args, kwargs or {}
+        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda x: self.data.get(x, x), operands)
+        return function(*args, **kwargs)
+
+
 @contextmanager
 def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
     """Lets a trace see `self.buffer = x`, which PyTorch does only in the outermost module.
@@ -71,15 +85,31 @@ def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
     A buffer that is new, or gets another shape or type, is left to `second_call`.
     """
     before: list[tuple[Any, dict[str, Any]]] = []
+    assigned, redirection = _Assigned(), ExitStack()
+
+    def assign(old: torch.Tensor, new: torch.Tensor) -> None:
+        if old not in set(module.buffers()) or not _are_of_a_kind(old, new):
+            name = next((repr(n) for n, x in module.named_parameters() if x is old), "a tensor")
+            raise CompileError(
+                f"the model assigns to .data of {name}, but only buffers of a fixed shape and type "
+                "can be state; use register_buffer, or a new variable"
+            )
+        if not assigned.data:
+            redirection.enter_context(assigned)
+        assigned.data[old] = new.detach()
 
     def note(*_: object) -> None:
+        data = property(torch.Tensor.detach, assign)
+        redirection.enter_context(patch.object(FakeTensor, "data", data))
         before[:] = [(each._buffers, dict(each._buffers)) for each in module.modules()]
 
     def write(_: object, __: object, results: Any) -> Any:
         pairs = [(old[name], x) for now, old in before for name, x in now.items() if name in old]
+        pairs = [(old, assigned.data.get(x, x)) for old, x in pairs]
         writes = [(old, x.clone()) for old, x in pairs if x is not old and _are_of_a_kind(old, x)]
         if writes:  # Any of them may be a view of an old value.
             results = pytree.tree_map_only(torch.Tensor, torch.clone, results)
+        redirection.close()
         for old, x in writes:
             old.copy_(x)
         for now, old in before:
@@ -88,6 +118,7 @@ def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
         return results
 
     with (
+        redirection,
         module.register_forward_pre_hook(note, prepend=True),
         module.register_forward_hook(write),
         patch.object(

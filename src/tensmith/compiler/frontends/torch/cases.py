@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, combinations, product
 from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental import _config as symbolic_shapes
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.torch import assumptions, trees
@@ -26,11 +26,11 @@ from tensmith.compiler.frontends.torch.examples import LEAST_GENERAL, Examples, 
 from tensmith.compiler.frontends.torch.exporting import Trace, export
 from tensmith.compiler.frontends.torch.importer import calls
 from tensmith.compiler.frontends.torch.likeness import Meaning, op_name
+from tensmith.compiler.frontends.torch.relations import Relations, symbol_for
 from tensmith.errors import CompileError
 
 _MOST_ATTEMPTS = 8  # to find sizes at which the general trace succeeds
 _MOST_TRACES = 24  # Any further small sizes are refused by the guards.
-_SEARCHED = 1024  # sizes above the traced one, for another that the trace admits
 _JOINS = ("cat", "concat", "concatenate")
 
 
@@ -70,7 +70,7 @@ def of_module(
 def _with_exceptions(module: torch.nn.Module, general: _Sized) -> list[Case]:
     examples = general.examples
     cases, kept = [general.case(general)], [general]
-    pending, tried = deque(general.exceptions()), list[Sizes]()
+    pending, tried = deque(general.relations.exceptions()), list[Sizes]()
     while pending and len(tried) < _MOST_TRACES:
         sizes = pending.popleft()
         pins = {name: size for name, size in sizes.items() if size < LEAST_GENERAL}
@@ -86,7 +86,7 @@ def _with_exceptions(module: torch.nn.Module, general: _Sized) -> list[Case]:
                 continue
             cases.append(special.case(twin))
             kept += [special] * (twin is special)
-            pending += special.exceptions()
+            pending += special.relations.exceptions()
     return sorted(cases, key=lambda case: -len(case.pins))
 
 
@@ -99,13 +99,13 @@ def _general(module: torch.nn.Module, examples: Examples) -> _Sized:
         tried.append(sizes)
         try:
             general = _Sized(export(module, examples, sizes, {}), examples, sizes, {}).lowered()
-            general.refuse_pinning()
+            general.relations.refuse_pinning(general.symbols.values())
         except CompileError as error:
             errors.append(error)
             if not _may_come_of_sizes(error):
                 break
         else:
-            if general.compares_as(examples.given):
+            if general.relations.compares_as(examples.given):
                 return general
             found.append(general)
         if len(tried) == _MOST_ATTEMPTS:
@@ -116,27 +116,9 @@ def _general(module: torch.nn.Module, examples: Examples) -> _Sized:
 
 
 def _may_come_of_sizes(error: CompileError) -> bool:
-    return any(word in str(error) for word in ("size", "broadcast", "shape '", "Assertion"))
-
-
-def _symbol(name: str) -> sympy.Symbol:
-    return sympy.Symbol(name, integer=True, nonnegative=True)
-
-
-def _holds(relation: Any, sizes: Sizes) -> bool:
-    values = {_symbol(name): sympy.Integer(size) for name, size in sizes.items()}
-    try:
-        return bool(relation.xreplace(values) == sympy.true)
-    except (ZeroDivisionError, AssertionError, ValueError):
-        return False
-
-
-def _names(relation: Any) -> list[str]:
-    return sorted(symbol.name for symbol in relation.free_symbols)
-
-
-def _ties_two(relation: Any) -> bool:
-    return relation.func is sympy.Eq and all(side.is_Symbol for side in relation.args)
+    """Sizes that do not fit have no type of error to themselves, so this only rules others out."""
+    fails = isinstance(error.__cause__, RuntimeError | ValueError | IndexError | AssertionError)
+    return fails and not isinstance(error.__cause__, GuardOnDataDependentSymNode)
 
 
 @dataclass(frozen=True)
@@ -158,98 +140,28 @@ class _Sized:
         return Case(self.pins, guards, code.trace)
 
     @cached_property
-    def _symbols(self) -> dict[Any, sympy.Symbol]:
+    def symbols(self) -> dict[Any, sympy.Symbol]:
         return {
-            size: _symbol(str(self.examples.dims[trees.name_of(path)][axis]))
+            size: symbol_for(str(self.examples.dims[trees.name_of(path)][axis]))
             for path, axis, size in assumptions.input_sizes(self.trace.exported)
             if size.is_Symbol
         }
 
     @cached_property
-    def _assumed(self) -> list[Assumption]:
+    def relations(self) -> Relations:
         kept = (size for size in _squeezable(self.trace.exported) if size.node.hint != 1)
         squeezed = (Assumption(sympy.Ne(formula(size), 1)) for size in kept)
         assumed = [*self.trace.assumed, *self.assumed_later, *squeezed]
-        return assumptions.renamed(assumed, self._symbols)
+        named = assumptions.renamed(assumed, self.symbols)
+        return Relations(named, self.sizes, self.pins, self._appended_to())
 
-    def refuse_pinning(self) -> None:
-        for name, size in self.sizes.items():
-            own = [each.relation for each in self._assumed if _names(each.relation) == [name]]
-            nearby = chain(range(size + 1, size + _SEARCHED), range(size), [2 * size])
-            admitted = (n for n in nearby if all(_holds(relation, {name: n}) for relation in own))
-            if _symbol(name) not in self._symbols.values() or next(admitted, None) is None:
-                raise CompileError(
-                    f"shapes lets the size {name!r} vary, but the model's code fixes it at {size}, "
-                    "as len(x), int(n), a Python loop or a weight of that size do; "
-                    "write x.shape[0] for len(x), or give shapes a number"
-                )
-
-    def compares_as(self, sizes: Sizes) -> bool:
-        relations = (each.relation for each in self._assumed if not _ties_two(each.relation))
-        return all(_holds(relation, sizes) for relation in relations if _compares(relation))
-
-    def exceptions(self) -> Iterator[Sizes]:
-        """Sizes at which an assumption fails, and another trace may not."""
-        for relation, is_check in self._assumed:
-            if _ties_two(relation) and not self.pins:  # Either may be broadcast.
-                yield from ({**self.sizes, name: 1} for name in _names(relation))
-            elif not is_check:
-                yield from self._failures(relation)
-
-    def _failures(self, relation: Any) -> Iterator[Sizes]:
-        """With as few small sizes as make it fail.
-
-        A cache may start empty. Any other size is tried at 0 only if that alone makes it fail.
-        """
-        tied = (tie for tie in self._ties if tie.free_symbols & relation.free_symbols)
-        names = sorted({name for each in (relation, *tied) for name in _names(each)})
-        found: list[Sizes] = []
-        for group in chain(*(combinations(names, n) for n in (1, 2, 3))):
-            for values in product((1, 0), repeat=len(group)):
-                pins = dict(zip(group, values, strict=True))
-                like = {n: size if n in self._appended_to else 1 for n, size in pins.items()}
-                is_known = any(old.items() <= new.items() for old in found for new in (pins, like))
-                is_idle = pins != like and (len(pins) > 1 or self._appended_to.intersection(names))
-                sizes = None if is_known or is_idle else self._tied(pins)
-                if sizes and not _holds(relation, sizes):
-                    found.append(pins)
-                    yield sizes
-
-    @cached_property
     def _appended_to(self) -> set[str]:
         joins = (
             node for node in calls(self.trace.exported.graph_module) if op_name(node) in _JOINS
         )
         starts = (node.args[0][0].meta["val"] for node in joins if _grows(node))
-        found = (self._symbols.get(formula(size)) for x in starts for size in x.shape[1:])
+        found = (self.symbols.get(formula(size)) for x in starts for size in x.shape[1:])
         return {symbol.name for symbol in found if symbol is not None}
-
-    @cached_property
-    def _ties(self) -> list[Any]:
-        """Equations such as `total == past + new`, even if the code only asked which is larger."""
-        return [
-            equation
-            for relation, _ in self._assumed
-            if _compares(relation)
-            and (relation.func is sympy.Eq or len(relation.free_symbols) + len(self.pins) > 2)
-            and _holds(equation := sympy.Eq(*relation.args), self.sizes)
-        ]
-
-    def _tied(self, pins: Sizes) -> Sizes | None:
-        """These sizes, and the others moved so that the ties hold."""
-        sizes = {**self.sizes, **pins}
-        for tie in self._ties:
-            if not _holds(tie, sizes):
-                free = sorted(set(_names(tie)) - pins.keys(), key=lambda n: (-self.sizes[n], n))
-                choices = (
-                    {name: size}
-                    for name in free
-                    if (size := _solution(tie, name, sizes)) >= (name not in self._appended_to)
-                )
-                if (choice := next(choices, None)) is None:
-                    return None
-                sizes |= choice
-        return sizes
 
     def is_spelled_like(self, other: _Sized) -> bool:
         """Tells the same as `is_like` in most cases, and saves lowering this trace."""
@@ -271,7 +183,7 @@ class _Sized:
         for path, axis, size in assumptions.input_sizes(other.trace.exported):
             if size.is_Symbol:
                 own = sympy.sympify(formula(inputs[path].shape[axis]))
-                found[size] = own.xreplace(self._symbols)
+                found[size] = own.xreplace(self.symbols)
         return found
 
     def fits_signature_of(self, general: _Sized) -> bool:
@@ -284,26 +196,6 @@ class _Sized:
             else not torch.is_tensor(a) and not torch.is_tensor(b) and (a is None) == (b is None)
             for a, b in zip(_results(self.trace), _results(general.trace), strict=True)
         )
-
-
-def _compares(relation: Any) -> bool:
-    """Whether it weighs sizes against other sizes, and not against a number."""
-    if not isinstance(relation, sympy.Rel) or len(relation.free_symbols) < 2:
-        return False
-    terms = sympy.Add.make_args(sympy.expand(relation.lhs - relation.rhs))
-    return len({term.could_extract_minus_sign() for term in terms if term.free_symbols}) > 1
-
-
-def _solution(equation: Any, name: str, sizes: Sizes) -> int:
-    """The size that meets a linear equation, given the others, or else -1."""
-    others = {_symbol(n): sympy.Integer(size) for n, size in sizes.items() if n != name}
-    with suppress(ZeroDivisionError, AssertionError, ValueError):
-        gap = (equation.lhs - equation.rhs).xreplace(others)
-        at_zero, at_one = (gap.xreplace({_symbol(name): sympy.Integer(n)}) for n in (0, 1))
-        size = int(at_zero // (at_zero - at_one)) if at_zero != at_one else -1
-        if size >= 0 and _holds(equation, {**sizes, name: size}):
-            return size
-    return -1
 
 
 def _grows(join: torch.fx.Node) -> bool:

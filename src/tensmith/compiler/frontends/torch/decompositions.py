@@ -24,7 +24,7 @@ def decomposed(program: ExportedProgram, always: bool = False) -> ExportedProgra
     try:
         with (
             tracing.explained("PyTorch cannot decompose the program"),
-            tracing.whole_recurrent_layers(),
+            tracing.at_any_length(),
             tracing.strided_windows() if buffers.writes_to_windows(program) else nullcontext(),
             warnings.catch_warnings(action="ignore", category=FutureWarning),
         ):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch.export import ExportedProgram
@@ -20,6 +20,7 @@ from tensmith.compiler.frontends.torch.tracing import trace
 class Trace:
     exported: ExportedProgram
     assumed: list[Assumption]
+    call: second_call.Call | None = None
 
     @cached_property
     def lowered(self) -> ExportedProgram:
@@ -35,12 +36,17 @@ def export(module: torch.nn.Module, examples: Examples, sizes: Sizes, pins: Size
     before: dict[str, object] = {}
     after: dict[str, object] = {}
 
+    def note(values: dict[str, object], *_: object) -> None:
+        values.update(snapshots.described(module))
+
     def once(strict: bool = False) -> tuple[ExportedProgram, list[Assumption]]:
         if strict:
             return trace(module, *examples.at(sizes, pins), strict=True), []
-        before.update(snapshots.described(module))
-        note = module.register_forward_hook(lambda *_: after.update(snapshots.described(module)))
-        with note, assumptions.questions() as answers:
+        with (
+            module.register_forward_pre_hook(partial(note, before), prepend=True),
+            module.register_forward_hook(partial(note, after)),
+            assumptions.questions() as answers,
+        ):
             return trace(module, *examples.at(sizes, pins)), answers
 
     with ExitStack() as stack:
@@ -49,11 +55,12 @@ def export(module: torch.nn.Module, examples: Examples, sizes: Sizes, pins: Size
         if carried := attributes.carried(program, changes):
             stack.enter_context(attributes.as_buffers(carried))
             program, answers = once()
+        call = second_call.Call(module, examples, sizes, pins, program, [*changes], carried)
         if snapshots.differing(before, after):
-            second_call.refuse_differences(module, examples, sizes, pins, program, before, after)
+            second_call.refuse_differences(call, before, after)
         if not carried and _has_buffers_twice(program, module):
             program, answers = once(strict=True)
-    return Trace(program, [*assumptions.guarded(program), *answers])
+    return Trace(program, [*assumptions.guarded(program), *answers], call)
 
 
 def _has_buffers_twice(program: ExportedProgram, module: torch.nn.Module) -> bool:

@@ -49,6 +49,8 @@ class Symbols:
 
     def __init__(self) -> None:
         self._sizes: dict[sympy.Symbol, Index] = {}
+        self._declared: set[sympy.Symbol] = set()
+        """Those of a named `Dim`, whose least size is the user's own."""
 
     def bind(self, inputs: Sequence[tuple[str, Any, tb.Tensor]]) -> list[Any]:
         """Takes each input's name, traced value and tensor, and gives its value in the graph."""
@@ -95,6 +97,8 @@ class Symbols:
             return self._size(formula)
         shape = [self._size(_formula(size)) for size in traced.shape]
         for axis, (size, actual) in enumerate(zip(traced.shape, x.shape, strict=True)):
+            if isinstance(dim := _dimension(size), str) and dim != str(_formula(size)):
+                self._declared.add(_formula(size))
             place = f"axis {axis} of input {name!r}"
             # PyTorch's formula explains a size, such as 2*n, that is solved from this very axis.
             wanted = str(size) if expr.depends_on(shape[axis], actual) else shape[axis]
@@ -120,7 +124,7 @@ class Symbols:
             low, high = ranges[symbol].lower, ranges[symbol].upper
             subject = sizes.origin(size)
             message = "{} must be at {} {}, but is {}"
-            if low.is_Integer and low > _LEAST_TRACED:
+            if low.is_Integer and low > (0 if symbol in self._declared else _LEAST_TRACED):
                 sizes.nonnegative(size - int(low), message, subject, "least", low, size)
             if high.is_Integer:
                 fits = sizes.is_less(size, int(high) + 1)

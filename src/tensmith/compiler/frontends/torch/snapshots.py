@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import copyreg
 import inspect
-import itertools
 import random
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from io import IOBase
 from operator import length_hint, setitem
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+from tensmith.compiler.frontends.torch.attributes import refusal
 
 _OF_EVERY_MODULE = frozenset(vars(torch.nn.Module())) - {"training"}
 _PLAIN = bool | int | float | complex | str | bytes | np.generic | torch.dtype | torch.device | None
 _COLLECTIONS: Any = dict | list | deque | set
 _DATA: Any = _PLAIN | _COLLECTIONS | tuple | np.ndarray | SimpleNamespace
 _LIBRARIES = ("torch", "numpy", "sympy", "tensmith")
+_CALLED_BY_PYTHON = ("__call__", "__getitem__", "__iter__", "__next__", "__enter__", "__exit__")
 _ABSENT = object()
+_GENERATORS = {"random": random._inst, "numpy.random": np.random.mtrand._rand}
 
 
 class Slot(NamedTuple):
@@ -34,6 +38,8 @@ class Slot(NamedTuple):
     put: Callable[[Any], object] | None
     is_in_module: bool = False
     """Whether it is a module's attribute, or in a container that is."""
+    name: str = ""
+    """If given, the slot counts only where some code that the model can reach has this name."""
 
 
 class Token(NamedTuple):
@@ -42,19 +48,36 @@ class Token(NamedTuple):
     state: object
 
 
+class _Withheld(Iterator[Any]):
+    """Stands in for an iterator, which could not be rewound."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __next__(self) -> Any:
+        raise refusal([self.path], "as an iterator that each call moves on")
+
+
 def slots(module: torch.nn.Module) -> Iterator[Slot]:
     """Goes through containers, the model's own classes, and the variables that its code names."""
-    roots = {"": module, "random": random._inst, "numpy.random": np.random.mtrand._rand}
-    pending, seen = deque(Slot(path, root, None) for path, root in roots.items()), set()
+    roots = {"": module, **_GENERATORS}
+    pending, seen = deque(Slot(path, root, None) for path, root in roots.items()), {}
+    named, unnamed = {"", "forward", *_CALLED_BY_PYTHON}, defaultdict(list)
     while pending:
-        yield (slot := pending.popleft())
+        if (slot := pending.popleft()).name not in named:
+            unnamed[slot.name].append(slot)
+            continue
+        yield slot
         if id(slot.value) not in seen and not isinstance(slot.value, _PLAIN):
-            seen.add(id(slot.value))
+            seen[id(slot.value)] = slot  # which keeps the id from being used again
             pending.extend(_inside(slot))
+            for name in _names(own.__code__) if (own := _own_function(slot.value)) else ():
+                named.add(name)
+                pending.extend(unnamed.pop(name, ()))
 
 
 def _inside(slot: Slot) -> Iterator[Slot]:
-    path, value, _, is_in_module = slot
+    path, value, _, is_in_module, _ = slot
     if isinstance(value, dict):
         for key, item in value.items():
             yield Slot(f"{path}[{key!r}]", item, partial(setitem, value, key), is_in_module)
@@ -66,15 +89,21 @@ def _inside(slot: Slot) -> Iterator[Slot]:
         yield Slot(f"{path}.func", (value.func, value.args, value.keywords), None)
     elif isinstance(value, MethodType):
         yield Slot(f"{path}.__self__", (value.__self__, value.__func__), None)
-    elif isinstance(value, FunctionType):
-        yield from _variables(inspect.unwrap(value))
+    elif isinstance(value, staticmethod | classmethod | property):
+        yield Slot(path, value.fget if isinstance(value, property) else value.__func__, None)
+    elif function := _own_function(value):
+        yield from _variables(function)
     elif isinstance(value, type):
         for name, item in vars(value).items() if _is_the_models(value) else ():
-            if isinstance(item, FunctionType | _DATA) and not name.startswith("__"):
-                yield Slot(f"{value.__name__}.{name}", item, partial(setattr, value, name))
+            put = partial(setattr, value, name)
+            yield Slot(f"{value.__name__}.{name}", item, put, name=name)
+        yield from (Slot(base.__name__, base, None) for base in value.__bases__)
+    elif isinstance(value, ModuleType):
+        if _is_the_models(value) or value in (random, np, np.random):
+            yield from _globals(vars(value), [*vars(value)])
     elif _has_attributes(value):
         yield from _attributes(path, value)
-        yield from (Slot(base.__name__, base, None) for base in type(value).__mro__)
+        yield Slot(type(value).__name__, type(value), None)
 
 
 def _attributes(path: str, owner: Any) -> Iterator[Slot]:
@@ -92,23 +121,41 @@ def _attributes(path: str, owner: Any) -> Iterator[Slot]:
             yield Slot(f"{path}.{name}", getattr(owner, name), partial(setattr, owner, name))
 
 
-def _variables(function: Any) -> Iterator[Slot]:
-    if not isinstance(function, FunctionType) or not _is_the_models(function):
-        return
-    code, namespace = function.__code__, function.__globals__
+def _own_function(value: Any) -> FunctionType | None:
+    inner = inspect.unwrap(value) if isinstance(value, FunctionType) else None
+    return inner if isinstance(inner, FunctionType) and _is_the_models(inner) else None
+
+
+def _variables(function: FunctionType) -> Iterator[Slot]:
+    code, own = function.__code__, function.__qualname__
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if cell != type(cell)():  # which is empty
             put = partial(setattr, cell, "cell_contents")
-            yield Slot(f"{name} of {function.__qualname__}", cell.cell_contents, put)
-    for name in code.co_names:
-        value = namespace.get(name, _ABSENT)
-        is_helper = isinstance(value, FunctionType) and value.__globals__ is namespace
-        if isinstance(value, _DATA) or is_helper:
-            yield Slot(f"{function.__module__}.{name}", value, partial(setitem, namespace, name))
+            yield Slot(f"{name} of {own}", cell.cell_contents, put)
+    yield Slot(f"defaults of {own}", (function.__defaults__, function.__kwdefaults__), None)
+    yield Slot(own, vars(function), None)
+    names = list(dict.fromkeys(_names(code)))
+    yield from _globals(function.__globals__, names)
+    yield from (Slot(n, sys.modules[n], None) for n in names if n in sys.modules)  # local imports
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    """Of globals and attributes, in comprehensions and inner functions too."""
+    yield from code.co_names
+    yield from (text for text in code.co_consts if isinstance(text, str))  # as for getattr
+    for inner in code.co_consts:
+        yield from _names(inner) if isinstance(inner, CodeType) else ()
+
+
+def _globals(namespace: dict[str, Any], names: list[str]) -> Iterator[Slot]:
+    for name in filter(namespace.__contains__, names):
+        put = partial(setitem, namespace, name)
+        yield Slot(f"{namespace.get('__name__')}.{name}", namespace[name], put, name=name)
 
 
 def _is_the_models(definition: Any) -> bool:
-    package = str(getattr(definition, "__module__", "builtins")).partition(".")[0]
+    key = "__name__" if isinstance(definition, ModuleType) else "__module__"
+    package = str(getattr(definition, key, "builtins")).partition(".")[0]
     return package not in sys.stdlib_module_names and package not in _LIBRARIES
 
 
@@ -129,17 +176,28 @@ def _description(value: Any, is_in_module: bool) -> object:
         return repr(value if value.node.hint is None else value.node.hint)
     if isinstance(value, torch.Tensor):  # A module's own become state, if they are replaced.
         return Token((str(value.shape), value.dtype) if is_in_module else id(value))
-    if access := _generator_state(value):
-        return Token(repr(access[0]()))
-    if isinstance(value, _PLAIN | itertools.count):
+    if access := _generator_state(_drawn_from(value)):  # What code draws through has its own slot.
+        return Token(repr(access[0]())) if value in _GENERATORS.values() else repr(access[0]())
+    if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, np.ndarray):
         return value.shape, hash(value.tobytes())
     if isinstance(value, _COLLECTIONS | tuple):
         return frozenset(value) if isinstance(value, set) else len(value)
-    if isinstance(value, Iterator):  # One that does not say how far it has come may have moved.
+    if _is_iterator(value):  # One that does not say how far it has come may have moved.
         return length_hint(value) or object()
     return value.__qualname__ if isinstance(value, FunctionType | MethodType | type) else "object"
+
+
+def _is_iterator(value: Any) -> bool:
+    """Other than those whose attributes say where they are, and files, which are mostly logs."""
+    is_known = isinstance(value, _Withheld | IOBase) or _has_attributes(value)
+    return not is_known and isinstance(value, Iterator)
+
+
+def _drawn_from(value: Any) -> Any:
+    """A function such as `random.uniform` is a method of a generator."""
+    return value.__self__ if isinstance(value, MethodType | BuiltinMethodType) else value
 
 
 def _generator_state(value: Any) -> tuple[Callable[[], Any], Callable[[Any], object]] | None:
@@ -164,16 +222,20 @@ def preserved(module: torch.nn.Module) -> Iterator[None]:
     generators = filter(None, (_generator_state(slot.value) for slot in found))
     positions = [(put, get()) for get, put in generators]
     try:
+        for path, value, put, *_ in found:
+            if put and _is_iterator(value):
+                put(_Withheld(path))
         yield
     finally:
         for rewind, position in positions:
             rewind(position)
         for holder, old in contents:
             _refill(holder, old)
-        now = {slot.path: slot.value for slot in slots(module)}
-        for path, value, put, _ in found:
-            if put and now.get(path, _ABSENT) is not value:
-                put(value)
+        now = {(slot.path, id(slot.value)) for slot in slots(module)}
+        for path, value, put, *_ in found:
+            if put and (path, id(value)) not in now:
+                with suppress(TypeError, AttributeError):  # What cannot be set has not changed.
+                    put(value)
 
 
 def _holders(value: Any) -> list[Any]:

@@ -41,7 +41,7 @@ def trace(
     with (
         snapshots.preserved(module),
         explained(f"torch.export cannot trace {type(module).__name__}"),
-        whole_recurrent_layers(),
+        at_any_length(),
         nullcontext() if strict else assignments_as_writes(module),
         torch.no_grad(),
         patch.object(fake_tensor.log, "disabled", True),  # It logs the errors that it raises.
@@ -72,14 +72,19 @@ def _traced_as(op: OpOverload, function: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
-def whole_recurrent_layers() -> Iterator[None]:
-    """To learn their shapes, PyTorch would unroll them, which is slow and fixes their length."""
+def at_any_length() -> Iterator[None]:
+    """PyTorch would fix the length of `max_pool1d`, and slowly unroll recurrent layers."""
     aten = torch.ops.aten
     with warnings.catch_warnings(), ExitStack() as stack:
         warnings.filterwarnings("ignore", "The tensor attribute")  # see `attributes`
         for op in aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input:
             stack.enter_context(_traced_as(op, _recurrent_shapes))
+        stack.enter_context(_traced_as(aten.max_pool1d.default, _max_pool1d))
         yield
+
+
+def _max_pool1d(*arguments: Any) -> Any:
+    return torch.max_pool1d_with_indices(*arguments)[0]
 
 
 def _recurrent_shapes(x: torch.Tensor, initial: Any, *options: Any) -> tuple[torch.Tensor, ...]:
