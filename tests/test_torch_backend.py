@@ -7,7 +7,6 @@ import safetensors.torch
 import torch
 from support.torch_models import noise
 from torch import nn
-from torch._functorch._aot_autograd import runtime_wrappers
 
 import tensmith
 from tensmith import torch_backend
@@ -137,9 +136,11 @@ def viewed_as_in_2_14(base, result, *_, **__):
     return base.as_strided(result.shape, result.stride(), offset)
 
 
-@pytest.mark.parametrize("viewed", [runtime_wrappers.gen_alias_from_base, viewed_as_in_2_14])
-def test_a_view_of_a_view_starts_where_it_should(viewed, monkeypatch):
-    monkeypatch.setattr(runtime_wrappers, "gen_alias_from_base", viewed)
+@pytest.mark.parametrize("imitates_2_14", [False, True])
+def test_a_view_of_a_view_starts_where_it_should(imitates_2_14, monkeypatch):
+    if imitates_2_14:
+        name = "torch._functorch._aot_autograd.runtime_wrappers.gen_alias_from_base"
+        monkeypatch.setattr(name, viewed_as_in_2_14)
     fast, big = compiled(lambda x: (x[len(x) // 2 :], x + 1), dynamic=True), noise(12, 3)
     for x in big[2:8], big[1:5], big:
         assert fast(x)[0].data_ptr() == x[len(x) // 2 :].data_ptr()

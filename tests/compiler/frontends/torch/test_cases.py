@@ -139,7 +139,7 @@ def test_an_exported_program_keeps_a_least_size_of_two_only_if_it_was_declared()
         program = export(Formula(torch.neg), (noise(3),), dynamic_shapes=(({0: dim},),))
         return tensmith.load(tensmith.compile(program), threads=1)
 
-    with pytest.raises(tensmith.InputError, match="at least 2, .*but is 1"):
+    with pytest.raises(tensmith.InputError, match=r"at least 2, .*but is 1"):
         compiled(Dim("n", min=2))(noise(1))
     for dim in Dim("n"), Dim.AUTO:
         assert_matches(compiled(dim), torch.neg, noise(1))
