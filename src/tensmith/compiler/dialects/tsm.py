@@ -46,7 +46,6 @@ DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does n
 TYPE = "tensmith.type"  # once the value itself has become a buffer
 SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
 CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's length, else 0
-SHARED = "tensmith.shared"  # the key of `util.GlobalOp.is_shared`
 
 
 class Work(TypedDict, total=False):

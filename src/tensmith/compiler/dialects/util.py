@@ -80,7 +80,8 @@ class GlobalOp(Operation, name="util.global"):
     declared_type = Property[Type | None](tsm.TYPE, None)
     length = Property[str]("tensmith.length", "")  # the global that holds how far it grew
     axis = Property[int]("tensmith.axis", 0)  # along which it grows, if it has a length
-    is_shared = Flag(tsm.SHARED)  # code that is not in the module yet may store to it
+    is_shared = Flag("tensmith.shared")  # code that is not in the module yet may store to it
+    is_torch_buffer = Flag("tensmith.buffer")  # one tensor of PyTorch's, whatever it is called
     result_kinds = ()
     syntax = (
         "visibility($sym_visibility) flag(mutable, $is_mutable) symbol($sym_name) attr-dict"

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from tensmith.compiler.dialects import func, tsm, util
+from tensmith.compiler.dialects import func, util
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import import_source
-from tensmith.compiler.frontends.signatures import BUFFER
 from tensmith.compiler.ir import Builder, DenseElements, Operation, SymbolRef
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
@@ -72,7 +71,7 @@ def _rename_namesakes(modules: Mapping[str, ModuleOp], sources: Mapping[str, obj
         file = Path(source).resolve() if isinstance(source, str | os.PathLike) else None
         stored = {op.symbol.name for op in module.find(util.GlobalStoreOp)}
         for op in module.find(util.GlobalOp):
-            if BUFFER in op.attributes:
+            if op.is_torch_buffer:
                 buffers.append(
                     _Buffer(op, entry, file, (file, op.sym_name) if file else _place(op))
                 )
@@ -82,14 +81,14 @@ def _rename_namesakes(modules: Mapping[str, ModuleOp], sources: Mapping[str, obj
             _refuse_doubt(changed, other)
     owners: dict[str, Hashable] = {}
     for op, entry, _, tensor in buffers:
-        name = op.attributes[tsm.NAME]
+        name = op.state_name
         while (owner := owners.setdefault(name, tensor)) != tensor and {owner, tensor} & written:
             name = f"{entry}.{name}"
-        op.attributes[tsm.NAME] = name
+        op.state_name = name
 
 
 def _refuse_doubt(changed: _Buffer, other: _Buffer) -> None:
-    name, other_name = (each.op.attributes[tsm.NAME] for each in (changed, other))
+    name, other_name = changed.op.state_name, other.op.state_name
     if changed.file and other.file and name == other_name:
         raise CompileError(
             f"entry points {changed.entry!r} and {other.entry!r} both have a buffer {name!r}, but "
@@ -125,7 +124,8 @@ def _move_into(merged: ModuleOp, symbols: Symbols, module: Operation, name: str)
     stored = {op.symbol.name for each in (merged, module) for op in each.find(util.GlobalStoreOp)}
     for op in ops:
         old = op.attributes.get("sym_name")
-        op.attributes.pop(tsm.SHARED, None)
+        if isinstance(op, util.GlobalOp):
+            op.is_shared = False
         if op in chosen:
             op.attributes["sym_name"] = renamed[old] = name
             builder.insert(op)
@@ -147,17 +147,18 @@ def _rename_references(ops: Iterable[Operation], renamed: Mapping[Any, str]) -> 
 
 
 def _is_state(op: Operation) -> TypeGuard[util.GlobalOp]:
-    return isinstance(op, util.GlobalOp) and bool(op.is_mutable)
+    return isinstance(op, util.GlobalOp) and op.is_mutable
 
 
 def _twin_of(op: Operation, earlier: list[util.GlobalOp], stored: set[str]) -> util.GlobalOp | None:
     """The same state in an earlier entry point: in the same memory, or else of the same name."""
     if not _is_state(op):
         return None
-    name, place = op.attributes.setdefault(tsm.NAME, op.sym_name), _place(op)
+    name = op.state_name = op.state_name or op.sym_name
+    place = _place(op)
     if twin := next((other for other in earlier if place and _place(other) == place), None):
         return twin
-    twin = next((other for other in earlier if other.attributes[tsm.NAME] == name), None)
+    twin = next((other for other in earlier if other.state_name == name), None)
     if twin is None:
         return None
     a, b = op.initial_value, twin.initial_value

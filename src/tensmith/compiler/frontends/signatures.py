@@ -19,7 +19,6 @@ from tensmith.compiler.ir import (
     types,
 )
 
-BUFFER = "tensmith.buffer"  # on a global: it is one tensor of PyTorch's, whatever it is called
 _FOREIGN_NAMES = ("iree.abi.name", "ml_program.identifier")
 
 

@@ -19,14 +19,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.hooks import RemovableHandle
 
-from tensmith.compiler.dialects import tsm, util
+from tensmith.compiler.dialects import util
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.graph import current, emit
-from tensmith.compiler.frontends.signatures import BUFFER
 from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.frontends.torch.importer import calls
-from tensmith.compiler.ir import UNIT, DenseElements
+from tensmith.compiler.ir import DenseElements
 from tensmith.errors import CompileError
 
 
@@ -51,7 +50,8 @@ class Buffers:
             return initial
         contents = DenseElements(initial.constant, initial.type)
         variable = util.GlobalOp(f"self.{name}", initial.type, contents, mutable=True)
-        variable.attributes |= {tsm.NAME: name, tsm.DTYPE: initial.dtype.name, BUFFER: UNIT}
+        variable.state_name, variable.dtype = name, initial.dtype.name
+        variable.is_torch_buffer = True
         self.variables[name] = variable
         with tb.layer(name):
             loaded = emit(util.GlobalLoadOp(variable.sym_name, variable.type))
@@ -60,7 +60,7 @@ class Buffers:
     def write(self, results: Sequence[tb.Tensor]) -> None:
         for name, result in zip(self.changed, results, strict=True):
             variable, builder = self.variables[name], current().builder
-            dtype = variable.attributes[tsm.DTYPE]
+            dtype = variable.dtype
             with tb.layer(name):
                 value = cast_to(builder, result.astype(np.dtype(dtype)).value, variable.type)
                 builder.insert(util.GlobalStoreOp(value, variable.sym_name))
