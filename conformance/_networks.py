@@ -1,5 +1,6 @@
 """The networks that `pretrained` checks, each with inputs of several shapes."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,20 +28,22 @@ class Case:
         if onnx_folder is None:
             return tensmith.load(tensmith.compile(module, self.samples[0], shapes=shapes))
         program = cases.of_module(module, self.samples[0], shapes)[-1].trace.exported
-        with tracing.whole_recurrent_layers():
+        with tracing.at_any_length():
             torch.onnx.export(program, f=onnx_folder / "model.onnx", verbose=False)
         return tensmith.load(tensmith.compile(onnx_folder / "model.onnx"))
 
-    def error(self, model: tensmith.Model) -> float:
-        """The largest difference, each as a part of its element's scale."""
-        errors = []
+    def errors(self, model: tensmith.Model) -> tuple[float, float]:
+        """The model's largest and PyTorch's own, against f64, as parts of an element's scale."""
+        single, errors = Positional(self.module).eval(), []
+        double = copy.deepcopy(single).double()
         for sample in self.samples:
             with torch.no_grad():
-                expected = Positional(self.module).eval()(*sample).numpy()
-            got = model(*sample)
-            assert got.shape == expected.shape
-            errors.append((np.abs(got - expected) / scales(expected)).max())
-        return float(np.max(errors))
+                exact = double(*(x.double() if x.is_floating_point() else x for x in sample))
+                outputs, expected = (model(*sample), single(*sample).numpy()), exact.numpy()
+            assert outputs[0].shape == expected.shape
+            errors.append([(np.abs(x - expected) / scales(expected)).max() for x in outputs])
+        ours, theirs = np.max(errors, axis=0)
+        return float(ours), float(theirs)
 
 
 class Positional(nn.Module):

@@ -28,14 +28,15 @@ def run(corpora: Path | None) -> Iterator[Suite]:
         for through_onnx, suite in suites.items():
             try:
                 with tempfile.TemporaryDirectory() as folder:
-                    error = case.error(case.compile(Path(folder) if through_onnx else None))
+                    model = case.compile(Path(folder) if through_onnx else None)
+                    error, their_error = case.errors(model)
             except tensmith.Error as failure:
                 suite.failed[name] = str(failure)
                 continue
             print(f"{suite.name}: {name}: {error:.1e}", flush=True)
             worst[through_onnx] = max(worst[through_onnx], error)
             suite.note = f"largest error {worst[through_onnx]:.1e}"
-            if error <= TOLERANCE:
+            if error <= max(TOLERANCE, their_error):
                 suite.passed += 1
             else:
                 suite.failed[name] = f"differs from PyTorch by {error:.1e}"
