@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import sizes
-from tensmith.compiler.frontends.builder.broadcasting import broadcast_to
-from tensmith.compiler.frontends.builder.nests import Position, accumulate, filled
+from tensmith.compiler.frontends.builder import bits, sizes
+from tensmith.compiler.frontends.builder.broadcasting import broadcast_to, elementwise
+from tensmith.compiler.frontends.builder.nests import Position, accumulate, dtype_of, filled
 from tensmith.compiler.frontends.builder.tensor import Tensor, constant
 from tensmith.errors import CompileError
 
@@ -55,16 +55,36 @@ class Forest:
             constant(numbers.astype(np.int32))
             for numbers in (self.roots, self.features, self.children)
         )
-        lows, highs = constant(self.lows, x.dtype), constant(self.highs, x.dtype)
+        lows, highs = (_ranks(constant(bounds, x.dtype)) for bounds in (self.lows, self.highs))
+        ranks = _ranks(x)
         has_lows = not np.isneginf(self.lows).all()
 
         def descend(node: Scalar, i: Position, _: Position) -> Scalar:
-            value = x.at(i[0], features.at(node))
+            value = ranks.at(i[0], features.at(node))
             is_inside = value <= highs.at(node)
             if has_lows:
                 is_inside &= value >= lows.at(node)
             return children.at(
-                node, value.differs(value).select(2, is_inside.select(node.like(1), 0))
+                node,
+                value.equals(np.iinfo(ranks.dtype).max).select(
+                    2, is_inside.select(node.like(1), 0)
+                ),
             )
 
         return accumulate(broadcast_to(roots, (x.shape[0], len(self.roots))), [self.depth], descend)
+
+
+def _ranks(x: Tensor) -> Tensor:
+    """Integers in the order of the floats, with one for both zeros, and the largest for NaN.
+
+    A bound just below 0 is subnormal, and a GPU may take that for 0 when it compares floats.
+    """
+
+    def rank(number: Scalar) -> Scalar:
+        signed = bits.as_signed(number)
+        largest = np.iinfo(dtype_of(signed)).max
+        return number.differs(number).select(
+            largest, (signed < 0).select(-(signed & largest), signed)
+        )
+
+    return elementwise(rank, x)
