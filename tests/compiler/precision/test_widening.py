@@ -20,7 +20,7 @@ def three_products(x):
 def test_activations_are_widened_once_and_weights_stay_narrow(dtype):
     x = normal(2, 3, 6, dtype=dtype)
     module = build(three_products, x, dims={2: "batch"})
-    widened = run_until(module, "widen-activations")
+    widened = run_until(module, "widen-activations", targets="cpu:x86-64-v3")
     assert_matches(*(interpreter.run(m, "main", [x]) for m in (widened, module)), tolerance=0)
 
     matches = (match_contraction(op, Shapes(widened)) for op in widened.find(linalg.GenericOp))

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from tensmith.compiler.analysis.access import Position, is_constant
 from tensmith.compiler.analysis.shapes import Shape, Shapes
@@ -67,6 +70,11 @@ class Contraction:
         loops = (*self.batch, *self.rows, self.column, *self.depth)
         indices = dict(zip(loops, (*batch, *row, column, *step), strict=True))
         return tuple(indices[loop] for loop in sorted(indices))
+
+    def dtype_of(self, operand: Use) -> np.dtype[Any]:
+        """With the sign that its products give it."""
+        dtype = types.dtype_of(operand.value.shaped.element)
+        return np.dtype(f"u{dtype.itemsize}") if self.is_unsigned(operand) else dtype
 
     def is_unsigned(self, operand: Use) -> bool:
         """Whether the operand is widened with zeros."""

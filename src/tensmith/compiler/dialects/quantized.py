@@ -1,4 +1,4 @@
-"""Numbers that are stored as small integers, and what kernels need to multiply those."""
+"""Numbers that are stored in few bits, and what kernels need to multiply those."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -23,6 +23,7 @@ from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.kinds import VECTOR
 
 DOT_DEPTH = 4
+"""Of bytes."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
 class DotOp(Operation, name="tsm.dot"):
     """`accumulator[n] + sum(left[j] * right[4 * n + j] for j in range(4))`, on bytes.
 
-    Products are exact, and the i32 sum wraps: nothing saturates.
+    Products are exact, and the i32 sum wraps: nothing saturates. On bf16 there are two
+    products for each lane, and the sums are f32.
     """
 
     pure = True
@@ -111,8 +113,9 @@ class DotOp(Operation, name="tsm.dot"):
         super().__init__([accumulator, left, right], [accumulator.type], attributes)
 
     def verify(self) -> None:
-        lanes = self.result.shaped.size
-        sums = VectorType((lanes,), types.i32)
-        left, right = (VectorType((DOT_DEPTH * n,), types.i8) for n in (1, lanes))
+        lanes, is_float = self.result.shaped.size, self.result.shaped.element == types.f32
+        wide, narrow, depth = (types.f32, types.bf16, 2) if is_float else (types.i32, types.i8, 4)
+        sums = VectorType((lanes,), wide)
+        left, right = (VectorType((depth * n,), narrow) for n in (1, lanes))
         if [value.type for value in (*self.operands, self.result)] != [sums, left, right, sums]:
             raise InvalidOp(f"expects {sums}, {left} and {right}")

@@ -10,7 +10,7 @@ from tensmith.errors import CompileError
 FAMILIES: tuple[type[Family], ...] = (Cpu, Vulkan)
 
 TARGET_EXAMPLES = tuple(example for family in FAMILIES for example in family.examples)
-PRECISIONS = ("f32", "f16")
+PRECISIONS = ("f32", "f16", "bf16")
 
 
 def families_for(
@@ -21,7 +21,9 @@ def families_for(
     if not isinstance(names, Sequence) or not names or not all(isinstance(n, str) for n in names):
         raise CompileError(f"targets must be a name or a list of names, but is {targets!r}")
     if precision not in PRECISIONS:
-        raise CompileError(f"precision must be {' or '.join(PRECISIONS)}, but is {precision!r}")
+        raise CompileError(
+            f"precision must be one of {', '.join(PRECISIONS)}, but is {precision!r}"
+        )
     members: dict[str, list[str]] = {family.name: [] for family in FAMILIES}
     for name in dict.fromkeys(names):
         if (family_name := name.partition(":")[0]) not in members:

@@ -122,7 +122,7 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
         op.dot_products = True  # which spares transposing the matrix
         return
-    _put_summed_bytes_side_by_side(contraction, shapes)
+    _put_narrow_steps_side_by_side(contraction, shapes)
     if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
         order = _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
         _store(left, shapes, order)
@@ -140,13 +140,14 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     permuting.permute_loops(op, [*op.maps[-1].used_dims, *depth])
 
 
-def _put_summed_bytes_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
-    """An instruction multiplies four channels of an image, but not four taps of a window."""
+def _put_narrow_steps_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
+    """An instruction multiplies a word of channels of an image, but not of taps of a window."""
     op, left = contraction.op, contraction.left
-    if left.value.shaped.element != types.i8 or not access.is_windowed(op):
+    if left.value.shaped.element not in (types.i8, types.bf16) or not access.is_windowed(op):
         return
-    in_fours = [loop for loop in contraction.depth if contraction.extents[loop] % 4 == 0]
-    axes = [axis for axis, loop in enumerate(op.maps[left.index].positions) if loop in in_fours]
+    steps = 4 // types.byte_width(left.value.shaped.element)
+    in_words = [loop for loop in contraction.depth if contraction.extents[loop] % steps == 0]
+    axes = [axis for axis, loop in enumerate(op.maps[left.index].positions) if loop in in_words]
     if axes:
         _make_contiguous(left, axes[0], shapes)
 

@@ -11,16 +11,30 @@ from tensmith.compiler.analysis.contraction import Contraction, match_contractio
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.dialects.idioms import computed, empty
-from tensmith.compiler.ir import AffineMap, Builder, FloatType, Operation, Pass, Type, Value, expr
+from tensmith.compiler.ir import (
+    AffineMap,
+    Builder,
+    FloatType,
+    Operation,
+    Pass,
+    Type,
+    Value,
+    expr,
+    types,
+)
 
 
 @dataclass(frozen=True)
 class WidenActivations(Pass, name="widen-activations"):
+    keeps_bf16: bool = False
+    """Whether an instruction multiplies it by bf16 weights as it is."""
+
     def run(self, module: Operation) -> None:
         shapes = Shapes(module)
         copies: dict[tuple[object, ...], Value] = {}
         for op in module.find(linalg.GenericOp):
-            if (contraction := match_contraction(op, shapes)) and _repays_widening(contraction):
+            contraction = match_contraction(op, shapes)
+            if contraction and _repays_widening(contraction) and not self._keeps(contraction):
                 left, wide = contraction.left, contraction.sum_type
                 if (key := (left.value, wide, op.block)) not in copies:
                     copies[key] = _widened(Builder.before(op), left.value, wide, shapes)
@@ -29,6 +43,16 @@ class WidenActivations(Pass, name="widen-activations"):
                 element.type = wide
                 [conversion] = element.users
                 conversion.replace_with([element])
+
+    def _keeps(self, c: Contraction) -> bool:
+        elements = {use.value.shaped.element for use in (c.left, c.right)}
+        has_pairs = any(size % 2 == 0 for size in c.sizes(c.depth))
+        return (
+            self.keeps_bf16
+            and elements == {types.bf16}
+            and has_pairs
+            and is_constant(c.right.value)
+        )
 
 
 def _repays_widening(contraction: Contraction) -> bool:

@@ -35,11 +35,28 @@ class Core:
 
 
 @dataclass(frozen=True)
+class MatrixUnit:
+    """What a core's matrix unit takes, in cycles."""
+
+    cycles: int = 16
+    """For one instruction."""
+    cycles_to_copy: int = 150
+    """The rows of two registers, from a far cache."""
+    cycles_to_fetch: int = 60
+    """As many weights, which need no copy."""
+    cycles_to_split: int = 700
+    """Either, if they are f32."""
+    cycles_to_start: int = 1000
+
+
+@dataclass(frozen=True)
 class Sharing:
     """How finely work is cut up. The number of threads is not known until the model is loaded."""
 
     least_cores: int = 2
     """Rows are dealt out in so many shares, which each core can keep to from layer to layer."""
+    many_cores: int = 16
+    """Where small workgroups cost much, there are just enough for so many."""
     wanted_workgroups: int = 48
     """Enough that all cores finish at about the same time."""
     most_workgroups: int = 256
@@ -60,9 +77,11 @@ class CpuTarget(LlvmTarget):
     """Whether masked loads and stores are single instructions."""
     l2_bytes: int
     """Of each core."""
+    l1_bytes: int = 48 << 10
     cache_line_bytes: int = 64
     page_bytes: int = 4096
     core: Core = Core()
+    matrix_unit: MatrixUnit = MatrixUnit()
     sharing: Sharing = Sharing()
 
     @property

@@ -5,7 +5,7 @@ Each lists the features that kernels gain from, and no others: any CPU that has 
 
 from dataclasses import dataclass
 
-from tensmith.formats.cpu_features import X86_64_V1, X86_64_V2, X86_64_V3, X86_64_V4
+from tensmith.formats.cpu_features import AMX, X86_64_V1, X86_64_V2, X86_64_V3, X86_64_V4
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ PROCESSORS = {
     **_x86("icelake-client", _VNNI, 512),
     **_x86("cascadelake icelake-server tigerlake", _VNNI, 1024),
     **_x86("cooperlake znver4 znver5", _BF16, 1024),
-    **_x86("sapphirerapids emeraldrapids graniterapids", _BF16, 2048),
+    **_x86("sapphirerapids emeraldrapids graniterapids", (*_BF16, *AMX), 2048),
     **_arm("aarch64 cortex-a53 cortex-a72", "", 512),
     **_arm("cortex-a55 cortex-a76 cortex-a78", "dotprod", 512),
     **_arm("neoverse-n1", "dotprod", 1024),

@@ -231,17 +231,19 @@ class Emitter(Builder):
             with self.when(has_rest, carried):
                 yield extent - extent % size, self._leftover(extent, size)
 
-    def tile(self, number: Index, extent: Index, size: int) -> Iterator[tuple[Index, Index]]:
+    def tile(
+        self, number: Index, extent: Index, size: int, carried: list[Value] | None = None
+    ) -> Iterator[tuple[Index, Index]]:
         """The start and length of one tile, in a branch for a whole one and one for the last."""
         whole = extent // size
         if extent % size == 0:
             yield number * size, size
             return
         if is_whole := self.is_less(number, whole):
-            with self.when(is_whole):
+            with self.when(is_whole, carried):
                 yield self.named(number, whole) * size, size
         if is_last := self.is_less(whole, number + 1):
-            with self.when(is_last):
+            with self.when(is_last, carried):
                 yield whole * size, self._leftover(extent, size)
 
     def _leftover(self, extent: Index, size: int) -> Index:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ml_dtypes import bfloat16
+
 from tensmith.compiler.codegen.schedules.cpu import attention
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.families.cpu.backend import CpuBackend
@@ -10,6 +12,7 @@ from tensmith.compiler.families.family import Family
 from tensmith.compiler.ir import Pass
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.layout.winograd import UseWinograd
+from tensmith.compiler.precision.bf16 import MultiplyInBf16
 from tensmith.compiler.precision.widening import WidenActivations
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import parse_targets
@@ -35,9 +38,14 @@ class Cpu(Family):
         return [SplitReductions()]
 
     def before_layouts(self) -> list[Pass]:
+        leader = self.variants()[0]
+        has_bf16 = any(instruction.left == bfloat16 for instruction in leader.instructions)
+        widening = WidenActivations(keeps_bf16=has_bf16)
+        if self.precision == "bf16":
+            return [MultiplyInBf16(), widening]
         if self.weights:  # Winograd's method would make them larger.
-            return [WidenActivations()]
-        return [UseWinograd(self.variants()[0].name), WidenActivations()]
+            return [widening]
+        return [UseWinograd(leader.name), widening]
 
     def after_layouts(self) -> list[Pass]:
         return [PackWeights(self.variants()[0].name)]

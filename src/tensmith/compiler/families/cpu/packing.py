@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
-    steps_per_instruction,
-    tile_for,
-)
+from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import choose_blocking
 from tensmith.compiler.dialects import arith, linalg, tensor
 from tensmith.compiler.ir import AffineMap, Builder, Operation, Pass, Value, expr
 from tensmith.compiler.ir.attributes import dim
@@ -30,12 +27,17 @@ class PackWeights(Pass, name="pack-weights"):
     def run(self, module: Operation) -> None:
         shapes, target = Shapes(module), parse_target(self.target)
         _agree_on_panels(module, shapes, target)
-        pack_weights(module, lambda c: Panel(tile_for(c, target).columns, steps_per_instruction(c)))
+        pack_weights(module, lambda contraction: _panel(contraction, target))
         for op in module.find(linalg.GenericOp):
             contraction = match_contraction(op, shapes)
-            if contraction and _repays_packing(contraction):
-                width = tile_for(contraction, target).columns
+            if contraction and _repays_packing(contraction, target):
+                width = _panel(contraction, target).width
                 contraction.right.set(_packed_at_run_time(contraction, width, shapes))
+
+
+def _panel(contraction: Contraction, target: CpuTarget) -> Panel:
+    blocking = choose_blocking(contraction, target)
+    return Panel(blocking.tile.columns, blocking.steps_at_once)
 
 
 def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> None:
@@ -49,7 +51,7 @@ def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> No
     for users in alike.values():
         if len({function for function, _ in users}) > 1:
             leader = max((contraction for _, contraction in users), key=_typical_rows)
-            width = tile_for(leader, target).columns
+            width = _panel(leader, target).width
             for _, contraction in users:
                 contraction.op.panel = width
 
@@ -58,7 +60,8 @@ def _typical_rows(contraction: Contraction) -> int:
     return expr.estimate(contraction.row_count)
 
 
-def _repays_packing(contraction: Contraction) -> bool:
+def _repays_packing(contraction: Contraction, target: CpuTarget) -> bool:
+    blocking = choose_blocking(contraction, target)
     depth = expr.estimate(contraction.step_count)
     columns = contraction.column_count
     return (
@@ -66,7 +69,8 @@ def _repays_packing(contraction: Contraction) -> bool:
         and min(columns, depth) >= _LEAST_SIDE
         and _typical_rows(contraction) >= _LEAST_ROWS
         and not access.is_constant(contraction.right.value)
-        and steps_per_instruction(contraction) == 1
+        and blocking.steps_at_once == 1
+        and blocking.plan is None  # which stages it anyway
     )
 
 

@@ -12,7 +12,8 @@ from tensmith.hal.drivers.dylib.native import core
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED = 0x8000_0000
 _OSXSAVE_BIT = 27
-_AVX_STATE, _AVX512_STATE = 0x06, 0xE6
+_AVX_STATE, _AVX512_STATE, _AMX_STATE = 0x06, 0xE6, 0x6_0000
+_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
 
 # The bit of each feature, by CPUID leaf, subleaf and register.
 _CPUID_BITS = {
@@ -51,7 +52,7 @@ _CPUID_BITS = {
         "avx512bitalg": 12,
         "avx512vpopcntdq": 14,
     },
-    (7, 0, _EDX): {"avx512fp16": 23},
+    (7, 0, _EDX): {"amx-bf16": 22, "avx512fp16": 23, "amx-tile": 24, "amx-int8": 25},
     (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5, "avxifma": 23},
     (7, 1, _EDX): {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10},
     (_EXTENDED + 1, 0, _ECX): {
@@ -121,12 +122,20 @@ def _x86_features() -> set[str]:
     for (leaf, subleaf, register), bits in _CPUID_BITS.items():
         present |= _names_of_set_bits(_cpuid(leaf, subleaf)[register], bits)
     saved = core.tsm_saved_state() if _cpuid(1)[_ECX] >> _OSXSAVE_BIT & 1 else 0
+    if "amx-tile" in present and not (saved & _AMX_STATE == _AMX_STATE and _may_use_amx()):
+        present -= set(cpu_features.AMX)
     if saved & _AVX_STATE != _AVX_STATE:
         return {name for name in present if not name.startswith(("avx", "fma", "f16c", "x"))}
     # macOS saves the AVX-512 registers only once a thread has used them.
     if saved & _AVX512_STATE != _AVX512_STATE and SYSTEM != "macos":
         return {name for name in present if not name.startswith("avx512")}
     return present
+
+
+def _may_use_amx() -> bool:
+    """Linux wants a process to ask first."""
+    request = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA))
+    return SYSTEM != "linux" or ctypes.CDLL(None).syscall(*request) == 0
 
 
 def _arm_features() -> set[str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from support.aarch64 import EmulatedDevice, build_emulator
 from support.kernels import kernel, load
 
@@ -12,7 +13,7 @@ from tensmith.compiler.dialects import tsm, vector
 from tensmith.compiler.dialects.quantized import DotOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import VectorType
-from tensmith.compiler.ir.types import i8, i32
+from tensmith.compiler.ir.types import bf16, f32, i8, i32
 from tensmith.compiler.targets.cpu_names import parse_target
 from tensmith.compiler.targets.instructions import INSTRUCTIONS
 
@@ -22,12 +23,13 @@ signs = pytest.mark.parametrize(
 )
 
 
-def dot_kernel(lanes, unsigned):
-    with kernel([i32, i8, i8]) as (function, builder, buffers):
+def dot_kernel(lanes, unsigned, element=i8):
+    wide, depth = (i32, 4) if element == i8 else (f32, 2)
+    with kernel([wide, element, element]) as (function, builder, buffers):
         row = Scalar(builder, builder.emit(tsm.WorkgroupIdOp(0)))
         loads = [
             vector.LoadOp(buffer, [(row * size).value], VectorType((size,), buffer.type.element))
-            for buffer, size in zip(buffers, (lanes, 4, 4 * lanes), strict=True)
+            for buffer, size in zip(buffers, (lanes, depth, depth * lanes), strict=True)
         ]
         total = builder.emit(DotOp(*map(builder.emit, loads), *unsigned))
         builder.insert(vector.StoreOp(total, buffers[0], loads[0].indices))
@@ -87,7 +89,11 @@ def test_exact_on_aarch64(arm, features, unsigned):
     check(launch, 4, unsigned)
 
 
-@pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=lambda each: each.intrinsic)
+@pytest.mark.parametrize(
+    "instruction",
+    [each for each in INSTRUCTIONS if each.rows == 1],
+    ids=lambda each: each.intrinsic,
+)
 def test_each_instruction_is_used_where_a_target_has_it(instruction):
     architecture, *_, mnemonic = re.sub(r"(\.d|\.wd)?(\.\d+)?$", "", instruction.intrinsic).split(
         "."
@@ -96,5 +102,6 @@ def test_each_instruction_is_used_where_a_target_has_it(instruction):
     base = "cpu:aarch64" if architecture == "aarch64" else levels[instruction.lanes]
     target = with_features(base, *instruction.features)
     unsigned = [kind == np.uint8 for kind in (instruction.left, instruction.right)]
-    text = assembly([dot_kernel(instruction.lanes, unsigned)], target)
+    element = bf16 if instruction.left == bfloat16 else i8
+    text = assembly([dot_kernel(instruction.lanes, unsigned, element)], target)
     assert mnemonic in text

@@ -56,7 +56,11 @@ def _fail(f: Function, op: Operation, failure: Term) -> None:
 
 @prints(memref.AllocaOp)
 def _alloca(f: Function, op: memref.AllocaOp) -> Term:
-    type, offset = op.result.shaped, f.scratch_bytes
-    size = type.size * types.dtype_of(type.element).itemsize
+    type = op.result.shaped
+    return reserve_scratch(f, type.size * types.dtype_of(type.element).itemsize)
+
+
+def reserve_scratch(f: Function, size: int) -> Term:
+    offset = f.scratch_bytes
     f.scratch_bytes += size + -size % _SCRATCH_ALIGNMENT
     return f.pure("ptr", f"getelementptr inbounds i8, {{0}}, i64 {offset}", _SCRATCH)

@@ -1,10 +1,11 @@
-"""Dot products of bytes, with the best of the target's matrix instructions."""
+"""Dot products of narrow numbers, with the best of the target's matrix instructions."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from tensmith.compiler.codegen.backends.llvm.function import Function, prints
 from tensmith.compiler.codegen.backends.llvm.terms import Term, spell, splat
@@ -22,22 +23,41 @@ class _Bytes(NamedTuple):
 @prints(DotOp)
 def _dot(f: Function, op: DotOp, total: Term, left: Term, right: Term) -> Term:
     sums = op.result.shaped
-    repeated = f.cast("bitcast", repeat(f, f.cast("bitcast", left, "i32"), sums), right.type)
+    words = VectorType((sums.size,), types.i32)
+    repeated = f.cast("bitcast", repeat(f, f.cast("bitcast", left, "i32"), words), right.type)
+    fitting = [each for each in f.target.instructions if (each.rows, each.lanes) == (1, sums.size)]
+    if sums.element == types.f32:
+        return _of_bf16(f, fitting, total, repeated, right, sums)
     a = _Bytes(repeated, np.uint8 if op.left_unsigned else np.int8)
     b = _Bytes(right, np.uint8 if op.right_unsigned else np.int8)
     if op.right_unsigned:  # Instructions for mixed signs take the unsigned operand first.
         a, b = b, a
-    fitting = (each for each in f.target.instructions if each.lanes == sums.size)
     for instruction in fitting:
         if (instruction.left, instruction.right) == (a.dtype, b.dtype):
             return _apply(f, instruction, total, a.term, b.term)
         if instruction.left == instruction.right == np.int16:
-            words = VectorType((2 * sums.size,), types.i16)
-            for x, y in zip(_spread(f, a, words), _spread(f, b, words), strict=True):
+            halves = VectorType((2 * sums.size,), types.i16)
+            for x, y in zip(_spread(f, a, halves), _spread(f, b, halves), strict=True):
                 total = _apply(f, instruction, total, x, y)
             return total
     for x, y in zip(_spread(f, a, sums), _spread(f, b, sums), strict=True):
         total = f.binary("add", total, f.binary("mul", x, y))
+    return total
+
+
+def _of_bf16(
+    f: Function, fitting: list[MatrixInstruction], total: Term, a: Term, b: Term, sums: ShapedType
+) -> Term:
+    for instruction in fitting:
+        if instruction.left == bfloat16:
+            pairs = (f.cast("bitcast", x, f"<{2 * sums.size} x bfloat>") for x in (a, b))
+            return _apply(f, instruction, total, *pairs)
+    words = VectorType((sums.size,), types.i32)
+    a, b = (f.cast("bitcast", x, spell(words)) for x in (a, b))
+    for opcode, number in (("shl", 16), ("and", -1 << 16)):  # a bf16 is the top half of an f32
+        halves = (f.binary(opcode, x, splat(number, words)) for x in (a, b))
+        factors = (f.cast("bitcast", half, total.type) for half in halves)
+        total = f.intrinsic(total.type, "fmuladd", *factors, total)
     return total
 
 

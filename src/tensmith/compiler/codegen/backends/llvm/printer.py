@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 # Importing a module registers the printers of its ops.
-from tensmith.compiler.codegen.backends.llvm import abi, arithmetic, control, dot, memory, vectors  # noqa: F401
+from tensmith.compiler.codegen.backends.llvm import (  # noqa: F401
+    abi,
+    arithmetic,
+    control,
+    dot,
+    matrices,
+    memory,
+    vectors,
+)
 from tensmith.compiler.codegen.backends.llvm.function import Function
 from tensmith.compiler.codegen.backends.llvm.terms import quote
 from tensmith.compiler.codegen.emit.math import expand_math

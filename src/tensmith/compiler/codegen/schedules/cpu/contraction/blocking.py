@@ -5,8 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from ml_dtypes import bfloat16
+
 from tensmith.compiler.analysis.access import is_windowed
 from tensmith.compiler.analysis.contraction import Contraction
+from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import (
+    BLOCK,
+    Plan,
+    plan_for,
+)
 from tensmith.compiler.codegen.schedules.cpu.machine import lanes_of
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, choose_tile
 from tensmith.compiler.ir import Index, expr, types
@@ -27,26 +34,36 @@ class Blocking:
     tile: Tile
     rows: int
     columns: int
+    steps_at_once: int
     workgroups_per_band: int = 1
     depth_loop: int = 0
     depth: int | None = None
     streams: bool = False
     """Whether the right operand is too large to stay in the cache, and so is worth prefetching."""
+    plan: Plan | None = None
+    """For the variants that have a matrix unit."""
 
 
-def steps_per_instruction(contraction: Contraction) -> int:
-    """Products of bytes are summed four at a time, from weights that are packed for it."""
+def steps_per_instruction(contraction: Contraction, target: CpuTarget) -> int:
+    """Narrow products are summed a word at a time, from weights that are packed for it."""
     elements = [operand.shaped.element for operand in contraction.op.operands]
-    are_bytes = elements == [types.i8, types.i8, types.i32]
-    return 4 if are_bytes and contraction.extents[contraction.depth[-1]] % 4 == 0 else 1
+    has_bf16 = any(instruction.left == bfloat16 for instruction in target.instructions)
+    steps = 1
+    if elements == [types.i8, types.i8, types.i32]:
+        steps = 4
+    elif elements == [types.bf16, types.bf16, types.f32] and has_bf16:
+        steps = 2
+    return steps if contraction.extents[contraction.depth[-1]] % steps == 0 else 1
 
 
-def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None = None) -> Tile:
+def tile_for(
+    contraction: Contraction, target: CpuTarget, steps: int, columns: Index | None = None
+) -> Tile:
+    """Given `columns`, it is the tile for one panel of that width."""
     rows = contraction.row_count
     panel = contraction.op.panel if columns is None else 0
     columns = contraction.column_count if columns is None else columns
-    # Without an instruction for it, a sum of byte products needs both halves of each operand.
-    steps = steps_per_instruction(contraction)
+    # Without an instruction for it, a sum of narrow products needs both halves of each operand.
     halves = steps > 1 and all(instruction.depth != steps for instruction in target.instructions)
     registers = target.vector_registers * 2 // 3 if halves else target.vector_registers
     width = lanes_of(target, contraction.sum_type)
@@ -59,6 +76,13 @@ def tile_for(contraction: Contraction, target: CpuTarget, columns: Index | None 
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
     work = _Work(contraction, target)
+    if contraction.op.panel in (0, BLOCK) and (plan := plan_for(contraction, target)):
+        tile = Tile(target.core.address_registers, BLOCK // work.tile.width, work.tile.width)
+        # Workgroups that follow one another read the same weights, if those are the larger operand.
+        band = math.ceil(_MAX_BAND_ROWS / plan.rows) if work.streams else 1
+        return Blocking(
+            tile, plan.rows, plan.columns, work.at_once, band, streams=work.streams, plan=plan
+        )
     if not work.streams and work.rows > work.columns:
         return work.by_rows()
     return work.by_bands()
@@ -69,12 +93,12 @@ class _Work:
 
     def __init__(self, contraction: Contraction, target: CpuTarget) -> None:
         c, self.core, self.sharing = contraction, target.core, target.sharing
-        self.contraction, self.tile = c, tile_for(c, target)
+        self.contraction, self.at_once = c, steps_per_instruction(c, target)
+        self.tile = tile_for(c, target, self.at_once)
         sizes = expr.product(c.sizes(c.batch)), c.row_count, c.column_count, c.step_count
         self.batch, self.rows, self.columns, self.steps = (max(1, expr.estimate(n)) for n in sizes)
         self.row_tiles = math.ceil(self.rows / self.tile.rows)
         self.panels = math.ceil(self.columns / self.tile.columns)
-        self.at_once = steps_per_instruction(c)
         self.cache = target.l2_bytes * self.at_once // types.dtype_of(c.sum_type).itemsize
         """In elements of the operands."""
         self.streams = self.batch * self.columns * self.steps > self.cache // 4
@@ -83,7 +107,9 @@ class _Work:
         """The right operand is small, so a workgroup takes all the columns of a few rows."""
         fitting = self.cache // 8 // (self.steps * self.tile.rows)
         height = self._even_share(max(1, min(self._wanted_tiles() // self.panels, fitting)))
-        return Blocking(self.tile, height * self.tile.rows, self.panels * self.tile.columns)
+        return Blocking(
+            self.tile, height * self.tile.rows, self.panels * self.tile.columns, self.at_once
+        )
 
     def by_bands(self) -> Blocking:
         band = self._band()
@@ -95,6 +121,7 @@ class _Work:
             self.tile,
             rows=height * self.tile.rows,
             columns=width * self.tile.columns,
+            steps_at_once=self.at_once,
             workgroups_per_band=math.ceil(band / height),
             depth_loop=depth_loop,
             depth=depth,

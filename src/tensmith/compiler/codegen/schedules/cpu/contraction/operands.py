@@ -46,6 +46,14 @@ class Operands:
         value = self.elements.at(element.tensor, element.position, lanes)
         return self.elements.kernel.emitter.spread(value, lanes)
 
+    def words(
+        self, use: Use, row: Index, column: Index, columns: Lanes, step: Position, steps: int
+    ) -> Value:
+        """For each of some columns, from `column` on, a few steps side by side."""
+        lanes, (*outer, first) = Lanes(columns.width * steps, columns.count * steps), step
+        position = column + lanes.lane // steps, (*outer, first + lanes.lane % steps)
+        return self.read(self.element(use, row, *position), lanes)
+
     def left(self, row: Index, step: Position) -> Value:
         return self._factor(self.contraction.left, row, 0, step, ONE)
 

@@ -8,7 +8,6 @@ from tensmith.compiler.analysis.access import Position
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
     Blocking,
-    steps_per_instruction,
 )
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece
@@ -71,7 +70,7 @@ class Stream:
 
         But decoding bytes keeps a core too busy to run ahead, so it asks for every line.
         """
-        decodes = self._item_bytes == 1 and steps_per_instruction(self.operands.contraction) == 1
+        decodes = self._item_bytes == 1 and self.blocking.steps_at_once == 1
         return -(-steps * self.stride // self._line) if decodes else 1
 
     def _fetch(self, piece: Piece, ahead: Index, lines: int) -> None:

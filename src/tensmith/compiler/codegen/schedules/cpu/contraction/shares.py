@@ -10,7 +10,7 @@ from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import Blocking
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel, Rows, Span
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, vectors_of
-from tensmith.compiler.ir import Index, expr
+from tensmith.compiler.ir import Index, Value, expr
 
 
 def grid_of(contraction: Contraction, blocking: Blocking) -> Grid:
@@ -41,15 +41,19 @@ class Share:
         self.batch = tuple(batch)
         self._band_start = band * blocking.workgroups_per_band * blocking.rows
         self.first_row = self._band_start + row_group * blocking.rows
+        self.first_column = self._column_group * blocking.columns
+        self.end_column = expr.minimum(
+            self.first_column + blocking.columns, contraction.column_count
+        )
 
     @property
     def row_count(self) -> Index:
         return expr.minimum(self.blocking.rows, self.contraction.row_count - self.first_row)
 
-    def panels(self) -> Iterator[Panel]:
+    def panels(self, carried: list[Value] | None = None) -> Iterator[Panel]:
         e, columns = self.e, self.contraction.column_count
-        for start, length in e.tile(self._column_group, columns, self.blocking.columns):
-            for offset, count in e.tiles(length, self.tile.columns):
+        for start, length in e.tile(self._column_group, columns, self.blocking.columns, carried):
+            for offset, count in e.tiles(length, self.tile.columns, carried):
                 yield Panel(start + offset, vectors_of(e, count, self.tile))
 
     def spans(self) -> Iterator[Span]:

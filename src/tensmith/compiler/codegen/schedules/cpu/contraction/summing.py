@@ -12,7 +12,6 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
     Blocking,
-    steps_per_instruction,
 )
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece, Span
@@ -35,7 +34,7 @@ class Summer:
         self.kernel, self.e = operands.elements.kernel, operands.elements.kernel.emitter
         self.sum_type = operands.contraction.sum_type
         stream = Stream.find(operands, blocking, target)
-        self.steps_at_once = steps_per_instruction(operands.contraction) if stream else 1
+        self.steps_at_once = blocking.steps_at_once if stream else 1
         self.stream = stream if blocking.streams else None
 
     def zeros(self, count: int) -> list[Value]:
@@ -92,7 +91,7 @@ class Summer:
 
     def _add_span(self, sums: list[Value], piece: Piece) -> None:
         size, copies = len(sums), 2 if self._would_stall(sums, piece) else 1
-        add = self._add_products if self.steps_at_once == 1 else self._add_byte_products
+        add = self._add_products if self.steps_at_once == 1 else self._add_narrow_products
         sums += self.zeros(size * (copies - 1))
         for turn, step in self._steps(piece, sums):
             copy = slice(turn % copies * size, (turn % copies + 1) * size)
@@ -140,16 +139,12 @@ class Summer:
         add_products(self.e, sums, lambda n: operands.left(piece.rows.row(n), step), right)
         return sums
 
-    def _add_byte_products(self, sums: list[Value], piece: Piece, step: Position) -> list[Value]:
-        """Each lane of a sum takes `steps_at_once` neighbouring bytes of both operands."""
-        c, at_once, (*outer, last) = self.operands.contraction, self.steps_at_once, step
+    def _add_narrow_products(self, sums: list[Value], piece: Piece, step: Position) -> list[Value]:
+        """Each lane of a sum takes `steps_at_once` neighbouring steps of both operands."""
+        c = self.operands.contraction
 
         def read(use: Use, row: Index, first_column: Index, columns: Lanes) -> Value:
-            lanes = Lanes(columns.width * at_once, columns.count * at_once)
-            column, term = first_column + lanes.lane // at_once, last + lanes.lane % at_once
-            return self.operands.read(
-                self.operands.element(use, row, column, (*outer, term)), lanes
-            )
+            return self.operands.words(use, row, first_column, columns, step, self.steps_at_once)
 
         start, vectors = piece.panel.start, piece.panel.vectors
         rights = [read(c.right, 0, start + n * v.width, v) for n, v in enumerate(vectors)]

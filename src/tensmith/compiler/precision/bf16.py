@@ -1,0 +1,136 @@
+"""Rounds the operands of products with weights to bf16. Their sums stay in f32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.contraction import Contraction, match_contraction
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.dialects.idioms import computed, empty, is_elementwise
+from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.ir import (
+    AffineMap,
+    Builder,
+    DenseElements,
+    Operation,
+    Pass,
+    Statistics,
+    Type,
+    Use,
+    Value,
+    expr,
+    types,
+)
+from tensmith.compiler.ir.rewrite import erase_dead_ops
+
+# Smaller products gain nothing, and tend to compute positions or angles.
+_LEAST_STEPS, _LEAST_COLUMNS = 16, 8
+
+
+@dataclass(frozen=True)
+class MultiplyInBf16(Pass, name="multiply-in-bf16"):
+    def run(self, module: Operation) -> Statistics:
+        shapes = Shapes(module)
+        found = (match_contraction(op, shapes) for op in module.find(linalg.GenericOp))
+        chosen, narrower = [c for c in found if c and _repays(c)], _Narrower(shapes)
+        for contraction in chosen:
+            for use in (contraction.left, contraction.right):
+                narrower.narrow_factor(use)
+        erase_dead_ops(module)
+        return Statistics({"num-narrowed": len(chosen)})
+
+
+def _repays(c: Contraction) -> bool:
+    weights = arith.constant_elements(_source(c.right.value))
+    if weights is None or c.sum_type != types.f32 or c.right.value.shaped.element == types.f64:
+        return False
+    has_pairs = any(c.extents[loop] % 2 == 0 for loop in c.depth)
+    is_large = expr.at_most(_LEAST_STEPS, c.step_count) and expr.at_most(
+        _LEAST_COLUMNS, c.column_count
+    )
+    return has_pairs and is_large and not access.is_constant(c.left.value)
+
+
+def _is_move(op: Operation | None) -> bool:
+    return access.is_view(op) or isinstance(op, tensor.PadOp)
+
+
+def _source(value: Value) -> Value:
+    while value.op and _is_move(value.op):
+        value = value.op.operands[0]
+    return value
+
+
+class _Narrower:
+    """A tensor is rounded where it is made, so that the kernel that makes it stores it narrow."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes, self._narrow = shapes, dict[Value, Value]()
+
+    def narrow_factor(self, use: Use) -> None:
+        use.set(self._narrowed(use.value))
+        factor = use.op.body.arguments[use.index]
+        was_wide, factor.type = factor.type == types.f32, types.bf16
+        if was_wide:
+            [product] = factor.uses
+            product.set(Builder.at_start(use.op.body).emit(arith.ExtFOp(factor, types.f32)))
+
+    def _narrowed(self, value: Value) -> Value:
+        if value.shaped.element == types.bf16:
+            return value
+        if value not in self._narrow:
+            make = self._moved if _is_move(value.op) else self._rounded
+            self._narrow[value] = make(value)
+        return self._narrow[value]
+
+    def _moved(self, value: Value) -> Value:
+        """The same view or padding, of the narrow tensor."""
+        assert value.op is not None
+        source, builder = self._narrowed(value.op.operands[0]), Builder.before(value.op)
+        destination = self._empty(builder, value, types.bf16)
+        op = builder.insert(value.op.clone())
+        op.uses[0].set(source)
+        op.result.type = value.shaped.with_element(types.bf16)
+        if isinstance(op, tensor.PadOp):
+            [fill] = op.body.terminator.uses
+            fill.set(Scalar(Builder.before(fill.op), fill.value).to(types.bf16).value)
+        elif isinstance(op, linalg.GenericOp):
+            op.output_uses[0].set(destination)
+            for element in op.body.arguments:
+                element.type = types.bf16
+        return op.result
+
+    def _rounded(self, value: Value) -> Value:
+        """Residual sums and all readers of weights take the narrow copy, so the wide one dies."""
+        builder = Builder.after(value.op) if value.op else Builder.at_start(value.block)
+        weights = arith.constant_elements(value)
+        sharers = [use for use in value.uses if weights or (value.op and _is_only_added(use))]
+        if weights:
+            rounded = DenseElements(np.asarray(weights.array, bfloat16))
+            narrow = builder.emit(arith.ConstantOp(rounded))
+        else:
+            narrow = self._converted(builder, value, types.bf16)
+        for use in (use for use in sharers if not _is_move(use.op)):
+            use.set(self._converted(Builder.before(use.op), narrow, value.shaped.element))
+        return narrow
+
+    def _converted(self, builder: Builder, value: Value, element: Type) -> Value:
+        whole = value, AffineMap.identity(value.shaped.rank)
+        return computed(
+            builder, self._empty(builder, value, element), [whole], lambda x: x.to(element)
+        )
+
+    def _empty(self, builder: Builder, like: Value, element: Type) -> Value:
+        return empty(builder, self._shapes.sizes(builder, like), element)
+
+
+def _is_only_added(use: Use) -> bool:
+    op = use.op
+    if not is_elementwise(op) or use.index >= len(op.uses) - 1:
+        return False
+    return [type(user) for user in op.body.arguments[use.index].users] == [arith.AddFOp]

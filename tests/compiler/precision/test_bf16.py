@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from support.aarch64 import EmulatedDevice, build_emulator
+from support.compiled import compile_verified
+from support.models import build, normal, run_until, weights
+
+import tensmith
+from tensmith import hal
+from tensmith.compiler.dialects import arith, tsm
+from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.ir import types
+
+
+def rounded(x):
+    return x.astype(bfloat16).astype(np.float64)
+
+
+def run(model, x, targets="cpu", **options):
+    program = compile_verified(build(model, x, **options), targets, precision="bf16")
+    return tensmith.load(program)(x)
+
+
+def assert_is_the_product_of_the_rounded(targets):
+    x, w = normal(21, 70), normal(70, 37)
+    actual = run(lambda x: x @ tb.constant(w), x, targets, dims={21: "n"})
+    np.testing.assert_allclose(actual, rounded(x) @ rounded(w), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("targets", ["cpu", ["cpu:znver4", "cpu:x86-64"]])
+def test_operands_are_rounded_and_sums_are_not(targets):
+    assert_is_the_product_of_the_rounded(targets)
+
+
+def test_arm_multiplies_pairs(tmp_path, monkeypatch):
+    device = EmulatedDevice(build_emulator(tmp_path, cpu="max"))
+    monkeypatch.setattr(hal, "create_device", lambda *_, **__: device)
+    assert_is_the_product_of_the_rounded("cpu:neoverse-v2-linux")
+
+
+def test_small_products_and_results_stay_wide():
+    def model(x):
+        hidden = tb.tanh(x)
+        return hidden, hidden @ weights(32, 32), x[:, :1] @ tb.constant(frequencies)
+
+    x, frequencies = normal(5, 32), normal(1, 32)
+    hidden, _, angles = run(model, x)
+    np.testing.assert_allclose(hidden, np.tanh(x), rtol=1e-6)
+    np.testing.assert_allclose(angles, x[:, :1] * frequencies, rtol=1e-6)
+
+
+def test_activations_stay_narrow_between_kernels_and_weights_are_stored_once():
+    def model(x):
+        w, same = weights(32, 32, 3, 3), [tb.Slide(3, 1, 1, 1, 1)] * 2
+        first = tb.relu(tb.conv(x, w, same))
+        return tb.conv(tb.relu(tb.conv(first, w, same) + first), w, same)
+
+    module = build(model, normal(1, 32, 9, 9))
+    fused = run_until(module, "form-dispatches", targets="cpu:znver4", precision="bf16")
+    stored = [op.results[0].shaped.element for op in fused.find(tsm.DispatchOp)]
+    assert set(stored[:-2]) == {types.bf16}
+    constants = [arith.constant_elements(op.result) for op in fused.find(arith.ConstantOp)]
+    assert [each.array.dtype for each in constants if each] == [bfloat16]
