@@ -26,6 +26,13 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "-e", "--engine", "engines", multiple=True, type=click.Choice(ENGINES), default=list(ENGINES)
 )
 @click.option("-t", "--threads", multiple=True, type=click.IntRange(1), default=[2])
+@click.option(
+    "--precision",
+    type=click.Choice(workloads.TOLERANCES),
+    default="f32",
+    help="For Tensmith and OpenVINO; the others have only f32.",
+)
+@click.option("--random-weights", is_flag=True, help="Export with seeded ones, and download none.")
 @click.option("--rounds", type=click.IntRange(1), default=7, help="Turns that each engine takes.")
 @click.option("--seconds", type=click.FloatRange(0), default=0.5, help="The length of a turn.")
 @click.option(
@@ -38,6 +45,8 @@ def main(
     names: tuple[str, ...],
     engines: tuple[str, ...],
     threads: tuple[int, ...],
+    precision: str,
+    random_weights: bool,
     rounds: int,
     seconds: float,
     models_dir: Path,
@@ -52,12 +61,14 @@ def main(
         "machine": _machine(),
         "versions": {engine: _version(engine) for engine in engines},
         "rounds": rounds,
+        "precision": precision,
         "compiles": {},
         "runs": {str(count): {} for count in threads},
     }
     output.mkdir(parents=True, exist_ok=True)
     for name in sorted(set(names), key=workloads.ALL.index):
-        _measure_workload(workloads.exported(models_dir / name), results, rounds, seconds, output)
+        workload = workloads.exported(models_dir / name, random_weights)
+        _measure_workload(workload, results, rounds, seconds, output)
         (output / "results.json").write_text(json.dumps(results, indent=1))
     text = report.markdown(results)
     (output / "results.md").write_text(text, encoding="utf-8")
@@ -71,12 +82,13 @@ def _measure_workload(
     workload: Path, results: report.Results, rounds: int, seconds: float, output: Path
 ) -> None:
     source, engines = workload / workloads.MODEL, results["versions"]
+    precision = results["precision"]
     compiles = results["compiles"][workload.name] = {}
     with tempfile.TemporaryDirectory(dir=output) as folder:
         models = dict.fromkeys(engines, source)
         for engine in engines:
             compiled = Path(folder, engine + ENGINES[engine].suffix)
-            if commands := ENGINES[engine].compile_commands(source, compiled):
+            if commands := ENGINES[engine](precision).compile_commands(source, compiled):
                 click.echo(f"Compiling {workload.name} with {ENGINES[engine].title}", err=True)
                 models[engine], compiles[engine] = compiled, measure.time_compile(commands)
         failed = {engine: figures for engine, figures in compiles.items() if "failure" in figures}
@@ -84,7 +96,8 @@ def _measure_workload(
         for threads, rows in results["runs"].items():
             for name, case in workloads.cases(workload).items():
                 click.echo(f"Timing {name}, threads: {threads}", err=True)
-                rows[name] = measure.time_case(models, case, int(threads), rounds, seconds) | failed
+                times = measure.time_case(models, case, int(threads), rounds, seconds, precision)
+                rows[name] = times | failed
 
 
 def _version(engine: str) -> str:

@@ -19,6 +19,10 @@ class Engine:
     suffix = ""
     """Of the file that it compiles to."""
 
+    def __init__(self, precision: str = "f32") -> None:
+        """An engine that has no such precision stays in f32."""
+        self.precision = precision
+
     def compile_commands(self, model: Path, output: Path) -> list[Command]:
         """What makes `output`. Nothing, for an engine that loads the ONNX file itself."""
         return []
@@ -35,7 +39,8 @@ class Tensmith(Engine):
     suffix = ".tsm"
 
     def compile_commands(self, model: Path, output: Path) -> list[Command]:
-        return [[sys.executable, "-m", "tensmith", "compile", model, "-o", output]]
+        options = ["--precision", self.precision, "-o", output]
+        return [[sys.executable, "-m", "tensmith", "compile", model, *options]]
 
     def load(self, path: Path, threads: int) -> Run:
         model = self.library().load(path, threads=threads)
@@ -65,7 +70,7 @@ class OpenVino(Engine):
     def load(self, path: Path, threads: int) -> Run:
         options = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32",  # The default is bf16 where the CPU has it.
+            "INFERENCE_PRECISION_HINT": self.precision,  # It picks bf16 if the CPU has it.
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_HYPER_THREADING": True,  # Or else it may use fewer threads than the others.
         }
@@ -114,8 +119,8 @@ class Iree(Engine):
 
 
 ENGINES = {
-    "tensmith": Tensmith(),
-    "onnxruntime": OnnxRuntime(),
-    "openvino": OpenVino(),
-    "iree": Iree(),
+    "tensmith": Tensmith,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+    "iree": Iree,
 }

@@ -1,4 +1,4 @@
-"""Writes one workload: `python -m benchmarks.export FOLDER/NAME`."""
+"""Writes one workload: `python -m benchmarks.export FOLDER/NAME [random]`."""
 
 import shutil
 import sys
@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.engines import OnnxRuntime
 from benchmarks.worker import relative_error
-from benchmarks.workloads import MAIN, MODEL
+from benchmarks.workloads import BATCHED, MAIN, MODEL
 
 _XENOVA = "Xenova/all-MiniLM-L6-v2"
 _QUANTISED_MARGIN = 1.1  # over ONNX Runtime's own error against the f32 model
@@ -69,16 +69,19 @@ def _mlp(folder: Path) -> None:
     np.savez(folder / "expected.npz", output=y)
 
 
-def export(destination: Path) -> None:
+def export(destination: Path, random_weights: bool = False) -> None:
     """The folder appears only when it is whole."""
     name = destination.name
     with tempfile.TemporaryDirectory(dir=destination.parent) as temporary:
         folder = Path(temporary, name)
         folder.mkdir()
-        if name in MAIN:
-            from benchmarks import export_torch  # Only these need PyTorch.
+        if name in MAIN or name in BATCHED:
+            from benchmarks import export_torch, gpu_workloads  # Only these need PyTorch.
 
-            export_torch.export(name, folder)
+            model, batch = BATCHED.get(name, (name, 1))
+            module, inputs = (gpu_workloads if random_weights else export_torch).create(model)
+            inputs = {key: x.repeat_interleave(batch, 0) for key, x in inputs.items()}
+            export_torch.write(module, inputs, folder)
         elif name == "mlp":
             _mlp(folder)
         else:
@@ -87,4 +90,4 @@ def export(destination: Path) -> None:
 
 
 if __name__ == "__main__":
-    export(Path(sys.argv[1]))
+    export(Path(sys.argv[1]), sys.argv[2:] == ["random"])

@@ -64,10 +64,10 @@ _MODELS = {
 }
 
 
-def export(name: str, folder: Path) -> None:
+def create(name: str) -> tuple[torch.nn.Module, Inputs]:
     torch.manual_seed(0)
     model, inputs = _MODELS[name]()
-    write(FirstOutput(model, list(inputs)).eval(), inputs, folder)
+    return FirstOutput(model, list(inputs)).eval(), inputs
 
 
 def write(module: torch.nn.Module, inputs: Inputs, folder: Path) -> None:

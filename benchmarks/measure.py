@@ -70,7 +70,12 @@ class _Worker:
 
 
 def time_case(
-    models: dict[str, Path], case: Path, threads: int, rounds: int, seconds: float
+    models: dict[str, Path],
+    case: Path,
+    threads: int,
+    rounds: int,
+    seconds: float,
+    precision: str = "f32",
 ) -> dict[str, Figures]:
     """The engines take turns, so that a slow spell of the machine falls on all of them."""
     with ExitStack() as stack:
@@ -78,7 +83,7 @@ def time_case(
         for engine, model in models.items():
             log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
             workers[engine] = stack.enter_context(closing(_Worker(log)))
-            workers[engine].ask("start", engine, model, case, threads)
+            workers[engine].ask("start", engine, model, case, threads, precision)
         for number in range(rounds):
             for worker in workers.values():
                 worker.ask("round", number, rounds, seconds)

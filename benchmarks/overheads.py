@@ -48,7 +48,7 @@ def _medians(trials: dict[str, Callable[[], float]], rounds: int) -> dict[str, f
 def _call_trials(workload: Path, threads: int) -> dict[str, Callable[[], float]]:
     feed, expected = _case(workload)
     model = tensmith.load(tensmith.compile(workload / workloads.MODEL), threads=threads)
-    run_onnx = ENGINES["onnxruntime"].load(workload / workloads.MODEL, threads)
+    run_onnx = ENGINES["onnxruntime"]().load(workload / workloads.MODEL, threads)
     [x] = feed.values()
     calls = {
         "ONNX Runtime": partial(run_onnx, feed),  # It is a lambda already.
@@ -62,13 +62,13 @@ def _call_trials(workload: Path, threads: int) -> dict[str, Callable[[], float]]
 
 def _first_result(engine: str, path: Path, workload: Path, threads: int, **options: bool) -> float:
     feed, expected = _case(workload)
-    library = ENGINES[engine].library()
+    library = ENGINES[engine]().library()
     start = time.perf_counter()
     if engine == "tensmith":
         run = library.load(path, threads=threads, **options)
         output = run(**feed)
     else:
-        run = ENGINES[engine].load(path, threads)
+        run = ENGINES[engine]().load(path, threads)
         output = run(feed)
     seconds = time.perf_counter() - start
     _check(output, expected)

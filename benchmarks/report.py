@@ -27,7 +27,7 @@ def speedup(row: Row, peers: Iterable[str]) -> float | None:
 def markdown(results: Results) -> str:
     engines = list(results["versions"])
     versions = ", ".join(f"{ENGINES[e].title} {v}" for e, v in results["versions"].items())
-    sections = [f"{results['machine']}. {versions}."]
+    sections = [f"{results['machine']}. {versions}. Precision: {results['precision']}."]
     for threads, rows in results["runs"].items():
         sections += [f"## Threads: {threads}", "Time of a call, in ms:", _times(rows, engines)]
         for caption, key, spec in (

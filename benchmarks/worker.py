@@ -40,13 +40,16 @@ def _peak_megabytes() -> float:
 
 
 class Worker:
-    def start(self, engine: str, model: str, case: str, threads: int) -> dict[str, float]:
+    def start(
+        self, engine: str, model: str, case: str, threads: int, precision: str
+    ) -> dict[str, float]:
         self.calls = workloads.calls(Path(case))
         self.feeds = [dict(np.load(inputs)) for inputs, _ in self.calls]
         self.times: list[float] = []
-        ENGINES[engine].library()
+        self.tolerance, timed = workloads.TOLERANCES[precision], ENGINES[engine](precision)
+        timed.library()
         start = perf_counter()
-        self.run = ENGINES[engine].load(Path(model), threads)
+        self.run = timed.load(Path(model), threads)
         self.run(self.feeds[0])
         return {"first_result_ms": 1e3 * (perf_counter() - start)}
 
@@ -73,7 +76,7 @@ class Worker:
             "samples_ms": self.times,
             "peak_mb": peak,
             "error": error,
-            "correct": error <= float(expected[0].get("tolerance", workloads.TOLERANCE)),
+            "correct": error <= max(float(expected[0].get("tolerance", 0)), self.tolerance),
         }
 
     def _time(self, feed: dict[str, np.ndarray]) -> float:

@@ -10,19 +10,23 @@ from pathlib import Path
 
 MAIN = ("minilm", "bert-base", "vit-base", "gpt2", "resnet50", "mobilenetv2")
 """Static shapes, batch 1, f32. The geometric mean is taken over these."""
-ALL = (*MAIN, "xenova", "xenova-int8", "mlp")
+BATCHED = {"minilm-32": ("minilm", 32), "resnet50-16": ("resnet50", 16)}
+ALL = (*MAIN, *BATCHED, "xenova", "xenova-int8", "mlp")
 
 MODEL = "model.onnx"
 TOLERANCE = 1e-4
-"""The relative L2 error allowed, unless the expected values come with their own `tolerance`."""
+"""The relative L2 error allowed, unless the expected values come with a wider `tolerance`."""
+TOLERANCES = {"f32": TOLERANCE, "bf16": 0.1}
+"""By precision. In bf16 this only catches faults; the report gives each engine's error."""
 
 
-def exported(workload: Path) -> Path:
+def exported(workload: Path, random_weights: bool = False) -> Path:
     """Exports the workload if it is missing, in another process so that this one stays small."""
     if not workload.exists():
         print(f"Exporting {workload}", file=sys.stderr)
         workload.parent.mkdir(parents=True, exist_ok=True)
-        if subprocess.run([sys.executable, "-m", "benchmarks.export", workload]).returncode:
+        command = [sys.executable, "-m", "benchmarks.export", workload]
+        if subprocess.run([*command, "random"] if random_weights else command).returncode:
             sys.exit(f"Error: cannot export {workload.name}")
     return workload
 

@@ -12,7 +12,13 @@ def markdown(**rows):
     versions = dict.fromkeys(["tensmith", "onnxruntime", "openvino"], "1")
     rows = {name: dict(zip(versions, row, strict=True)) for name, row in rows.items()}
     return report.markdown(
-        {"machine": "", "versions": versions, "compiles": {}, "runs": {"2": rows}}
+        {
+            "precision": "f32",
+            "machine": "",
+            "versions": versions,
+            "compiles": {},
+            "runs": {"2": rows},
+        }
     )
 
 
