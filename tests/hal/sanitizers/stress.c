@@ -9,7 +9,7 @@
 
 #include "replay.h"
 
-enum { POOLS = 12, CALLERS = 3, SUBMISSIONS = 60, STEPS = 24, MAX_WORDS = 2000, FAILURE = 7 };
+enum { POOLS = 16, CALLERS = 4, SUBMISSIONS = 60, STEPS = 24, MAX_WORDS = 2000, FAILURE = 7 };
 
 #define CHECK(condition) \
   ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), abort()))
@@ -106,7 +106,7 @@ static void caller_main(void *self) {
 int main(void) {
   static caller callers[CALLERS];
   for (int round = 0; round < POOLS; round++) {
-    tsm_pool *pool = tsm_pool_create(1 + round % 5);
+    tsm_pool *pool = tsm_pool_create(1 + round % 7);
     int count = 1 + round % CALLERS;
     for (int i = 0; i < count; i++) {
       callers[i] = (caller){.thread = {.run = caller_main, .argument = &callers[i]},
@@ -114,7 +114,7 @@ int main(void) {
                             .seed = round * CALLERS + i};
       CHECK(tsm_thread_start(&callers[i].thread));
     }
-    if (round % 4 == 3) {
+    if (round % 5 == 3) {
       sleep_us(50000);
       tsm_pool_stop(pool);
     }

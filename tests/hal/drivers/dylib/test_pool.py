@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,18 @@ def await_true(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+@contextmanager
+def held_call(kernels, workgroups, running):
+    """Another thread's dispatch, of which `running` workgroups stay blocked during the block."""
+    arrived = np.zeros(1, np.int64)
+    with ThreadPoolExecutor(1) as other:
+        call = other.submit(meet, kernels, workgroups, running + 1, arrived)
+        await_true(lambda: arrived == running)
+        yield call
+        meet(kernels, 1, 0, arrived)
+        call.result()
 
 
 def thread_ids():
@@ -73,15 +86,57 @@ def test_one_thread_walks_the_grid_upwards():
     assert (set(threads), turns) == ({threading.get_ident()}, list(range(50)))
 
 
-def test_a_caller_that_finds_the_pool_busy_works_alone(kernels):
-    arrived = np.zeros(1, np.int64)
-    with ThreadPoolExecutor(1) as other:
-        holder = other.submit(meet, kernels, 2, 3, arrived)
-        await_true(lambda: arrived == 2)
-        threads, _, _ = meet(kernels, 50, together=0)
-        meet(kernels, 1, 0, arrived)
-        holder.result()
-    assert set(threads) == {threading.get_ident()}
+def test_each_thread_keeps_its_range_from_call_to_call(kernels):
+    fronts = {tuple(meet(kernels, 40, together=4)[0][::10]) for _ in range(10)}
+    assert len(fronts) == 1
+
+
+def test_a_second_caller_gets_half_of_the_threads(kernels):
+    with held_call(kernels, 2, running=2) as first:
+        threads, _, turns = meet(kernels, 50, together=2)
+    assert [x for x, turn in enumerate(turns) if turn < 2] == [0, 25]
+    assert len(set(threads)) == 2
+    assert len({*threads, *first.result()[0]}) == 4
+
+
+def test_a_caller_does_not_wait_for_workers_that_are_in_anothers_dispatch(kernels):
+    with held_call(kernels, 4, running=4):
+        threads, _, turns = meet(kernels, 50, together=0)
+    assert (set(threads), turns) == ({threading.get_ident()}, list(range(50)))
+
+
+@pytest.mark.parametrize(("others", "share"), [(1, 2), (3, 1), (5, 1)])
+def test_a_call_makes_room_for_others_and_gets_it_back(device, queue, kernels, others, share):
+    commands = device.create_command_buffer()
+    kernels.dispatch(commands, "meet", 4, [0, 1], [5])
+    commands.barrier()
+    kernels.dispatch(commands, "meet", 200, [2, 3], [share])
+    commands.finish()
+    gate, rows = np.zeros(1, np.int64), np.zeros((200, 3), np.uint64)
+    with ThreadPoolExecutor(1) as first, ExitStack() as stack:
+        call = first.submit(queue.execute, commands, [gate, bytearray(96), bytearray(8), rows])
+        await_true(lambda: gate == 4)
+        for _ in range(others):
+            stack.enter_context(held_call(kernels, 2, running=1))
+        meet(kernels, 1, 0, gate)
+        call.result()
+    assert len(set(rows[:, 0])) == share
+    time.sleep(0.01)  # A caller's share is kept for a millisecond.
+    assert len(set(meet(kernels, 4, together=4)[0])) == 4
+
+
+def test_a_caller_with_nothing_to_spread_takes_no_share(kernels):
+    with held_call(kernels, 1, running=1):
+        assert len(set(meet(kernels, 4, together=4)[0])) == 4
+
+
+@pytest.mark.parametrize("callers", [2, 3, 9])
+def test_each_workgroup_runs_once_while_callers_come_and_go(kernels, callers):
+    sizes = np.random.default_rng(0).integers(1, 300, 150).tolist()
+    with ThreadPoolExecutor(callers) as threads:
+        calls = threads.map(lambda size: meet(kernels, size, together=0), sizes)
+        for size, (_, _, turns) in zip(sizes, calls, strict=True):
+            assert sorted(turns) == list(range(size))
 
 
 @needs_linux

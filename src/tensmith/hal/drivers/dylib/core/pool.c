@@ -1,6 +1,13 @@
-/* Each thread has a lane, which holds the range of workgroups that is left for it. It takes from
- * the front of its own range, so neighbouring workgroups share a cache, and then from the back of
- * the others'. Lane 0 belongs to the caller.
+/* A pool has a lane for each of its threads. A caller holds a run of lanes, its crew, and works in
+ * the first of them, whose own worker sleeps meanwhile. So however many callers there are, up to
+ * one for each lane, the same number of threads is at work:
+ *
+ *   one caller      A w w w w w w w
+ *   three callers   A w|B w w|C w w
+ *
+ * A lane holds the range of workgroups that is left for its thread. The thread takes from the front
+ * of it, so neighbouring workgroups share a cache, and then from the back of its crewmates'. It
+ * reports how many it ran in its own lane too, so there is no counter for all to fight over.
  *
  * A dispatch is over when its workgroups are, and not when every worker has looked at it, so a
  * worker that is asleep or preempted delays nobody. That is safe because a worker reads the job
@@ -9,65 +16,78 @@
 
 #include <string.h>
 
-/* A waiting thread spins, then also offers its core to others, and then sleeps. Waking takes some
- * 50 us, so the spin has to outlast the gaps within a model, and between calls in a loop. */
-#define YIELD_AFTER_NS 30000
-#define SLEEP_AFTER_NS 1000000
-#define SPINS_PER_CLOCK_READ 64
+#include "waiter.h"
 
-/* A thread takes this share of a range at once: few atomics in a large grid, and an even end. */
-#define SHARE 16
+/* A thread takes this fraction of a range at once: few atomics in a large grid, and an even end. */
+#define FRACTION 16
 
-typedef struct {
-  uint32_t begin, end;
-} range;
+typedef struct lane lane;
 
-typedef struct {
+struct lane {
+  /* The one line that a worker and its caller pass back and forth. */
   _Alignas(TSM_CACHE_LINE) _Atomic uint64_t work; /* A packed range; 0 if it is empty. */
-  _Alignas(TSM_CACHE_LINE) atomic_bool asleep;
-  tsm_bell bell;
+  _Atomic uint32_t reported;
+  lane *leader; /* The first lane of the crew. */
+
+  /* Whoever sets `held` may hand out work here, and start or join the thread. */
+  _Alignas(TSM_CACHE_LINE) atomic_bool held;
+  enum { UNSTARTED, RUNNING, ABSENT } state;
   tsm_thread thread;
+
+  _Alignas(TSM_CACHE_LINE) tsm_waiter worker;
   tsm_pool *pool;
-} lane;
 
-struct tsm_pool {
-  /* Whoever sets `busy` owns the next fields, and may write the job. */
-  atomic_bool busy;
-  bool started;
-  uint32_t running; /* The lanes that have a thread, the caller's included. */
-  uint32_t threads;
-
+  /* In a leader: the dispatch, how many lanes it was given to, and who waits for it. */
   _Alignas(TSM_CACHE_LINE) tsm_job job;
   uint32_t job_lanes;
   atomic_bool out_of_memory;
+  tsm_waiter caller;
+};
 
-  _Alignas(TSM_CACHE_LINE) _Atomic uint32_t unfinished;
-  _Alignas(TSM_CACHE_LINE) atomic_bool stopping;
+struct tsm_pool {
+  uint32_t threads;
+  atomic_bool stopping;
+  tsm_seat *seats; /* They lie after the lanes. */
   lane lanes[];
 };
 
-static uint64_t pack(range work) {
-  return work.begin == work.end ? 0 : (uint64_t)work.end << 32 | work.begin;
+/* Working on a dispatch */
+
+static uint32_t length(tsm_range range) { return range.end - range.begin; }
+
+static uint32_t at_most(uint32_t limit, uint32_t count) { return count < limit ? count : limit; }
+
+static uint64_t pack(tsm_range work) {
+  return length(work) ? (uint64_t)work.end << 32 | work.begin : 0;
 }
 
-static range unpack(uint64_t work) { return (range){(uint32_t)work, (uint32_t)(work >> 32)}; }
+static tsm_range unpack(uint64_t work) {
+  return (tsm_range){(uint32_t)work, (uint32_t)(work >> 32)};
+}
 
-static bool take(lane *from, bool back, range *taken) {
+/* Removes a few workgroups from one end of `rest`, which must have some, and returns them. */
+static tsm_range cut(tsm_range *rest, bool back) {
+  tsm_range piece = *rest;
+  uint32_t count = 1 + length(*rest) / FRACTION;
+  if (back) {
+    piece.begin = rest->end -= count;
+  } else {
+    piece.end = rest->begin += count;
+  }
+  return piece;
+}
+
+static bool take(lane *from, bool back, tsm_range *taken) {
   uint64_t work = atomic_load_explicit(&from->work, memory_order_relaxed);
   while (work) {
-    range rest = *taken = unpack(work);
-    uint32_t count = 1 + (rest.end - rest.begin) / SHARE;
-    if (back) {
-      taken->begin = rest.end -= count;
-    } else {
-      taken->end = rest.begin += count;
-    }
+    tsm_range rest = unpack(work);
+    *taken = cut(&rest, back);
     if (atomic_compare_exchange_weak(&from->work, &work, pack(rest))) return true;
   }
   return false;
 }
 
-static bool run_range(const tsm_job *job, range work) {
+static bool run_range(const tsm_job *job, tsm_range work) {
   void *scratch = tsm_thread_scratch(job->scratch_bytes);
   if (!scratch) return false;
   uint32_t width = job->dispatch.workgroup_count[0], height = job->dispatch.workgroup_count[1];
@@ -85,139 +105,181 @@ static bool run_range(const tsm_job *job, range work) {
 }
 
 /* Runs workgroups from one lane until it is empty, and returns how many. */
-static uint32_t drain(tsm_pool *pool, lane *from, bool back) {
+static uint32_t drain(lane *from, bool back) {
   uint32_t done = 0;
-  for (range work; take(from, back, &work); done += work.end - work.begin) {
-    if (!run_range(&pool->job, work)) pool->out_of_memory = true;
+  for (tsm_range work; take(from, back, &work); done += length(work)) {
+    if (!run_range(&from->leader->job, work)) from->leader->out_of_memory = true;
   }
   return done;
 }
 
-static uint32_t steal(tsm_pool *pool, uint32_t thief) {
+static uint32_t steal(lane *thief) {
+  lane *first = thief->leader, *end = first + first->job_lanes;
   uint32_t done = 0;
-  for (uint32_t step = 1; step < pool->job_lanes; step++) {
-    done += drain(pool, &pool->lanes[(thief + step) % pool->job_lanes], true);
-  }
+  for (lane *victim = thief + 1; victim < end; victim++) done += drain(victim, true);
+  for (lane *victim = first; victim < thief; victim++) done += drain(victim, true);
   return done;
 }
 
-static void wait_until(bool (*ready)(lane *), lane *self) {
-  int64_t start = 0;
-  for (uint32_t spins = 1; !ready(self); spins++) {
-    tsm_pause();
-    if (spins % SPINS_PER_CLOCK_READ) continue;
-    int64_t now = tsm_now_ns();
-    if (!start) start = now;
-    if (now - start > SLEEP_AFTER_NS) {
-      /* Either this sees the news, or the thread that brings it sees `asleep`. */
-      self->asleep = true;
-      if (!ready(self)) tsm_bell_wait(&self->bell);
-      self->asleep = false;
-      start = 0;
-    } else if (now - start > YIELD_AFTER_NS) {
-      tsm_thread_yield();
-    }
-  }
+static bool has_orders(const void *subject) {
+  const lane *self = subject;
+  return (self->work && !self->worker.displaced) || self->pool->stopping;
 }
-
-static void wake(lane *other) {
-  if (other->asleep && atomic_exchange(&other->asleep, false)) tsm_bell_ring(&other->bell);
-}
-
-static bool has_orders(lane *self) { return self->work || self->pool->stopping; }
-
-static bool is_finished(lane *self) { return self->pool->unfinished == 0; }
 
 static void worker_main(void *argument) {
   lane *self = argument;
-  tsm_pool *pool = self->pool;
-  while (!pool->stopping) {
-    wait_until(has_orders, self);
-    uint32_t done = drain(pool, self, false);
+  while (!self->pool->stopping) {
+    tsm_wait_until(&self->worker, has_orders, self);
+    uint32_t done = drain(self, false);
     if (!done) continue; /* It was all stolen, so the job may be gone. */
-    done += steal(pool, (uint32_t)(self - pool->lanes));
-    if (atomic_fetch_sub(&pool->unfinished, done) == done) wake(&pool->lanes[0]);
+    tsm_waiter *caller = &self->leader->caller;
+    self->reported = done + steal(self);
+    tsm_wake(caller);
   }
 }
 
-/* If the system refuses a thread, the pool makes do with those that it got. */
-static void start_workers(tsm_pool *pool) {
-  pool->started = true;
-  while (pool->running < pool->threads && tsm_thread_start(&pool->lanes[pool->running].thread)) {
-    pool->running++;
-  }
+/* Leading a dispatch */
+
+/* If the system refuses a thread, the rest of the crew steals its work. */
+static void rouse(lane *other) {
+  if (other->state == UNSTARTED) other->state = tsm_thread_start(&other->thread) ? RUNNING : ABSENT;
+  tsm_wake(&other->worker);
 }
 
-static void hand_out(tsm_pool *pool, const tsm_job *job, uint32_t count) {
-  uint32_t lanes = count < pool->running ? count : pool->running;
-  pool->job = *job;
-  pool->job_lanes = lanes;
-  atomic_store_explicit(&pool->out_of_memory, false, memory_order_relaxed);
-  atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-  for (uint64_t i = 0; i < lanes; i++) {
-    range work = {(uint32_t)(count * i / lanes), (uint32_t)(count * (i + 1) / lanes)};
-    atomic_store_explicit(&pool->lanes[i].work, pack(work), memory_order_release);
+static void hand_out(lane *leader, uint32_t lanes, const tsm_job *job, tsm_range work) {
+  leader->job = *job;
+  leader->job_lanes = lanes;
+  atomic_store_explicit(&leader->out_of_memory, false, memory_order_relaxed);
+  for (uint32_t i = 0; i < lanes; i++) {
+    uint64_t part = pack(tsm_range_part(work, i, lanes));
+    leader[i].leader = leader;
+    atomic_store_explicit(&leader[i].reported, 0, memory_order_relaxed);
+    atomic_store_explicit(&leader[i].work, part, memory_order_release);
   }
   /* One fence for all the lanes lets their cache misses overlap. */
   atomic_thread_fence(memory_order_seq_cst);
-  for (uint32_t i = 1; i < lanes; i++) wake(&pool->lanes[i]);
+  for (uint32_t i = 1; i < lanes; i++) rouse(&leader[i]);
 }
 
-static bool try_acquire(tsm_pool *pool) {
-  return !atomic_exchange_explicit(&pool->busy, true, memory_order_acquire);
+typedef struct {
+  const lane *leader;
+  uint32_t workgroups; /* Those that the workers took. */
+} debt;
+
+static bool is_settled(const void *subject) {
+  const debt *owed = subject;
+  uint32_t reported = 0;
+  for (uint32_t i = 0; i < owed->leader->job_lanes; i++) reported += owed->leader[i].reported;
+  return reported == owed->workgroups;
 }
 
-static void release(tsm_pool *pool) {
-  atomic_store_explicit(&pool->busy, false, memory_order_release);
+static bool lead(lane *leader, uint32_t lanes, const tsm_job *job, tsm_range work) {
+  hand_out(leader, lanes, job, work);
+  debt owed = {leader, length(work) - drain(leader, false)};
+  owed.workgroups -= steal(leader);
+  tsm_wait_until(&leader->caller, is_settled, &owed);
+  return !leader->out_of_memory;
 }
 
-bool tsm_pool_run(tsm_pool *pool, const tsm_job *job) {
-  const uint32_t *grid = job->dispatch.workgroup_count;
-  uint32_t count = grid[0] * grid[1] * grid[2];
-  if (count == 0) return true;
-  if (count == 1 || pool->threads == 1 || pool->stopping || !try_acquire(pool)) {
-    return run_range(job, (range){0, count});
+/* Sharing the lanes among callers */
+
+static bool try_hold(lane *wanted) {
+  return !wanted->held && !atomic_exchange_explicit(&wanted->held, true, memory_order_acquire);
+}
+
+static void release(lane *own) { atomic_store_explicit(&own->held, false, memory_order_release); }
+
+static void disband(tsm_caller *caller) {
+  while (length(caller->crew)) release(&caller->pool->lanes[--caller->crew.end]);
+}
+
+static tsm_range share_of(tsm_caller *caller) {
+  tsm_pool *pool = caller->pool;
+  if (!caller->seat) caller->seat = tsm_seat_take(pool->seats, pool->threads);
+  if (!caller->seat || pool->stopping) return (tsm_range){0, 0};
+  return tsm_seat_share(pool->seats, pool->threads, caller->seat);
+}
+
+/* Gives up lanes that are no longer the caller's due, and holds up to `wanted` of those that are,
+ * as far as others have let go of them. Returns how many of them to use. */
+static uint32_t regroup(tsm_caller *caller, uint32_t wanted) {
+  tsm_range share = share_of(caller), *crew = &caller->crew;
+  if (crew->begin != share.begin || crew->end > share.end) {
+    disband(caller);
+    crew->begin = crew->end = share.begin;
   }
-  if (!pool->started) start_workers(pool);
-  hand_out(pool, job, count);
-  uint32_t done = drain(pool, &pool->lanes[0], false);
-  done += steal(pool, 0);
-  if (atomic_fetch_sub(&pool->unfinished, done) != done) wait_until(is_finished, &pool->lanes[0]);
-  bool succeeded = !pool->out_of_memory;
-  release(pool);
-  return succeeded;
+  for (; crew->end < share.end && length(*crew) < wanted; crew->end++) {
+    lane *next = &caller->pool->lanes[crew->end];
+    if (!try_hold(next)) break;
+    bool leads = crew->end == crew->begin;
+    /* The worker spins on this line, so it is written only to change it. */
+    if (next->worker.displaced != leads) next->worker.displaced = leads;
+  }
+  return at_most(wanted, length(*crew));
+}
+
+void tsm_pool_leave(tsm_caller *caller) {
+  disband(caller);
+  if (caller->seat) tsm_seat_leave(caller->seat);
+}
+
+bool tsm_pool_run(tsm_caller *caller, const tsm_job *job) {
+  const uint32_t *grid = job->dispatch.workgroup_count;
+  tsm_range work = {0, grid[0] * grid[1] * grid[2]};
+  bool needs_nobody = length(work) == 1 || caller->pool->threads == 1;
+  while (length(work)) {
+    /* A caller that holds lanes always looks, since they may now be another's due. */
+    uint32_t lanes = needs_nobody && !length(caller->crew) ? 1 : regroup(caller, length(work));
+    if (lanes == 1) return run_range(job, work);
+    if (lanes > 1) return lead(&caller->pool->lanes[caller->crew.begin], lanes, job, work);
+    /* No lane is free for it yet, so it makes a start alone, and then looks again. */
+    if (!run_range(job, cut(&work, false))) return false;
+  }
+  return true;
+}
+
+/* The life of a pool */
+
+static size_t pool_bytes(uint32_t threads) {
+  return sizeof(tsm_pool) + threads * (sizeof(lane) + sizeof(tsm_seat));
 }
 
 static void initialize(tsm_pool *pool, uint32_t threads) {
-  memset(pool, 0, sizeof *pool + threads * sizeof(lane));
+  memset(pool, 0, pool_bytes(threads));
   pool->threads = threads;
-  pool->running = 1;
+  pool->seats = (tsm_seat *)(pool->lanes + threads);
   for (lane *each = pool->lanes; each < pool->lanes + threads; each++) {
-    tsm_bell_init(&each->bell);
+    tsm_bell_init(&each->worker.bell);
+    tsm_bell_init(&each->caller.bell);
     each->thread = (tsm_thread){.run = worker_main, .argument = each};
     each->pool = pool;
   }
 }
 
 tsm_pool *tsm_pool_create(uint32_t threads) {
-  tsm_pool *pool = tsm_aligned_alloc(sizeof *pool + threads * sizeof(lane));
+  tsm_pool *pool = tsm_aligned_alloc(pool_bytes(threads));
   if (pool) initialize(pool, threads);
   return pool;
 }
 
 void tsm_pool_stop(tsm_pool *pool) {
   pool->stopping = true;
-  while (!try_acquire(pool)) tsm_thread_yield();
-  for (uint32_t i = 1; i < pool->running; i++) wake(&pool->lanes[i]);
-  for (uint32_t i = 1; i < pool->running; i++) tsm_thread_join(&pool->lanes[i].thread);
-  pool->running = 1;
-  pool->started = true;
-  release(pool);
+  lane *end = pool->lanes + pool->threads;
+  for (lane *each = pool->lanes; each < end; each++) tsm_wake(&each->worker);
+  for (lane *each = pool->lanes; each < end; each++) {
+    while (!try_hold(each)) tsm_thread_yield();
+    if (each->state == RUNNING) tsm_thread_join(&each->thread);
+    each->state = ABSENT;
+    release(each);
+  }
 }
 
 void tsm_pool_destroy(tsm_pool *pool) {
   tsm_pool_stop(pool);
-  for (uint32_t i = 0; i < pool->threads; i++) tsm_bell_destroy(&pool->lanes[i].bell);
+  for (lane *each = pool->lanes; each < pool->lanes + pool->threads; each++) {
+    tsm_bell_destroy(&each->worker.bell);
+    tsm_bell_destroy(&each->caller.bell);
+  }
   tsm_aligned_free(pool);
 }
 

@@ -18,7 +18,7 @@ static bool read_grid(const tsm_submission *submission, const int64_t *words, ui
   return grid[2] == 0 || (plane <= UINT32_MAX && plane * grid[2] <= UINT32_MAX);
 }
 
-static tsm_outcome run_next(tsm_pool *pool, tsm_submission *submission) {
+static tsm_outcome run_next(tsm_caller *caller, tsm_submission *submission) {
   const tsm_command *command = submission->next;
   const tsm_ref *refs = (const tsm_ref *)(command->constants + command->constant_count);
   submission->next = (const tsm_command *)(refs + command->binding_count);
@@ -37,15 +37,15 @@ static tsm_outcome run_next(tsm_pool *pool, tsm_submission *submission) {
   if (!read_grid(submission, command->grid, job.dispatch.workgroup_count)) {
     return TSM_GRID_TOO_LARGE;
   }
-  if (!tsm_pool_run(pool, &job)) return TSM_OUT_OF_MEMORY;
+  if (!tsm_pool_run(caller, &job)) return TSM_OUT_OF_MEMORY;
   return submission->status ? TSM_KERNEL_FAILED : TSM_DONE;
 }
 
-tsm_outcome tsm_replay(tsm_pool *pool, tsm_submission *submission, int64_t budget_ns) {
+static tsm_outcome run_for(tsm_caller *caller, tsm_submission *submission, int64_t budget_ns) {
   int64_t now = tsm_now_ns(), deadline = now + budget_ns;
   while (submission->next != submission->end) {
     int64_t start = now;
-    tsm_outcome outcome = run_next(pool, submission);
+    tsm_outcome outcome = run_next(caller, submission);
     if (outcome != TSM_DONE) return outcome;
     now = tsm_now_ns();
     if (submission->times) {
@@ -55,6 +55,13 @@ tsm_outcome tsm_replay(tsm_pool *pool, tsm_submission *submission, int64_t budge
     if (now >= deadline) return TSM_PAUSED;
   }
   return TSM_DONE;
+}
+
+tsm_outcome tsm_replay(tsm_pool *pool, tsm_submission *submission, int64_t budget_ns) {
+  tsm_caller caller = {.pool = pool};
+  tsm_outcome outcome = run_for(&caller, submission, budget_ns);
+  tsm_pool_leave(&caller);
+  return outcome;
 }
 
 typedef struct {
