@@ -48,6 +48,17 @@ def test_what_recurs_is_allocated_in_the_first_two_rounds_only(round):
     assert serve(*round * 20)[0] == serve(*round * 2)[0]
 
 
+def test_large_arenas_stay_while_many_calls_overlap():
+    allocated = []
+    scratch = Scratch(lambda size: allocated.append(size) or Arena(size))
+    in_use = [scratch.acquire(LARGE) for _ in range(16)]
+    for _ in range(200):
+        scratch.release(in_use.pop(0))
+        scratch.end_call()
+        in_use.append(scratch.acquire(LARGE))
+    assert len(allocated) <= 2 * 16
+
+
 def test_a_model_gives_back_the_arena_of_one_large_call():
     text = "(float[n, 1] x) => (y) { wide = MatMul(x, w)  h = Relu(wide)  y = MatMul(h, v) }"
     w, v, x = normal(1, 1024), normal(1024, 16), normal(5000, 1)

@@ -38,6 +38,7 @@ class Scratch:
         self.demands: dict[int, _Demand] = {}
         """By the number of bits in the size. While there are none, `end_call` does nothing."""
         self._last_calls: WeakKeyDictionary[hal.Buffer, int] = WeakKeyDictionary()
+        self._acquired_in: WeakKeyDictionary[hal.Buffer, int] = WeakKeyDictionary()
         self._call = 0
         self._lock = threading.Lock()
         call_after_fork(self)
@@ -58,6 +59,8 @@ class Scratch:
             self.small.append(buffer)
         else:
             with self._lock:
+                # The calls that other threads ended meanwhile do not count against it.
+                self._last_calls[buffer] += self._call - self._acquired_in[buffer]
                 self.large.append(buffer)
 
     def end_call(self) -> None:
@@ -77,6 +80,7 @@ class Scratch:
     def _acquire_large(self, size: int) -> hal.Buffer:
         buffer = self._take_closest(size) or self._allocate(size)
         with self._lock:
+            self._acquired_in[buffer] = self._call
             last_call = self._call + self._note_demand(size.bit_length())
             if 2 * size > buffer.size:  # A much smaller call is no reason to keep it.
                 self._last_calls[buffer] = max(last_call, self._last_calls.get(buffer, 0))
