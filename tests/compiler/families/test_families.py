@@ -27,5 +27,5 @@ def test_the_cpu_keeps_f32_whatever_the_precision():
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(tensmith.CompileError, match="f32 or f16, but is 'f8'"):
+    with pytest.raises(tensmith.CompileError, match=r"one of f32, f16, .*, but is 'f8'"):
         pipeline.passes("vulkan", precision="f8")

@@ -35,7 +35,7 @@ class MatrixInstruction:
 
 _I8, _U8, _I16 = np.int8, np.uint8, np.int16
 _BF16: type[np.generic] = np.dtype(bfloat16).type
-_SIGNS = {"s": _I8, "u": _U8}
+_SIGNS: dict[str, type[np.generic]] = {"s": _I8, "u": _U8}
 
 
 def _avx512(
