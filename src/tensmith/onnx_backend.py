@@ -4,8 +4,6 @@ import tensmith.onnx_backend as backend
 outputs = backend.prepare(model).run([x])
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

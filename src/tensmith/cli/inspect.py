@@ -1,7 +1,5 @@
 """Describe a compiled file, without running any of it."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

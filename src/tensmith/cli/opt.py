@@ -1,7 +1,5 @@
 """Run passes over MLIR text."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 import sys

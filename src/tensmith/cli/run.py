@@ -1,7 +1,5 @@
 """Run a model once, and print, save or check its outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Compare a compiled model with its own framework."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys

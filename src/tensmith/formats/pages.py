@@ -3,8 +3,6 @@
 At batch 1 every weight streams from memory once a call, and small pages cost misses in the TLB.
 """
 
-from __future__ import annotations
-
 import io
 import mmap
 from collections.abc import Iterable, Iterator

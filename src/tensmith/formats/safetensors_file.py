@@ -1,7 +1,5 @@
 """Arrays by name in the safetensors format, with the narrow floats that its NumPy reader lacks."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads what a SPIR-V module needs of a device, from the declarations before its first function."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Drivers and their devices."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Self

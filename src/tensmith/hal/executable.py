@@ -1,7 +1,5 @@
 """Executables, and the caches that prepare them for a device."""
 
-from __future__ import annotations
-
 import enum
 import threading
 from abc import ABC, abstractmethod

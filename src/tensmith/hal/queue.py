@@ -1,7 +1,5 @@
 """Queues, which run command buffers."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """Timeline semaphores, which order work between queues and the host."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import TypeAlias
 

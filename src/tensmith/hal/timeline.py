@@ -1,7 +1,5 @@
 """Timeline semaphores that live on the host."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Sequence

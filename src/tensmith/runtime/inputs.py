@@ -1,7 +1,5 @@
 """Turns what a caller passes into the arrays that a signature asks for, or says why not."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Times each dispatch of a call."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A state's tensors as arrays. Of one that grows, only the part in use is read or written."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Tensors as typed on the command line: `2x2xf32=1 2 3 4`, `2x2xf32=@raw.bin` or `[[1, 2]]`."""
 
-from __future__ import annotations
-
 import math
 import re
 from pathlib import Path

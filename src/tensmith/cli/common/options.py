@@ -1,7 +1,5 @@
 """The options of the commands that take a model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

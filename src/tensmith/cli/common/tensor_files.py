@@ -1,7 +1,5 @@
 """Arrays in `.npy`, `.npz`, `.safetensors` and ONNX `.pb` files."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 from collections.abc import Callable, Mapping

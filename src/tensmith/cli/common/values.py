@@ -1,7 +1,5 @@
 """Matches the tensors given on the command line to a function's inputs or outputs."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Reductions whose terms may be taken in any order."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

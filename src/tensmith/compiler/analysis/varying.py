@@ -4,8 +4,6 @@ These must not key a recording. Kernels read them from the parameter buffer, and
 whose size follows one gets the size that it would have at capacity.
 """
 
-from __future__ import annotations
-
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, func, memref, tsm, util

@@ -4,16 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from operator import attrgetter
 
+from tensmith.compiler.bufferize import hazards
 from tensmith.compiler.bufferize.alias_set import AliasSet, Span, Write
 from tensmith.compiler.bufferize.conflicts import Suspect
 from tensmith.compiler.bufferize.facts import Facts
-from tensmith.compiler.bufferize.hazards import (
-    Hazard,
-    OverlappingWrites,
-    ReadAfterWrite,
-    ReadOnly,
-    SharedByIterations,
-)
 from tensmith.compiler.bufferize.heuristics import decision_order
 from tensmith.compiler.bufferize.interface import tensor_uses
 from tensmith.compiler.ir import Use, Value
@@ -27,7 +21,7 @@ class Analysis:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.in_place: dict[Use, None] = {}  # in the order of the decisions
-        self.hazards: dict[Use, Hazard] = {}  # for each of the other operands
+        self.hazards: dict[Use, hazards.Hazard] = {}  # for each of the other operands
         self._sets = {value: self._singleton(value) for value in facts.order.tensors}
         self._leaders: dict[Value, Value] = {}  # of the equivalence classes
 
@@ -85,21 +79,21 @@ class Analysis:
             largest.absorb(smaller)
             self._sets |= dict.fromkeys(smaller.values, largest)
 
-    def _hazards_of_merging(self, sets: Sequence[AliasSet]) -> Iterator[Hazard]:
+    def _hazards_of_merging(self, sets: Sequence[AliasSet]) -> Iterator[hazards.Hazard]:
         write = next((each.writes[0].use for each in sets if each.writes), None)
         if write is None:
             return
         for each in sets:
             if each.read_only:
-                yield ReadOnly(each.read_only, write)
+                yield hazards.ReadOnly(each.read_only, write)
             if each.shared_write and any(other.reads for other in sets):
-                yield SharedByIterations(each.shared_write)
+                yield hazards.SharedByIterations(each.shared_write)
         for smaller, larger in combinations(sets, 2):
             for span, (_, write) in smaller.meetings(larger):
                 if span.definition is None:
-                    yield OverlappingWrites(span.use, write)
+                    yield hazards.OverlappingWrites(span.use, write)
                 elif Suspect(self.facts, span.definition, write, span.use).is_conflict():
-                    yield ReadAfterWrite(span.definition, write, span.use)
+                    yield hazards.ReadAfterWrite(span.definition, write, span.use)
 
     def _singleton(self, value: Value) -> AliasSet:
         alone = AliasSet()

@@ -1,7 +1,5 @@
 """What the functions of one module know of each other."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress

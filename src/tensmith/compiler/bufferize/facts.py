@@ -1,7 +1,5 @@
 """How contents flow through one function. None of this depends on what is put in place."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property

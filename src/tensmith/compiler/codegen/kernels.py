@@ -1,7 +1,5 @@
 """Turns each dispatch into the launch of a kernel, and compiles the kernels into one executable."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial

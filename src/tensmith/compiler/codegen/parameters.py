@@ -1,7 +1,5 @@
 """Makes a finished kernel read some of its scalars from the parameter buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a kernel must be told about its dispatch, so that equal dispatches share one kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 

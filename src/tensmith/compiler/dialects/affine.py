@@ -1,14 +1,7 @@
 """Index arithmetic written as affine maps."""
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects.bases import IndexValued
-from tensmith.compiler.ir import (
-    AffineMap,
-    Operands,
-    Property,
-    Value,
-    require,
-    require_equal,
-)
 from tensmith.compiler.ir.kinds import INDEX
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
@@ -16,27 +9,27 @@ from tensmith.compiler.ir.text import Parser, Parts, Printer
 class MapOp(IndexValued):
     """Evaluates `map`, whose dimensions and then symbols are the operands."""
 
-    arguments = Operands(INDEX)
-    map = Property[AffineMap]()
+    arguments = ir.Operands(INDEX)
+    map = ir.Property[ir.AffineMap]()
     syntax = "custom(call, $map) attr-dict"
 
     @property
-    def variables(self) -> dict[str, Value]:
+    def variables(self) -> dict[str, ir.Value]:
         """The operands, by the names that the map has for them."""
         dims = (f"d{n}" for n in range(self.map.dims))
         symbols = (f"s{n}" for n in range(self.map.symbols))
         return dict(zip((*dims, *symbols), self.arguments, strict=True))
 
     def verify(self) -> None:
-        require_equal("the number of operands", len(self.uses), self.map.dims + self.map.symbols)
-        require(self.map.results, "needs a map with a result")
+        ir.require_equal("the number of operands", len(self.uses), self.map.dims + self.map.symbols)
+        ir.require(self.map.results, "needs a map with a result")
 
     @classmethod
     def parse_call(cls, parser: Parser, parts: Parts) -> None:
         map = parts.attributes["map"] = parser.attribute()
         start, dims = parser.position, parser.enclosed("(", parser.value, ")")
         symbols = parser.enclosed("[", parser.value, "]") if parser.at("[") else []
-        if isinstance(map, AffineMap) and len(dims) != map.dims:
+        if isinstance(map, ir.AffineMap) and len(dims) != map.dims:
             raise parser.error(f"the map has {map.dims} dimensions, but got {len(dims)}", start)
         parts.groups["arguments"] = dims + symbols
 
@@ -49,7 +42,7 @@ class MapOp(IndexValued):
 class ApplyOp(MapOp, name="affine.apply"):
     def verify(self) -> None:
         super().verify()
-        require_equal("the number of results of its map", len(self.map.results), 1)
+        ir.require_equal("the number of results of its map", len(self.map.results), 1)
 
 
 class MinOp(MapOp, name="affine.min"): ...

@@ -2,28 +2,7 @@
 
 from typing import ClassVar
 
-from tensmith.compiler.ir import (
-    Attribute,
-    Builder,
-    Choice,
-    DenseElements,
-    DialectAttr,
-    ElidedElements,
-    FloatAttr,
-    FloatType,
-    IntegerAttr,
-    IntegerType,
-    InvalidOp,
-    Operand,
-    Operation,
-    Property,
-    ShapedType,
-    Type,
-    Value,
-    require,
-    require_equal,
-    types,
-)
+from tensmith.compiler import ir
 from tensmith.compiler.ir.kinds import ANY, BOOL, FLOAT, INDEX, INTEGER, Kind
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
@@ -32,107 +11,113 @@ FLOATS = FLOAT.elementwise()
 _FIXED_INTEGERS = INTEGER.elementwise()
 
 
-class TypedValue(Property[Attribute]):
+class TypedValue(ir.Property[ir.Attribute]):
     """A number or constant. It has a `type` even where text spells it as a plain i64 or i1."""
 
-    def admits(self, attribute: Attribute) -> bool:
-        kinds = IntegerAttr | FloatAttr | DenseElements | ElidedElements | DialectAttr
+    def admits(self, attribute: ir.Attribute) -> bool:
+        kinds = (
+            ir.IntegerAttr | ir.FloatAttr | ir.DenseElements | ir.ElidedElements | ir.DialectAttr
+        )
         return isinstance(attribute, kinds) and attribute.type is not None
 
-    def adopt(self, attribute: Attribute) -> Attribute:
+    def adopt(self, attribute: ir.Attribute) -> ir.Attribute:
         if not isinstance(attribute, int):
             return attribute
-        return IntegerAttr(int(attribute), types.i1 if isinstance(attribute, bool) else types.i64)
+        return ir.IntegerAttr(
+            int(attribute), ir.types.i1 if isinstance(attribute, bool) else ir.types.i64
+        )
 
 
-class ConstantOp(Operation, name="arith.constant"):
+class ConstantOp(ir.Operation, name="arith.constant"):
     pure = True
     value = TypedValue()
     syntax = "attr-dict $value"
 
-    def __init__(self, value: IntegerAttr | FloatAttr | DenseElements) -> None:
+    def __init__(self, value: ir.IntegerAttr | ir.FloatAttr | ir.DenseElements) -> None:
         super().__init__((), [value.type], {"value": value})
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return [self.value.type]
 
     def name_hint(self) -> str:
         match self.attributes.get("value"):
-            case IntegerAttr(number, types.i1):
+            case ir.IntegerAttr(number, ir.types.i1):
                 return "true" if number else "false"
-            case IntegerAttr(number, type):
-                return f"c{number}" if type == types.index else f"c{number}_{type}"
+            case ir.IntegerAttr(number, type):
+                return f"c{number}" if type == ir.types.index else f"c{number}_{type}"
         return "cst"
 
     def verify(self) -> None:
-        require(not isinstance(self.value, DialectAttr), "expects a number or a dense constant")
+        ir.require(
+            not isinstance(self.value, ir.DialectAttr), "expects a number or a dense constant"
+        )
 
 
-def constant(builder: Builder, number: float, type: Type = types.index) -> Value:
+def constant(builder: ir.Builder, number: float, type: ir.Type = ir.types.index) -> ir.Value:
     """A scalar constant, or a splat of a shaped type."""
-    if isinstance(type, ShapedType):
-        return builder.emit(ConstantOp(DenseElements.splat(number, type)))
-    if isinstance(type, FloatType):
-        rounded = float(types.dtype_of(type).type(number))
-        return builder.emit(ConstantOp(FloatAttr(rounded, type)))
-    return builder.emit(ConstantOp(IntegerAttr(int(number), type)))
+    if isinstance(type, ir.ShapedType):
+        return builder.emit(ConstantOp(ir.DenseElements.splat(number, type)))
+    if isinstance(type, ir.FloatType):
+        rounded = float(ir.types.dtype_of(type).type(number))
+        return builder.emit(ConstantOp(ir.FloatAttr(rounded, type)))
+    return builder.emit(ConstantOp(ir.IntegerAttr(int(number), type)))
 
 
-def constant_number(value: Value) -> float | None:
+def constant_number(value: ir.Value) -> float | None:
     """The number that a constant scalar is. An integer comes as an `int`."""
-    if not isinstance(value.op, ConstantOp) or isinstance(value.type, ShapedType):
+    if not isinstance(value.op, ConstantOp) or isinstance(value.type, ir.ShapedType):
         return None
     number: float = value.op.value.value
     return number
 
 
-def constant_int(value: Value) -> int | None:
+def constant_int(value: ir.Value) -> int | None:
     number = constant_number(value)
     return int(number) if isinstance(number, int) else None
 
 
-def constant_elements(value: Value) -> DenseElements | None:
-    is_dense = isinstance(value.op, ConstantOp) and isinstance(value.op.value, DenseElements)
+def constant_elements(value: ir.Value) -> ir.DenseElements | None:
+    is_dense = isinstance(value.op, ConstantOp) and isinstance(value.op.value, ir.DenseElements)
     return value.op.attributes["value"] if value.op and is_dense else None
 
 
-class ElementwiseOp(Operation):
+class ElementwiseOp(ir.Operation):
     """Computes one element from the operands' elements at the same place."""
 
     pure = True
     takes: ClassVar[Kind] = FLOATS
-    fastmath = Choice("arith.fastmath", default="none")
+    fastmath = ir.Choice("arith.fastmath", default="none")
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return [self.uses[0].value.type]
 
     def verify(self) -> None:
         first, *others = self.operands
         self.takes.require("its operands", first.type)
         for other in others:
-            require_equal("the type of each operand", other.type, first.type)
+            ir.require_equal("the type of each operand", other.type, first.type)
 
 
 class UnaryOp(ElementwiseOp):
-    operand = Operand()
+    operand = ir.Operand()
     syntax = "$operand {fastmath$fastmath} attr-dict : type($operand)"
 
-    def __init__(self, operand: Value) -> None:
+    def __init__(self, operand: ir.Value) -> None:
         super().__init__([operand], [operand.type])
 
 
 class BinaryOp(ElementwiseOp):
-    lhs = Operand()
-    rhs = Operand()
+    lhs = ir.Operand()
+    rhs = ir.Operand()
     syntax = "$lhs, $rhs {fastmath$fastmath} attr-dict : type($lhs)"
 
-    def __init__(self, lhs: Value, rhs: Value) -> None:
+    def __init__(self, lhs: ir.Value, rhs: ir.Value) -> None:
         super().__init__([lhs, rhs], [lhs.type])
 
 
 class IntegerBinaryOp(BinaryOp):
     takes = INTEGERS
-    overflow = Choice("arith.overflow", default="none", key="overflowFlags")
+    overflow = ir.Choice("arith.overflow", default="none", key="overflowFlags")
     syntax = "$lhs, $rhs {overflow$overflow} attr-dict : type($lhs)"
 
 
@@ -144,63 +129,63 @@ class DivisionOp(IntegerBinaryOp):
 
 
 class CastOp(ElementwiseOp):
-    operand = Operand()
+    operand = ir.Operand()
     gives: ClassVar[Kind] = FLOATS
     widening: ClassVar[int | None] = None
     """Whether the result's elements are wider (1), as wide (0) or narrower (-1)."""
-    overflow = Choice("arith.overflow", default="none", key="overflowFlags")
+    overflow = ir.Choice("arith.overflow", default="none", key="overflowFlags")
     result_kinds = (ANY,)
     syntax = (
         "$operand {overflow$overflow} {fastmath$fastmath}"
         " attr-dict : type($operand) to type(results)"
     )
 
-    def __init__(self, operand: Value, type: Type) -> None:
+    def __init__(self, operand: ir.Value, type: ir.Type) -> None:
         super().__init__([operand], [type])
 
-    def infer_results(self) -> list[Type]:
-        return [types.like(self.operand.type, types.element_of(self.result.type))]
+    def infer_results(self) -> list[ir.Type]:
+        return [ir.types.like(self.operand.type, ir.types.element_of(self.result.type))]
 
     def verify(self) -> None:
         super().verify()
         self.gives.require("its result", self.result.type)
-        require("roundingmode" not in self.attributes, "supports only the default rounding mode")
+        ir.require("roundingmode" not in self.attributes, "supports only the default rounding mode")
         if self.widening is not None:
             before, after = (_width(value) for value in (self.operand, self.result))
             if (after > before) - (after < before) != self.widening:
-                raise InvalidOp(f"cannot cast {self.operand.type} to {self.result.type}")
+                raise ir.InvalidOp(f"cannot cast {self.operand.type} to {self.result.type}")
 
 
-def _width(value: Value) -> int:
-    element = types.element_of(value.type)
-    assert isinstance(element, IntegerType | FloatType)
+def _width(value: ir.Value) -> int:
+    element = ir.types.element_of(value.type)
+    assert isinstance(element, ir.IntegerType | ir.FloatType)
     return element.width
 
 
 class CompareOp(ElementwiseOp):
     PREDICATES: tuple[str, ...]
-    lhs = Operand()
-    rhs = Operand()
-    predicate_number = Property[int]("predicate")
+    lhs = ir.Operand()
+    rhs = ir.Operand()
+    predicate_number = ir.Property[int]("predicate")
     syntax = (
         "custom(predicate, $predicate_number), $lhs, $rhs {fastmath$fastmath}"
         " attr-dict : type($lhs)"
     )
 
-    def __init__(self, predicate: str, lhs: Value, rhs: Value) -> None:
+    def __init__(self, predicate: str, lhs: ir.Value, rhs: ir.Value) -> None:
         attributes = {"predicate": self.PREDICATES.index(predicate)}
-        super().__init__([lhs, rhs], [types.like(lhs.type, types.i1)], attributes)
+        super().__init__([lhs, rhs], [ir.types.like(lhs.type, ir.types.i1)], attributes)
 
     @property
     def predicate(self) -> str:
         return self.PREDICATES[self.predicate_number]
 
-    def infer_results(self) -> list[Type]:
-        return [types.like(self.lhs.type, types.i1)]
+    def infer_results(self) -> list[ir.Type]:
+        return [ir.types.like(self.lhs.type, ir.types.i1)]
 
     def verify(self) -> None:
         super().verify()
-        require(0 <= self.predicate_number < len(self.PREDICATES), "has an unknown predicate")
+        ir.require(0 <= self.predicate_number < len(self.PREDICATES), "has an unknown predicate")
 
     @classmethod
     def parse_predicate(cls, parser: Parser, parts: Parts) -> None:
@@ -226,31 +211,31 @@ class CmpFOp(CompareOp, name="arith.cmpf"):
 
 
 class SelectOp(ElementwiseOp, name="arith.select"):
-    condition = Operand(BOOL.elementwise())
-    if_true = Operand()
-    if_false = Operand()
+    condition = ir.Operand(BOOL.elementwise())
+    if_true = ir.Operand()
+    if_false = ir.Operand()
     syntax = "$condition, $if_true, $if_false attr-dict : custom(types)"
 
-    def __init__(self, condition: Value, if_true: Value, if_false: Value) -> None:
+    def __init__(self, condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> None:
         super().__init__([condition, if_true, if_false], [if_true.type])
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return [self.if_true.type]
 
     def verify(self) -> None:
-        require_equal("the type of both choices", self.if_false.type, self.if_true.type)
-        if self.condition.type != types.i1:
-            mask = types.like(self.if_true.type, types.i1)
-            require_equal("the condition's type", self.condition.type, mask)
+        ir.require_equal("the type of both choices", self.if_false.type, self.if_true.type)
+        if self.condition.type != ir.types.i1:
+            mask = ir.types.like(self.if_true.type, ir.types.i1)
+            ir.require_equal("the condition's type", self.condition.type, mask)
 
     @classmethod
     def parse_types(cls, parser: Parser, parts: Parts) -> None:
         start, stated = parser.position, parser.separated(parser.type)
-        stated = [types.i1, *stated] if len(stated) == 1 else stated
+        stated = [ir.types.i1, *stated] if len(stated) == 1 else stated
         parser.check_types(parts.operands(), [*stated, stated[-1]], start)
 
     def print_types(self, printer: Printer) -> str:
-        shaped_condition = [] if self.condition.type == types.i1 else [self.condition]
+        shaped_condition = [] if self.condition.type == ir.types.i1 else [self.condition]
         return printer.types([*shaped_condition, self.result])
 
 
@@ -388,8 +373,8 @@ class IndexCastLike(CastOp):
 
     def verify(self) -> None:
         super().verify()
-        elements = [types.element_of(value.type) for value in (self.operand, self.result)]
-        require(elements.count(types.index) == 1, "casts either from or to index")
+        elements = [ir.types.element_of(value.type) for value in (self.operand, self.result)]
+        ir.require(elements.count(ir.types.index) == 1, "casts either from or to index")
 
 
 class IndexCastOp(IndexCastLike, name="arith.index_cast"): ...

@@ -2,57 +2,48 @@
 
 from collections.abc import Mapping
 
-from tensmith.compiler.ir import (
-    Block,
-    InvalidOp,
-    Operands,
-    Operation,
-    Property,
-    Region,
-    SymbolRef,
-    require,
-)
+from tensmith.compiler import ir
 from tensmith.compiler.ir import UnregisteredOp as UnregisteredOp
 from tensmith.compiler.ir.core import OpT
 
 
-class ModuleOp(Operation, name="builtin.module"):
+class ModuleOp(ir.Operation, name="builtin.module"):
     isolated = holds_symbols = True
-    sym_name = Property[str | None](default=None)
-    identity = Property[str]("tensmith.identity", "")  # a hash of its source, if it has state
-    copies = Property[tuple[str, ...]]("tensmith.copies", ())  # why each copy is left
-    failures = Property[tuple[str, ...]]("tensmith.failures", ())  # the messages of 1, 2, ...
+    sym_name = ir.Property[str | None](default=None)
+    identity = ir.Property[str]("tensmith.identity", "")  # a hash of its source, if it has state
+    copies = ir.Property[tuple[str, ...]]("tensmith.copies", ())  # why each copy is left
+    failures = ir.Property[tuple[str, ...]]("tensmith.failures", ())  # the messages of 1, 2, ...
     result_kinds = ()
     region_count = 1
     syntax = "symbol($sym_name) attr-dict-with-keyword region"
 
     def __init__(self) -> None:
-        super().__init__(regions=[Region(Block())])
+        super().__init__(regions=[ir.Region(ir.Block())])
 
     def verify(self) -> None:
-        require(not self.body.arguments, "takes no block arguments")
+        ir.require(not self.body.arguments, "takes no block arguments")
 
 
-class UnrealizedCastOp(Operation, name="builtin.unrealized_conversion_cast"):
+class UnrealizedCastOp(ir.Operation, name="builtin.unrealized_conversion_cast"):
     """Marks where a partial conversion left two types to be reconciled."""
 
     pure = True
-    inputs = Operands()
+    inputs = ir.Operands()
     syntax = "{$inputs : type($inputs)} to type(results) attr-dict"
 
     def verify(self) -> None:
-        require(self.results, "needs a result")
+        ir.require(self.results, "needs a result")
 
 
-def symbol_table(module: Operation) -> dict[str, Operation]:
+def symbol_table(module: ir.Operation) -> dict[str, ir.Operation]:
     return {op.attributes["sym_name"]: op for op in module.body if "sym_name" in op.attributes}
 
 
-def resolve(symbols: Mapping[str, Operation], reference: SymbolRef, kind: type[OpT]) -> OpT:
+def resolve(symbols: Mapping[str, ir.Operation], reference: ir.SymbolRef, kind: type[OpT]) -> OpT:
     """For `verify_symbols`: the op that `reference` names, which must be a `kind`."""
     target = None if reference.nested else symbols.get(reference.name)
     if target is None:
-        raise InvalidOp(f"refers to @{reference.name}, which is not defined")
+        raise ir.InvalidOp(f"refers to @{reference.name}, which is not defined")
     if not isinstance(target, kind):
-        raise InvalidOp(f"cannot refer to @{reference.name}, which is a '{target.name}'")
+        raise ir.InvalidOp(f"cannot refer to @{reference.name}, which is a '{target.name}'")
     return target

@@ -6,27 +6,17 @@ from typing import ClassVar
 
 import ml_dtypes
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import (
-    Builder,
-    Choice,
-    IntegerType,
-    Operand,
-    Operation,
-    Type,
-    Value,
-    require_equal,
-    types,
-)
 from tensmith.compiler.ir.kinds import INTEGER
 
 
-class CompositeOp(Operation):
+class CompositeOp(ir.Operation):
     pure = True
 
-    def expand(self, builder: Builder) -> list[Value]:
+    def expand(self, builder: ir.Builder) -> list[ir.Value]:
         results = self.formula(*(Scalar(builder, operand) for operand in self.operands))
         return [result.value for result in results]
 
@@ -35,16 +25,16 @@ class CompositeOp(Operation):
 
     def verify(self) -> None:
         stated = types_of(self.operands)
-        require_equal("its operands", stated, stated[:1] * len(stated))
+        ir.require_equal("its operands", stated, stated[:1] * len(stated))
 
 
 class ClassifyOp(CompositeOp):
-    operand = Operand(arith.FLOATS)
-    fastmath = Choice("arith.fastmath", default="none")
+    operand = ir.Operand(arith.FLOATS)
+    fastmath = ir.Choice("arith.fastmath", default="none")
     syntax = "$operand {fastmath$fastmath} attr-dict : type($operand)"
 
-    def infer_results(self) -> list[Type]:
-        return [types.like(self.operand.type, types.i1)]
+    def infer_results(self) -> list[ir.Type]:
+        return [ir.types.like(self.operand.type, ir.types.i1)]
 
 
 class IsNaNOp(ClassifyOp, name="math.isnan"):
@@ -65,19 +55,19 @@ class IsFiniteOp(ClassifyOp, name="math.isfinite"):
 class IsNormalOp(ClassifyOp, name="math.isnormal"):
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
         size = abs(operands[0])
-        limits = ml_dtypes.finfo(types.dtype_of(size.element))  # type: ignore[no-untyped-call]
+        limits = ml_dtypes.finfo(ir.types.dtype_of(size.element))  # type: ignore[no-untyped-call]
         least = float(limits.smallest_normal)
         return [(size >= least) & (size < math.inf)]
 
 
 class ClampFOp(CompositeOp, name="math.clampf"):
-    value = Operand(arith.FLOATS)
-    low = Operand()
-    high = Operand()
-    fastmath = Choice("arith.fastmath", default="none")
+    value = ir.Operand(arith.FLOATS)
+    low = ir.Operand()
+    high = ir.Operand()
+    fastmath = ir.Choice("arith.fastmath", default="none")
     syntax = "$value to [$low, $high] {fastmath$fastmath} attr-dict : type($value)"
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return [self.value.type]
 
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
@@ -88,12 +78,12 @@ class ClampFOp(CompositeOp, name="math.clampf"):
 class AddUIExtendedOp(CompositeOp, name="arith.addui_extended"):
     """The sum, and its carry."""
 
-    lhs = Operand(INTEGER.elementwise())
-    rhs = Operand()
+    lhs = ir.Operand(INTEGER.elementwise())
+    rhs = ir.Operand()
     syntax = "$lhs, $rhs attr-dict : type(results)"
 
-    def infer_results(self) -> list[Type]:
-        return [self.lhs.type, types.like(self.lhs.type, types.i1)]
+    def infer_results(self) -> list[ir.Type]:
+        return [self.lhs.type, ir.types.like(self.lhs.type, ir.types.i1)]
 
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
         a, b = (x.to(x.element, unsigned=True) for x in operands)
@@ -105,19 +95,19 @@ class MulExtendedOp(CompositeOp):
     """The low and the high half of the product."""
 
     signed: ClassVar[bool]
-    lhs = Operand(INTEGER.elementwise())
-    rhs = Operand()
+    lhs = ir.Operand(INTEGER.elementwise())
+    rhs = ir.Operand()
     syntax = "$lhs, $rhs attr-dict : type($lhs)"
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return [self.lhs.type] * 2
 
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
         a, b = operands
-        assert isinstance(a.element, IntegerType)
+        assert isinstance(a.element, ir.IntegerType)
         width = a.element.width
         if width <= 32:
-            x, y = (n.to(n.element, not self.signed).to(types.i64) for n in operands)
+            x, y = (n.to(n.element, not self.signed).to(ir.types.i64) for n in operands)
             return [a * b, ((x * y) >> width).to(a.element)]
         # No wider type is to be had, so this is long multiplication of halves.
         half = width // 2
@@ -142,21 +132,21 @@ class MulUIExtendedOp(MulExtendedOp, name="arith.mului_extended"):
 class ScalingOp(CompositeOp):
     """Converts a float that shares a power of two, the exponent of `scale`, with others."""
 
-    source = Operand(arith.FLOATS)
-    scale = Operand(arith.FLOATS)
+    source = ir.Operand(arith.FLOATS)
+    scale = ir.Operand(arith.FLOATS)
     result_kinds = (arith.FLOATS,)
     syntax = "$source, $scale attr-dict : type($source), type($scale) to type(results)"
 
     def verify(self) -> None:
         for other in self.scale, self.result:
-            expected = types.like(self.source.type, types.element_of(other.type))
-            require_equal("the type of the scale or result", other.type, expected)
+            expected = ir.types.like(self.source.type, ir.types.element_of(other.type))
+            ir.require_equal("the type of the scale or result", other.type, expected)
 
 
 class ScalingExtFOp(ScalingOp, name="arith.scaling_extf"):
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
         source, scale = operands
-        element = types.element_of(self.result.type)
+        element = ir.types.element_of(self.result.type)
         return [source.to(element) * _power_of_two(scale).to(element)]
 
 
@@ -164,8 +154,8 @@ class ScalingTruncFOp(ScalingOp, name="arith.scaling_truncf"):
     def formula(self, *operands: Scalar) -> Sequence[Scalar]:
         source, scale = operands
         scaled = source / _power_of_two(scale).to(source.element)
-        return [scaled.to(types.element_of(self.result.type))]
+        return [scaled.to(ir.types.element_of(self.result.type))]
 
 
 def _power_of_two(scale: Scalar) -> Scalar:
-    return scale.to(types.NAMED["f8E8M0FNU"])
+    return scale.to(ir.types.NAMED["f8E8M0FNU"])

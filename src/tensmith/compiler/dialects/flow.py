@@ -2,44 +2,33 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects.rules import require_dynamic, require_element
-from tensmith.compiler.ir import (
-    DenseElements,
-    Operand,
-    Operands,
-    Operation,
-    Property,
-    ShapedType,
-    Type,
-    Value,
-    require_equal,
-    types,
-)
 from tensmith.compiler.ir.kinds import INDEX, TENSOR, require_shape
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
-class DynamicConstantOp(Operation, name="flow.tensor.dynamic_constant"):
+class DynamicConstantOp(ir.Operation, name="flow.tensor.dynamic_constant"):
     """A constant whose result type hides some of its sizes."""
 
-    value = Property[DenseElements]()
+    value = ir.Property[ir.DenseElements]()
     result_kinds = (TENSOR,)
     syntax = "attr-dict $value -> type(results)"
 
     def verify(self) -> None:
-        require_equal("the element type", self.result.shaped.element, self.value.type.element)
+        ir.require_equal("the element type", self.result.shaped.element, self.value.type.element)
         require_shape("its result", self.result.shaped.shape, self.value.type.shape)
 
 
-class TieShapeOp(Operation, name="flow.tensor.tie_shape"):
+class TieShapeOp(ir.Operation, name="flow.tensor.tie_shape"):
     """Passes a tensor on, and says what its dynamic sizes are."""
 
     pure = True
-    source = Operand(TENSOR)
-    dynamic_sizes = Operands(INDEX)
+    source = ir.Operand(TENSOR)
+    dynamic_sizes = ir.Operands(INDEX)
     syntax = "$source attr-dict : type($source)custom(sizes)"
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return [self.source.type]
 
     def verify(self) -> None:
@@ -53,11 +42,11 @@ class TieShapeOp(Operation, name="flow.tensor.tie_shape"):
         return _print_sizes(printer, self.dynamic_sizes)
 
 
-class RetypeOp(Operation):
+class RetypeOp(ir.Operation):
     pure = True
-    source = Operand(TENSOR)
-    source_sizes = Operands(INDEX)
-    result_sizes = Operands(INDEX)
+    source = ir.Operand(TENSOR)
+    source_sizes = ir.Operands(INDEX)
+    result_sizes = ir.Operands(INDEX)
     result_kinds = (TENSOR,)
     syntax = "$source : custom(types) attr-dict-with-keyword"
 
@@ -66,7 +55,7 @@ class RetypeOp(Operation):
         require_dynamic("sizes of the source", before.shape, self.source_sizes)
         require_dynamic("sizes of the result", after.shape, self.result_sizes)
         if before.is_static and after.is_static:
-            require_equal("the result's size in bits", _bits(after), _bits(before))
+            ir.require_equal("the result's size in bits", _bits(after), _bits(before))
 
     @classmethod
     def parse_types(cls, parser: Parser, parts: Parts) -> None:
@@ -91,13 +80,13 @@ class ReshapeOp(RetypeOp, name="flow.tensor.reshape"):
         require_element(self.result, self.source)
 
 
-def _bits(type: ShapedType) -> int:
-    return type.size * types.bit_width(type)
+def _bits(type: ir.ShapedType) -> int:
+    return type.size * ir.types.bit_width(type)
 
 
-def _parse_sizes(parser: Parser) -> list[Value]:
+def _parse_sizes(parser: Parser) -> list[ir.Value]:
     return parser.enclosed("{", parser.value, "}") if parser.at("{") else []
 
 
-def _print_sizes(printer: Printer, sizes: Sequence[Value]) -> str:
+def _print_sizes(printer: Printer, sizes: Sequence[ir.Value]) -> str:
     return f"{{{printer.values(sizes)}}}" if sizes else ""

@@ -2,17 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensmith.compiler.ir import (
-    Flag,
-    MemRefType,
-    Operand,
-    Operands,
-    Operation,
-    Property,
-    Value,
-    VectorType,
-    types,
-)
+from tensmith.compiler import ir
 from tensmith.compiler.ir.kinds import INDEX, MEMREF, VECTOR
 from tensmith.compiler.ir.types import OpaqueType
 
@@ -24,110 +14,110 @@ LEFT, RIGHT, SUMS = MATRICES = tuple(
 """Square matrices, each spread over the registers of one subgroup."""
 
 
-class ThreadIdOp(Operation, name="gpu.thread_id"):
+class ThreadIdOp(ir.Operation, name="gpu.thread_id"):
     """If the kernel uses subgroups, each has consecutive ids."""
 
     pure = True
 
     def __init__(self) -> None:
-        super().__init__((), [types.index])
+        super().__init__((), [ir.types.index])
 
 
-class BarrierOp(Operation, name="gpu.barrier"):
+class BarrierOp(ir.Operation, name="gpu.barrier"):
     """Waits for the workgroup's other threads, and their writes to its memory."""
 
     result_kinds = ()
 
 
-class TileMemoryOp(Operation, name="gpu.tile_memory"):
+class TileMemoryOp(ir.Operation, name="gpu.tile_memory"):
     """A view of the workgroup's pool, from the byte `offset`. It is accessed by whole words."""
 
     pure = True
-    offset = Property[int]()
+    offset = ir.Property[int]()
     result_kinds = (MEMREF,)
 
-    def __init__(self, type: MemRefType, offset: int) -> None:
+    def __init__(self, type: ir.MemRefType, offset: int) -> None:
         super().__init__((), [type], {"offset": offset})
 
     @property
     def end(self) -> int:
         view = self.result.shaped
-        return self.offset + view.size * types.dtype_of(view.element).itemsize
+        return self.offset + view.size * ir.types.dtype_of(view.element).itemsize
 
 
-class ShuffleXorOp(Operation, name="gpu.shuffle_xor"):
+class ShuffleXorOp(ir.Operation, name="gpu.shuffle_xor"):
     """The `value` of the thread in this subgroup whose id differs by the bits of `mask`."""
 
-    value = Operand()
-    mask = Property[int]()
+    value = ir.Operand()
+    mask = ir.Property[int]()
 
-    def __init__(self, value: Value, mask: int) -> None:
+    def __init__(self, value: ir.Value, mask: int) -> None:
         super().__init__([value], [value.type], {"mask": mask})
 
 
-class OpaqueOp(Operation, name="gpu.opaque"):
+class OpaqueOp(ir.Operation, name="gpu.opaque"):
     """`value`, of which the device's compiler then knows nothing."""
 
     pure = True
-    value = Operand()
+    value = ir.Operand()
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: ir.Value) -> None:
         super().__init__([value], [value.type])
 
 
-class PackOp(Operation, name="gpu.pack"):
+class PackOp(ir.Operation, name="gpu.pack"):
     """A vector of these scalars."""
 
     pure = True
-    elements = Operands()
+    elements = ir.Operands()
     result_kinds = (VECTOR,)
 
-    def __init__(self, elements: Sequence[Value]) -> None:
-        super().__init__([elements], [VectorType((len(elements),), elements[0].type)])
+    def __init__(self, elements: Sequence[ir.Value]) -> None:
+        super().__init__([elements], [ir.VectorType((len(elements),), elements[0].type)])
 
 
-class MatrixZeroOp(Operation, name="gpu.matrix_zero"):
+class MatrixZeroOp(ir.Operation, name="gpu.matrix_zero"):
     pure = True
 
     def __init__(self) -> None:
         super().__init__((), [SUMS])
 
 
-class MatrixLoadOp(Operation, name="gpu.matrix_load"):
+class MatrixLoadOp(ir.Operation, name="gpu.matrix_load"):
     """Reads rows that lie `stride` elements apart in tile memory, each on a 16-byte boundary.
 
     With `by_columns`, those become the columns of the matrix.
     """
 
-    memory = Operand(MEMREF)
-    start = Operand(INDEX)
-    stride = Property[int]()
-    by_columns = Flag()
+    memory = ir.Operand(MEMREF)
+    start = ir.Operand(INDEX)
+    stride = ir.Property[int]()
+    by_columns = ir.Flag()
 
     def __init__(
-        self, type: OpaqueType, memory: Value, start: Value, stride: int, by_columns: bool
+        self, type: OpaqueType, memory: ir.Value, start: ir.Value, stride: int, by_columns: bool
     ) -> None:
         super().__init__([memory, start], [type], {"stride": stride})
         self.by_columns = by_columns
 
 
-class MatrixStoreOp(Operation, name="gpu.matrix_store"):
-    matrix = Operand()
-    memory = Operand(MEMREF)
-    start = Operand(INDEX)
-    stride = Property[int]()
+class MatrixStoreOp(ir.Operation, name="gpu.matrix_store"):
+    matrix = ir.Operand()
+    memory = ir.Operand(MEMREF)
+    start = ir.Operand(INDEX)
+    stride = ir.Property[int]()
     result_kinds = ()
 
-    def __init__(self, matrix: Value, memory: Value, start: Value, stride: int) -> None:
+    def __init__(self, matrix: ir.Value, memory: ir.Value, start: ir.Value, stride: int) -> None:
         super().__init__([matrix, memory, start], (), {"stride": stride})
 
 
-class MatrixProductOp(Operation, name="gpu.matrix_product"):
+class MatrixProductOp(ir.Operation, name="gpu.matrix_product"):
     """`left @ right + sums`"""
 
-    left = Operand()
-    right = Operand()
-    sums = Operand()
+    left = ir.Operand()
+    right = ir.Operand()
+    sums = ir.Operand()
 
-    def __init__(self, left: Value, right: Value, sums: Value) -> None:
+    def __init__(self, left: ir.Value, right: ir.Value, sums: ir.Value) -> None:
         super().__init__([left, right, sums], [SUMS])

@@ -3,36 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects.bases import YieldLike
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.func import FunctionLike
 from tensmith.compiler.dialects.rules import types_of
-from tensmith.compiler.ir import (
-    Block,
-    Integers,
-    OpaqueType,
-    Operand,
-    Operands,
-    Operation,
-    Property,
-    Region,
-    SymbolRef,
-    Type,
-    Value,
-    require,
-    require_equal,
-    types,
-)
 from tensmith.compiler.ir.kinds import Kind
 
-DEVICE = OpaqueType("!hal.device")
-BUFFER = OpaqueType("!hal.buffer")
-COMMAND_BUFFER = OpaqueType("!hal.command_buffer")
-SET_LAYOUT = OpaqueType("!hal.descriptor_set_layout")
-EXECUTABLE_LAYOUT = OpaqueType("!hal.executable_layout")
-EXECUTABLE = OpaqueType("!hal.executable")
-EXECUTABLE_CACHE = OpaqueType("!hal.executable_cache")
-MEMO = OpaqueType("!hal.memo")
+DEVICE = ir.OpaqueType("!hal.device")
+BUFFER = ir.OpaqueType("!hal.buffer")
+COMMAND_BUFFER = ir.OpaqueType("!hal.command_buffer")
+SET_LAYOUT = ir.OpaqueType("!hal.descriptor_set_layout")
+EXECUTABLE_LAYOUT = ir.OpaqueType("!hal.executable_layout")
+EXECUTABLE = ir.OpaqueType("!hal.executable")
+EXECUTABLE_CACHE = ir.OpaqueType("!hal.executable_cache")
+MEMO = ir.OpaqueType("!hal.memo")
 
 ANY_QUEUE = -1
 
@@ -44,23 +29,25 @@ ON_DEVICE = "device($device : type($device))"
 _RESULT = "attr-dict : type(results)"
 
 
-def only(type: Type) -> Kind:
+def only(type: ir.Type) -> Kind:
     return Kind(str(type), lambda other: other == type)
 
 
 def _require_accesses(*layouts: SetLayout) -> None:
     for access in (access for layout in layouts for access in layout):
-        require(access in ACCESSES, f"expects one of {', '.join(ACCESSES)}, but found '{access}'")
+        ir.require(
+            access in ACCESSES, f"expects one of {', '.join(ACCESSES)}, but found '{access}'"
+        )
 
 
-class ExecutableExportOp(Operation, name="hal.executable.export"):
+class ExecutableExportOp(ir.Operation, name="hal.executable.export"):
     """An entry point, and how many bindings and push constants it takes."""
 
-    sym_name = Property[str]()
-    ordinal = Property[int]()
-    bindings = Property[int]()
-    constants = Property[int](default=0)
-    read_only = Integers(default=())  # binding numbers
+    sym_name = ir.Property[str]()
+    ordinal = ir.Property[int]()
+    bindings = ir.Property[int]()
+    constants = ir.Property[int](default=0)
+    read_only = ir.Integers(default=())  # binding numbers
     result_kinds = ()
     syntax = "symbol($sym_name) ordinal($ordinal) attr-dict"
 
@@ -73,12 +60,12 @@ class ExecutableExportOp(Operation, name="hal.executable.export"):
         return tuple("read" if n in self.read_only else "read_write" for n in range(self.bindings))
 
 
-class ExecutableBinaryOp(Operation, name="hal.executable.binary"):
+class ExecutableBinaryOp(ir.Operation, name="hal.executable.binary"):
     """One compiled variant of the executable around it."""
 
-    sym_name = Property[str]()
-    format = Property[str]()
-    data = Property[bytes]()
+    sym_name = ir.Property[str]()
+    format = ir.Property[str]()
+    data = ir.Property[bytes]()
     result_kinds = ()
     syntax = "symbol($sym_name) format($format) attr-dict"
 
@@ -86,18 +73,18 @@ class ExecutableBinaryOp(Operation, name="hal.executable.binary"):
         super().__init__(attributes={"sym_name": name, "format": format, "data": data})
 
 
-class ExecutableOp(Operation, name="hal.executable"):
+class ExecutableOp(ir.Operation, name="hal.executable"):
     """Holds exports, and kernels until these are compiled to binaries, the best one first."""
 
     isolated = True
     holds_symbols = True
-    sym_name = Property[str]()
+    sym_name = ir.Property[str]()
     result_kinds = ()
     region_count = 1
     syntax = "symbol($sym_name) attr-dict-with-keyword body"
 
     def __init__(self, name: str) -> None:
-        super().__init__(attributes={"sym_name": name}, regions=[Region(Block())])
+        super().__init__(attributes={"sym_name": name}, regions=[ir.Region(ir.Block())])
 
     @property
     def exports(self) -> list[ExecutableExportOp]:
@@ -109,15 +96,15 @@ class ExecutableOp(Operation, name="hal.executable"):
         return [op for op in self.body if isinstance(op, ExecutableBinaryOp)]
 
 
-class LookupOp(Operation):
+class LookupOp(ir.Operation):
     """Stands for a resource of `device` that is made once, at load."""
 
     pure = True
-    device = Operand(only(DEVICE))
+    device = ir.Operand(only(DEVICE))
 
 
 class SetLayoutLookupOp(LookupOp, name="hal.descriptor_set_layout.lookup"):
-    bindings = Property[SetLayout]()
+    bindings = ir.Property[SetLayout]()
     result_kinds = (only(SET_LAYOUT),)
     syntax = f"{ON_DEVICE} bindings($bindings) {_RESULT}"
 
@@ -126,69 +113,71 @@ class SetLayoutLookupOp(LookupOp, name="hal.descriptor_set_layout.lookup"):
 
 
 class ExecutableLayoutLookupOp(LookupOp, name="hal.executable_layout.lookup"):
-    sets = Property[tuple[SetLayout, ...]]()
-    push_constants = Property[int](default=0)
+    sets = ir.Property[tuple[SetLayout, ...]]()
+    push_constants = ir.Property[int](default=0)
     result_kinds = (only(EXECUTABLE_LAYOUT),)
     syntax = f"{ON_DEVICE} sets($sets) {{push_constants($push_constants)}} {_RESULT}"
 
     def verify(self) -> None:
         _require_accesses(*self.sets)
-        require(self.push_constants >= 0, "has a negative number of push constants")
+        ir.require(self.push_constants >= 0, "has a negative number of push constants")
 
 
 class ExecutableLookupOp(LookupOp, name="hal.executable.lookup"):
-    executable = Property[SymbolRef]()
+    executable = ir.Property[ir.SymbolRef]()
     result_kinds = (only(EXECUTABLE),)
     syntax = f"{ON_DEVICE} executable($executable) {_RESULT}"
 
-    def __init__(self, device: Value, executable: str) -> None:
-        super().__init__([device], [EXECUTABLE], {"executable": SymbolRef(executable)})
+    def __init__(self, device: ir.Value, executable: str) -> None:
+        super().__init__([device], [EXECUTABLE], {"executable": ir.SymbolRef(executable)})
 
 
-class SetLayoutCreateOp(Operation, name="hal.descriptor_set_layout.create"):
+class SetLayoutCreateOp(ir.Operation, name="hal.descriptor_set_layout.create"):
     """A push-only layout: its bindings are given with each dispatch."""
 
-    device = Operand(only(DEVICE))
-    bindings = Property[SetLayout]()
+    device = ir.Operand(only(DEVICE))
+    bindings = ir.Property[SetLayout]()
     result_kinds = (only(SET_LAYOUT),)
     syntax = f"{ON_DEVICE} usage(push_only) bindings($bindings) {_RESULT}"
 
-    def __init__(self, device: Value, bindings: SetLayout) -> None:
+    def __init__(self, device: ir.Value, bindings: SetLayout) -> None:
         super().__init__([device], [SET_LAYOUT], {"bindings": bindings})
 
     def verify(self) -> None:
         _require_accesses(self.bindings)
 
 
-class ExecutableLayoutCreateOp(Operation, name="hal.executable_layout.create"):
-    device = Operand(only(DEVICE))
-    set_layouts = Operands(only(SET_LAYOUT))
-    push_constants = Property[int]()
+class ExecutableLayoutCreateOp(ir.Operation, name="hal.executable_layout.create"):
+    device = ir.Operand(only(DEVICE))
+    set_layouts = ir.Operands(only(SET_LAYOUT))
+    push_constants = ir.Property[int]()
     result_kinds = (only(EXECUTABLE_LAYOUT),)
     syntax = f"{ON_DEVICE} push_constants($push_constants) layouts([$set_layouts]) {_RESULT}"
 
-    def __init__(self, device: Value, set_layouts: Sequence[Value], push_constants: int) -> None:
+    def __init__(
+        self, device: ir.Value, set_layouts: Sequence[ir.Value], push_constants: int
+    ) -> None:
         attributes = {"push_constants": push_constants}
         super().__init__([device, set_layouts], [EXECUTABLE_LAYOUT], attributes)
 
 
-class ExecutableCacheCreateOp(Operation, name="hal.executable_cache.create"):
-    device = Operand(only(DEVICE))
+class ExecutableCacheCreateOp(ir.Operation, name="hal.executable_cache.create"):
+    device = ir.Operand(only(DEVICE))
     result_kinds = (only(EXECUTABLE_CACHE),)
     syntax = f"{ON_DEVICE} {_RESULT}"
 
-    def __init__(self, device: Value) -> None:
+    def __init__(self, device: ir.Value) -> None:
         super().__init__([device], [EXECUTABLE_CACHE])
 
 
-class PrepareOp(Operation, name="hal.executable_cache.prepare"):
+class PrepareOp(ir.Operation, name="hal.executable_cache.prepare"):
     """Prepares the first binary that the device takes, with a layout for each export."""
 
     MODES = ("AliasProvidedData", "AllowPersistentCaching", "AllowOptimization")
-    cache = Operand(only(EXECUTABLE_CACHE))
-    layouts = Operands(only(EXECUTABLE_LAYOUT))
-    executable = Property[SymbolRef]()
-    caching_mode = Property[str]()  # some of MODES, joined by "|"
+    cache = ir.Operand(only(EXECUTABLE_CACHE))
+    layouts = ir.Operands(only(EXECUTABLE_LAYOUT))
+    executable = ir.Property[ir.SymbolRef]()
+    caching_mode = ir.Property[str]()  # some of MODES, joined by "|"
     result_kinds = (only(EXECUTABLE),)
     syntax = (
         "cache($cache : type($cache)) executable($executable) layouts([$layouts])"
@@ -196,25 +185,25 @@ class PrepareOp(Operation, name="hal.executable_cache.prepare"):
     )
 
     def __init__(
-        self, cache: Value, executable: str, layouts: Sequence[Value], modes: Sequence[str]
+        self, cache: ir.Value, executable: str, layouts: Sequence[ir.Value], modes: Sequence[str]
     ) -> None:
-        attributes = {"executable": SymbolRef(executable), "caching_mode": "|".join(modes)}
+        attributes = {"executable": ir.SymbolRef(executable), "caching_mode": "|".join(modes)}
         super().__init__([cache, layouts], [EXECUTABLE], attributes)
 
     def verify(self) -> None:
         for mode in self.caching_mode.split("|"):
-            require(mode in self.MODES, f"has the unknown caching mode '{mode}'")
+            ir.require(mode in self.MODES, f"has the unknown caching mode '{mode}'")
 
-    def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
+    def verify_symbols(self, symbols: Mapping[str, ir.Operation]) -> None:
         exports = resolve(symbols, self.executable, ExecutableOp).exports
-        require_equal("the number of layouts", len(self.layouts), len(exports))
+        ir.require_equal("the number of layouts", len(self.layouts), len(exports))
 
 
-class MemoizeOp(Operation, name="hal.device.memoize"):
+class MemoizeOp(ir.Operation, name="hal.device.memoize"):
     """Work whose results depend only on the device, the queue affinity and what it captures."""
 
-    device = Operand(only(DEVICE))
-    affinity = Operand(only(types.i64))
+    device = ir.Operand(only(DEVICE))
+    affinity = ir.Operand(only(ir.types.i64))
     region_count = 1
     multi_block = True
     ends_with = ("hal.return",)
@@ -223,23 +212,25 @@ class MemoizeOp(Operation, name="hal.device.memoize"):
         " attr-dict-with-keyword body"
     )
 
-    def __init__(self, device: Value, affinity: Value, results: Sequence[Type]) -> None:
-        super().__init__([device, affinity], results, regions=[Region(Block())])
+    def __init__(self, device: ir.Value, affinity: ir.Value, results: Sequence[ir.Type]) -> None:
+        super().__init__([device, affinity], results, regions=[ir.Region(ir.Block())])
 
     def verify(self) -> None:
-        require(not self.body.arguments, "takes no arguments")
+        ir.require(not self.body.arguments, "takes no arguments")
         for end in (block.terminator for block in self.regions[0].blocks):
             if isinstance(end, ReturnOp):
-                require_equal("the returned values", types_of(end.values), types_of(self.results))
+                ir.require_equal(
+                    "the returned values", types_of(end.values), types_of(self.results)
+                )
 
 
 class ReturnOp(YieldLike, name="hal.return"): ...
 
 
-class MemoCreateOp(Operation, name="hal.memo.create"):
+class MemoCreateOp(ir.Operation, name="hal.memo.create"):
     """A thread-safe table of the `capacity` most recently used results of a function."""
 
-    capacity = Property[int]()
+    capacity = ir.Property[int]()
     result_kinds = (only(MEMO),)
     syntax = f"capacity($capacity) {_RESULT}"
 
@@ -247,20 +238,20 @@ class MemoCreateOp(Operation, name="hal.memo.create"):
         super().__init__((), [MEMO], {"capacity": capacity})
 
 
-class MemoCallOp(Operation, name="hal.memo.call"):
+class MemoCallOp(ir.Operation, name="hal.memo.call"):
     """Calls `callee`, unless `memo` has its results for these arguments."""
 
-    memo = Operand(only(MEMO))
-    arguments = Operands()
-    callee = Property[SymbolRef]()
+    memo = ir.Operand(only(MEMO))
+    arguments = ir.Operands()
+    callee = ir.Property[ir.SymbolRef]()
     syntax = "$memo, $callee($arguments) attr-dict : signature"
 
     def __init__(
-        self, memo: Value, callee: str, arguments: Sequence[Value], results: Sequence[Type]
+        self, memo: ir.Value, callee: str, arguments: Sequence[ir.Value], results: Sequence[ir.Type]
     ) -> None:
-        super().__init__([memo, arguments], results, {"callee": SymbolRef(callee)})
+        super().__init__([memo, arguments], results, {"callee": ir.SymbolRef(callee)})
 
-    def verify_symbols(self, symbols: Mapping[str, Operation]) -> None:
+    def verify_symbols(self, symbols: Mapping[str, ir.Operation]) -> None:
         signature = resolve(symbols, self.callee, FunctionLike).function_type
-        require_equal("its arguments", types_of(self.arguments), list(signature.inputs))
-        require_equal("its results", types_of(self.results), list(signature.results))
+        ir.require_equal("its arguments", types_of(self.arguments), list(signature.inputs))
+        ir.require_equal("its results", types_of(self.results), list(signature.results))

@@ -3,15 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensmith.compiler.dialects import tsm
-from tensmith.compiler.dialects.hal import (
-    BUFFER,
-    COMMAND_BUFFER,
-    DEVICE,
-    EXECUTABLE,
-    ON_DEVICE,
-    only,
-)
+from tensmith.compiler.dialects import hal, tsm
 from tensmith.compiler.ir import (
     Block,
     DenseElements,
@@ -78,23 +70,23 @@ class ArenaSliceOp(Operation, name="hal.arena.slice"):
 class ConstantOp(Operation, name="hal.buffer.constant"):
     """A read-only buffer over weights in the program's file."""
 
-    device = Operand(only(DEVICE))
+    device = Operand(hal.only(hal.DEVICE))
     value = Property[DenseElements]()
-    result_kinds = (only(BUFFER),)
-    syntax = f"{ON_DEVICE} value($value) attr-dict : type(results)"
+    result_kinds = (hal.only(hal.BUFFER),)
+    syntax = f"{hal.ON_DEVICE} value($value) attr-dict : type(results)"
 
     def __init__(self, device: Value, value: DenseElements) -> None:
-        super().__init__([device], [BUFFER], {"value": value})
+        super().__init__([device], [hal.BUFFER], {"value": value})
 
 
 class AllocateLike(Operation):
-    device = Operand(only(DEVICE))
+    device = Operand(hal.only(hal.DEVICE))
     size = Operand(INDEX)
-    result_kinds = (only(BUFFER),)
-    syntax = f"{ON_DEVICE} size($size) attr-dict : type(results)"
+    result_kinds = (hal.only(hal.BUFFER),)
+    syntax = f"{hal.ON_DEVICE} size($size) attr-dict : type(results)"
 
     def __init__(self, device: Value, size: Value) -> None:
-        super().__init__([device, size], [BUFFER])
+        super().__init__([device, size], [hal.BUFFER])
 
 
 class AllocateOp(AllocateLike, name="hal.buffer.allocate"):
@@ -110,7 +102,7 @@ class AcquireOp(AllocateLike, name="hal.buffer.acquire"):
 
 
 class ReleaseOp(Operation, name="hal.buffer.release"):
-    buffer = Operand(only(BUFFER))
+    buffer = Operand(hal.only(hal.BUFFER))
     result_kinds = ()
     syntax = "<$buffer : type($buffer)> attr-dict"
 
@@ -119,7 +111,7 @@ class ReleaseOp(Operation, name="hal.buffer.release"):
 
 
 class LoadOp(Operation, name="hal.buffer.load"):
-    buffer = Operand(only(BUFFER))
+    buffer = Operand(hal.only(hal.BUFFER))
     offset = Operand(INDEX)
     result_kinds = (ANY,)
     syntax = "<$buffer : type($buffer)>[$offset] attr-dict : type(results)"
@@ -130,7 +122,7 @@ class LoadOp(Operation, name="hal.buffer.load"):
 
 class StoreOp(Operation, name="hal.buffer.store"):
     value = Operand()
-    buffer = Operand(only(BUFFER))
+    buffer = Operand(hal.only(hal.BUFFER))
     offset = Operand(INDEX)
     result_kinds = ()
     syntax = "<$buffer : type($buffer)>[$offset] value($value : type($value)) attr-dict"
@@ -140,20 +132,20 @@ class StoreOp(Operation, name="hal.buffer.store"):
 
 
 class CreateOp(Operation, name="hal.command_buffer.create"):
-    device = Operand(only(DEVICE))
-    affinity = Operand(only(types.i64))
+    device = Operand(hal.only(hal.DEVICE))
+    affinity = Operand(hal.only(types.i64))
     binding_capacity = OptionalOperand(INDEX)
     modes = _Flags()
     categories = _Flags()
-    result_kinds = (only(COMMAND_BUFFER),)
+    result_kinds = (hal.only(hal.COMMAND_BUFFER),)
     syntax = (
-        f"{ON_DEVICE} mode($modes) categories($categories) affinity($affinity)"
+        f"{hal.ON_DEVICE} mode($modes) categories($categories) affinity($affinity)"
         " {bindings($binding_capacity)} : type(results) attr-dict-with-keyword"
     )
 
     def __init__(self, device: Value, affinity: Value) -> None:
         attributes = {"modes": "None", "categories": "Transfer|Dispatch"}
-        super().__init__([device, affinity, None], [COMMAND_BUFFER], attributes)
+        super().__init__([device, affinity, None], [hal.COMMAND_BUFFER], attributes)
 
 
 class Binding(NamedTuple):
@@ -164,12 +156,12 @@ class Binding(NamedTuple):
 
 
 class DispatchLike(Operation):
-    commands = Operand(only(COMMAND_BUFFER))
-    executable = Operand(only(EXECUTABLE))
+    commands = Operand(hal.only(hal.COMMAND_BUFFER))
+    executable = Operand(hal.only(hal.EXECUTABLE))
     ordinal = Operand(INDEX | INTEGER)
-    workgroups = Operands(INDEX | only(BUFFER))
+    workgroups = Operands(INDEX | hal.only(hal.BUFFER))
     constants = Operands()
-    ranges = Operands(INDEX | only(BUFFER))  # the fields of one binding after another
+    ranges = Operands(INDEX | hal.only(hal.BUFFER))  # the fields of one binding after another
     flags = _Flags()
     kernel_name = Property[str]("tensmith.kernel", "")  # for profiles
     work = tsm.WORK
@@ -264,7 +256,7 @@ class DispatchIndirectOp(DispatchLike, name="hal.command_buffer.dispatch.indirec
 
 
 class BarrierOp(Operation, name="hal.command_buffer.execution_barrier"):
-    commands = Operand(only(COMMAND_BUFFER))
+    commands = Operand(hal.only(hal.COMMAND_BUFFER))
     source = _Flags()
     target = _Flags()
     flags = _Flags()
@@ -277,7 +269,7 @@ class BarrierOp(Operation, name="hal.command_buffer.execution_barrier"):
 
 
 class FinalizeOp(Operation, name="hal.command_buffer.finalize"):
-    commands = Operand(only(COMMAND_BUFFER))
+    commands = Operand(hal.only(hal.COMMAND_BUFFER))
     result_kinds = ()
     syntax = f"{_ON_COMMANDS} attr-dict-with-keyword"
 
@@ -288,9 +280,9 @@ class FinalizeOp(Operation, name="hal.command_buffer.finalize"):
 class ExecuteOp(Operation, name="hal.device.execute"):
     """Runs a command buffer with `table` in its slots, and waits for it."""
 
-    device = Operand(only(DEVICE))
-    commands = Operand(only(COMMAND_BUFFER))
-    table = Operands(only(BUFFER))
+    device = Operand(hal.only(hal.DEVICE))
+    commands = Operand(hal.only(hal.COMMAND_BUFFER))
+    table = Operands(hal.only(hal.BUFFER))
     parameters = Operands(INDEX | INTEGER)
     result_kinds = ()
     syntax = (

@@ -3,15 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
+from tensmith.compiler.dialects import rules
 from tensmith.compiler.dialects.bases import IndexValued, YieldLike
 from tensmith.compiler.dialects.cf import AssertOp
-from tensmith.compiler.dialects.rules import (
-    require_alike,
-    require_axes,
-    require_block,
-    require_dynamic,
-    require_element,
-)
 from tensmith.compiler.dialects.slicing import MixedList
 from tensmith.compiler.ir import (
     DYNAMIC,
@@ -104,7 +98,7 @@ class StructuredOp(Operation):
         arrays = {type(value.type) for value in self.operands if isinstance(value.type, ShapedType)}
         require(len(arrays) == 1, "takes either tensors or memrefs, and scalars")
         elements = [types.element_of(value.type) for value in self.operands]
-        require_block(self.body, elements, elements[len(self.inputs) :])
+        rules.require_block(self.body, elements, elements[len(self.inputs) :])
         self._check_maps(self.maps, len(self.iterators))
         for index in self.find(IndexOp):
             if index.nest is self and not 0 <= index.dim < len(self.iterators):
@@ -302,8 +296,8 @@ class SoftmaxOp(Operation, name="linalg.softmax"):
     def verify(self) -> None:
         require(type(self.input.type) is type(self.output.type), "cannot mix tensors and memrefs")
         FLOAT.require("the element type", self.input.shaped.element)
-        require_alike("the output", self.output, self.input)
-        require_axes("'dimension'", [self.dimension], self.input.shaped.rank)
+        rules.require_alike("the output", self.output, self.input)
+        rules.require_axes("'dimension'", [self.dimension], self.input.shaped.rank)
 
 
 _TILING = (
@@ -333,11 +327,11 @@ class RelayoutOp(Operation):
     def check_tiling(self, plain: Value, packed: Value, dynamic_tiles: Sequence[Value]) -> None:
         rank, tiles = plain.shaped.rank, self.static_inner_tiles
         require(type(plain.type) is type(packed.type), "cannot mix tensors and memrefs")
-        require_element(packed, plain)
-        require_dynamic("tiles", tiles, dynamic_tiles)
+        rules.require_element(packed, plain)
+        rules.require_dynamic("tiles", tiles, dynamic_tiles)
         require(not any(DYNAMIC < tile <= 0 for tile in tiles), "needs positive tiles")
         require_equal("the number of tiles", len(tiles), len(self.inner_dims_pos))
-        require_axes("'inner_dims_pos'", self.inner_dims_pos, rank)
+        rules.require_axes("'inner_dims_pos'", self.inner_dims_pos, rank)
         order = self.outer_dims_perm or tuple(range(rank))
         require(sorted(order) == [*range(rank)], "expects 'outer_dims_perm' to order all axes")
         outer = list(plain.shaped.shape)

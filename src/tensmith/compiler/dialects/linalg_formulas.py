@@ -5,25 +5,11 @@ from collections.abc import Callable
 from types import new_class
 from typing import Any, ClassVar
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.dialects.linalg import INS_AND_OUTS, YieldOp
 from tensmith.compiler.dialects.linalg_named import NamedOp
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import (
-    AffineMap,
-    Attribute,
-    Builder,
-    Choice,
-    DenseElements,
-    Index,
-    Operation,
-    Property,
-    ShapedType,
-    Type,
-    require,
-    require_equal,
-    types,
-)
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.kinds import FLOAT, INDEX, INTEGER
 from tensmith.compiler.ir.text import Parser, Parts, Printer
@@ -40,12 +26,12 @@ class FormulaOp(NamedOp):
 
     formula: Formula
     unsigned = False
-    cast = Choice("linalg.type_fn", ("cast_signed", "cast_unsigned"), default="cast_signed")
+    cast = ir.Choice("linalg.type_fn", ("cast_signed", "cast_unsigned"), default="cast_signed")
 
     def _check_operand_count(self) -> None:
         expected = self.formula.__code__.co_argcount - 1
-        require_equal("the number of inputs", len(self.inputs), expected)
-        require_equal("the number of outputs", len(self.outputs), 1)
+        ir.require_equal("the number of inputs", len(self.inputs), expected)
+        ir.require_equal("the number of outputs", len(self.outputs), 1)
 
     def complete(self) -> None:
         self._check_operand_count()
@@ -57,14 +43,16 @@ class FormulaOp(NamedOp):
         result = self.formula(*operands, Scalar(builder, output, self.unsigned))
         builder.insert(YieldOp([result.value]))
 
-    def _operand(self, builder: Builder, number: int, type: Type) -> Scalar:
+    def _operand(self, builder: ir.Builder, number: int, type: ir.Type) -> Scalar:
         element = self.body.arguments[number]
         if self.formula is _select and number == 0:
             return Scalar(builder, element)
         unsigned = self.unsigned or self.cast.body == "cast_unsigned"
-        require(type != types.i1 or element.type == type, f"cannot narrow {element.type} to i1")
-        if element.type == types.i1 != type and not unsigned:
-            element = builder.emit(arith.ExtSIOp(element, types.i32))
+        ir.require(
+            type != ir.types.i1 or element.type == type, f"cannot narrow {element.type} to i1"
+        )
+        if element.type == ir.types.i1 != type and not unsigned:
+            element = builder.emit(arith.ExtSIOp(element, ir.types.i32))
         return Scalar(
             builder, Scalar(builder, element, unsigned).to(type, unsigned).value, self.unsigned
         )
@@ -81,78 +69,80 @@ class IndexedOp(FormulaOp):
     subscripts: ClassVar[str]
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         *inputs, output = re.split(",|->", self.subscripts)
         loops = {
             letter: dim(n) for n, letter in enumerate(dict.fromkeys(output + "".join(inputs[1:])))
         }
         windowed = [letter for letter in output if letter.isupper()]
         strides, dilations = (self._steps(key, len(windowed)) for key in ("strides", "dilations"))
-        windows: dict[str, Index] = {
+        windows: dict[str, ir.Index] = {
             letter: loops[letter] * stride + loops[letter.lower()] * dilation
             for letter, stride, dilation in zip(windowed, strides, dilations, strict=True)
         }
         indices = [[windows.get(letter, loops[letter]) for letter in inputs[0]]]
         indices += [[loops[letter] for letter in axes] for axes in (*inputs[1:], output)]
-        return tuple(AffineMap(len(loops), tuple(results)) for results in indices)
+        return tuple(ir.AffineMap(len(loops), tuple(results)) for results in indices)
 
     def _steps(self, key: str, count: int) -> list[int]:
         steps = self.attributes.get(key)
         if steps is None or not count:
             return [1] * count
-        valid = isinstance(steps, DenseElements) and steps.type.element == types.i64
+        valid = isinstance(steps, ir.DenseElements) and steps.type.element == ir.types.i64
         valid = valid and steps.type.shape == (count,) and steps.array.min() > 0
-        require(valid, f"expects '{key}' to be {count} positive i64")
+        ir.require(valid, f"expects '{key}' to be {count} positive i64")
         return [int(step) for step in steps.array]
 
 
 class WindowedOp(IndexedOp):
-    strides = Property[DenseElements | None](default=None)
-    dilations = Property[DenseElements | None](default=None)
+    strides = ir.Property[ir.DenseElements | None](default=None)
+    dilations = ir.Property[ir.DenseElements | None](default=None)
 
 
 class MatmulLike(IndexedOp):
     """May be given other maps, which transpose or broadcast its operands."""
 
-    indexing_maps = Property[tuple[AffineMap, ...]]()
+    indexing_maps = ir.Property[tuple[ir.AffineMap, ...]]()
     syntax = _WITH_MAPS
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         return self.indexing_maps
 
-    def implied_attributes(self) -> dict[str, Attribute]:
+    def implied_attributes(self) -> dict[str, ir.Attribute]:
         return {"indexing_maps": _usual_maps(self.subscripts)} if self.subscripts else {}
 
     def verify(self) -> None:
-        require_equal("the number of indexing maps", len(self.maps), len(self.uses))
+        ir.require_equal("the number of indexing maps", len(self.maps), len(self.uses))
         super().verify()
 
 
-def _usual_maps(subscripts: str) -> tuple[AffineMap, ...]:
+def _usual_maps(subscripts: str) -> tuple[ir.AffineMap, ...]:
     operands = re.split(",|->", subscripts)
     loops = [letter for letter in "bmnk" if letter in subscripts]
-    return tuple(AffineMap.select(len(loops), map(loops.index, axes)) for axes in operands)
+    return tuple(ir.AffineMap.select(len(loops), map(loops.index, axes)) for axes in operands)
 
 
 class PointwiseOp(FormulaOp):
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         return self._identities()
 
-    def _identities(self) -> tuple[AffineMap, ...]:
+    def _identities(self) -> tuple[ir.AffineMap, ...]:
         """A scalar input stands for all elements."""
         rank = self.outputs[0].shaped.rank
-        shaped = (isinstance(value.type, ShapedType) for value in self.operands)
-        return tuple(AffineMap.identity(rank) if full else AffineMap(rank, ()) for full in shaped)
+        shaped = (isinstance(value.type, ir.ShapedType) for value in self.operands)
+        return tuple(
+            ir.AffineMap.identity(rank) if full else ir.AffineMap(rank, ()) for full in shaped
+        )
 
 
 def _add(a: Scalar, b: Scalar) -> Scalar:
-    return a | b if a.element == types.i1 else a + b
+    return a | b if a.element == ir.types.i1 else a + b
 
 
 def _multiply(a: Scalar, b: Scalar) -> Scalar:
-    return a & b if a.element == types.i1 else a * b
+    return a & b if a.element == ir.types.i1 else a * b
 
 
 def _multiply_add(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
@@ -167,7 +157,7 @@ def _select(condition: Scalar, a: Scalar, b: Scalar, _: Scalar) -> Scalar:
     return condition.select(a, b)
 
 
-def _applying(op: type[Operation]) -> Formula:
+def _applying(op: type[ir.Operation]) -> Formula:
     return lambda x, _: x.apply(op)
 
 
@@ -176,7 +166,7 @@ _FUNCTIONS = (
     " log10 log1p log2"
 )
 _POINTWISE: dict[str, Formula] = {
-    **{name: _applying(Operation.registry[f"math.{name}"]) for name in _FUNCTIONS.split()},
+    **{name: _applying(ir.Operation.registry[f"math.{name}"]) for name in _FUNCTIONS.split()},
     "abs": lambda x, _: abs(x),
     "negf": _applying(arith.NegFOp),
     "reciprocal": lambda x, _: 1 / x,
@@ -196,8 +186,8 @@ _POINTWISE: dict[str, Formula] = {
 
 
 class ElementwiseOp(PointwiseOp, name="linalg.elementwise"):
-    kind = Choice("linalg.elementwise_kind", _POINTWISE)
-    indexing_maps = Property[tuple[AffineMap, ...]]()
+    kind = ir.Choice("linalg.elementwise_kind", _POINTWISE)
+    indexing_maps = ir.Property[tuple[ir.AffineMap, ...]]()
     syntax = "custom(kind, $kind) " + _WITH_MAPS
 
     @property
@@ -205,15 +195,15 @@ class ElementwiseOp(PointwiseOp, name="linalg.elementwise"):
         return _POINTWISE[self.kind.body or ""]
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         return self.indexing_maps
 
-    def implied_attributes(self) -> dict[str, Attribute]:
-        require(self.outputs, "needs an output")
+    def implied_attributes(self) -> dict[str, ir.Attribute]:
+        ir.require(self.outputs, "needs an output")
         return {"indexing_maps": self._identities()}
 
     def verify(self) -> None:
-        require_equal("the number of indexing maps", len(self.maps), len(self.uses))
+        ir.require_equal("the number of indexing maps", len(self.maps), len(self.uses))
         super().verify()
 
     @classmethod

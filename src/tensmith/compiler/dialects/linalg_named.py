@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects.arith import ElementwiseOp
 from tensmith.compiler.dialects.linalg import (
     INS_AND_OUTS,
@@ -11,28 +12,14 @@ from tensmith.compiler.dialects.linalg import (
     YieldOp,
 )
 from tensmith.compiler.dialects.rules import require_axes
-from tensmith.compiler.ir import (
-    AffineMap,
-    Attribute,
-    Block,
-    Builder,
-    DialectAttr,
-    Integers,
-    Operation,
-    Property,
-    Region,
-    Value,
-    require,
-    types,
-)
 from tensmith.compiler.ir.kinds import ARRAY
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 
-class _Cached(Property[None]):
+class _Cached(ir.Property[None]):
     """Upstream's note to itself, which is dropped."""
 
-    def adopt(self, attribute: Attribute) -> None:
+    def adopt(self, attribute: ir.Attribute) -> None:
         return None
 
 
@@ -42,7 +29,7 @@ class NamedOp(StructuredOp):
     memoized_maps = _Cached("linalg.memoized_indexing_maps", default=None)
 
     @property
-    def iterators(self) -> tuple[DialectAttr, ...]:
+    def iterators(self) -> tuple[ir.DialectAttr, ...]:
         written = self.maps[len(self.inputs)]
         return tuple(PARALLEL if n in written.used_dims else REDUCTION for n in range(written.dims))
 
@@ -66,19 +53,19 @@ class UnsegmentedOp(NamedOp):
 class PayloadOp(UnsegmentedOp):
     """Its body is spelled as `(arguments) {ops}` at the end, or as `{ op }` at the start."""
 
-    def payload_operands(self) -> list[Value]:
+    def payload_operands(self) -> list[ir.Value]:
         """What the one op of the short form is applied to."""
         raise NotImplementedError
 
     @classmethod
     def parse_payload(cls, parser: Parser, parts: Parts) -> None:
         if parser.accept("{"):
-            start, kind = parser.position, Operation.registry.get(parser.identifier())
+            start, kind = parser.position, ir.Operation.registry.get(parser.identifier())
             if kind is None or not issubclass(kind, ElementwiseOp):
                 raise parser.error("expected the name of an elementwise op", start)
             # It gets its operands and its result in `complete`.
             payload = kind.create(attributes=parser.attribute_dictionaries())
-            parts.regions.append(Region(Block()))
+            parts.regions.append(ir.Region(ir.Block()))
             parts.regions[0].blocks[0].insert(payload).location = parser.location(start)
             parser.expect("}")
 
@@ -108,13 +95,13 @@ class PayloadOp(UnsegmentedOp):
     def complete(self) -> None:
         # This also adds the output's argument, which the body of a map used not to have.
         for value in self.operands[len(self.body.arguments) :]:
-            self.body.add_argument(types.element_of(value.type))
+            self.body.add_argument(ir.types.element_of(value.type))
         payload = self.body.first
         if isinstance(payload, ElementwiseOp) and not payload.uses:
-            require(len(self.outputs) == 1, "has a short form only for one output")
+            ir.require(len(self.outputs) == 1, "has a short form only for one output")
             payload.set_operands(self.payload_operands())
-            payload.results = [Value(self.outputs[0].shaped.element, payload, 0)]
-            Builder.after(payload).insert(YieldOp(payload.results))
+            payload.results = [ir.Value(self.outputs[0].shaped.element, payload, 0)]
+            ir.Builder.after(payload).insert(YieldOp(payload.results))
 
 
 class MapOp(PayloadOp, name="linalg.map"):
@@ -123,26 +110,26 @@ class MapOp(PayloadOp, name="linalg.map"):
     syntax = f"custom(payload) {INS_AND_OUTS} attr-dict custom(body)"
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
-        return (AffineMap.identity(self.outputs[0].shaped.rank),) * len(self.uses)
+    def maps(self) -> tuple[ir.AffineMap, ...]:
+        return (ir.AffineMap.identity(self.outputs[0].shaped.rank),) * len(self.uses)
 
-    def payload_operands(self) -> list[Value]:
+    def payload_operands(self) -> list[ir.Value]:
         return self.body.arguments[:-1]
 
 
 class ReduceOp(PayloadOp, name="linalg.reduce"):
-    dimensions = Integers()
+    dimensions = ir.Integers()
     syntax = f"custom(payload) {INS_AND_OUTS} dimensions = $dimensions attr-dict custom(body)"
 
     def group_sizes(self) -> Sequence[int]:
         return (len(self.uses) // 2,) * 2
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         rank, count = self.inputs[0].shaped.rank, len(self.inputs)
-        return (AffineMap.identity(rank),) * count + (_without(rank, self.dimensions),) * count
+        return (ir.AffineMap.identity(rank),) * count + (_without(rank, self.dimensions),) * count
 
-    def payload_operands(self) -> list[Value]:
+    def payload_operands(self) -> list[ir.Value]:
         return self.body.arguments[::-1]
 
     def verify(self) -> None:
@@ -156,14 +143,14 @@ class RearrangingOp(UnsegmentedOp):
 
 
 class TransposeOp(RearrangingOp, name="linalg.transpose"):
-    permutation = Integers()
+    permutation = ir.Integers()
     syntax = f"{INS_AND_OUTS} permutation = $permutation attr-dict"
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         rank = len(self.permutation)
         inverse = map(self.permutation.index, range(rank))
-        return AffineMap.select(rank, inverse), AffineMap.identity(rank)
+        return ir.AffineMap.select(rank, inverse), ir.AffineMap.identity(rank)
 
     def verify(self) -> None:
         require_axes("'permutation'", self.permutation, len(self.permutation))
@@ -171,18 +158,18 @@ class TransposeOp(RearrangingOp, name="linalg.transpose"):
 
 
 class BroadcastOp(RearrangingOp, name="linalg.broadcast"):
-    dimensions = Integers()
+    dimensions = ir.Integers()
     syntax = f"{INS_AND_OUTS} dimensions = $dimensions attr-dict"
 
     @property
-    def maps(self) -> tuple[AffineMap, ...]:
+    def maps(self) -> tuple[ir.AffineMap, ...]:
         rank = self.outputs[0].shaped.rank
-        return _without(rank, self.dimensions), AffineMap.identity(rank)
+        return _without(rank, self.dimensions), ir.AffineMap.identity(rank)
 
     def verify(self) -> None:
         require_axes("'dimensions'", self.dimensions, self.outputs[0].shaped.rank)
         super().verify()
 
 
-def _without(rank: int, dropped: Sequence[int]) -> AffineMap:
-    return AffineMap.select(rank, (n for n in range(rank) if n not in dropped))
+def _without(rank: int, dropped: Sequence[int]) -> ir.AffineMap:
+    return ir.AffineMap.select(rank, (n for n in range(rank) if n not in dropped))

@@ -3,16 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from tensmith.compiler.dialects import rules
 from tensmith.compiler.dialects.arith import constant_int
 from tensmith.compiler.dialects.bases import CastLike, IndexValued, Sized
 from tensmith.compiler.dialects.builtin import resolve
 from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
-from tensmith.compiler.dialects.rules import (
-    require_alike,
-    require_axis,
-    require_element,
-    require_indices,
-)
 from tensmith.compiler.dialects.slicing import OFFSETS, SIZES, SLICE, STRIDES, Mixed, SliceOp
 from tensmith.compiler.ir import (
     UNIT,
@@ -136,7 +131,7 @@ class DimOp(IndexValued, name="memref.dim"):
         super().__init__([source, axis], [types.index])
 
     def verify(self) -> None:
-        require_axis(self.source, constant_int(self.axis))
+        rules.require_axis(self.source, constant_int(self.axis))
 
 
 class CastOp(CastLike, name="memref.cast"):
@@ -162,7 +157,7 @@ class LoadOp(Operation, name="memref.load"):
         return [self.memref.shaped.element]
 
     def verify(self) -> None:
-        require_indices(self.memref, self.indices)
+        rules.require_indices(self.memref, self.indices)
 
 
 class StoreOp(Operation, name="memref.store"):
@@ -176,7 +171,7 @@ class StoreOp(Operation, name="memref.store"):
         super().__init__([value, memref, indices])
 
     def verify(self) -> None:
-        require_indices(self.memref, self.indices)
+        rules.require_indices(self.memref, self.indices)
         require_equal("the value's type", self.value.type, self.memref.shaped.element)
 
 
@@ -195,7 +190,7 @@ class CopyOp(Operation, name="memref.copy"):
         super().__init__([source, target])
 
     def verify(self) -> None:
-        require_alike("the target", self.target, self.source)
+        rules.require_alike("the target", self.target, self.source)
 
 
 class PrefetchOp(Operation, name="memref.prefetch"):
@@ -217,7 +212,7 @@ class PrefetchOp(Operation, name="memref.prefetch"):
         super().__init__([memref, indices], (), attributes)
 
     def verify(self) -> None:
-        require_indices(self.memref, self.indices)
+        rules.require_indices(self.memref, self.indices)
         require(0 <= self.locality.value <= 3, "needs a locality from 0 to 3")
 
     @classmethod
@@ -268,7 +263,7 @@ class ReinterpretCastOp(ViewOp, name="memref.reinterpret_cast"):
 
     def verify(self) -> None:
         self.check_lists(1, self.result.shaped.rank)
-        require_element(self.result, self.source)
+        rules.require_element(self.result, self.source)
         require_shape("its result", self.result.shaped.shape, self.static_sizes)
 
 

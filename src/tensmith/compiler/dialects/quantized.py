@@ -4,21 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.idioms import widened
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import (
-    UNIT,
-    AffineMap,
-    Builder,
-    InvalidOp,
-    Operand,
-    Operation,
-    Property,
-    Value,
-    VectorType,
-    types,
-)
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.kinds import VECTOR
 
@@ -46,27 +35,29 @@ class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
     layouts, fusion and kernels take it as they take any other.
     """
 
-    block_format = Property[tuple[tuple[str, Any], ...]]()
+    block_format = ir.Property[tuple[tuple[str, Any], ...]]()
 
-    def __init__(self, inputs: Sequence[Value], output: Value, format: BlockFormat) -> None:
+    def __init__(self, inputs: Sequence[ir.Value], output: ir.Value, format: BlockFormat) -> None:
         """`inputs` are the codes, then any scales, then any offsets."""
         rank, per_byte = output.shaped.rank, max(1, 8 // format.bits)
 
-        def shared(x: Value, run: int) -> AffineMap:
+        def shared(x: ir.Value, run: int) -> ir.AffineMap:
             axes = enumerate(x.shaped.shape, rank - x.shaped.rank)
             runs = ((n, size, run if n == format.axis else 1) for n, size in axes)
-            return AffineMap(rank, tuple(0 if size == 1 else dim(n) // k for n, size, k in runs))
+            return ir.AffineMap(rank, tuple(0 if size == 1 else dim(n) // k for n, size, k in runs))
 
         maps = [shared(inputs[0], per_byte), *(shared(x, format.group or 1) for x in inputs[1:])]
-        super().__init__(inputs, [output], [*maps, AffineMap.identity(rank)])
+        super().__init__(inputs, [output], [*maps, ir.AffineMap.identity(rank)])
         self.block_format = tuple(asdict(format).items())
-        builder, element = Builder(self.body), output.shaped.element
+        builder, element = ir.Builder(self.body), output.shaped.element
         code, *others = (Scalar(builder, x, not format.signed) for x in self.body.arguments[:-1])
         if per_byte > 1:
             place = Scalar(builder, builder.emit(linalg.IndexOp(format.axis)))
             above = 32 - format.bits - format.bits * place.apply(arith.RemUIOp, per_byte)
-            code = code.to(types.i32, code.unsigned) << above.to(types.i32) >> 32 - format.bits
-            code = code.to(types.i32)
+            code = (
+                code.to(ir.types.i32, code.unsigned) << above.to(ir.types.i32) >> 32 - format.bits
+            )
+            code = code.to(ir.types.i32)
         real = code.to(widened(element))
         real = real - others[-1].to(real.element) if format.offsets else real
         real = real * others[0].to(real.element) if format.scales else real
@@ -77,15 +68,15 @@ class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
         return BlockFormat(**dict(self.block_format))
 
     @property
-    def scales(self) -> Value | None:
+    def scales(self) -> ir.Value | None:
         return self.inputs[1] if self.format.scales else None
 
     @property
-    def offsets(self) -> Value | None:
+    def offsets(self) -> ir.Value | None:
         return self.inputs[-1] if self.format.offsets else None
 
 
-class DotOp(Operation, name="tsm.dot"):
+class DotOp(ir.Operation, name="tsm.dot"):
     """`accumulator[n] + sum(left[j] * right[4 * n + j] for j in range(4))`, on bytes.
 
     Products are exact, and the i32 sum wraps: nothing saturates. On bf16 there are two
@@ -93,29 +84,31 @@ class DotOp(Operation, name="tsm.dot"):
     """
 
     pure = True
-    accumulator = Operand(VECTOR)
-    left = Operand(VECTOR)
-    right = Operand(VECTOR)
+    accumulator = ir.Operand(VECTOR)
+    left = ir.Operand(VECTOR)
+    right = ir.Operand(VECTOR)
     result_kinds = (VECTOR,)
-    left_unsigned = Property[object](default=None)
-    right_unsigned = Property[object](default=None)
+    left_unsigned = ir.Property[object](default=None)
+    right_unsigned = ir.Property[object](default=None)
 
     def __init__(
         self,
-        accumulator: Value,
-        left: Value,
-        right: Value,
+        accumulator: ir.Value,
+        left: ir.Value,
+        right: ir.Value,
         left_unsigned: bool,
         right_unsigned: bool,
     ) -> None:
         signs = {"left_unsigned": left_unsigned, "right_unsigned": right_unsigned}
-        attributes = {name: UNIT for name, is_set in signs.items() if is_set}
+        attributes = {name: ir.UNIT for name, is_set in signs.items() if is_set}
         super().__init__([accumulator, left, right], [accumulator.type], attributes)
 
     def verify(self) -> None:
-        lanes, is_float = self.result.shaped.size, self.result.shaped.element == types.f32
-        wide, narrow, depth = (types.f32, types.bf16, 2) if is_float else (types.i32, types.i8, 4)
-        sums = VectorType((lanes,), wide)
-        left, right = (VectorType((depth * n,), narrow) for n in (1, lanes))
+        lanes, is_float = self.result.shaped.size, self.result.shaped.element == ir.types.f32
+        wide, narrow, depth = (
+            (ir.types.f32, ir.types.bf16, 2) if is_float else (ir.types.i32, ir.types.i8, 4)
+        )
+        sums = ir.VectorType((lanes,), wide)
+        left, right = (ir.VectorType((depth * n,), narrow) for n in (1, lanes))
         if [value.type for value in (*self.operands, self.result)] != [sums, left, right, sums]:
-            raise InvalidOp(f"expects {sums}, {left} and {right}")
+            raise ir.InvalidOp(f"expects {sums}, {left} and {right}")

@@ -2,29 +2,12 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.bases import YieldLike
 from tensmith.compiler.dialects.rules import require_block, require_dynamic, types_of
 from tensmith.compiler.dialects.slicing import Mixed, MixedList, dynamic_part, static_part
 from tensmith.compiler.dialects.tensor import ParallelInsertSliceOp
-from tensmith.compiler.ir import (
-    DYNAMIC,
-    Attribute,
-    Block,
-    DenseArray,
-    Flag,
-    Integers,
-    Operand,
-    Operands,
-    Operation,
-    Property,
-    Region,
-    Type,
-    Value,
-    require,
-    require_equal,
-    types,
-)
 from tensmith.compiler.ir.kinds import BOOL, INDEX, INTEGER, TENSOR
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 from tensmith.compiler.ir.text.parser import Argument
@@ -34,43 +17,45 @@ from tensmith.compiler.ir.text.syntax import parse_mixed, print_mixed
 class YieldOp(YieldLike, name="scf.yield"): ...
 
 
-class ForOp(Operation, name="scf.for"):
+class ForOp(ir.Operation, name="scf.for"):
     pure = True
-    lower = Operand(INTEGER | INDEX)
-    upper = Operand()
-    step = Operand()
-    inits = Operands()
+    lower = ir.Operand(INTEGER | INDEX)
+    upper = ir.Operand()
+    step = ir.Operand()
+    inits = ir.Operands()
     region_count = 1
     ends_with = ("scf.yield",)
     implicit_terminator = True
     syntax = "custom(header) body attr-dict"
 
     def __init__(
-        self, lower: Value, upper: Value, step: Value, inits: Sequence[Value] = ()
+        self, lower: ir.Value, upper: ir.Value, step: ir.Value, inits: Sequence[ir.Value] = ()
     ) -> None:
         carried = [init.type for init in inits]
-        body = Region(Block([lower.type, *carried]))
+        body = ir.Region(ir.Block([lower.type, *carried]))
         super().__init__([lower, upper, step, inits], carried, regions=[body])
 
     @property
-    def induction(self) -> Value:
+    def induction(self) -> ir.Value:
         return self.body.arguments[0]
 
     @property
-    def carried(self) -> list[Value]:
+    def carried(self) -> list[ir.Value]:
         return self.body.arguments[1:]
 
     @property
     def counts_up(self) -> bool:
         """Whether the counter is an index that rises in steps of a known size."""
-        return self.step.type == types.index and (arith.constant_int(self.step) or 0) > 0
+        return self.step.type == ir.types.index and (arith.constant_int(self.step) or 0) > 0
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return types_of(self.inits)
 
     def verify(self) -> None:
-        require_equal("the bounds' types", types_of([self.upper, self.step]), [self.lower.type] * 2)
-        require("unsignedCmp" not in self.attributes, "supports only signed bounds")
+        ir.require_equal(
+            "the bounds' types", types_of([self.upper, self.step]), [self.lower.type] * 2
+        )
+        ir.require("unsignedCmp" not in self.attributes, "supports only signed bounds")
         require_block(self.body, types_of([self.lower, *self.inits]), types_of(self.inits))
 
     @classmethod
@@ -81,7 +66,7 @@ class ForOp(Operation, name="scf.for"):
             parts.groups[bound] = [parser.value()]
         bounds = parts.operands()
         carried = _parse_carried(parser, parts, "iter_args", "inits")
-        type = parser.type() if parser.accept(":") else types.index
+        type = parser.type() if parser.accept(":") else ir.types.index
         parser.check_types(bounds, [type] * 3, induction.start())
         parts.arguments = [(induction, type), *carried]
 
@@ -89,12 +74,12 @@ class ForOp(Operation, name="scf.for"):
         names = map(printer.value, (self.induction, self.lower, self.upper, self.step))
         text = "{} = {} to {} step {}".format(*names)
         text += _print_carried(printer, "iter_args", self.carried, self.inits)
-        return text if self.lower.type == types.index else f"{text} : {self.lower.type}"
+        return text if self.lower.type == ir.types.index else f"{text} : {self.lower.type}"
 
 
-class IfOp(Operation, name="scf.if"):
+class IfOp(ir.Operation, name="scf.if"):
     pure = True
-    condition = Operand(BOOL)
+    condition = ir.Operand(BOOL)
     region_count = 2
     optional_regions = (1,)
     ends_with = ("scf.yield",)
@@ -102,45 +87,45 @@ class IfOp(Operation, name="scf.if"):
     syntax = "$condition {-> result-list} body {else body} attr-dict"
 
     def __init__(
-        self, condition: Value, results: Sequence[Type] = (), has_else: bool = True
+        self, condition: ir.Value, results: Sequence[ir.Type] = (), has_else: bool = True
     ) -> None:
-        regions = [Region(Block()), Region(Block()) if has_else else Region()]
+        regions = [ir.Region(ir.Block()), ir.Region(ir.Block()) if has_else else ir.Region()]
         super().__init__([condition], results, regions=regions)
 
     @property
-    def else_body(self) -> Block | None:
+    def else_body(self) -> ir.Block | None:
         return next(iter(self.regions[1].blocks), None)
 
     def verify(self) -> None:
-        require(self.else_body or not self.results, "has results, and so needs an else branch")
+        ir.require(self.else_body or not self.results, "has results, and so needs an else branch")
         _require_yielding(self)
 
 
-class WhileOp(Operation, name="scf.while"):
+class WhileOp(ir.Operation, name="scf.while"):
     pure = True
-    inits = Operands()
+    inits = ir.Operands()
     region_count = 2
     ends_with = ("scf.yield", "scf.condition")
     syntax = "custom(header) body do region attr-dict-with-keyword"
 
-    def __init__(self, inits: Sequence[Value], results: Sequence[Type]) -> None:
-        regions = [Region(Block(init.type for init in inits)), Region(Block(results))]
+    def __init__(self, inits: Sequence[ir.Value], results: Sequence[ir.Type]) -> None:
+        regions = [ir.Region(ir.Block(init.type for init in inits)), ir.Region(ir.Block(results))]
         super().__init__([inits], results, regions=regions)
 
     @property
-    def before(self) -> Block:
+    def before(self) -> ir.Block:
         return self.body
 
     @property
-    def after(self) -> Block:
+    def after(self) -> ir.Block:
         return self.regions[1].blocks[0]
 
     def verify(self) -> None:
-        require(
+        ir.require(
             isinstance(self.before.last, ConditionOp), "must end its first region in scf.condition"
         )
-        require(isinstance(self.after.last, YieldOp), "must end its second region in scf.yield")
-        require_block(self.before, types_of(self.inits), [types.i1, *types_of(self.results)])
+        ir.require(isinstance(self.after.last, YieldOp), "must end its second region in scf.yield")
+        require_block(self.before, types_of(self.inits), [ir.types.i1, *types_of(self.results)])
         require_block(self.after, types_of(self.results), types_of(self.inits))
 
     @classmethod
@@ -157,47 +142,47 @@ class WhileOp(Operation, name="scf.while"):
         return f"{carried}: {printer.signature(self)}"
 
 
-class ConditionOp(Operation, name="scf.condition"):
+class ConditionOp(ir.Operation, name="scf.condition"):
     terminator = True
-    condition = Operand(BOOL)
-    values = Operands()
+    condition = ir.Operand(BOOL)
+    values = ir.Operands()
     syntax = "($condition) attr-dict {$values : type($values)}"
 
-    def __init__(self, condition: Value, values: Sequence[Value]) -> None:
+    def __init__(self, condition: ir.Value, values: Sequence[ir.Value]) -> None:
         super().__init__([condition, values])
 
 
-class ExecuteRegionOp(Operation, name="scf.execute_region"):
+class ExecuteRegionOp(ir.Operation, name="scf.execute_region"):
     """Runs its region, which may have many blocks, once."""
 
     pure = True
-    no_inline = Flag()
+    no_inline = ir.Flag()
     region_count = 1
     multi_block = True
     ends_with = ("scf.yield",)
     syntax = "{-> results} flag(no_inline, $no_inline) body attr-dict"
 
-    def __init__(self, results: Sequence[Type], region: Region | None = None) -> None:
-        super().__init__((), results, regions=[region or Region(Block())])
+    def __init__(self, results: Sequence[ir.Type], region: ir.Region | None = None) -> None:
+        super().__init__((), results, regions=[region or ir.Region(ir.Block())])
 
     def verify(self) -> None:
         _require_yielding(self)
 
 
-class IndexSwitchOp(Operation, name="scf.index_switch"):
+class IndexSwitchOp(ir.Operation, name="scf.index_switch"):
     """The first region is the default, and the others go with `cases`."""
 
     pure = True
-    selector = Operand(INDEX)
-    cases = Integers()
+    selector = ir.Operand(INDEX)
+    cases = ir.Integers()
     region_count = None
     ends_with = ("scf.yield",)
     implicit_terminator = True
     syntax = "$selector attr-dict {-> type(results)}custom(cases, $cases)"
 
     def verify(self) -> None:
-        require_equal("the number of regions", len(self.regions), len(self.cases) + 1)
-        require(len(set(self.cases)) == len(self.cases), "has the same case twice")
+        ir.require_equal("the number of regions", len(self.regions), len(self.cases) + 1)
+        ir.require(len(set(self.cases)) == len(self.cases), "has the same case twice")
         _require_yielding(self)
 
     @classmethod
@@ -208,7 +193,7 @@ class IndexSwitchOp(Operation, name="scf.index_switch"):
             parts.regions.append(parser.region(cls))
         parser.expect("default")
         parts.regions.insert(0, parser.region(cls))
-        parts.attributes["cases"] = DenseArray(tuple(cases))
+        parts.attributes["cases"] = ir.DenseArray(tuple(cases))
 
     def print_cases(self, printer: Printer) -> str:
         labels = [*(f"case {case}" for case in self.cases), "default"]
@@ -218,21 +203,21 @@ class IndexSwitchOp(Operation, name="scf.index_switch"):
         )
 
 
-class ForallOp(Operation, name="scf.forall"):
+class ForallOp(ir.Operation, name="scf.forall"):
     """Independent iterations. The body gets the induction variables, then the shared outputs."""
 
     pure = True
-    dynamic_lower = Operands(INDEX)
-    dynamic_upper = Operands(INDEX)
-    dynamic_steps = Operands(INDEX)
-    outputs = Operands(TENSOR)
-    static_lower = Integers("staticLowerBound")
-    static_upper = Integers("staticUpperBound")
-    static_steps = Integers("staticStep")
+    dynamic_lower = ir.Operands(INDEX)
+    dynamic_upper = ir.Operands(INDEX)
+    dynamic_steps = ir.Operands(INDEX)
+    outputs = ir.Operands(TENSOR)
+    static_lower = ir.Integers("staticLowerBound")
+    static_upper = ir.Integers("staticUpperBound")
+    static_steps = ir.Integers("staticStep")
     lower = MixedList("static_lower", "dynamic_lower")
     upper = MixedList("static_upper", "dynamic_upper")
     steps = MixedList("static_steps", "dynamic_steps")
-    mapping = Property[tuple[Attribute, ...]](default=())
+    mapping = ir.Property[tuple[ir.Attribute, ...]](default=())
     region_count = 1
     ends_with = ("scf.forall.in_parallel",)
     implicit_terminator = True
@@ -244,34 +229,36 @@ class ForallOp(Operation, name="scf.forall"):
         """Makes a loop with no shared outputs."""
         lists = {"staticLowerBound": lower, "staticUpperBound": upper, "staticStep": steps}
         attributes = {key: static_part(entries) for key, entries in lists.items()}
-        body = Region(Block([types.index] * len(upper)))
+        body = ir.Region(ir.Block([ir.types.index] * len(upper)))
         super().__init__([*map(dynamic_part, lists.values()), ()], (), attributes, [body])
 
     @property
-    def inductions(self) -> list[Value]:
+    def inductions(self) -> list[ir.Value]:
         return self.body.arguments[: len(self.static_upper)]
 
     @property
-    def shared(self) -> list[Value]:
+    def shared(self) -> list[ir.Value]:
         return self.body.arguments[len(self.static_upper) :]
 
-    def infer_results(self) -> list[Type]:
+    def infer_results(self) -> list[ir.Type]:
         return types_of(self.outputs)
 
     def verify(self) -> None:
         for static, dynamic in self._bounds:
-            require_equal("the number of bounds", len(static), len(self.static_upper))
+            ir.require_equal("the number of bounds", len(static), len(self.static_upper))
             require_dynamic("bounds", static, dynamic)
-        require(not any(DYNAMIC < step <= 0 for step in self.static_steps), "needs positive steps")
+        ir.require(
+            not any(ir.DYNAMIC < step <= 0 for step in self.static_steps), "needs positive steps"
+        )
         require_block(
-            self.body, [types.index] * len(self.static_upper) + types_of(self.outputs), []
+            self.body, [ir.types.index] * len(self.static_upper) + types_of(self.outputs), []
         )
         for write in self.body.terminator.body:
             if not isinstance(write, ParallelInsertSliceOp) or write.dest not in self.shared:
                 raise write.error("is not a parallel insertion into a shared output of the forall")
 
     @property
-    def _bounds(self) -> list[tuple[tuple[int, ...], list[Value]]]:
+    def _bounds(self) -> list[tuple[tuple[int, ...], list[ir.Value]]]:
         return [
             (self.static_lower, self.dynamic_lower),
             (self.static_upper, self.dynamic_upper),
@@ -288,15 +275,15 @@ class ForallOp(Operation, name="scf.forall"):
 
         names = parser.enclosed("(", parser.new_name, ")")
         if parser.at("in"):
-            parts.attributes["staticLowerBound"] = DenseArray((0,) * len(names))
-            parts.attributes["staticStep"] = DenseArray((1,) * len(names))
+            parts.attributes["staticLowerBound"] = ir.DenseArray((0,) * len(names))
+            parts.attributes["staticStep"] = ir.DenseArray((1,) * len(names))
             bounds("in", "staticUpperBound", "dynamic_upper")
         else:
             bounds("=", "staticLowerBound", "dynamic_lower")
             bounds("to", "staticUpperBound", "dynamic_upper")
             bounds("step", "staticStep", "dynamic_steps")
         shared = _parse_carried(parser, parts, "shared_outs", "outputs")
-        parts.arguments = [*((name, types.index) for name in names), *shared]
+        parts.arguments = [*((name, ir.types.index) for name in names), *shared]
 
     def print_header(self, printer: Printer) -> str:
         lower, upper, steps = (f"({print_mixed(printer, *bounds)})" for bounds in self._bounds)
@@ -306,7 +293,7 @@ class ForallOp(Operation, name="scf.forall"):
         return text + _print_carried(printer, "shared_outs", self.shared, self.outputs)
 
 
-class InParallelOp(Operation, name="scf.forall.in_parallel"):
+class InParallelOp(ir.Operation, name="scf.forall.in_parallel"):
     """Ends a forall. Its block holds `tensor.parallel_insert_slice` ops and no terminator."""
 
     terminator = True
@@ -314,22 +301,22 @@ class InParallelOp(Operation, name="scf.forall.in_parallel"):
     syntax = "body attr-dict"
 
     def __init__(self) -> None:
-        super().__init__(regions=[Region(Block())])
+        super().__init__(regions=[ir.Region(ir.Block())])
 
-    def absorbs(self, nested: Operation) -> bool:
+    def absorbs(self, nested: ir.Operation) -> bool:
         return True
 
     def verify(self) -> None:
-        require(not self.body.arguments, "takes no block arguments")
+        ir.require(not self.body.arguments, "takes no block arguments")
 
 
-def _require_yielding(op: Operation) -> None:
+def _require_yielding(op: ir.Operation) -> None:
     """Each region takes no arguments, and yields the op's results."""
     for region in op.regions:
         for n, block in enumerate(region.blocks):
-            require(n or not block.arguments, "takes no block arguments")
+            ir.require(n or not block.arguments, "takes no block arguments")
             if isinstance(block.last, YieldOp):
-                require_equal(
+                ir.require_equal(
                     "the yielded values", types_of(block.last.values), types_of(op.results)
                 )
 
@@ -345,7 +332,7 @@ def _parse_carried(parser: Parser, parts: Parts, keyword: str, group: str) -> li
 
 
 def _print_carried(
-    printer: Printer, keyword: str, arguments: Sequence[Value], inits: Sequence[Value]
+    printer: Printer, keyword: str, arguments: Sequence[ir.Value], inits: Sequence[ir.Value]
 ) -> str:
     if not inits:
         return ""

@@ -2,18 +2,10 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects import rules
 from tensmith.compiler.dialects.arith import constant_int
 from tensmith.compiler.dialects.bases import CastLike, IndexValued, Sized
 from tensmith.compiler.dialects.reshaping import CollapseLike, ExpandLike, ReshapeLike
-from tensmith.compiler.dialects.rules import (
-    require_axes,
-    require_axis,
-    require_block,
-    require_dynamic,
-    require_element,
-    require_indices,
-    types_of,
-)
 from tensmith.compiler.dialects.slicing import (
     SLICE,
     Mixed,
@@ -63,7 +55,7 @@ class DimOp(IndexValued, name="tensor.dim"):
         super().__init__([source, axis], [types.index])
 
     def verify(self) -> None:
-        require_axis(self.source, constant_int(self.axis))
+        rules.require_axis(self.source, constant_int(self.axis))
 
 
 class CastOp(CastLike, name="tensor.cast"):
@@ -86,7 +78,7 @@ class ExtractOp(Operation, name="tensor.extract"):
         return [self.tensor.shaped.element]
 
     def verify(self) -> None:
-        require_indices(self.tensor, self.indices)
+        rules.require_indices(self.tensor, self.indices)
 
 
 class InsertOp(Operation, name="tensor.insert"):
@@ -103,7 +95,7 @@ class InsertOp(Operation, name="tensor.insert"):
         return [self.dest.type]
 
     def verify(self) -> None:
-        require_indices(self.dest, self.indices)
+        rules.require_indices(self.dest, self.indices)
         require_equal("the scalar's type", self.scalar.type, self.dest.shaped.element)
 
 
@@ -120,7 +112,7 @@ class FromElementsOp(Operation, name="tensor.from_elements"):
         type = self.result.shaped
         require(type.is_static, "needs a static shape")
         require_equal("the number of elements", len(self.uses), type.size)
-        require_equal("its operands", types_of(self.elements), [type.element] * type.size)
+        require_equal("its operands", rules.types_of(self.elements), [type.element] * type.size)
 
 
 class ExtractSliceOp(SliceOp, name="tensor.extract_slice"):
@@ -208,11 +200,11 @@ class ConcatOp(Operation, name="tensor.concat"):
 
     def verify(self) -> None:
         require(self.inputs, "needs an input")
-        require_axes("'dim'", [self.axis], self.result.shaped.rank)
+        rules.require_axes("'dim'", [self.axis], self.result.shaped.rank)
         shape = list(self.result.shaped.shape)
         joined, shape[self.axis] = shape[self.axis], DYNAMIC
         for input in self.inputs:
-            require_element(input, self.result)
+            rules.require_element(input, self.result)
             require_shape("each input", input.shaped.shape, shape)
             shape = [max(sizes) for sizes in zip(shape, input.shaped.shape, strict=True)]
             shape[self.axis] = DYNAMIC
@@ -271,13 +263,13 @@ class PadOp(Operation, name="tensor.pad"):
             (self.static_high, self.dynamic_high),
         ):
             require_equal("the number of paddings on a side", len(static), source.rank)
-            require_dynamic("paddings", static, dynamic)
+            rules.require_dynamic("paddings", static, dynamic)
             require(not any(DYNAMIC < padding < 0 for padding in static), "has a negative padding")
         axes = zip(self.static_low, source.shape, self.static_high, strict=True)
         shape = [DYNAMIC if DYNAMIC in parts else sum(parts) for parts in axes]
         require_shape("its result", self.result.shaped.shape, shape)
-        require_element(self.result, self.source)
-        require_block(self.body, [types.index] * source.rank, [source.element])
+        rules.require_element(self.result, self.source)
+        rules.require_block(self.body, [types.index] * source.rank, [source.element])
 
 
 class GenerateOp(Sized, name="tensor.generate"):
@@ -292,7 +284,7 @@ class GenerateOp(Sized, name="tensor.generate"):
 
     def verify(self) -> None:
         super().verify()
-        require_block(
+        rules.require_block(
             self.body, [types.index] * self.result.shaped.rank, [self.result.shaped.element]
         )
 

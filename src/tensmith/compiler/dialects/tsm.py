@@ -4,39 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
+from tensmith.compiler import ir
+from tensmith.compiler.dialects import rules
 from tensmith.compiler.dialects.bases import IndexValued, Sized, YieldLike
 from tensmith.compiler.dialects.memref import COPY_REASON
 from tensmith.compiler.dialects.reshaping import require_same_size
-from tensmith.compiler.dialects.rules import (
-    require_alike,
-    require_axes,
-    require_block,
-    require_element,
-    types_of,
-)
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part
-from tensmith.compiler.ir import (
-    Block,
-    DenseArray,
-    Flag,
-    FloatAttr,
-    Integers,
-    MemRefType,
-    Operand,
-    Operands,
-    Operation,
-    OptionalOperand,
-    Property,
-    Region,
-    SymbolRef,
-    TensorType,
-    Type,
-    Value,
-    require,
-    require_equal,
-    types,
-)
 from tensmith.compiler.ir.kinds import ARRAY, INDEX, INTEGER, MEMREF, require_shape
 
 # Attributes of an entry point's arguments and results.
@@ -58,30 +32,34 @@ class Work(TypedDict, total=False):
     arena: dict[str, Any]
 
 
-WORK = Property[Work]("tensmith.work", {})
+WORK = ir.Property[Work]("tensmith.work", {})
 
 
 class ReshapeOp(Sized, name="tsm.reshape"):
     """The same elements in row-major order under another shape. A memref must be contiguous."""
 
     pure = True
-    source = Operand(ARRAY)
-    dynamic_sizes = Operands(INDEX)
+    source = ir.Operand(ARRAY)
+    dynamic_sizes = ir.Operands(INDEX)
     result_kinds = (ARRAY,)
     syntax = "$source[$dynamic_sizes] attr-dict : type($source) to type(results)"
 
-    def __init__(self, source: Value, sizes: Sequence[Mixed], type: Type | None = None) -> None:
-        type = type or types.tensor_type(sizes, source.shaped.element)
+    def __init__(
+        self, source: ir.Value, sizes: Sequence[Mixed], type: ir.Type | None = None
+    ) -> None:
+        type = type or ir.types.tensor_type(sizes, source.shaped.element)
         super().__init__([source, dynamic_part(sizes)], [type])
 
     def verify(self) -> None:
         super().verify()
-        require(type(self.result.type) is type(self.source.type), "cannot mix tensors and memrefs")
-        require_element(self.result, self.source)
+        ir.require(
+            type(self.result.type) is type(self.source.type), "cannot mix tensors and memrefs"
+        )
+        rules.require_element(self.result, self.source)
         require_same_size(self.result, self.source)
 
 
-class AttentionOp(Operation, name="tsm.attention"):
+class AttentionOp(ir.Operation, name="tsm.attention"):
     """`softmax(select(keep, scale * query @ key^T, fill) + mask) @ value` over the last two axes.
 
     All operands have the same leading axes: query `[..., M, D]`, key `[..., N, D]`, value
@@ -96,17 +74,17 @@ class AttentionOp(Operation, name="tsm.attention"):
     """
 
     pure = True
-    query = Operand(ARRAY)
-    key = Operand(ARRAY)
-    value = Operand(ARRAY)
-    output = Operand(ARRAY)
-    mask = OptionalOperand(ARRAY)
-    keep = OptionalOperand(ARRAY)
-    lengths = OptionalOperand(ARRAY)
-    scale = Property[FloatAttr]()
-    fill = Property[FloatAttr](default=FloatAttr(-math.inf, types.f64))
-    zero_masked_rows = Flag()
-    zero_nan_rows = Flag()
+    query = ir.Operand(ARRAY)
+    key = ir.Operand(ARRAY)
+    value = ir.Operand(ARRAY)
+    output = ir.Operand(ARRAY)
+    mask = ir.OptionalOperand(ARRAY)
+    keep = ir.OptionalOperand(ARRAY)
+    lengths = ir.OptionalOperand(ARRAY)
+    scale = ir.Property[ir.FloatAttr]()
+    fill = ir.Property[ir.FloatAttr](default=ir.FloatAttr(-math.inf, ir.types.f64))
+    zero_masked_rows = ir.Flag()
+    zero_nan_rows = ir.Flag()
     syntax = (
         "$query, $key, $value into $output {mask($mask)} {keep($keep)} {lengths($lengths)}"
         " attr-dict : signature"
@@ -114,13 +92,13 @@ class AttentionOp(Operation, name="tsm.attention"):
 
     def __init__(
         self,
-        query: Value,
-        key: Value,
-        value: Value,
-        output: Value,
-        mask: Value | None = None,
-        keep: Value | None = None,
-        lengths: Value | None = None,
+        query: ir.Value,
+        key: ir.Value,
+        value: ir.Value,
+        output: ir.Value,
+        mask: ir.Value | None = None,
+        keep: ir.Value | None = None,
+        lengths: ir.Value | None = None,
         *,
         scale: float,
         fill: float = -math.inf,
@@ -128,29 +106,29 @@ class AttentionOp(Operation, name="tsm.attention"):
         zero_nan_rows: bool = False,
     ) -> None:
         attributes = {
-            "scale": FloatAttr(scale, types.f64),
-            "fill": None if keep is None else FloatAttr(fill, types.f64),
+            "scale": ir.FloatAttr(scale, ir.types.f64),
+            "fill": None if keep is None else ir.FloatAttr(fill, ir.types.f64),
         }
         operands = [query, key, value, output, mask, keep, lengths]
         super().__init__(operands, [output.type], attributes)
         self.zero_masked_rows, self.zero_nan_rows = zero_masked_rows, zero_nan_rows
 
     @property
-    def masks(self) -> list[Value]:
+    def masks(self) -> list[ir.Value]:
         """The operands that have an element for each score."""
         return [operand for operand in (self.mask, self.keep) if operand is not None]
 
-    def masked(self, score: Scalar, element_of: Callable[[Value], Scalar]) -> Scalar:
+    def masked(self, score: Scalar, element_of: Callable[[ir.Value], Scalar]) -> Scalar:
         """What enters the softmax, given the score's element of each of the `masks`."""
         if self.keep is not None:
-            score = element_of(self.keep).to(types.i1).select(score, self.fill.value)
+            score = element_of(self.keep).to(ir.types.i1).select(score, self.fill.value)
         return score if self.mask is None else score + element_of(self.mask).to(score.element)
 
-    def infer_results(self) -> list[Type]:
-        return [self.output.type] if isinstance(self.output.type, TensorType) else []
+    def infer_results(self) -> list[ir.Type]:
+        return [self.output.type] if isinstance(self.output.type, ir.TensorType) else []
 
     def verify(self) -> None:
-        require(min(value.shaped.rank for value in self.operands[:4]) >= 2, "needs matrices")
+        ir.require(min(value.shaped.rank for value in self.operands[:4]) >= 2, "needs matrices")
         *batch, m, d = self.query.shaped.shape
         n, e = self.key.shaped.shape[-2], self.value.shaped.shape[-1]
         last_axes = {"key": (n, d), "value": (n, e), "output": (m, e)}
@@ -158,12 +136,12 @@ class AttentionOp(Operation, name="tsm.attention"):
             if (operand := getattr(self, name)) is not None:
                 require_shape(f"'{name}'", operand.shaped.shape, (*batch, *last))
         if self.keep is not None:
-            require(self.keep.shaped.element == types.i1, "needs 'keep' to hold i1")
+            ir.require(self.keep.shaped.element == ir.types.i1, "needs 'keep' to hold i1")
         if self.lengths is not None:
-            require(self.lengths.shaped.element == types.i64, "needs 'lengths' to hold i64")
+            ir.require(self.lengths.shaped.element == ir.types.i64, "needs 'lengths' to hold i64")
 
 
-class ProcedureOp(Operation, name="tsm.procedure"):
+class ProcedureOp(ir.Operation, name="tsm.procedure"):
     """Scalar code for what no loop nest of indexing maps describes, such as a sort or a scatter.
 
     The body runs once for each point of `grid`, in any order or at once. It gets that point, and a
@@ -173,10 +151,10 @@ class ProcedureOp(Operation, name="tsm.procedure"):
     """
 
     pure = True
-    grid = Operands(INDEX)
-    inputs = Operands(ARRAY)
-    outputs = Operands(ARRAY)
-    last_rows = Property[int | None]("tensmith.last_rows", None)
+    grid = ir.Operands(INDEX)
+    inputs = ir.Operands(ARRAY)
+    outputs = ir.Operands(ARRAY)
+    last_rows = ir.Property[int | None]("tensmith.last_rows", None)
     """The axis along which it writes the last rows in use, an element a point, and else padding."""
     region_count = 1
     ends_with = ("tsm.yield",)
@@ -187,34 +165,34 @@ class ProcedureOp(Operation, name="tsm.procedure"):
     )
 
     def __init__(
-        self, grid: Sequence[Value], inputs: Sequence[Value], outputs: Sequence[Value]
+        self, grid: Sequence[ir.Value], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
     ) -> None:
-        buffers = (MemRefType(v.shaped.shape, v.shaped.element) for v in (*inputs, *outputs))
-        body = Block([*[types.index] * len(grid), *buffers])
+        buffers = (ir.MemRefType(v.shaped.shape, v.shaped.element) for v in (*inputs, *outputs))
+        body = ir.Block([*[ir.types.index] * len(grid), *buffers])
         results = [output.type for output in outputs]
-        super().__init__([grid, inputs, outputs], results, regions=[Region(body)])
+        super().__init__([grid, inputs, outputs], results, regions=[ir.Region(body)])
 
     @property
-    def point(self) -> list[Value]:
+    def point(self) -> list[ir.Value]:
         return self.body.arguments[: len(self.grid)]
 
     @property
-    def buffers(self) -> list[Value]:
+    def buffers(self) -> list[ir.Value]:
         return self.body.arguments[len(self.grid) :]
 
-    def infer_results(self) -> list[Type]:
-        return [value.type for value in self.outputs if isinstance(value.type, TensorType)]
+    def infer_results(self) -> list[ir.Type]:
+        return [value.type for value in self.outputs if isinstance(value.type, ir.TensorType)]
 
-    def absorbs(self, nested: Operation) -> bool:
+    def absorbs(self, nested: ir.Operation) -> bool:
         return True
 
     def verify(self) -> None:
         arrays = [value.shaped for value in (*self.inputs, *self.outputs)]
-        buffers = [MemRefType(array.shape, array.element) for array in arrays]
-        require_block(self.body, [*types_of(self.grid), *buffers], [])
+        buffers = [ir.MemRefType(array.shape, array.element) for array in arrays]
+        rules.require_block(self.body, [*rules.types_of(self.grid), *buffers], [])
 
 
-class DispatchOp(Operation, name="tsm.dispatch"):
+class DispatchOp(ir.Operation, name="tsm.dispatch"):
     """The work of one kernel, in destination-passing style.
 
     The body has an argument for each operand, and yields the new contents of each output. It stays
@@ -224,10 +202,10 @@ class DispatchOp(Operation, name="tsm.dispatch"):
     """
 
     isolated = True
-    inputs = Operands()
-    outputs = Operands(ARRAY)
-    updated = Integers(default=())  # operand numbers
-    elementwise = Integers(default=())  # operand numbers
+    inputs = ir.Operands()
+    outputs = ir.Operands(ARRAY)
+    updated = ir.Integers(default=())  # operand numbers
+    elementwise = ir.Integers(default=())  # operand numbers
     copy_reason = COPY_REASON
     region_count = 1
     ends_with = ("tsm.yield",)
@@ -236,17 +214,17 @@ class DispatchOp(Operation, name="tsm.dispatch"):
         " {updated $updated} {elementwise $elementwise} attr-dict-with-keyword region"
     )
 
-    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
-        body = Block(_as_tensor(value.type) for value in (*inputs, *outputs))
-        results = [output.type for output in outputs if isinstance(output.type, TensorType)]
-        super().__init__([inputs, outputs], results, regions=[Region(body)])
+    def __init__(self, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> None:
+        body = ir.Block(_as_tensor(value.type) for value in (*inputs, *outputs))
+        results = [output.type for output in outputs if isinstance(output.type, ir.TensorType)]
+        super().__init__([inputs, outputs], results, regions=[ir.Region(body)])
 
     @property
     def pure(self) -> bool:  # type: ignore[override]
         return bool(self.results)
 
-    def infer_results(self) -> list[Type]:
-        return [value.type for value in self.outputs if isinstance(value.type, TensorType)]
+    def infer_results(self) -> list[ir.Type]:
+        return [value.type for value in self.outputs if isinstance(value.type, ir.TensorType)]
 
     def verify(self) -> None:
         arguments, yielded = self.body.arguments, self.body.terminator.operands
@@ -254,26 +232,26 @@ class DispatchOp(Operation, name="tsm.dispatch"):
             ("arguments", arguments, self.operands),
             ("yields", yielded, self.outputs),
         ):
-            require_equal(f"the number of {what}", len(inner), len(outer))
+            ir.require_equal(f"the number of {what}", len(inner), len(outer))
             for inside, outside in zip(inner, outer, strict=True):
-                if isinstance(inside.type, TensorType) and ARRAY.admits(outside.type):
-                    require_alike(f"each of the {what}", inside, outside)
+                if isinstance(inside.type, ir.TensorType) and ARRAY.admits(outside.type):
+                    rules.require_alike(f"each of the {what}", inside, outside)
                 else:
-                    require_equal(f"each of the {what}", inside.type, _as_tensor(outside.type))
+                    ir.require_equal(f"each of the {what}", inside.type, _as_tensor(outside.type))
         numbers = (*self.updated, *self.elementwise)
-        require(
+        ir.require(
             all(0 <= n < len(self.uses) for n in numbers), "lists an operand that it does not have"
         )
 
 
-def _as_tensor(type: Type) -> Type:
-    return TensorType(type.shape, type.element) if isinstance(type, MemRefType) else type
+def _as_tensor(type: ir.Type) -> ir.Type:
+    return ir.TensorType(type.shape, type.element) if isinstance(type, ir.MemRefType) else type
 
 
 class YieldOp(YieldLike, name="tsm.yield"): ...
 
 
-class LaunchOp(Operation, name="tsm.launch"):
+class LaunchOp(ir.Operation, name="tsm.launch"):
     """Runs a kernel of an executable over a grid of workgroups.
 
     The kernel's bindings are the whole `buffers`, of which it writes those numbered in `written`.
@@ -281,13 +259,13 @@ class LaunchOp(Operation, name="tsm.launch"):
     The constants numbered in `parameters` go in the parameter buffer, and their places are pushed.
     """
 
-    grid = Operands(INDEX)
-    constants = Operands()
-    buffers = Operands(MEMREF)
-    kernel = Property[SymbolRef]()
-    written = Integers()
-    parameters = Integers(default=())
-    failures = Property[tuple[str, ...]]()  # what to tell the user, layer included
+    grid = ir.Operands(INDEX)
+    constants = ir.Operands()
+    buffers = ir.Operands(MEMREF)
+    kernel = ir.Property[ir.SymbolRef]()
+    written = ir.Integers()
+    parameters = ir.Integers(default=())
+    failures = ir.Property[tuple[str, ...]]()  # what to tell the user, layer included
     work = WORK
     result_kinds = ()
     syntax = (
@@ -297,56 +275,56 @@ class LaunchOp(Operation, name="tsm.launch"):
 
     def __init__(
         self,
-        kernel: SymbolRef,
-        grid: Sequence[Value],
-        constants: Sequence[Value],
-        buffers: Sequence[Value],
+        kernel: ir.SymbolRef,
+        grid: Sequence[ir.Value],
+        constants: Sequence[ir.Value],
+        buffers: Sequence[ir.Value],
         written: Sequence[int],
         failures: Sequence[str],
     ) -> None:
         attributes = {
             "kernel": kernel,
-            "written": DenseArray(tuple(written)),
+            "written": ir.DenseArray(tuple(written)),
             "failures": tuple(failures),
         }
         super().__init__([grid, constants, buffers], (), attributes)
 
     def verify(self) -> None:
-        require(
+        ir.require(
             all(0 <= n < len(self.buffers) for n in self.written),
             "writes a buffer that it does not have",
         )
 
 
 class WorkgroupIdOp(IndexValued, name="tsm.workgroup_id"):
-    axis = Property[int]()
+    axis = ir.Property[int]()
     syntax = "$axis attr-dict"
 
     def __init__(self, axis: int) -> None:
-        super().__init__((), [types.index], {"axis": axis})
+        super().__init__((), [ir.types.index], {"axis": axis})
 
     def verify(self) -> None:
-        require_axes("'axis'", [self.axis], 3)
+        rules.require_axes("'axis'", [self.axis], 3)
 
 
-class ParameterOp(Operation, name="tsm.parameter"):
+class ParameterOp(ir.Operation, name="tsm.parameter"):
     """In a kernel: the integer at `place` in the submission's parameter buffer."""
 
     pure = True
-    place = Operand(INDEX)
+    place = ir.Operand(INDEX)
     result_kinds = (INDEX | INTEGER,)
     syntax = "$place attr-dict : type(results)"
 
-    def __init__(self, place: Value, type: Type) -> None:
+    def __init__(self, place: ir.Value, type: ir.Type) -> None:
         super().__init__([place], [type])
 
 
-class FailOp(Operation, name="tsm.fail"):
+class FailOp(ir.Operation, name="tsm.fail"):
     """In a kernel: writes `failure` to the status word, and goes on."""
 
-    failure = Operand(INTEGER)
+    failure = ir.Operand(INTEGER)
     result_kinds = ()
     syntax = "$failure attr-dict : type($failure)"
 
-    def __init__(self, failure: Value) -> None:
+    def __init__(self, failure: ir.Value) -> None:
         super().__init__([failure])

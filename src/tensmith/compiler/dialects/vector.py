@@ -2,14 +2,8 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects import rules
 from tensmith.compiler.dialects.bases import CastLike, YieldLike
-from tensmith.compiler.dialects.rules import (
-    require_block,
-    require_dynamic,
-    require_element,
-    require_indices,
-    types_of,
-)
 from tensmith.compiler.ir import (
     DYNAMIC,
     AffineMap,
@@ -47,8 +41,8 @@ _COMBINING_KINDS = (
 
 
 def _require_access(base: Value, indices: Sequence[Value], value: Value, *lanes: Value) -> None:
-    require_indices(base, indices)
-    require_element(value, base)
+    rules.require_indices(base, indices)
+    rules.require_element(value, base)
     for other in lanes:
         require_shape("each vector", other.shaped.shape, value.shaped.shape)
 
@@ -70,7 +64,7 @@ class BroadcastOp(CastLike, name="vector.broadcast"):
     result_kinds = (VECTOR,)
 
     def verify(self) -> None:
-        require_element(self.source, self.result)
+        rules.require_element(self.source, self.result)
         if isinstance(self.source.type, ShapedType):
             given, wanted = self.source.type.shape, self.result.shaped.shape
             pairs = zip(reversed(given), reversed(wanted), strict=False)
@@ -99,7 +93,7 @@ class ExtractOp(Operation, name="vector.extract"):
 
     def verify(self) -> None:
         source, position = self.source.shaped, self.static_position
-        require_dynamic("positions", position, self.dynamic_position)
+        rules.require_dynamic("positions", position, self.dynamic_position)
         inside = (
             n == DYNAMIC or 0 <= n < size for n, size in zip(position, source.shape, strict=False)
         )
@@ -127,7 +121,7 @@ class ShuffleOp(Operation, name="vector.shuffle"):
         return [self.first.shaped.with_shape([len(self.mask), *self.first.shaped.shape[1:]])]
 
     def verify(self) -> None:
-        require_element(self.second, self.first)
+        rules.require_element(self.second, self.first)
         lanes = sum(sum(value.shaped.shape[:1]) for value in self.operands)
         require(
             self.mask and all(-1 <= lane < lanes for lane in self.mask),
@@ -269,7 +263,7 @@ class ReductionOp(Operation, name="vector.reduction"):
     def verify(self) -> None:
         require(self.source.shaped.rank <= 1, "takes a vector with one axis")
         require(
-            types_of(self.accumulator) in ([], [self.source.shaped.element]),
+            rules.types_of(self.accumulator) in ([], [self.source.shaped.element]),
             "has a wrong accumulator",
         )
 
@@ -376,7 +370,7 @@ class MaskOp(Operation, name="vector.mask"):
             not masked or masked[0].results == end.operands,
             "must yield the results of the masked op",
         )
-        require_block(self.body, [], types_of(self.results))
+        rules.require_block(self.body, [], rules.types_of(self.results))
 
 
 class YieldOp(YieldLike, name="vector.yield"): ...

@@ -1,7 +1,5 @@
 """Several sources as the entry points of one module: `{"prefill": ..., "decode": ...}`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """JAX functions and `jax.export.Exported`, by way of their StableHLO."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable, Sequence

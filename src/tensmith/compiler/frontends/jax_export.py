@@ -1,7 +1,5 @@
 """Exports a JAX function as plain StableHLO."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any

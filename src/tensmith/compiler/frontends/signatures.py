@@ -2,22 +2,9 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import func, tensor, tsm
 from tensmith.compiler.frontends.builder.entry import Input, ShapeOverrides, with_shapes
-from tensmith.compiler.ir import (
-    DYNAMIC,
-    Attribute,
-    Builder,
-    DenseElements,
-    FunctionType,
-    IntegerAttr,
-    IntegerType,
-    Operation,
-    TensorType,
-    Type,
-    Value,
-    types,
-)
 
 _FOREIGN_NAMES = ("iree.abi.name", "ml_program.identifier")
 
@@ -25,15 +12,17 @@ _FOREIGN_NAMES = ("iree.abi.name", "ml_program.identifier")
 def describe(function: func.FunctionLike) -> None:
     """Names each input and output, and notes which are unsigned."""
 
-    def described(stated: dict[str, Attribute], type: Type, default: str) -> dict[str, Attribute]:
+    def described(
+        stated: dict[str, ir.Attribute], type: ir.Type, default: str
+    ) -> dict[str, ir.Attribute]:
         name = next((stated[key] for key in (tsm.NAME, *_FOREIGN_NAMES) if key in stated), default)
         dims = stated.get(tsm.DIMS, ("",) * len(getattr(type, "shape", ())))
         is_wellformed = isinstance(dims, tuple) and all(isinstance(n, str) for n in (name, *dims))
         if not is_wellformed or len(dims) != len(getattr(type, "shape", ())):
             raise function.error(f"needs a string for the name of {default}, and one for each axis")
-        element = types.element_of(type)
-        is_unsigned = isinstance(element, IntegerType) and element.sign == "u"
-        dtype = {tsm.DTYPE: types.dtype_of(element).name} if is_unsigned else {}
+        element = ir.types.element_of(type)
+        is_unsigned = isinstance(element, ir.IntegerType) and element.sign == "u"
+        dtype = {tsm.DTYPE: ir.types.dtype_of(element).name} if is_unsigned else {}
         return stated | {tsm.NAME: name, tsm.DIMS: dims} | dtype
 
     signature = function.function_type
@@ -47,7 +36,7 @@ def describe(function: func.FunctionLike) -> None:
     )
 
 
-def drop_signs(module: Operation) -> None:
+def drop_signs(module: ir.Operation) -> None:
     """Inside the compiler it is the ops that know about signs, not the types."""
     for op in module.walk():
         for value in op.defined_values():
@@ -56,18 +45,18 @@ def drop_signs(module: Operation) -> None:
             op.attributes[key] = signless(op.attributes[key])
 
 
-def signless(attribute: Attribute) -> Attribute:
+def signless(attribute: ir.Attribute) -> ir.Attribute:
     match attribute:
-        case IntegerType(width, "s" | "u"):
-            return IntegerType(width)
-        case TensorType():
+        case ir.IntegerType(width, "s" | "u"):
+            return ir.IntegerType(width)
+        case ir.TensorType():
             return attribute.with_element(signless(attribute.element))
-        case FunctionType(inputs, results):
-            return FunctionType(tuple(map(signless, inputs)), tuple(map(signless, results)))
-        case DenseElements():
-            return DenseElements(attribute.array, signless(attribute.type))
-        case IntegerAttr(value, type):
-            return IntegerAttr(value, signless(type))
+        case ir.FunctionType(inputs, results):
+            return ir.FunctionType(tuple(map(signless, inputs)), tuple(map(signless, results)))
+        case ir.DenseElements():
+            return ir.DenseElements(attribute.array, signless(attribute.type))
+        case ir.IntegerAttr(value, type):
+            return ir.IntegerAttr(value, signless(type))
     return attribute
 
 
@@ -86,19 +75,19 @@ def pin_shapes(functions: Sequence[func.FunctionLike], shapes: ShapeOverrides) -
         function.update_type()
 
 
-def input_of(function: func.FunctionLike, argument: Value) -> Input:
+def input_of(function: func.FunctionLike, argument: ir.Value) -> Input:
     stated = function.argument_attributes(argument.index)
     axes = zip(getattr(argument.type, "shape", ()), stated[tsm.DIMS], strict=True)
-    dims = tuple(name or None if size == DYNAMIC else size for size, name in axes)
-    return Input(stated[tsm.NAME], types.dtype_of(types.element_of(argument.type)), dims)
+    dims = tuple(name or None if size == ir.DYNAMIC else size for size, name in axes)
+    return Input(stated[tsm.NAME], ir.types.dtype_of(ir.types.element_of(argument.type)), dims)
 
 
-def _pin(function: func.FunctionLike, argument: Value, dims: Sequence[int | str | None]) -> None:
+def _pin(function: func.FunctionLike, argument: ir.Value, dims: Sequence[int | str | None]) -> None:
     names = tuple(size if isinstance(size, str) else "" for size in dims)
     function.arg_attrs[argument.index][tsm.DIMS] = names
-    declared, argument.type = argument.type, types.tensor_type(dims, argument.shaped.element)
+    declared, argument.type = argument.type, ir.types.tensor_type(dims, argument.shaped.element)
     if argument.type != declared:
-        cast = Builder.at_start(function.body, function.location).insert(
+        cast = ir.Builder.at_start(function.body, function.location).insert(
             tensor.CastOp(argument, declared)
         )
         argument.replace_with(cast.result, lambda use: use.op is not cast)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, partial
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.analysis.formulas import formula_of
 from tensmith.compiler.analysis.shapes import Shapes
@@ -11,17 +12,6 @@ from tensmith.compiler.dialects import cf, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.host.arena import Lifetime, Plan, plan_arena
 from tensmith.compiler.host.hazards import Accesses, accesses_of
 from tensmith.compiler.host.views import Views, base_of
-from tensmith.compiler.ir import (
-    Block,
-    Builder,
-    Index,
-    Operation,
-    Pass,
-    Statistics,
-    Value,
-    expr,
-    types,
-)
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
 from tensmith.errors import CompileError
 
@@ -29,15 +19,15 @@ _MAX_BYTES = 2**56
 
 
 @dataclass(frozen=True)
-class FormBatches(Pass, name="hal-form-batches"):
+class FormBatches(ir.Pass, name="hal-form-batches"):
     """Delays each launch until the host needs its work, or leaves the block."""
 
     needs = ("generate-kernels",)
 
-    def replaces(self, op: Operation) -> bool:
+    def replaces(self, op: ir.Operation) -> bool:
         return isinstance(op, tsm.LaunchOp) and not isinstance(op.parent_op, hal_commands.BatchOp)
 
-    def run(self, module: Operation) -> None:
+    def run(self, module: ir.Operation) -> None:
         for function in flow.host_functions(module):
             launches = function.find(tsm.LaunchOp)
             for use in [use for launch in launches for use in launch.uses]:
@@ -47,7 +37,7 @@ class FormBatches(Pass, name="hal-form-batches"):
                 _form_batches(block)
 
 
-def _form_batches(block: Block) -> None:
+def _form_batches(block: ir.Block) -> None:
     launches: list[tsm.LaunchOp] = []
     pending = Accesses()
     for op in block:
@@ -55,13 +45,13 @@ def _form_batches(block: Block) -> None:
             launches.append(op)
             pending.add(op)
         elif launches and waits_for(op, pending):
-            batch = Builder(block, op, launches[0].location).insert(hal_commands.BatchOp())
+            batch = ir.Builder(block, op, launches[0].location).insert(hal_commands.BatchOp())
             for member in [*launches, hal.ReturnOp()]:
                 batch.body.insert(member)
             launches, pending = [], Accesses()
 
 
-def waits_for(op: Operation, pending: Accesses) -> bool:
+def waits_for(op: ir.Operation, pending: Accesses) -> bool:
     """Whether the host can run `op` only once the launches with these accesses have ended."""
     match op:
         case memref.LoadOp() | memref.StoreOp():
@@ -72,27 +62,27 @@ def waits_for(op: Operation, pending: Accesses) -> bool:
 
 
 @dataclass(frozen=True)
-class PlanMemory(Pass, name="hal-plan-memory"):
+class PlanMemory(ir.Pass, name="hal-plan-memory"):
     """Buffers that outlive a batch stay allocations, which last while something refers to them."""
 
-    def run(self, module: Operation) -> Statistics:
+    def run(self, module: ir.Operation) -> ir.Statistics:
         views = Views(module)
-        varying, statistics = Varying(module, views.shapes), Statistics()
+        varying, statistics = Varying(module, views.shapes), ir.Statistics()
         for batch in module.find(hal_commands.BatchOp):
             statistics["num-arena-buffers"] += _plan(batch, views, varying)
         return statistics
 
 
-def size_in_bytes(buffer: Value, views: Views) -> Index:
-    size = expr.product(views.shapes.of(buffer)) * types.byte_width(buffer.shaped.element)
-    if any(factor > _MAX_BYTES for factor in expr.terms_of(size).values()):
+def size_in_bytes(buffer: ir.Value, views: Views) -> ir.Index:
+    size = ir.expr.product(views.shapes.of(buffer)) * ir.types.byte_width(buffer.shaped.element)
+    if any(factor > _MAX_BYTES for factor in ir.expr.terms_of(size).values()):
         assert buffer.op is not None
         raise CompileError(f"{buffer.op.location}: no memory can hold a {buffer.type}")
     return size
 
 
 def _plan(batch: hal_commands.BatchOp, views: Views, varying: Varying) -> int:
-    steps: dict[Value, list[int]] = {}
+    steps: dict[ir.Value, list[int]] = {}
     for step, launch in enumerate(batch.find(tsm.LaunchOp)):
         for base, _ in accesses_of(launch):
             steps.setdefault(base, []).append(step)
@@ -102,7 +92,7 @@ def _plan(batch: hal_commands.BatchOp, views: Views, varying: Varying) -> int:
     sizes = {base: varying.most(size_in_bytes(base, views)) for base in own}
     lifetimes = [Lifetime(size, steps[b][0], steps[b][-1]) for b, size in sizes.items()]
     plan = plan_arena(lifetimes)
-    outside, inside = Builder.before(batch), Builder.at_start(batch.body, batch.location)
+    outside, inside = ir.Builder.before(batch), ir.Builder.at_start(batch.body, batch.location)
     for buffer, lifetime, (offset, reuses) in zip(own, lifetimes, plan.placements, strict=True):
         place = views.emit(outside, offset), views.emit(outside, lifetime.size)
         part = inside.emit(hal_commands.ArenaSliceOp(*place, reuses, buffer.type))
@@ -131,7 +121,7 @@ def _explain(
     launch.work = launch.work | {"arena": arena}
 
 
-def _belongs_to(batch: hal_commands.BatchOp, base: Value) -> bool:
+def _belongs_to(batch: hal_commands.BatchOp, base: ir.Value) -> bool:
     # An allocation outside the batch's block may hold data from one loop iteration to the next.
     is_local = isinstance(base.op, memref.AllocLike) and base.block is batch.block
     return is_local and all(use.op.parent is batch.body for use in base.uses)

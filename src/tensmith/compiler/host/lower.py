@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, func, hal, hal_commands, memref, tsm, util
 from tensmith.compiler.dialects.builtin import ModuleOp
@@ -12,16 +13,6 @@ from tensmith.compiler.host import devices
 from tensmith.compiler.host.batches import size_in_bytes
 from tensmith.compiler.host.recording import Kernels, Recorder
 from tensmith.compiler.host.views import Views, base_of
-from tensmith.compiler.ir import (
-    DYNAMIC,
-    Builder,
-    DenseElements,
-    MemRefType,
-    Operation,
-    Pass,
-    Value,
-    types,
-)
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
@@ -30,18 +21,18 @@ _Global = memref.GlobalOp | util.GlobalOp
 
 
 @dataclass(frozen=True)
-class LowerToHal(Pass, name="hal-lower"):
+class LowerToHal(ir.Pass, name="hal-lower"):
     """An entry point takes and returns each memref as a buffer and then its dynamic sizes."""
 
     needs = ("one-shot-bufferize", "generate-kernels", "hal-form-batches")
 
-    def run(self, module: Operation) -> None:
+    def run(self, module: ir.Operation) -> None:
         device = devices.default_device(module, Symbols(module))
         kernels, views = Kernels.of(module), Views(module)
         _note_read_only_bindings(module, kernels)
         for function in flow.host_functions(module):
             _erase_unused_buffers(function)
-            loaded = devices.load(Builder.at_start(function.body, function.location), device)
+            loaded = devices.load(ir.Builder.at_start(function.body, function.location), device)
             for batch in function.find(hal_commands.BatchOp):
                 Recorder(batch, loaded, kernels, views.shapes).replace_batch()
             _lower_buffers(function, loaded, views)
@@ -49,7 +40,7 @@ class LowerToHal(Pass, name="hal-lower"):
         cast(ModuleOp, module).failures = tuple(kernels.failures)
 
 
-def _note_read_only_bindings(module: Operation, kernels: Kernels) -> None:
+def _note_read_only_bindings(module: ir.Operation, kernels: Kernels) -> None:
     written: dict[hal.ExecutableExportOp, set[int]] = {}
     for launch in module.find(tsm.LaunchOp):
         written.setdefault(kernels.exports[launch.kernel], set()).update(launch.written)
@@ -57,14 +48,14 @@ def _note_read_only_bindings(module: Operation, kernels: Kernels) -> None:
         export.read_only = tuple(n for n in range(export.bindings) if n not in numbers)
 
 
-def _erase_unused_buffers(function: Operation) -> None:
+def _erase_unused_buffers(function: ir.Operation) -> None:
     erase_dead_ops(function)
     for allocation in function.find(memref.AllocLike):
         if not allocation.result.uses:
             allocation.erase()
 
 
-def _lower_buffers(function: Operation, device: Value, views: Views) -> None:
+def _lower_buffers(function: ir.Operation, device: ir.Value, views: Views) -> None:
     entry = function if isinstance(function, func.FunctionLike) and function.is_public else None
     results = _lower_results(entry) if entry else set()
     replacements = [(op, _lower(op, device, views, results)) for op in list(function.walk())]
@@ -76,26 +67,28 @@ def _lower_buffers(function: Operation, device: Value, views: Views) -> None:
         _lower_arguments(entry)
     for op in function.walk():
         for value in op.defined_values():
-            if isinstance(value.type, MemRefType):
+            if isinstance(value.type, ir.MemRefType):
                 value.type = hal.BUFFER
     if isinstance(function, func.FunctionLike):
         function.update_type()
     erase_dead_ops(function)
 
 
-def _lower(op: Operation, device: Value, views: Views, results: set[Value]) -> list[Value] | None:
+def _lower(
+    op: ir.Operation, device: ir.Value, views: Views, results: set[ir.Value]
+) -> list[ir.Value] | None:
     match op:
         case memref.AllocLike():
-            builder = Builder.before(op)
+            builder = ir.Builder.before(op)
             size = views.emit(builder, size_in_bytes(op.result, views))
             if op.result in results:
                 return [builder.emit(hal_commands.AllocateResultOp(device, size))]
             return [builder.emit(hal_commands.AllocateOp(device, size))]
         case memref.GetGlobalOp():
-            return [Builder.before(op).emit(util.GlobalLoadOp(op.symbol.name, hal.BUFFER, True))]
+            return [ir.Builder.before(op).emit(util.GlobalLoadOp(op.symbol.name, hal.BUFFER, True))]
         case memref.LoadOp() | memref.StoreOp():
-            builder, element = Builder.before(op), op.memref.shaped.element
-            offset = views.emit(builder, views.of(op.memref).offset * types.byte_width(element))
+            builder, element = ir.Builder.before(op), op.memref.shaped.element
+            offset = views.emit(builder, views.of(op.memref).offset * ir.types.byte_width(element))
             if isinstance(op, memref.LoadOp):
                 return [builder.emit(hal_commands.LoadOp(op.memref, offset, element))]
             return builder.insert(hal_commands.StoreOp(op.value, op.memref, offset)).results
@@ -104,7 +97,7 @@ def _lower(op: Operation, device: Value, views: Views, results: set[Value]) -> l
     return None
 
 
-def _lower_results(entry: func.FunctionLike) -> set[Value]:
+def _lower_results(entry: func.FunctionLike) -> set[ir.Value]:
     """Returns the allocations that go to the caller."""
     type = entry.function_type
     entry.declared_inputs = tuple(
@@ -119,16 +112,16 @@ def _lower_results(entry: func.FunctionLike) -> set[Value]:
     return bases
 
 
-def _sizes(result: Value) -> list[Value]:
+def _sizes(result: ir.Value) -> list[ir.Value]:
     return result.op.dynamic_sizes if isinstance(result.op, memref.ReinterpretCastOp) else []
 
 
 def _lower_arguments(entry: func.FunctionLike) -> None:
     arguments = []
     for argument in list(entry.body.arguments):
-        shape = argument.type.shape if isinstance(argument.type, MemRefType) else ()
-        axes = [axis for axis, size in enumerate(shape) if size == DYNAMIC]
-        sizes = {axis: entry.body.add_argument(types.index) for axis in axes}
+        shape = argument.type.shape if isinstance(argument.type, ir.MemRefType) else ()
+        axes = [axis for axis, size in enumerate(shape) if size == ir.DYNAMIC]
+        sizes = {axis: entry.body.add_argument(ir.types.index) for axis in axes}
         arguments += [argument, *sizes.values()]
         for dim in argument.users:
             if isinstance(dim, memref.DimOp):
@@ -140,20 +133,20 @@ def _lower_arguments(entry: func.FunctionLike) -> None:
     entry.attributes.pop("res_attrs", None)
 
 
-def _lower_globals(module: Operation, device: util.GlobalOp) -> None:
+def _lower_globals(module: ir.Operation, device: util.GlobalOp) -> None:
     """One initializer, right after the device's, gives every buffer its first contents."""
     used = {load.symbol.name for load in module.find(util.GlobalLoadOp)}
     at_load = (op for scope in module.find(util.InitializerOp) for op in scope.walk())
     may_read_state = any(isinstance(op, func.CallLike) or _loads_state(op) for op in at_load)
-    outside = Builder.after(devices.completions(module)[device.sym_name])
+    outside = ir.Builder.after(devices.completions(module)[device.sym_name])
     initializer = outside.insert(util.InitializerOp())
-    inside = Builder(initializer.body)
+    inside = ir.Builder(initializer.body)
     loaded = devices.load(inside, device)
     for op in module.body:
-        if not isinstance(op, _Global) or not isinstance(op.type, MemRefType):
+        if not isinstance(op, _Global) or not isinstance(op.type, ir.MemRefType):
             continue
         if isinstance(op, util.GlobalOp) or op.sym_name in used:
-            Builder.before(initializer).insert(_as_buffer_global(op))
+            ir.Builder.before(initializer).insert(_as_buffer_global(op))
             if (contents := _first_contents(op, may_read_state)) is not None:
                 buffer = inside.emit(hal_commands.ConstantOp(loaded, contents))
                 inside.insert(util.GlobalStoreOp(buffer, op.sym_name))
@@ -173,21 +166,21 @@ def _as_buffer_global(op: _Global) -> util.GlobalOp:
     return lowered
 
 
-def _first_contents(op: _Global, is_read_at_load: bool) -> DenseElements | None:
+def _first_contents(op: _Global, is_read_at_load: bool) -> ir.DenseElements | None:
     contents = op.initial_value
-    if not isinstance(contents, DenseElements):
+    if not isinstance(contents, ir.DenseElements):
         return None
     if not _is_state(op):
         return contents
     if not is_read_at_load and not np.ravel(contents.array).view(np.uint8).any():
         return None  # State starts as zeros, which need no room in the file.
     # Its source may go on changing it, as a PyTorch module does.
-    return DenseElements(contents.array.copy(), contents.type)
+    return ir.DenseElements(contents.array.copy(), contents.type)
 
 
 def _is_state(op: _Global) -> bool:
     return "is_mutable" in op.attributes
 
 
-def _loads_state(op: Operation) -> bool:
+def _loads_state(op: ir.Operation) -> bool:
     return isinstance(op, util.GlobalLoadOp) and not op.is_immutable

@@ -4,39 +4,26 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.dialects import arith, cf, func, hal, scf, util
 from tensmith.compiler.host import devices
-from tensmith.compiler.ir import (
-    UNKNOWN,
-    Builder,
-    DialectAttr,
-    FloatType,
-    IntegerType,
-    Location,
-    Operation,
-    Pass,
-    ShapedType,
-    Type,
-    Value,
-    types,
-)
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.errors import CompileError
 
-_Fetch: TypeAlias = Callable[[Builder, Sequence[Value]], Sequence[Value]]
+_Fetch: TypeAlias = Callable[[ir.Builder, Sequence[ir.Value]], Sequence[ir.Value]]
 """Emits one device's results, given the lookup function's arguments."""
 
 
 @dataclass(frozen=True)
 class OutlineMemoizeRegions(
-    Pass, name="hal-outline-memoize-regions", aliases=("iree-hal-outline-memoize-regions",)
+    ir.Pass, name="hal-outline-memoize-regions", aliases=("iree-hal-outline-memoize-regions",)
 ):
     """With `cache_dynamic`, a region that captures scalars keeps that many results per device."""
 
     cache_dynamic: int = 0
 
-    def run(self, module: Operation) -> None:
+    def run(self, module: ir.Operation) -> None:
         if self.cache_dynamic < 0:
             raise CompileError(f"cache-dynamic must not be negative, got {self.cache_dynamic}")
         symbols = Symbols(module)
@@ -49,14 +36,14 @@ class _Site:
     """What is known of a region before anything is rewritten."""
 
     op: hal.MemoizeOp
-    function: Operation
+    function: ir.Operation
     devices: list[util.GlobalOp] | None
     """None if the results cannot be kept."""
-    ready_at: Operation | None
+    ready_at: ir.Operation | None
     """The op of the module, from `function` on, before which all the region reads is set."""
 
 
-def _sites(module: Operation, symbols: Symbols) -> Iterator[_Site]:
+def _sites(module: ir.Operation, symbols: Symbols) -> Iterator[_Site]:
     analysis, completions = devices.DeviceAnalysis(module), devices.completions(module)
     order = {op: position for position, op in enumerate(module.body)}
     regions = [(op, f) for f in flow.host_functions(module) for op in _inner_first(f)]
@@ -73,13 +60,13 @@ def _sites(module: Operation, symbols: Symbols) -> Iterator[_Site]:
         yield _Site(op, function, targets, function if last is function else last.next)
 
 
-def _inner_first(scope: Operation) -> list[hal.MemoizeOp]:
+def _inner_first(scope: ir.Operation) -> list[hal.MemoizeOp]:
     parents = (op for block in scope.blocks for op in block if op.regions)
     inner = [found for op in parents for found in _inner_first(op)]
     return [*inner, scope] if isinstance(scope, hal.MemoizeOp) else inner
 
 
-def _with_callees(scopes: list[Operation], symbols: Symbols) -> set[Operation]:
+def _with_callees(scopes: list[ir.Operation], symbols: Symbols) -> set[ir.Operation]:
     pending, reached = list(scopes), set(scopes)
     while pending:
         callees = {symbols[call.callee.name] for call in pending.pop().find(func.CallLike)}
@@ -90,9 +77,9 @@ def _with_callees(scopes: list[Operation], symbols: Symbols) -> set[Operation]:
 
 @dataclass(frozen=True)
 class _Captures:
-    constants: list[Operation]
+    constants: list[ir.Operation]
     globals: list[util.GlobalLoadOp]
-    dynamics: list[Value]
+    dynamics: list[ir.Value]
 
     @classmethod
     def of(cls, op: hal.MemoizeOp, symbols: Symbols) -> "_Captures":
@@ -109,7 +96,7 @@ class _Captures:
         return captures
 
     @property
-    def passed(self) -> list[Value]:
+    def passed(self) -> list[ir.Value]:
         return [*(load.result for load in self.globals), *self.dynamics]
 
 
@@ -118,8 +105,8 @@ def _is_immutable(load: util.GlobalLoadOp, symbols: Symbols) -> bool:
     return isinstance(declared, util.GlobalOp) and not declared.is_mutable
 
 
-def _is_scalar(type: Type) -> bool:
-    return type == types.index or isinstance(type, IntegerType | FloatType)
+def _is_scalar(type: ir.Type) -> bool:
+    return type == ir.types.index or isinstance(type, ir.IntegerType | ir.FloatType)
 
 
 class _Outliner:
@@ -129,7 +116,7 @@ class _Outliner:
         self._captures = _Captures.of(op, symbols)
         self._prefix = f"__{function.attributes.get('sym_name', 'initializer')}_memoize"
         self._types = [result.type for result in op.results]
-        self._module = Builder(function.block, function, op.location)
+        self._module = ir.Builder(function.block, function, op.location)
         self._apply = self._outline_body()
 
     def outline(self) -> None:
@@ -141,9 +128,9 @@ class _Outliner:
             store = self._store_in_memo if dynamics else self._store_in_globals
             callee, arguments = self._lookup({each: store(each) for each in targets}), dynamics
         call = util.CallOp(callee.sym_name, [op.device, op.affinity, *arguments], self._types)
-        op.replace_with(Builder.before(op).insert(call).results)
+        op.replace_with(ir.Builder.before(op).insert(call).results)
 
-    def _function(self, suffix: str, arguments: Sequence[Value]) -> util.FuncOp:
+    def _function(self, suffix: str, arguments: Sequence[ir.Value]) -> util.FuncOp:
         inputs = [value.type for value in (*self._op.operands, *arguments)]
         function = util.FuncOp(f"{self._prefix}_{suffix}", inputs, self._types, private=True)
         return self._symbols.define(self._module, function)
@@ -152,7 +139,7 @@ class _Outliner:
         """The region's ops move, which for a large recording is much quicker than cloning them."""
         op, passed = self._op, self._captures.passed
         function = self._function("apply", passed)
-        function.attributes["inlining_policy"] = DialectAttr("util.inline.never")
+        function.attributes["inlining_policy"] = ir.DialectAttr("util.inline.never")
         inner = dict(zip((*op.operands, *passed), function.body.arguments, strict=True))
         for constant in self._captures.constants:
             inner[constant.result] = function.body.insert(constant.clone()).result
@@ -166,18 +153,18 @@ class _Outliner:
             function.regions[0].append(block)
         for end in [block.terminator for block in function.regions[0].blocks]:
             if isinstance(end, hal.ReturnOp):
-                Builder.before(end).insert(util.ReturnOp(end.values))
+                ir.Builder.before(end).insert(util.ReturnOp(end.values))
                 end.erase()
         return function
 
     def _store_in_globals(self, device: util.GlobalOp) -> _Fetch:
-        module = Builder(self._module.block, self._site.ready_at, self._op.location)
+        module = ir.Builder(self._module.block, self._site.ready_at, self._op.location)
         results = []
         for number, type in enumerate(self._types):
             name = f"{self._prefix}_result_{number}_{devices.device_suffix(device)}"
             results.append(self._symbols.define(module, util.GlobalOp(name, type)))
             results[-1].location = self._location_of_result(number)
-        builder = Builder(module.insert(util.InitializerOp()).body, location=self._op.location)
+        builder = ir.Builder(module.insert(util.InitializerOp()).body, location=self._op.location)
         call = util.CallOp(
             self._apply.sym_name, self._fixed_arguments(builder, device), self._types
         )
@@ -189,12 +176,12 @@ class _Outliner:
     def _store_in_memo(self, device: util.GlobalOp) -> _Fetch:
         name = f"{self._prefix}_cache_{devices.device_suffix(device)}"
         memo = self._symbols.define(self._module, util.GlobalOp(name, hal.MEMO))
-        builder = Builder(self._module.insert(util.InitializerOp()).body)
+        builder = ir.Builder(self._module.insert(util.InitializerOp()).body)
         created = builder.emit(hal.MemoCreateOp(self._capacity))
         builder.insert(util.GlobalStoreOp(created, memo.sym_name))
         builder.insert(util.ReturnOp())
 
-        def fetch(builder: Builder, arguments: Sequence[Value]) -> list[Value]:
+        def fetch(builder: ir.Builder, arguments: Sequence[ir.Value]) -> list[ir.Value]:
             loaded = devices.load(builder, memo)
             key = [*self._fixed_arguments(builder, device, arguments[0]), *arguments[2:]]
             call = hal.MemoCallOp(loaded, self._apply.sym_name, key, self._types)
@@ -203,27 +190,27 @@ class _Outliner:
         return fetch
 
     def _fixed_arguments(
-        self, builder: Builder, device: util.GlobalOp, loaded: Value | None = None
-    ) -> list[Value]:
+        self, builder: ir.Builder, device: util.GlobalOp, loaded: ir.Value | None = None
+    ) -> list[ir.Value]:
         """The arguments of the apply function that are the same in every call for `device`."""
         affinity = arith.constant_int(self._op.affinity)
         return [
             loaded or devices.load(builder, device),
-            arith.constant(builder, hal.ANY_QUEUE if affinity is None else affinity, types.i64),
+            arith.constant(builder, hal.ANY_QUEUE if affinity is None else affinity, ir.types.i64),
             *(builder.emit(load.clone()) for load in self._captures.globals),
         ]
 
-    def _location_of_result(self, number: int) -> Location:
+    def _location_of_result(self, number: int) -> ir.Location:
         sources = (end.values[number].op for end in self._apply.returns)
-        known = (op.location for op in sources if op and op.location != UNKNOWN)
+        known = (op.location for op in sources if op and op.location != ir.UNKNOWN)
         return next(known, self._op.location)
 
     def _lookup(self, fetches: dict[util.GlobalOp, _Fetch]) -> util.FuncOp:
         function = self._function("lookup", self._captures.dynamics)
         function.is_lookup = True
-        builder = Builder(function.body, location=self._op.location)
+        builder = ir.Builder(function.body, location=self._op.location)
         arguments = function.body.arguments
-        end: Callable[[Sequence[Value]], Operation] = util.ReturnOp
+        end: Callable[[Sequence[ir.Value]], ir.Operation] = util.ReturnOp
         for device, fetch in fetches.items():
             candidate = devices.load(builder, device, immutable=False)
             matches = builder.emit(util.CmpEqOp(arguments[0], candidate))
@@ -234,22 +221,22 @@ class _Outliner:
             builder.block, end = branch.regions[1].blocks[0], scf.YieldOp
         if self._capacity:
             message = "a memoized result was looked up on a device that the program does not know"
-            builder.insert(cf.AssertOp(arith.constant(builder, 0, types.i1), message))
+            builder.insert(cf.AssertOp(arith.constant(builder, 0, ir.types.i1), message))
         builder.insert(end([_nothing(builder, type) for type in self._types]))
         return function
 
 
-def _nothing(builder: Builder, type: Type) -> Value:
-    if _is_scalar(type) or (isinstance(type, ShapedType) and type.is_static):
+def _nothing(builder: ir.Builder, type: ir.Type) -> ir.Value:
+    if _is_scalar(type) or (isinstance(type, ir.ShapedType) and type.is_static):
         return arith.constant(builder, 0, type)
     return builder.emit(util.NullOp(type))
 
 
 @dataclass(frozen=True)
-class InlineLookups(Pass, name="hal-inline-lookups"):
+class InlineLookups(ir.Pass, name="hal-inline-lookups"):
     """Where the device is a known global, takes the lookup's branch for it without comparing."""
 
-    def run(self, module: Operation) -> None:
+    def run(self, module: ir.Operation) -> None:
         symbols = Symbols(module)
         for name, calls in flow.calls_by_callee(module).items():
             if isinstance(lookup := symbols[name], util.FuncOp) and lookup.is_lookup:
@@ -258,7 +245,7 @@ class InlineLookups(Pass, name="hal-inline-lookups"):
                     lookup.erase()
 
 
-def _inline_lookup(call: func.CallLike, lookup: Operation) -> bool:
+def _inline_lookup(call: func.CallLike, lookup: ir.Operation) -> bool:
     device = call.arguments[0].op
     if not isinstance(device, util.GlobalLoadOp):
         return False
@@ -268,7 +255,7 @@ def _inline_lookup(call: func.CallLike, lookup: Operation) -> bool:
             mapping: dict[Any, Any] = dict(zip(lookup.body.arguments, call.arguments, strict=True))
             *ops, end = branch.body.ops
             for op in ops:
-                Builder.before(call).insert(op.clone(mapping))
+                ir.Builder.before(call).insert(op.clone(mapping))
             call.replace_with([mapping[value] for value in end.operands])
             return True
     return False

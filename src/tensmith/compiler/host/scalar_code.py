@@ -6,16 +6,9 @@ Index arithmetic is exact, so a size that is too large is refused and never wrap
 
 import numpy as np
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.host.assembler import Assembler
-from tensmith.compiler.ir import (
-    Attribute,
-    FloatAttr,
-    Operation,
-    Type,
-    Value,
-    types,
-)
 from tensmith.formats.bytecode import Opcode
 
 _WRAPPING = {
@@ -51,18 +44,18 @@ _RELATIONS = {
 _MIRRORED = {"gt": "lt", "ge": "le"}
 
 
-def register_value(attribute: Attribute, type: Type) -> int:
+def register_value(attribute: ir.Attribute, type: ir.Type) -> int:
     """What a register holds for a scalar constant."""
-    if isinstance(attribute, FloatAttr):
+    if isinstance(attribute, ir.FloatAttr):
         with np.errstate(over="ignore"):
-            bits = np.array(attribute.value).astype(types.dtype_of(type)).tobytes()
+            bits = np.array(attribute.value).astype(ir.types.dtype_of(type)).tobytes()
         return int.from_bytes(bits, "little", signed=True)
     number = int(attribute if isinstance(attribute, int) else attribute.value)
-    half = 1 << types.bit_width(type) - 1
-    return number & 1 if type == types.i1 else (number + half) % (2 * half) - half
+    half = 1 << ir.types.bit_width(type) - 1
+    return number & 1 if type == ir.types.i1 else (number + half) % (2 * half) - half
 
 
-def emit_scalar(code: Assembler, op: Operation) -> int | None:
+def emit_scalar(code: Assembler, op: ir.Operation) -> int | None:
     """The register with the result of `op`; None if the host cannot compute it."""
     match op:
         case arith.IntegerBinaryOp():
@@ -92,11 +85,11 @@ def _binary(code: Assembler, op: arith.IntegerBinaryOp) -> int | None:
         return code.compute(_BITWISE[kind], code[op.lhs], code[op.rhs])
     if kind in _WRAPPING:
         exact = code.compute(_WRAPPING[kind], code[op.lhs], code[op.rhs])
-        is_exact = result == types.index and kind is not arith.ShLIOp
+        is_exact = result == ir.types.index and kind is not arith.ShLIOp
         return exact if is_exact else _wrapped(code, exact, result)
     if kind in _SIGNED:
         exact = code.compute(_SIGNED[kind], _signed(code, op.lhs), _signed(code, op.rhs))
-        return _wrapped(code, exact, result) if result == types.i1 else exact
+        return _wrapped(code, exact, result) if result == ir.types.i1 else exact
     if kind in _UNSIGNED:
         exact = code.compute(_UNSIGNED[kind], _unsigned(code, op.lhs), _unsigned(code, op.rhs))
         return _wrapped(code, exact, result)
@@ -108,7 +101,7 @@ def _guard_division(code: Assembler, op: arith.DivisionOp) -> None:
     if not divisor:
         code.require(code[op.rhs], f"integer division by zero in {op.location}")
     if type(op) in _SIGNED and (divisor is None or divisor < 0):
-        lowest = code.constant(-(1 << types.bit_width(op.result.type) - 1))
+        lowest = code.constant(-(1 << ir.types.bit_width(op.result.type) - 1))
         not_lowest = code.compute(Opcode.NOT_EQUAL, code[op.lhs], lowest)
         not_minus_one = code.compute(Opcode.NOT_EQUAL, code[op.rhs], code.constant(-1))
         fits = code.compute(Opcode.OR, not_lowest, not_minus_one)
@@ -124,27 +117,27 @@ def _compare(code: Assembler, op: arith.CmpIOp) -> int:
     return code.compute(_RELATIONS[relation], lhs, rhs)
 
 
-def _signed(code: Assembler, value: Value) -> int:
-    if value.type != types.i1:
+def _signed(code: Assembler, value: ir.Value) -> int:
+    if value.type != ir.types.i1:
         return code[value]
     return code.compute(Opcode.SUBTRACT, code.constant(0), code[value])
 
 
-def _unsigned(code: Assembler, value: Value) -> int:
-    width = types.bit_width(value.type)
+def _unsigned(code: Assembler, value: ir.Value) -> int:
+    width = ir.types.bit_width(value.type)
     if (number := arith.constant_int(value)) is not None:
         return code.constant(number % (1 << width))
-    if value.type == types.i1:
+    if value.type == ir.types.i1:
         return code[value]
     return code.compute(Opcode.UNSIGNED, code[value], code.constant(width))
 
 
 def _narrowed(code: Assembler, register: int, cast: arith.CastOp) -> int:
     source, result = cast.operand.type, cast.result.type
-    fits = source != types.index and types.bit_width(source) <= types.bit_width(result)
+    fits = source != ir.types.index and ir.types.bit_width(source) <= ir.types.bit_width(result)
     return register if fits else _wrapped(code, register, result)
 
 
-def _wrapped(code: Assembler, register: int, type: Type) -> int:
-    opcode = Opcode.UNSIGNED if type == types.i1 else Opcode.SIGNED
-    return code.compute(opcode, register, code.constant(types.bit_width(type)))
+def _wrapped(code: Assembler, register: int, type: ir.Type) -> int:
+    opcode = Opcode.UNSIGNED if type == ir.types.i1 else Opcode.SIGNED
+    return code.compute(opcode, register, code.constant(ir.types.bit_width(type)))

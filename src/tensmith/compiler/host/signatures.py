@@ -3,16 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import func, tsm, util
-from tensmith.compiler.ir import (
-    DYNAMIC,
-    Attribute,
-    FloatType,
-    IntegerType,
-    Operation,
-    ShapedType,
-    types,
-)
 from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype, squeezes
 
 
@@ -30,25 +22,25 @@ def appends_of(entry: func.FunctionLike) -> tuple[str, ...]:
     return tuple(name for name in entry.appends if name not in replaced)
 
 
-def state_of(module: Operation) -> Iterator[StateSpec]:
+def state_of(module: ir.Operation) -> Iterator[StateSpec]:
     variables = [op for op in module.body if isinstance(op, util.GlobalOp) and op.is_mutable]
     lengths = {op.length for op in variables}
     for op in variables:
         type = op.declared_type or op.type
-        is_number = type == types.index or isinstance(type, IntegerType | FloatType)
-        is_tensor = isinstance(type, ShapedType) and type.is_static
+        is_number = type == ir.types.index or isinstance(type, ir.IntegerType | ir.FloatType)
+        is_tensor = isinstance(type, ir.ShapedType) and type.is_static
         if is_tensor or (is_number and op.sym_name not in lengths):
             spec = _spec(op.state_name or op.sym_name, {tsm.DTYPE: op.dtype, tsm.TYPE: type})
             shape, growth = getattr(type, "shape", ()), (op.axis, op.length) if op.length else ()
             yield StateSpec(spec.name, spec.dtype, shape, spec.scalar, op.sym_name, *growth)
 
 
-def _spec(default_name: str, attributes: Mapping[str, Attribute]) -> TensorSpec:
+def _spec(default_name: str, attributes: Mapping[str, ir.Attribute]) -> TensorSpec:
     type = attributes[tsm.TYPE]
-    dtype = named_dtype(attributes.get(tsm.DTYPE) or types.dtype_of(types.element_of(type)))
-    sizes = type.shape if isinstance(type, ShapedType) else ()
+    dtype = named_dtype(attributes.get(tsm.DTYPE) or ir.types.dtype_of(ir.types.element_of(type)))
+    sizes = type.shape if isinstance(type, ir.ShapedType) else ()
     axes = zip(sizes, attributes.get(tsm.DIMS) or [""] * len(sizes), strict=True)
-    shape = tuple(name or None if size == DYNAMIC else size for size, name in axes)
+    shape = tuple(name or None if size == ir.DYNAMIC else size for size, name in axes)
     name = attributes.get(tsm.NAME, default_name)
     squeezed = squeezes(json.loads(attributes.get(tsm.SQUEEZED, "[]")))
-    return TensorSpec(name, dtype, shape, not isinstance(type, ShapedType), squeezed)
+    return TensorSpec(name, dtype, shape, not isinstance(type, ir.ShapedType), squeezed)

@@ -6,45 +6,37 @@ from typing import Any
 
 import numpy as np
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith, flow, math, tensor, util
 from tensmith.compiler.interpreter.machine import Array, Machine, Meanings, Trap
-from tensmith.compiler.ir import (
-    Attribute,
-    DenseElements,
-    FloatType,
-    Operation,
-    Type,
-    Value,
-    types,
-)
 
 MEANINGS = Meanings()
-Table = dict[type[Operation], Callable[..., Any]]
+Table = dict[type[ir.Operation], Callable[..., Any]]
 
 
-def _signed(bits: Array, element: Type) -> Array:
-    spare = 64 - types.bit_width(element)
+def _signed(bits: Array, element: ir.Type) -> Array:
+    spare = 64 - ir.types.bit_width(element)
     wide = bits.astype(np.int64, copy=False)
     return (wide << spare) >> spare if spare else wide
 
 
-def _unsigned(bits: Array, element: Type) -> Array:
-    return bits.astype(np.uint64) & np.uint64(2 ** types.bit_width(element) - 1)
+def _unsigned(bits: Array, element: ir.Type) -> Array:
+    return bits.astype(np.uint64) & np.uint64(2 ** ir.types.bit_width(element) - 1)
 
 
-def _real(numbers: Array, element: Type) -> Array:
+def _real(numbers: Array, element: ir.Type) -> Array:
     """Exact, and wide enough that rounding one operation's result again does no harm."""
-    return numbers if types.bit_width(element) >= 32 else numbers.astype(np.float32)
+    return numbers if ir.types.bit_width(element) >= 32 else numbers.astype(np.float32)
 
 
-def _double(numbers: Array, element: Type) -> Array:
+def _double(numbers: Array, element: ir.Type) -> Array:
     return numbers.astype(np.float64)
 
 
-def stored(numbers: Any, element: Type) -> Array:
+def stored(numbers: Any, element: ir.Type) -> Array:
     """Rounds floats to `element`, and wraps integers."""
-    array, dtype = np.asarray(numbers), types.dtype_of(element)
-    if not isinstance(element, FloatType) and types.bit_width(element) != 8 * dtype.itemsize:
+    array, dtype = np.asarray(numbers), ir.types.dtype_of(element)
+    if not isinstance(element, ir.FloatType) and ir.types.bit_width(element) != 8 * dtype.itemsize:
         array = (_unsigned if dtype.kind == "u" else _signed)(array, element)
     return array.astype(dtype, copy=False)
 
@@ -178,16 +170,18 @@ _RELATIONS: dict[str, Callable[[Array, Array], Any]] = {
 }
 
 
-def _element(value: Value) -> Type:
-    return types.element_of(value.type)
+def _element(value: ir.Value) -> ir.Type:
+    return ir.types.element_of(value.type)
 
 
-def _read(op: Operation, machine: Machine, reading: Callable[[Array, Type], Array]) -> list[Array]:
+def _read(
+    op: ir.Operation, machine: Machine, reading: Callable[[Array, ir.Type], Array]
+) -> list[Array]:
     return [reading(machine.array(value), _element(value)) for value in op.operands]
 
 
-def array_of(constant: Attribute, type: Type) -> Array:
-    if isinstance(constant, DenseElements):
+def array_of(constant: ir.Attribute, type: ir.Type) -> Array:
+    if isinstance(constant, ir.DenseElements):
         return constant.array
     number: Any = getattr(constant, "value", constant)
     return stored(number if isinstance(number, float) else np.uint64(number % 2**64), type)
@@ -199,14 +193,14 @@ def _constant(op: arith.ConstantOp, machine: Machine) -> Array:
 
 
 @MEANINGS.of(*_READINGS)
-def _tabled(op: Operation, machine: Machine) -> Array:
+def _tabled(op: ir.Operation, machine: Machine) -> Array:
     reading, function = _READINGS[type(op)]
     operands = _read(op, machine, reading)
     if isinstance(op, arith.DivisionOp):
         dividend, divisor = operands
         if np.any(divisor == 0):
             raise Trap("an integer is divided by zero")
-        lowest = -(2 ** (types.bit_width(op.result.type) - 1))
+        lowest = -(2 ** (ir.types.bit_width(op.result.type) - 1))
         if reading is _signed and np.any((dividend == lowest) & (divisor == -1)):
             raise Trap("the lowest integer is divided by -1")
     return stored(function(*operands), _element(op.result))
@@ -214,7 +208,7 @@ def _tabled(op: Operation, machine: Machine) -> Array:
 
 @MEANINGS.of(math.CtlzOp, math.CttzOp)
 def _count_zeros(op: arith.UnaryOp, machine: Machine) -> Array:
-    [x], width = _read(op, machine, _unsigned), types.bit_width(op.result.type)
+    [x], width = _read(op, machine, _unsigned), ir.types.bit_width(op.result.type)
     if isinstance(op, math.CtlzOp):
         return stored(width - _bit_length(x), _element(op.result))
     return stored(np.minimum(np.bitwise_count(~x & (x - 1)), width), _element(op.result))
@@ -245,7 +239,7 @@ def _select(op: arith.SelectOp, machine: Machine) -> Any:
 @MEANINGS.of(arith.FPToSIOp, arith.FPToUIOp)
 def _float_to_integer(op: arith.CastOp, machine: Machine) -> Array:
     """Saturates, and takes NaN to zero."""
-    [x], width = _read(op, machine, _double), types.bit_width(op.result.type)
+    [x], width = _read(op, machine, _double), ir.types.bit_width(op.result.type)
     is_signed = isinstance(op, arith.FPToSIOp)
     low, end = (-(2 ** (width - 1)), 2 ** (width - 1)) if is_signed else (0, 2**width)
     wide = np.int64 if is_signed else np.uint64
@@ -254,5 +248,5 @@ def _float_to_integer(op: arith.CastOp, machine: Machine) -> Array:
 
 
 @MEANINGS.of(arith.BitcastOp, tensor.BitcastOp)
-def _bitcast(op: Operation, machine: Machine) -> Array:
-    return machine.array(op.operands[0]).view(types.dtype_of(_element(op.result)))
+def _bitcast(op: ir.Operation, machine: Machine) -> Array:
+    return machine.array(op.operands[0]).view(ir.types.dtype_of(_element(op.result)))

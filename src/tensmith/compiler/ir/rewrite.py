@@ -1,7 +1,5 @@
 """Rewrite rules as data, and the driver that applies them until nothing changes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """Types, as MLIR has them. `str` gives MLIR's spelling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Checks that IR is well formed, so that no pass has to."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 
 from tensmith.compiler.ir.attributes import DenseArray

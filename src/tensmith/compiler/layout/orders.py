@@ -5,35 +5,23 @@ follows its largest input. The users of a reordered result get a transposing vie
 nothing, since kernels read through them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element, counters, locate
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import linalg, memref, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to
-from tensmith.compiler.ir import (
-    AffineMap,
-    Builder,
-    Index,
-    Operation,
-    Pass,
-    Use,
-    Value,
-    expr,
-    types,
-)
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
 
 
 @dataclass(frozen=True)
-class ChooseLayouts(Pass, name="choose-layouts"):
-    def run(self, module: Operation) -> None:
+class ChooseLayouts(ir.Pass, name="choose-layouts"):
+    def run(self, module: ir.Operation) -> None:
         shapes = Shapes(module)
         for op in list(module.walk()):
             if isinstance(op, linalg.GenericOp):
@@ -68,7 +56,7 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
         _reorder(op, shapes, _memory_order(tables[0], shapes))
 
 
-def _tables_like_result(op: linalg.GenericOp) -> list[Value]:
+def _tables_like_result(op: linalg.GenericOp) -> list[ir.Value]:
     """What a gather reads from, if it has the result's axes, as the image that is resized has."""
     tables = [extract.tensor for extract in op.find(tensor.ExtractOp)]
     return [
@@ -76,7 +64,7 @@ def _tables_like_result(op: linalg.GenericOp) -> list[Value]:
     ]
 
 
-def _absorb_copy(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
+def _absorb_copy(op: linalg.GenericOp, use: ir.Use, shapes: Shapes) -> None:
     """Folds a transpose or broadcast into the map that reads it, if all loops keep an extent."""
     view = use.value.op
     if use.index >= len(op.inputs) or not isinstance(view, linalg.GenericOp):
@@ -89,12 +77,12 @@ def _absorb_copy(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
             permuting.set_map(op, use.index, indexing)
 
 
-def _leading_input(op: linalg.GenericOp, shapes: Shapes) -> Use | None:
+def _leading_input(op: linalg.GenericOp, shapes: Shapes) -> ir.Use | None:
     """The input whose layout the result takes. Of equals, the newest is likeliest to be fused."""
     extents = shapes.loops(op)
     needed = [loop for loop in op.maps[-1].used_dims if extents[loop] != 1]
 
-    def covers_result(use: Use) -> bool:
+    def covers_result(use: ir.Use) -> bool:
         strides = _loop_strides(use, shapes)
         return not access.is_constant(use.value) and all(strides[loop] for loop in needed)
 
@@ -106,7 +94,7 @@ def _leading_input(op: linalg.GenericOp, shapes: Shapes) -> Use | None:
     return leader
 
 
-def _is_newer(value: Value, other: Value) -> bool:
+def _is_newer(value: ir.Value, other: ir.Value) -> bool:
     if value.op is None or other.op is None or value.block is not other.block:
         return other.op is None and value.op is not None
     return other.op.is_before(value.op)
@@ -118,7 +106,7 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     steps = [point[loop] for loop in contraction.depth]
     is_matrix_times_vector = contraction.row_count in (1, 2)
     matrix = _address(Element(right.value, op.maps[right.index](point)), shapes)
-    sums_in_order = any(expr.stride_of(matrix, step) == 1 for step in steps)
+    sums_in_order = any(ir.expr.stride_of(matrix, step) == 1 for step in steps)
     if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
         op.dot_products = True  # which spares transposing the matrix
         return
@@ -143,9 +131,9 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
 def _put_narrow_steps_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
     """An instruction multiplies a word of channels of an image, but not of taps of a window."""
     op, left = contraction.op, contraction.left
-    if left.value.shaped.element not in (types.i8, types.bf16) or not access.is_windowed(op):
+    if left.value.shaped.element not in (ir.types.i8, ir.types.bf16) or not access.is_windowed(op):
         return
-    steps = 4 // types.byte_width(left.value.shaped.element)
+    steps = 4 // ir.types.byte_width(left.value.shaped.element)
     in_words = [loop for loop in contraction.depth if contraction.extents[loop] % steps == 0]
     axes = [axis for axis, loop in enumerate(op.maps[left.index].positions) if loop in in_words]
     if axes:
@@ -160,7 +148,7 @@ def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
     order = [axis for axis in _memory_order(op.query, shapes) if axis != last] + [last]
     if order != sorted(order):
         uses = list(op.result.uses)
-        result = permuting.stored(Builder.after(op), shapes, op.result, order)
+        result = permuting.stored(ir.Builder.after(op), shapes, op.result, order)
         for use in uses:
             use.set(result)
 
@@ -177,7 +165,7 @@ def _lay_out_procedure(op: tsm.ProcedureOp, shapes: Shapes) -> None:
     for use, buffer in zip(op.uses[len(op.grid) :], op.buffers[: len(op.inputs)], strict=False):
         position = counters("axis", shapes.of(use.value))
         address = _address(Element(use.value, position), shapes)
-        if buffer in walked and expr.depends_on(address, position[-1]):
+        if buffer in walked and ir.expr.depends_on(address, position[-1]):
             _make_contiguous(use, len(position) - 1, shapes)
 
 
@@ -187,7 +175,7 @@ def _order_for_reshape(op: tsm.ReshapeOp, shapes: Shapes) -> None:
     is_reordered = _memory_order(op.source, shapes) != list(range(op.source.shaped.rank))
     if is_reordered and not access.is_constant(op.source):
         address = _address(Element(op.result, position), shapes)
-        if position and expr.stride_of(address, position[-1]) is None:
+        if position and ir.expr.stride_of(address, position[-1]) is None:
             _store(op.uses[0], shapes, None)
 
 
@@ -200,12 +188,12 @@ def _order_under_pad(op: linalg.GenericOp, shapes: Shapes) -> None:
 
 def _concatenate_in_place(op: tensor.ConcatOp, shapes: Shapes) -> None:
     """Inserts the parts into an empty tensor, so their producers can write straight into it."""
-    builder = Builder.before(op)
-    largest = max(op.inputs, key=lambda part: expr.estimate(shapes.of(part)[op.axis]))
+    builder = ir.Builder.before(op)
+    largest = max(op.inputs, key=lambda part: ir.expr.estimate(shapes.of(part)[op.axis]))
     order = _memory_order(largest, shapes)
     shape = permuting.permuted(shapes.of(op.result), order)
     whole = permuting.empty(builder, shapes, shape, op.result)
-    start: Index = 0
+    start: ir.Index = 0
     for part in op.inputs:
         source = permuting.transposed(builder, shapes, part, order)
         offsets = [shapes.mixed(builder, start) if axis == op.axis else 0 for axis in order]
@@ -222,60 +210,63 @@ def _reorder(op: linalg.GenericOp, shapes: Shapes, order: list[int]) -> None:
         permuting.permute_result(op, shapes, order)
 
 
-def _make_contiguous(use: Use, axis: int, shapes: Shapes) -> None:
+def _make_contiguous(use: ir.Use, axis: int, shapes: Shapes) -> None:
     position = counters("axis", shapes.of(use.value))
     element = Element(use.value, position)
-    stride = expr.stride_of(_address(element, shapes), position[axis])
+    stride = ir.expr.stride_of(_address(element, shapes), position[axis])
     if _is_padded(use, shapes) or (stride != 1 and position[axis] != 0):
         _store(use, shapes, [*(other for other in range(len(position)) if other != axis), axis])
 
 
-def _store(use: Use, shapes: Shapes, order: Sequence[int] | None) -> None:
+def _store(use: ir.Use, shapes: Shapes, order: Sequence[int] | None) -> None:
     order = range(use.value.shaped.rank) if order is None else order
-    use.set(permuting.stored(Builder.before(use.op), shapes, use.value, order))
+    use.set(permuting.stored(ir.Builder.before(use.op), shapes, use.value, order))
 
 
-def _is_padded(use: Use, shapes: Shapes) -> bool:
+def _is_padded(use: ir.Use, shapes: Shapes) -> bool:
     element = Element(use.value, counters("axis", shapes.of(use.value)))
     return isinstance(locate(element, shapes).tensor.op, tensor.PadOp)
 
 
-def _is_strided(element: Element, steps: Sequence[Index], shapes: Shapes) -> bool:
+def _is_strided(element: Element, steps: Sequence[ir.Index], shapes: Shapes) -> bool:
     """Whether each step moves through memory by a fixed distance."""
     if isinstance(locate(element, shapes).tensor.op, tensor.PadOp):
         return False
     address = _address(element, shapes)
-    return all(expr.stride_of(address, step) is not None for step in steps)
+    return all(ir.expr.stride_of(address, step) is not None for step in steps)
 
 
-def _address(element: Element, shapes: Shapes) -> Index:
+def _address(element: Element, shapes: Shapes) -> ir.Index:
     kept = locate(element, shapes, pads=True)
-    return expr.linearize(kept.position, shapes.of(kept.tensor))
+    return ir.expr.linearize(kept.position, shapes.of(kept.tensor))
 
 
-def _strides(value: Value, indexing: AffineMap, extents: Shape, shapes: Shapes) -> list[float]:
+def _strides(
+    value: ir.Value, indexing: ir.AffineMap, extents: Shape, shapes: Shapes
+) -> list[float]:
     """About how far in memory a step of each loop goes, on average."""
     point = counters("loop", extents)
     address = _address(Element(value, indexing(point)), shapes)
     origin = {f"loop{loop}": 0 for loop in range(len(point))}
 
     def stride(name: str, steps: int) -> float:
-        first, last = (expr.substitute(address, origin | {name: count}) for count in (0, steps))
-        return abs(expr.estimate(last - first)) / steps
+        first, last = (ir.expr.substitute(address, origin | {name: count}) for count in (0, steps))
+        return abs(ir.expr.estimate(last - first)) / steps
 
     return [
-        stride(name, max(1, expr.estimate(n) - 1)) for name, n in zip(origin, extents, strict=True)
+        stride(name, max(1, ir.expr.estimate(n) - 1))
+        for name, n in zip(origin, extents, strict=True)
     ]
 
 
-def _loop_strides(use: Use, shapes: Shapes) -> list[float]:
+def _loop_strides(use: ir.Use, shapes: Shapes) -> list[float]:
     assert isinstance(use.op, linalg.GenericOp)
     return _strides(use.value, use.op.maps[use.index], shapes.loops(use.op), shapes)
 
 
-def _memory_order(value: Value, shapes: Shapes) -> list[int]:
+def _memory_order(value: ir.Value, shapes: Shapes) -> list[int]:
     shape = shapes.of(value)
-    strides = _strides(value, AffineMap.identity(len(shape)), shape, shapes)
+    strides = _strides(value, ir.AffineMap.identity(len(shape)), shape, shapes)
     if any(stride == 0 and size != 1 for stride, size in zip(strides, shape, strict=True)):
         return list(range(len(shape)))
     return _keeping_unit_axes(_by_stride(strides), shape)

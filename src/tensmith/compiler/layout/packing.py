@@ -3,8 +3,6 @@
 Each is replaced by a view of its packed form, so nothing later needs to know of packing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,20 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.ir import (
-    AffineMap,
-    Builder,
-    DenseElements,
-    Operation,
-    Use,
-    Value,
-    expr,
-)
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
@@ -39,9 +29,9 @@ class Panel:
     """How many steps of the sum lie side by side for each column."""
 
 
-def pack_weights(module: Operation, panel_for: Callable[[Contraction], Panel]) -> None:
+def pack_weights(module: ir.Operation, panel_for: Callable[[Contraction], Panel]) -> None:
     shapes = Shapes(module)
-    packed: set[Value] = set()
+    packed: set[ir.Value] = set()
     for op in module.find(linalg.GenericOp):
         contraction = match_contraction(op, shapes)
         if contraction and access.is_constant(contraction.right.value):
@@ -52,12 +42,14 @@ def pack_weights(module: Operation, panel_for: Callable[[Contraction], Panel]) -
     erase_dead_ops(module)
 
 
-def _weights(value: Value) -> DenseElements | None:
+def _weights(value: ir.Value) -> ir.DenseElements | None:
     elements = arith.constant_elements(value)
     return elements if elements and not elements.is_splat and elements.array.size else None
 
 
-def _pack_right(contraction: Contraction, panel: Panel, shapes: Shapes, packed: set[Value]) -> None:
+def _pack_right(
+    contraction: Contraction, panel: Panel, shapes: Shapes, packed: set[ir.Value]
+) -> None:
     """Packs each constant that the right operand is decoded from, for all that read it."""
     use, point = contraction.right, access.counters("loop", contraction.extents)
     column = point[contraction.column]
@@ -68,7 +60,7 @@ def _pack_right(contraction: Contraction, panel: Panel, shapes: Shapes, packed: 
         if constant in packed or not _weights(constant) or column not in position:
             continue
         ranks = [
-            max((n for n, loop in enumerate(order) if expr.depends_on(index, loop)), default=-1)
+            max((n for n, loop in enumerate(order) if ir.expr.depends_on(index, loop)), default=-1)
             for index in position
         ]
         axes = sorted(range(len(position)), key=ranks.__getitem__)
@@ -79,8 +71,8 @@ def _pack_right(contraction: Contraction, panel: Panel, shapes: Shapes, packed: 
 
 
 def _pack(
-    constant: Value, axes: list[int], column: int, width: int, group: int, shapes: Shapes
-) -> Value:
+    constant: ir.Value, axes: list[int], column: int, width: int, group: int, shapes: Shapes
+) -> ir.Value:
     """`[batch, column, depth]` becomes `[batch, column / width, depth / group, width, group]`."""
     weights = _weights(constant)
     assert weights is not None and constant.op is not None
@@ -89,10 +81,10 @@ def _pack(
     position = [dim(axis) // width if axis == column else dim(axis) for axis in axes]
     position[-1:] = [position[-1] // group, dim(column) % width, position[-1] % group]
 
-    builder, uses = Builder.after(constant.op), list(constant.uses)
-    elements = DenseElements(panels, weights.type.with_shape(panels.shape))
+    builder, uses = ir.Builder.after(constant.op), list(constant.uses)
+    elements = ir.DenseElements(panels, weights.type.with_shape(panels.shape))
     result = builder.emit(arith.ConstantOp(elements))
-    indexing = AffineMap(len(axes), tuple(position))
+    indexing = ir.AffineMap(len(axes), tuple(position))
     view = permuting.copy(builder, shapes, result, indexing, weights.type.shape).result
     for use in uses:
         use.set(view)
@@ -110,7 +102,7 @@ def _panels(array: NDArray[Any], axis: int, width: int) -> NDArray[Any]:
     return panels
 
 
-def _follow_result(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
+def _follow_result(op: linalg.GenericOp, use: ir.Use, shapes: Shapes) -> None:
     """Puts last the axis along which lanes will run, as for a depthwise convolution's filter."""
     weights, loops = _weights(use.value), op.maps[use.index].positions
     extents = shapes.loops(op)
@@ -123,7 +115,7 @@ def _follow_result(op: linalg.GenericOp, use: Use, shapes: Shapes) -> None:
         return
     order = [*(other for other in range(len(loops)) if other != axis), axis]
     array, indexing = weights.array.transpose(order), op.maps[use.index]
-    moved = DenseElements(array, weights.type.with_shape(array.shape))
-    use.set(Builder.before(op).emit(arith.ConstantOp(moved)))
+    moved = ir.DenseElements(array, weights.type.with_shape(array.shape))
+    use.set(ir.Builder.before(op).emit(arith.ConstantOp(moved)))
     results = permuting.permuted(indexing.results, order)
-    permuting.set_map(op, use.index, AffineMap(indexing.dims, results))
+    permuting.set_map(op, use.index, ir.AffineMap(indexing.dims, results))

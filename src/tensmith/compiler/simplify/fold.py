@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensmith.compiler import interpreter
+from tensmith.compiler import interpreter, ir
 from tensmith.compiler.analysis.access import is_copy
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
@@ -14,16 +14,6 @@ from tensmith.compiler.dialects.idioms import constant_of, filled, is_plain, run
 from tensmith.compiler.dialects.quantized import DequantizeOp
 from tensmith.compiler.interpreter.machine import Array
 from tensmith.compiler.interpreter.structured import steps_to_run
-from tensmith.compiler.ir import (
-    Builder,
-    Operation,
-    Pass,
-    ShapedType,
-    Statistics,
-    TensorType,
-    Value,
-    types,
-)
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
 from tensmith.compiler.simplify.fold_scales import fold_scales
 from tensmith.errors import Error
@@ -36,13 +26,13 @@ _MAX_STEPS = 1 << 10  # that the interpreter takes one after another
 
 
 @dataclass(frozen=True)
-class FoldConstants(Pass, name="fold-constants"):
+class FoldConstants(ir.Pass, name="fold-constants"):
     """Evaluates ops on constants, unless that would make the weights much larger."""
 
     keeps_codes: bool = True
     """Whether quantised matrices stay so however small they are, for products to take."""
 
-    def run(self, module: Operation) -> Statistics:
+    def run(self, module: ir.Operation) -> ir.Statistics:
         folder = _Folder(Shapes(module))
         for op in [op for op in module.walk() if op.results and op.pure and runs_on_host(op)]:
             is_coded = isinstance(op, DequantizeOp) and op.result.shaped.rank > 1
@@ -66,10 +56,10 @@ class _Folder:
 
     def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
-        self.known: dict[Value, _Known] = {}
+        self.known: dict[ir.Value, _Known] = {}
         self.folded = 0
 
-    def visit(self, op: Operation) -> None:
+    def visit(self, op: ir.Operation) -> None:
         if op.parent is None or not all(value in self.known for value in op.operands):
             return
         sources = [*op.operands, *op.captures()]
@@ -87,19 +77,19 @@ class _Folder:
         if not any(result.uses for result in op.results):
             self._erase(op)
 
-    def _is_affordable(self, op: Operation, cost: int) -> bool:
-        shaped = [result.type for result in op.results if isinstance(result.type, ShapedType)]
-        if not all(isinstance(t, TensorType) and t.is_static for t in shaped):
+    def _is_affordable(self, op: ir.Operation, cost: int) -> bool:
+        shaped = [result.type for result in op.results if isinstance(result.type, ir.ShapedType)]
+        if not all(isinstance(t, ir.TensorType) and t.is_static for t in shaped):
             return False
         if not has_no_effect(op) or isinstance(op, tsm.DispatchOp) or op.name.startswith("scf."):
             return False
         is_free = isinstance(op, arith.ConstantOp | tensor.EmptyOp | linalg.FillOp)
         if is_free or (isinstance(op, linalg.GenericOp) and is_copy(op) and is_plain(op.maps[0])):
             return True
-        size = sum(type.size * types.dtype_of(type.element).itemsize for type in shaped)
+        size = sum(type.size * ir.types.dtype_of(type.element).itemsize for type in shaped)
         return size <= max(_MAX_TRIED_BYTES, _MAX_GROWTH * cost) and self._is_quick(op)
 
-    def _is_quick(self, op: Operation) -> bool:
+    def _is_quick(self, op: ir.Operation) -> bool:
         tensors = [self.known[value].array for value in op.operands]
         if isinstance(op, tsm.ProcedureOp):
             return sum(array.size for array in tensors) <= _MAX_STEPS
@@ -110,9 +100,9 @@ class _Folder:
         is_bounded = len(extents) == len(loops) and math.prod(extents) <= _MAX_POINTS
         return is_bounded and steps_to_run(op, extents) <= _MAX_STEPS
 
-    def _settle(self, op: Operation, result: Value, array: Array, cost: int) -> None:
+    def _settle(self, op: ir.Operation, result: ir.Value, array: Array, cost: int) -> None:
         """Records what `result` is, and replaces it where the constant is worth having."""
-        builder = Builder.before(op)
+        builder = ir.Builder.before(op)
         if isinstance(op, tensor.EmptyOp | linalg.FillOp) or _is_undefined(op):
             self.known[result] = _Known(array, 0)
             return
@@ -132,7 +122,7 @@ class _Folder:
             result.replace_with(value)
             self.folded += 1
 
-    def _erase(self, op: Operation) -> None:
+    def _erase(self, op: ir.Operation) -> None:
         """Also forgets the constants that only `op` used, which frees their memory."""
         sources = set(op.operands)
         op.erase()
@@ -144,7 +134,7 @@ class _Folder:
                     value.op.attributes.clear()
 
 
-def _is_undefined(op: Operation) -> bool:
+def _is_undefined(op: ir.Operation) -> bool:
     is_view = isinstance(op, tsm.ReshapeOp | tensor.ExtractSliceOp | tensor.CastOp)
     return is_view and isinstance(op.operands[0].op, tensor.EmptyOp)
 

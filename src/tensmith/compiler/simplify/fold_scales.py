@@ -9,15 +9,7 @@ import numpy as np
 
 from tensmith.compiler import interpreter
 from tensmith.compiler.analysis.contraction import as_float_product
-from tensmith.compiler.dialects import arith, linalg
-from tensmith.compiler.dialects.idioms import (
-    computed,
-    constant_of,
-    empty,
-    is_elementwise,
-    reads_whole,
-    sizes_of,
-)
+from tensmith.compiler.dialects import arith, idioms, linalg
 from tensmith.compiler.interpreter.elements import stored
 from tensmith.compiler.interpreter.machine import Array
 from tensmith.compiler.interpreter.structured import per_loop
@@ -49,7 +41,7 @@ def _fold(op: linalg.GenericOp) -> bool:
     assert elements is not None
     if element not in (types.f32, types.f64) or element != op.result.shaped.element:
         return False
-    if len(weights.uses) > 1 or not reads_whole(op.body.arguments[constant[0]]):
+    if len(weights.uses) > 1 or not idioms.reads_whole(op.body.arguments[constant[0]]):
         return False
     axes = op.maps[-1].used_dims
     end, affine = _longest_chain(
@@ -61,7 +53,7 @@ def _fold(op: linalg.GenericOp) -> bool:
     scaled = stored(elements.array * scale, element)
     if not np.isfinite(scaled).all():
         return False
-    op.uses[constant[0]].set(constant_of(Builder.before(op), scaled, weights.type))
+    op.uses[constant[0]].set(idioms.constant_of(Builder.before(op), scaled, weights.type))
     assert end.op is not None
     end.replace_with(_shifted(Builder.before(end.op), op.result, affine.shift))
     return True
@@ -85,7 +77,11 @@ def _longest_chain(value: Value, channel_axes: set[int]) -> tuple[Value, _Affine
 
 def _through(op: linalg.GenericOp, source: Value, before: _Affine) -> _Affine | None:
     """What the result of `op` is, given what its input `source` is."""
-    if not is_elementwise(op) or not op.maps[-1].is_identity or op.result.type != source.type:
+    if (
+        not idioms.is_elementwise(op)
+        or not op.maps[-1].is_identity
+        or op.result.type != source.type
+    ):
         return None
     shape = source.shaped.shape
     extents = [max(size, 1) for size in shape]
@@ -150,9 +146,9 @@ def _shifted(builder: Builder, value: Value, shift: Array) -> Value:
     inputs = [
         (value, AffineMap.identity(type.rank)),
         (
-            constant_of(builder, bias, type.with_shape(bias.shape)),
+            idioms.constant_of(builder, bias, type.with_shape(bias.shape)),
             AffineMap.select(type.rank, varying),
         ),
     ]
-    output = empty(builder, sizes_of(builder, value), type.element)
-    return computed(builder, output, inputs, lambda x, b: x + b)
+    output = idioms.empty(builder, idioms.sizes_of(builder, value), type.element)
+    return idioms.computed(builder, output, inputs, lambda x, b: x + b)

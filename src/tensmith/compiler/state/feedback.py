@@ -6,33 +6,21 @@ A tensor that grows lies at the start of a global of its full capacity, and its 
                                          %all = extract_slice %kept[0][%length + %count]
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects import arith, cf, linalg, tensor, tsm, util
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.ir import (
-    DYNAMIC,
-    Builder,
-    Index,
-    Location,
-    Operation,
-    TensorType,
-    Value,
-    expr,
-    types,
-)
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.compiler.state.pairs import Entry, Pair
 from tensmith.errors import CompileError
 
 
-def feed_back(module: Operation, entries: list[Entry], pairs: list[Pair], capacity: int) -> None:
-    symbols, builder = Symbols(module), Builder.at_start(module.body)
+def feed_back(module: ir.Operation, entries: list[Entry], pairs: list[Pair], capacity: int) -> None:
+    symbols, builder = Symbols(module), ir.Builder.at_start(module.body)
     lengths: dict[Hashable, util.GlobalOp] = {}
     variables = {}
     for pair in pairs:
@@ -43,7 +31,7 @@ def feed_back(module: Operation, entries: list[Entry], pairs: list[Pair], capaci
                 (e in pair.inputs, e in pair.outputs, pair.growth(e, pair.axis)) for e in entries
             )
             if alike not in lengths:
-                length = util.GlobalOp("length", types.index, mutable=True)
+                length = util.GlobalOp("length", ir.types.index, mutable=True)
                 lengths[alike] = symbols.define(builder, length)
             variable.axis, variable.length = pair.axis, lengths[alike].sym_name
     for entry in entries:
@@ -58,11 +46,11 @@ def feed_back(module: Operation, entries: list[Entry], pairs: list[Pair], capaci
 def _declare(pair: Pair, capacity: int) -> util.GlobalOp:
     type = pair.declared.value.shaped
     shape = tuple(capacity if n == pair.axis else size for n, size in enumerate(type.shape))
-    if DYNAMIC in shape:
+    if ir.DYNAMIC in shape:
         raise CompileError(
             f"the state {pair.name!r} has several dynamic sizes; pin some with shapes="
         )
-    variable = util.GlobalOp(pair.name, TensorType(shape, type.element), mutable=True)
+    variable = util.GlobalOp(pair.name, ir.TensorType(shape, type.element), mutable=True)
     variable.state_name, variable.dtype = pair.name, pair.declared.attributes.get(tsm.DTYPE)
     return variable
 
@@ -76,7 +64,7 @@ def _mark_growing_inputs(entry: Entry, pairs: list[Pair], capacity: int) -> None
     entry.function.arg_attrs = tuple(attributes)
 
 
-def _sizes_that_follow(entry: Entry, pairs: list[Pair]) -> set[expr.Var]:
+def _sizes_that_follow(entry: Entry, pairs: list[Pair]) -> set[ir.expr.Var]:
     """The inputs' sizes that may grow with the state, as a mask's does. Only speed rests on it."""
     shapes = entry.shapes
     growing = [(p, p.axis) for p in pairs if p.axis is not None and entry in p.inputs]
@@ -86,7 +74,7 @@ def _sizes_that_follow(entry: Entry, pairs: list[Pair]) -> set[expr.Var]:
         return steady
     for check in entry.function.find(cf.AssertOp):
         test = check.condition.op
-        if isinstance(test, arith.CmpIOp) and test.lhs.type == types.index:
+        if isinstance(test, arith.CmpIOp) and test.lhs.type == ir.types.index:
             compared = _variables([shapes.index(side) for side in test.operands])
             if compared & steady and not compared & held:
                 steady |= compared
@@ -94,23 +82,23 @@ def _sizes_that_follow(entry: Entry, pairs: list[Pair]) -> set[expr.Var]:
     return _variables([size for value in tensors for size in shapes.of(value)]) - steady
 
 
-def _variables(indices: Sequence[Index]) -> set[expr.Var]:
-    return {variable for index in indices for variable in expr.variables(index)}
+def _variables(indices: Sequence[ir.Index]) -> set[ir.expr.Var]:
+    return {variable for index in indices for variable in ir.expr.variables(index)}
 
 
 class _Rewriter:
     def __init__(self, entry: Entry, capacity: int) -> None:
         self._entry, self._capacity = entry, capacity
         self._return = entry.function.returns[0]
-        self._top = Builder.at_start(entry.function.body, entry.function.location)
-        self._end = Builder.before(self._return)
-        self._old_lengths: dict[str, Value] = {}
-        self._new_lengths: dict[str, Value] = {}
+        self._top = ir.Builder.at_start(entry.function.body, entry.function.location)
+        self._end = ir.Builder.before(self._return)
+        self._old_lengths: dict[str, ir.Value] = {}
+        self._new_lengths: dict[str, ir.Value] = {}
         self._appended: list[str] = []
-        self._named: dict[str, dict[Value, None]] = defaultdict(dict)
+        self._named: dict[str, dict[ir.Value, None]] = defaultdict(dict)
 
     def keep(self, pair: Pair, variable: util.GlobalOp) -> None:
-        self._top.location = self._end.location = Location(layer=pair.name)
+        self._top.location = self._end.location = ir.Location(layer=pair.name)
         old, new = pair.inputs.get(self._entry), pair.outputs.get(self._entry)
         whole = self._top.emit(util.GlobalLoadOp(variable.sym_name, variable.type))
         live = whole
@@ -156,24 +144,24 @@ class _Rewriter:
         self._return.set_operands([v for n, v in enumerate(self._return.values) if n not in gone])
         function.update_type()
 
-    def _length(self, variable: util.GlobalOp) -> Value:
+    def _length(self, variable: util.GlobalOp) -> ir.Value:
         symbol = variable.length
         if symbol not in self._old_lengths:
-            load = util.GlobalLoadOp(symbol, types.index)
+            load = util.GlobalLoadOp(symbol, ir.types.index)
             load.capacity = self._capacity
             self._old_lengths[symbol] = self._top.emit(load)
         return self._old_lengths[symbol]
 
     def _grown(
-        self, variable: util.GlobalOp, whole: Value, live: Value, new: Value, axis: int
-    ) -> Value:
+        self, variable: util.GlobalOp, whole: ir.Value, live: ir.Value, new: ir.Value, axis: int
+    ) -> ir.Value:
         """`whole` with `new` at its start. What only lengthens `live` does so where that lies."""
         first = new
         while isinstance(first.op, tsm.ProcedureOp):  # such as a scatter into the new rows
             first = first.op.outputs[first.index]
         op, rows = first.op, _last_rows(new, first, axis)
         if op and op.block is self._return.block and op.operands[:1] == [live]:
-            builder = Builder.before(op)
+            builder = ir.Builder.before(op)
             if parts := _appended(builder, op, axis):
                 whole, end = self._insert(builder, variable, whole, parts, self._length(variable))
                 op.replace_with([cast_to(builder, _prefix(builder, whole, axis, end), first.type)])
@@ -184,7 +172,7 @@ class _Rewriter:
                     self._note_rewinding(variable, end, rows)
         return self._insert(self._end, variable, whole, [new], arith.constant(self._end, 0))[0]
 
-    def _note_rewinding(self, variable: util.GlobalOp, end: Value, rows: Value) -> None:
+    def _note_rewinding(self, variable: util.GlobalOp, end: ir.Value, rows: ir.Value) -> None:
         """A call that writes more `rows` than it adds says so, by first cutting the length back."""
         kept = self._end.emit(arith.SubIOp(end, rows))
         self._end.insert(util.GlobalStoreOp(kept, variable.length)).before_work = True
@@ -192,12 +180,12 @@ class _Rewriter:
 
     def _insert(
         self,
-        builder: Builder,
+        builder: ir.Builder,
         variable: util.GlobalOp,
-        whole: Value,
-        parts: list[Value],
-        start: Value,
-    ) -> tuple[Value, Value]:
+        whole: ir.Value,
+        parts: list[ir.Value],
+        start: ir.Value,
+    ) -> tuple[ir.Value, ir.Value]:
         """Returns the new `whole`, and where the last of `parts` ends in it."""
         axis, symbol = variable.axis, variable.length
         sizes = [builder.emit(tensor.DimOp(part, arith.constant(builder, axis))) for part in parts]
@@ -208,20 +196,20 @@ class _Rewriter:
         for part, offset, size in zip(parts, ends, sizes, strict=False):
             static = part.shaped.shape[axis]
             offsets, extents, strides = _window(
-                whole, axis, offset, size if static == DYNAMIC else static
+                whole, axis, offset, size if static == ir.DYNAMIC else static
             )
-            part = cast_to(builder, part, types.tensor_type(extents, part.shaped.element))
+            part = cast_to(builder, part, ir.types.tensor_type(extents, part.shaped.element))
             whole = builder.emit(tensor.InsertSliceOp(part, whole, offsets, extents, strides))
         return whole, ends[-1]
 
-    def _require_room(self, builder: Builder, length: Value, name: str) -> None:
+    def _require_room(self, builder: ir.Builder, length: ir.Value, name: str) -> None:
         fits = builder.emit(arith.CmpIOp("sle", length, arith.constant(builder, self._capacity)))
         problem = f"this call would grow the state {name!r} past its capacity of {self._capacity}"
         advice = "reset the model, or compile it with a larger capacity"
         builder.insert(cf.assertion(fits, problem, ", to ", length, "; ", advice, input_error=True))
 
 
-def _appended(builder: Builder, op: Operation, axis: int) -> list[Value]:
+def _appended(builder: ir.Builder, op: ir.Operation, axis: int) -> list[ir.Value]:
     """What `op` adds to the end of its first operand along `axis`, if that is all that it does."""
     if isinstance(op, tensor.ConcatOp) and op.axis == axis:
         return op.inputs[1:]
@@ -235,7 +223,7 @@ def _appended(builder: Builder, op: Operation, axis: int) -> list[Value]:
     return [builder.emit(linalg.FillOp(fill, builder.emit(tensor.EmptyOp(sizes, fill.type))))]
 
 
-def _last_rows(new: Value, grown: Value, axis: int) -> Value | None:
+def _last_rows(new: ir.Value, grown: ir.Value, axis: int) -> ir.Value | None:
     """How many rows at the end of `grown` are replaced, if nothing else tells `new` from it."""
     op = new.op
     if isinstance(op, tsm.ProcedureOp) and op.outputs[new.index] is grown:
@@ -244,7 +232,7 @@ def _last_rows(new: Value, grown: Value, axis: int) -> Value | None:
 
 
 def _window(
-    whole: Value, axis: int, start: Mixed, size: Mixed
+    whole: ir.Value, axis: int, start: Mixed, size: Mixed
 ) -> tuple[list[Mixed], list[Mixed], list[Mixed]]:
     shape = whole.shaped.shape
     offsets = [start if n == axis else 0 for n in range(len(shape))]
@@ -252,5 +240,5 @@ def _window(
     return offsets, sizes, [1] * len(shape)
 
 
-def _prefix(builder: Builder, whole: Value, axis: int, length: Value) -> Value:
+def _prefix(builder: ir.Builder, whole: ir.Value, axis: int, length: ir.Value) -> ir.Value:
     return builder.emit(tensor.ExtractSliceOp(whole, *_window(whole, axis, 0, length)))

@@ -1,7 +1,5 @@
 """Imports one source or several, with the state that the caller asks for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any

@@ -1,7 +1,5 @@
 """Lets One-Shot Bufferize compute a global's new value in the memory of its old one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import cast

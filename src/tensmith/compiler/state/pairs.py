@@ -1,7 +1,5 @@
 """Reads `state={"past.*": "present.*"}`: which outputs go back to which inputs, and what grows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From a name, such as `cpu:znver4` or `cpu:aarch64-macos`, to the CPUs that it stands for."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, product
 
+from tensmith.compiler import ir
 from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.alias_set import AliasSet
 from tensmith.compiler.bufferize.analysis import Analysis
@@ -22,30 +23,20 @@ from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.bufferization import ACCESS, BUFFER_LAYOUT, WRITABLE
 from tensmith.compiler.dialects.func import CallLike, FunctionLike, ReturnLike
-from tensmith.compiler.ir import (
-    AffineMap,
-    FunctionType,
-    MemRefType,
-    StridedLayout,
-    TensorType,
-    Type,
-    Use,
-    Value,
-)
 
 
 @models(FunctionLike)
 class Function(MultiBlock[FunctionLike]):
     at_function_boundary = True
 
-    def _attribute(self, value: Value, key: str) -> object:
+    def _attribute(self, value: ir.Value, key: str) -> object:
         is_parameter = value.block is self.op.body
         return self.op.argument_attributes(value.index).get(key) if is_parameter else None
 
-    def is_writable(self, value: Value) -> bool:
+    def is_writable(self, value: ir.Value) -> bool:
         return self._attribute(value, WRITABLE) is not False
 
-    def describe(self, value: Value) -> str:
+    def describe(self, value: ir.Value) -> str:
         if name := self._attribute(value, tsm.NAME):
             return f"the input '{name}'"
         owner = "" if value.block is self.op.body else "a block of "
@@ -69,7 +60,7 @@ class Function(MultiBlock[FunctionLike]):
             summary, read=having("read", summary.read), written=having("write", summary.written)
         )
 
-    def _summarize_body(self, analysis: Analysis, arguments: Sequence[Value]) -> Summary:
+    def _summarize_body(self, analysis: Analysis, arguments: Sequence[ir.Value]) -> Summary:
         facts, sets = self.facts, analysis.alias_set
         returned = [use for end in self.op.returns for use in tensor_uses(end)]
         pairs = [(argument, use) for argument in arguments for use in returned]
@@ -115,11 +106,11 @@ class Function(MultiBlock[FunctionLike]):
         inner = (value for value in shared.values if value.owner is not self.op.body)
         return not all(self.facts.model_of(value).is_writable(value) for value in inner)
 
-    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+    def buffer_type(self, value: ir.Value, types: BufferTypes) -> ir.MemRefType:
         if value.block is not self.op.body:
             return super().buffer_type(value, types)
         type = buffer_signature(self.op, types.options).inputs[value.index]
-        assert isinstance(type, MemRefType)
+        assert isinstance(type, ir.MemRefType)
         return type
 
     def has_tensors(self) -> bool:
@@ -132,7 +123,7 @@ class Function(MultiBlock[FunctionLike]):
         if op.returns:
             for n in _tensor_positions(op.function_type.results):
                 results[n] = self._convert_result(rewriter, n, results[n])
-        op.function_type = FunctionType(signature.inputs, tuple(results))
+        op.function_type = ir.FunctionType(signature.inputs, tuple(results))
         if op.arg_attrs:
             consumed = (BUFFER_LAYOUT, WRITABLE)
             op.arg_attrs = tuple(
@@ -140,9 +131,9 @@ class Function(MultiBlock[FunctionLike]):
                 for attributes in op.arg_attrs
             )
 
-    def _convert_result(self, rewriter: Rewriter, position: int, type: Type) -> Type:
+    def _convert_result(self, rewriter: Rewriter, position: int, type: ir.Type) -> ir.Type:
         """Gives all that is returned at `position` one type: its own, if that may be inferred."""
-        assert isinstance(type, MemRefType)
+        assert isinstance(type, ir.MemRefType)
         uses = [end.uses[position] for end in self.op.returns]
         infers = rewriter.options.function_boundary_type_conversion == INFER_LAYOUT
         is_recursive = self.op in self.facts.context.recursive
@@ -170,25 +161,25 @@ class Call(Model[CallLike]):
         if callee in context.summaries:
             return context.summaries[callee]
         inputs, results = (tuple(v.type for v in values) for values in (op.operands, op.results))
-        unknown = _anything(FunctionType(inputs, results))
+        unknown = _anything(ir.FunctionType(inputs, results))
         if context.skips_analysis(callee):  # and so makes no promise about its results
             return replace(unknown, read_only=frozenset(range(len(results))))
         return unknown
 
-    def is_writable(self, value: Value) -> bool:
+    def is_writable(self, value: ir.Value) -> bool:
         return value.index not in self.summary.read_only
 
-    def companions(self, result: Value) -> Sequence[Value]:
+    def companions(self, result: ir.Value) -> Sequence[ir.Value]:
         shared = self.summary.shared
         return [other for other in self.op.results if (other.index, result.index) in shared]
 
-    def reads(self, use: Use) -> bool:
+    def reads(self, use: ir.Use) -> bool:
         return use.index in self.summary.read
 
-    def writes(self, use: Use) -> bool:
+    def writes(self, use: ir.Use) -> bool:
         return use.index in self.summary.written
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
+    def aliases(self, use: ir.Use) -> Sequence[Alias]:
         summary = self.summary
         return [
             Alias(result, (use.index, result.index) in summary.equivalent)
@@ -196,44 +187,44 @@ class Call(Model[CallLike]):
             if (use.index, result.index) in summary.aliasing
         ]
 
-    def keeps_indices(self, use: Use, alias: Value) -> bool:
+    def keeps_indices(self, use: ir.Use, alias: ir.Value) -> bool:
         return use.value.type == alias.type and alias.shaped.is_static  # it may be reshaped
 
-    def defines(self, result: Value) -> bool:
+    def defines(self, result: ir.Value) -> bool:
         return result.index not in self.summary.views or super().defines(result)
 
-    def _signature(self) -> FunctionType:
+    def _signature(self) -> ir.FunctionType:
         return buffer_signature(self.facts.context.callee(self.op), self.facts.options)
 
-    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+    def buffer_type(self, value: ir.Value, types: BufferTypes) -> ir.MemRefType:
         type = self._signature().results[value.index]
-        assert isinstance(type, MemRefType)
+        assert isinstance(type, ir.MemRefType)
         return type
 
     def rewrite(self, rewriter: Rewriter) -> None:
         for use, type in zip(self.op.uses, self._signature().inputs, strict=True):
-            if use in self.facts.aliases and isinstance(type, MemRefType):
+            if use in self.facts.aliases and isinstance(type, ir.MemRefType):
                 use.set(rewriter.convert(use.value, type))
 
 
-def _anything(signature: FunctionType) -> Summary:
+def _anything(signature: ir.FunctionType) -> Summary:
     """The summary of a function of which nothing is known."""
     inputs = frozenset(_tensor_positions(signature.inputs))
     aliasing = frozenset(product(inputs, _tensor_positions(signature.results)))
     return Summary(inputs, inputs, aliasing)
 
 
-def _tensor_positions(types: Sequence[Type]) -> list[int]:
-    return [n for n, type in enumerate(types) if isinstance(type, TensorType)]
+def _tensor_positions(types: Sequence[ir.Type]) -> list[int]:
+    return [n for n, type in enumerate(types) if isinstance(type, ir.TensorType)]
 
 
-def buffer_signature(function: FunctionLike, options: Options) -> FunctionType:
+def buffer_signature(function: FunctionLike, options: Options) -> ir.FunctionType:
     """The function's type with buffers for tensors. One that is rewritten already has it."""
 
-    def convert(type: Type, layout: object = None) -> Type:
-        if not isinstance(type, TensorType):
+    def convert(type: ir.Type, layout: object = None) -> ir.Type:
+        if not isinstance(type, ir.TensorType):
             return type
-        buffer = MemRefType(type.shape, type.element, None, options.memory_space(type, function))
+        buffer = ir.MemRefType(type.shape, type.element, None, options.memory_space(type, function))
         if layout is not None:
             return replace(buffer, layout=_stated_layout(function, layout, type.rank))
         if options.function_boundary_type_conversion == IDENTITY_LAYOUT:
@@ -244,14 +235,14 @@ def buffer_signature(function: FunctionLike, options: Options) -> FunctionType:
         convert(type, function.argument_attributes(n).get(BUFFER_LAYOUT))
         for n, type in enumerate(function.function_type.inputs)
     )
-    return FunctionType(tuple(inputs), tuple(map(convert, function.function_type.results)))
+    return ir.FunctionType(tuple(inputs), tuple(map(convert, function.function_type.results)))
 
 
-def _stated_layout(function: FunctionLike, layout: object, rank: int) -> StridedLayout | None:
-    if isinstance(layout, AffineMap) and layout.dims == rank:
+def _stated_layout(function: FunctionLike, layout: object, rank: int) -> ir.StridedLayout | None:
+    if isinstance(layout, ir.AffineMap) and layout.dims == rank:
         if layout.is_identity:
             return None
         layout = layouts.from_affine_map(layout) or layout
-    if not isinstance(layout, StridedLayout) or len(layout.strides) != rank:
+    if not isinstance(layout, ir.StridedLayout) or len(layout.strides) != rank:
         raise function.error(f"has the buffer layout {layout}, which is not {rank} strides")
     return layout

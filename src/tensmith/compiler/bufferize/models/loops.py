@@ -6,23 +6,15 @@ own. In return the body must pass on that same buffer, or one that nobody else c
 
 from collections.abc import Iterator, Sequence
 
+from tensmith.compiler.bufferize import interface
 from tensmith.compiler.bufferize.alias_set import AliasSet
 from tensmith.compiler.bufferize.analysis import Analysis
-from tensmith.compiler.bufferize.interface import (
-    Alias,
-    ForcedCopy,
-    Model,
-    OpT,
-    is_tensor,
-    layer_of,
-    models,
-)
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects import arith, scf
 from tensmith.compiler.ir import Block, Region, Use, Value, expr
 
 
-class Loop(Model[OpT]):
+class Loop(interface.Model[interface.OpT]):
     def handovers(self) -> list[tuple[Sequence[Value], Sequence[Use]]]:
         """For each region, the arguments that it gets and the operands that it passes on."""
         raise NotImplementedError
@@ -38,9 +30,11 @@ class Loop(Model[OpT]):
         return True
 
     def describe(self, value: Value) -> str:
-        return super().describe(value) if value.op else f"what {layer_of(self.op)} carries"
+        return (
+            super().describe(value) if value.op else f"what {interface.layer_of(self.op)} carries"
+        )
 
-    def is_equivalent(self, result: Value, alias: Alias, analysis: Analysis) -> bool:
+    def is_equivalent(self, result: Value, alias: interface.Alias, analysis: Analysis) -> bool:
         return all(
             _is_same_slot(arguments, passed, result.index)
             and analysis.are_equivalent(arguments[result.index], passed[result.index].value)
@@ -53,18 +47,18 @@ class Loop(Model[OpT]):
         for arguments, passed in self.handovers():
             for n, use in enumerate(passed):
                 stays = n < len(arguments) and analysis.are_equivalent(arguments[n], use.value)
-                if is_tensor(use.value) and not stays:
+                if interface.is_tensor(use.value) and not stays:
                     raise use.op.error(
                         f"operand #{n} is not equivalent to the corresponding iteration argument; "
                         "'allow-return-allocs-from-loops' allows that",
                     )
 
-    def forced_copies(self, analysis: Analysis) -> Iterator[ForcedCopy]:
-        reason = f"{layer_of(self.op)} would carry a buffer that is in use elsewhere"
+    def forced_copies(self, analysis: Analysis) -> Iterator[interface.ForcedCopy]:
+        reason = f"{interface.layer_of(self.op)} would carry a buffer that is in use elsewhere"
         copied: list[Use] = []
         for arguments, passed in self.handovers():
             new = {self.receivers(use)[0] for use in copied}  # by the region before this one
-            tensors = {n: use for n, use in enumerate(passed) if is_tensor(use.value)}
+            tensors = {n: use for n, use in enumerate(passed) if interface.is_tensor(use.value)}
             sets = {n: analysis.alias_set(use.value) for n, use in tensors.items()}
             taken: set[AliasSet] = set()
             for n, use in tensors.items():
@@ -76,10 +70,10 @@ class Loop(Model[OpT]):
                 if is_private and not sets[n].read_only and sets[n] not in taken:
                     taken.add(sets[n])
                 elif own and own.shaped.is_static and analysis.alias_set(own) not in sets.values():
-                    yield ForcedCopy(use, reason, into=own)
+                    yield interface.ForcedCopy(use, reason, into=own)
                 else:
                     copied.append(use)
-                    yield ForcedCopy(use, reason)
+                    yield interface.ForcedCopy(use, reason)
 
     def _is_local(self, value: Value, block: Block) -> bool:
         """Whether an op of `block`, or a nested one, makes `value`."""
@@ -91,7 +85,7 @@ def _is_same_slot(arguments: Sequence[Value], passed: Sequence[Use], n: int) -> 
     return n < min(len(arguments), len(passed)) and arguments[n].type == passed[n].value.type
 
 
-@models(scf.ForOp)
+@interface.models(scf.ForOp)
 class For(Loop[scf.ForOp]):
     def _slot(self, init: Use) -> int:
         return init.index - (len(self.op.uses) - len(self.op.results))
@@ -110,10 +104,10 @@ class For(Loop[scf.ForOp]):
         runs = lower is not None and upper is not None and 0 <= lower < upper
         return not runs or self.facts.is_read(self.targets(use)[0])
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
         argument, result = self.targets(use)
         passed = self.op.body.terminator.uses[result.index].value
-        return [Alias(result, equivalent=passed is argument)]
+        return [interface.Alias(result, equivalent=passed is argument)]
 
     def rewrite(self, rewriter: Rewriter) -> None:
         op = self.op
@@ -123,7 +117,7 @@ class For(Loop[scf.ForOp]):
                 rewriter.note_same(result, init)
 
 
-@models(scf.WhileOp)
+@interface.models(scf.WhileOp)
 class While(Loop[scf.WhileOp]):
     def handovers(self) -> list[tuple[Sequence[Value], Sequence[Use]]]:
         before, after = self.op.before, self.op.after
@@ -140,13 +134,13 @@ class While(Loop[scf.WhileOp]):
     def targets(self, use: Use) -> Sequence[Value]:
         return [self.op.before.arguments[use.index]]
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
         results = self.op.results[use.index : use.index + 1]
-        return [Alias(v, equivalent=False) for v in results if v.type == use.value.type]
+        return [interface.Alias(v, equivalent=False) for v in results if v.type == use.value.type]
 
 
-@models(scf.ForallOp)
-class Forall(Model[scf.ForallOp]):
+@interface.models(scf.ForallOp)
+class Forall(interface.Model[scf.ForallOp]):
     def writes(self, use: Use) -> bool:
         return True
 
@@ -154,8 +148,8 @@ class Forall(Model[scf.ForallOp]):
         from_end = use.index - len(self.op.uses)
         return [self.op.body.arguments[from_end], self.op.results[from_end]]
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
-        return [Alias(self.targets(use)[1])]
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
+        return [interface.Alias(self.targets(use)[1])]
 
     def repeats(self, region: Region) -> bool:
         op, index = self.op, self.facts.shapes.index
@@ -179,6 +173,6 @@ class Forall(Model[scf.ForallOp]):
         return op.outputs
 
 
-@models(scf.InParallelOp)
-class InParallel(Model[scf.InParallelOp]):
+@interface.models(scf.InParallelOp)
+class InParallel(interface.Model[scf.InParallelOp]):
     goes_with_parent = True

@@ -2,15 +2,8 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.bufferize import interface
 from tensmith.compiler.bufferize.buffer_types import BufferTypes, type_of
-from tensmith.compiler.bufferize.interface import (
-    Alias,
-    Insertion,
-    Model,
-    is_tensor,
-    layer_of,
-    models,
-)
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects.bufferization import (
     MaterializeInDestinationOp,
@@ -20,8 +13,8 @@ from tensmith.compiler.dialects.bufferization import (
 from tensmith.compiler.ir import Builder, MemRefType, Operation, Use, Value
 
 
-@models(ToTensorOp)
-class ToTensor(Model[ToTensorOp]):
+@interface.models(ToTensorOp)
+class ToTensor(interface.Model[ToTensorOp]):
     def check_analysable(self) -> None:
         if not self.op.restrict and self.op.result.uses:
             raise self.op.error("needs `restrict`, or else its result might alias any tensor")
@@ -39,24 +32,24 @@ class ToTensor(Model[ToTensorOp]):
         return [self.op.buffer]
 
 
-@models(ToBufferOp)
-class ToBuffer(Model[ToBufferOp]):
+@interface.models(ToBufferOp)
+class ToBuffer(interface.Model[ToBufferOp]):
     """It is never rewritten, but folds away if its operand becomes a `to_tensor`."""
 
     def writes(self, use: Use) -> bool:
         return not self.op.read_only
 
 
-@models(MaterializeInDestinationOp)
-class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
+@interface.models(MaterializeInDestinationOp)
+class MaterializeInDestination(interface.Insertion[MaterializeInDestinationOp]):
     def reads(self, use: Use) -> bool:
         return use is self.source
 
     def writes(self, use: Use) -> bool:
         return use is self.dest
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
-        return [Alias(self.op.result)] if use is self.dest else []
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
+        return [interface.Alias(self.op.result)] if use is self.dest else []
 
     def must_be_in_place(self, use: Use) -> bool:
         return True
@@ -68,10 +61,10 @@ class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
         return value is self.op.dest
 
     def can_extract_target(self) -> bool:
-        return is_tensor(self.op.dest) or self.op.restrict
+        return interface.is_tensor(self.op.dest) or self.op.restrict
 
     def extract_target(self, builder: Builder) -> Value:
-        if is_tensor(self.op.dest):
+        if interface.is_tensor(self.op.dest):
             return self.op.dest
         del self.op.attributes["restrict"]  # the promise passes to the new op
         return builder.emit(ToTensorOp(self.op.dest, self.op.source.type, exclusive=True))
@@ -82,5 +75,7 @@ class MaterializeInDestination(Insertion[MaterializeInDestinationOp]):
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         op = self.op
         if not rewriter.are_same(op.source, op.dest):
-            rewriter.copy(op.source, op.dest, op.copy_reason or f"{layer_of(op)} asks for a copy")
+            rewriter.copy(
+                op.source, op.dest, op.copy_reason or f"{interface.layer_of(op)} asks for a copy"
+            )
         return [op.dest] * len(op.results)

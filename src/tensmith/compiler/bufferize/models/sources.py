@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensmith.compiler import ir
 from tensmith.compiler.bufferize import layouts
 from tensmith.compiler.bufferize.buffer_types import BufferTypes, in_space
 from tensmith.compiler.bufferize.interface import Model, OpT, layer_of, models
@@ -11,47 +12,36 @@ from tensmith.compiler.bufferize.models.views import subview
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.dialects import arith, bufferization, linalg, memref, tensor, util
 from tensmith.compiler.dialects.slicing import Mixed, merge
-from tensmith.compiler.ir import (
-    AffineMap,
-    Block,
-    DenseElements,
-    MemRefType,
-    Operation,
-    Region,
-    TensorType,
-    Use,
-    Value,
-)
 
 
 class Allocating(Model[OpT]):
-    def allocate(self, rewriter: Rewriter, dynamic_sizes: Sequence[Value]) -> Value:
+    def allocate(self, rewriter: Rewriter, dynamic_sizes: Sequence[ir.Value]) -> ir.Value:
         type = rewriter.types.of(self.op.result)
         return rewriter.allocate(type, merge(type.shape, dynamic_sizes))
 
 
 @models(tensor.EmptyOp)
 class Empty(Allocating[tensor.EmptyOp]):
-    def defines(self, result: Value) -> bool:
+    def defines(self, result: ir.Value) -> bool:
         return False
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         return [self.allocate(rewriter, self.op.dynamic_sizes)]
 
 
 @models(bufferization.AllocTensorOp)
 class AllocTensor(Allocating[bufferization.AllocTensorOp]):
-    def defines(self, result: Value) -> bool:
+    def defines(self, result: ir.Value) -> bool:
         return self.op.copy is not None
 
-    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+    def buffer_type(self, value: ir.Value, types: BufferTypes) -> ir.MemRefType:
         if self.op.memory_space is not None:
             return in_space(value, self.op.memory_space or None)
         if self.op.copy is not None:
             return layouts.with_identity_layout(types.of(self.op.copy))
         return types.fresh(value)
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         op, source = self.op, self.op.copy
         if source is None:
             return [self.allocate(rewriter, op.dynamic_sizes)]
@@ -63,17 +53,17 @@ class AllocTensor(Allocating[bufferization.AllocTensorOp]):
 
 @models(bufferization.DeallocTensorOp)
 class DeallocTensor(Model[bufferization.DeallocTensorOp]):
-    def reads(self, use: Use) -> bool:
+    def reads(self, use: ir.Use) -> bool:
         return False
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         rewriter.builder.insert(memref.DeallocOp(self.op.tensor))
         return []
 
 
 @models(tensor.FromElementsOp)
 class FromElements(Allocating[tensor.FromElementsOp]):
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         buffer = self.allocate(rewriter, ())
         shape = buffer.shaped.shape
         numbers = [rewriter.value(n) for n in range(max(shape, default=0))]
@@ -84,7 +74,7 @@ class FromElements(Allocating[tensor.FromElementsOp]):
 
 @models(tensor.SplatOp)
 class Splat(Allocating[tensor.SplatOp]):
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         buffer = self.allocate(rewriter, self.op.dynamic_sizes)
         rewriter.builder.insert(linalg.FillOp(self.op.scalar, buffer))
         return [buffer]
@@ -92,10 +82,10 @@ class Splat(Allocating[tensor.SplatOp]):
 
 @models(tensor.GenerateOp)
 class Generate(Allocating[tensor.GenerateOp]):
-    def repeats(self, region: Region) -> bool:
+    def repeats(self, region: ir.Region) -> bool:
         return True
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         buffer = self.allocate(rewriter, self.op.dynamic_sizes)
         _fill_by_index(rewriter, buffer, self.op.body)
         return [buffer]
@@ -103,13 +93,13 @@ class Generate(Allocating[tensor.GenerateOp]):
 
 @models(tensor.PadOp)
 class Pad(Model[tensor.PadOp]):
-    def repeats(self, region: Region) -> bool:
+    def repeats(self, region: ir.Region) -> bool:
         return True
 
-    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+    def buffer_type(self, value: ir.Value, types: BufferTypes) -> ir.MemRefType:
         return in_space(value, types.of(self.op.source).memory_space)
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         op, add = self.op, rewriter.add
         sizes = rewriter.sizes(op.source)
         padded = [add(add(a, b), c) for a, b, c in zip(op.low, sizes, op.high, strict=True)]
@@ -121,7 +111,7 @@ class Pad(Model[tensor.PadOp]):
 
 @models(tensor.ConcatOp)
 class Concat(Model[tensor.ConcatOp]):
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
         op = self.op
         shapes = [rewriter.sizes(part) for part in op.inputs]
         starts: list[Mixed] = [0]
@@ -137,9 +127,9 @@ class Concat(Model[tensor.ConcatOp]):
 
 def _place(
     rewriter: Rewriter,
-    op: Operation,
-    part: Value,
-    whole: Value,
+    op: ir.Operation,
+    part: ir.Value,
+    whole: ir.Value,
     offsets: Sequence[Mixed],
     sizes: Sequence[Mixed],
 ) -> None:
@@ -147,26 +137,26 @@ def _place(
     rewriter.copy(part, view, f"{layer_of(op)} puts its operand into a larger tensor")
 
 
-def _fill_by_index(rewriter: Rewriter, buffer: Value, body: Block) -> None:
+def _fill_by_index(rewriter: Rewriter, buffer: ir.Value, body: ir.Block) -> None:
     """Stores at each index what `body` yields for it."""
     builder, rank = rewriter.builder, buffer.shaped.rank
 
-    def element(_: Value) -> Sequence[Value]:
+    def element(_: ir.Value) -> Sequence[ir.Value]:
         return builder.inline(body, [builder.emit(linalg.IndexOp(axis)) for axis in range(rank)])
 
-    linalg.generic(builder, [], [buffer], [AffineMap.identity(rank)], element)
+    linalg.generic(builder, [], [buffer], [ir.AffineMap.identity(rank)], element)
 
 
 @models(arith.ConstantOp)
 class Constant(Model[arith.ConstantOp]):
-    def is_writable(self, value: Value) -> bool:
+    def is_writable(self, value: ir.Value) -> bool:
         return False
 
-    def describe(self, value: Value) -> str:
+    def describe(self, value: ir.Value) -> str:
         return f"a constant of {layer_of(self.op)}"
 
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
-        if not isinstance(self.op.value, DenseElements):
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value]:
+        if not isinstance(self.op.value, ir.DenseElements):
             raise self.op.error("has no dense elements to put into a global")
         type = rewriter.types.of(self.op.result)
         name = self.facts.context.global_for(self.op.value, type)
@@ -178,29 +168,29 @@ class Global(Model[util.GlobalOp]):
     """Refers to a buffer of its own. A store of anything but that makes it refer to another."""
 
     def has_tensors(self) -> bool:
-        return isinstance(self.op.type, TensorType)
+        return isinstance(self.op.type, ir.TensorType)
 
     def rewrite(self, rewriter: Rewriter) -> None:
         type = self.op.type
-        assert isinstance(type, TensorType)
-        self.op.type = MemRefType(type.shape, type.element)
+        assert isinstance(type, ir.TensorType)
+        self.op.type = ir.MemRefType(type.shape, type.element)
 
 
 @models(util.GlobalLoadOp)
 class GlobalLoad(Model[util.GlobalLoadOp]):
-    def is_writable(self, value: Value) -> bool:
+    def is_writable(self, value: ir.Value) -> bool:
         return self.op.in_place
 
-    def describe(self, value: Value) -> str:
+    def describe(self, value: ir.Value) -> str:
         return f"the global @{self.op.symbol.name}"
 
-    def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
+    def buffer_type(self, value: ir.Value, types: BufferTypes) -> ir.MemRefType:
         return in_space(value, None)
 
 
 @models(util.GlobalStoreOp)
 class GlobalStore(Model[util.GlobalStoreOp]):
-    def rewrite(self, rewriter: Rewriter) -> Sequence[Value] | None:
+    def rewrite(self, rewriter: Rewriter) -> Sequence[ir.Value] | None:
         op, source = self.op, self.op.value
         while isinstance(source.op, memref.CastOp):
             source = source.op.source

@@ -4,18 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from tensmith.compiler.bufferize import layouts
+from tensmith.compiler.bufferize import interface, layouts
 from tensmith.compiler.bufferize.analysis import Analysis
 from tensmith.compiler.bufferize.buffer_types import BufferTypes, type_of
-from tensmith.compiler.bufferize.interface import (
-    Alias,
-    ForcedCopy,
-    Insertion,
-    Model,
-    OpT,
-    layer_of,
-    models,
-)
 from tensmith.compiler.bufferize.rewriter import Rewriter
 from tensmith.compiler.bufferize.windows import Extent, Window, selected_by
 from tensmith.compiler.dialects import memref, tensor, tsm
@@ -25,8 +16,8 @@ from tensmith.compiler.ir import Builder, MemRefType, Operation, Use, Value
 SliceT = TypeVar("SliceT", bound=SliceOp)
 
 
-@models(tensor.DimOp)
-class Dim(Model[tensor.DimOp]):
+@interface.models(tensor.DimOp)
+class Dim(interface.Model[tensor.DimOp]):
     def reads(self, use: Use) -> bool:
         return False
 
@@ -34,8 +25,8 @@ class Dim(Model[tensor.DimOp]):
         return [rewriter.builder.emit(memref.DimOp(self.op.source, self.op.axis))]
 
 
-@models(tensor.RankOp)
-class Rank(Model[tensor.RankOp]):
+@interface.models(tensor.RankOp)
+class Rank(interface.Model[tensor.RankOp]):
     def reads(self, use: Use) -> bool:
         return False
 
@@ -43,17 +34,17 @@ class Rank(Model[tensor.RankOp]):
         return [rewriter.builder.emit(memref.RankOp(self.op.source))]
 
 
-class View(Model[OpT]):
+class View(interface.Model[interface.OpT]):
     """The result shows the first operand's elements."""
 
     def reads(self, use: Use) -> bool:
         return use.index > 0
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
-        return [Alias(self.op.result)] if use.index == 0 else []
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
+        return [interface.Alias(self.op.result)] if use.index == 0 else []
 
 
-@models(tensor.CastOp)
+@interface.models(tensor.CastOp)
 class Cast(View[tensor.CastOp]):
     def keeps_indices(self, use: Use, alias: Value) -> bool:
         return True
@@ -65,7 +56,7 @@ class Cast(View[tensor.CastOp]):
         return [rewriter.cast(self.op.source, rewriter.types.of(self.op.result))]
 
 
-class Reshaping(View[OpT]):
+class Reshaping(View[interface.OpT]):
     """A view that only some layouts allow. A buffer of any other is made contiguous first."""
 
     def view_type(self, source: MemRefType) -> MemRefType | None:
@@ -85,12 +76,12 @@ class Reshaping(View[OpT]):
     def rewrite(self, rewriter: Rewriter) -> Sequence[Value]:
         source = self.op.operands[0]
         if self.view_type(type_of(source)) is None:
-            reason = f"{layer_of(self.op)} reshapes a tensor that may not be contiguous"
+            reason = f"{interface.layer_of(self.op)} reshapes a tensor that may not be contiguous"
             source = rewriter.duplicate(source, reason)
         return [rewriter.builder.emit(self.view(source, rewriter.types.of(self.op.result)))]
 
 
-@models(tsm.ReshapeOp)
+@interface.models(tsm.ReshapeOp)
 class Reshape(Reshaping[tsm.ReshapeOp]):
     def view_type(self, source: MemRefType) -> MemRefType | None:
         return layouts.reshaped(source, self.op.result.shaped.shape)
@@ -99,7 +90,7 @@ class Reshape(Reshaping[tsm.ReshapeOp]):
         return tsm.ReshapeOp(source, self.op.sizes, type)
 
 
-@models(tensor.ReshapeOp)
+@interface.models(tensor.ReshapeOp)
 class ReshapeByTensor(Reshaping[tensor.ReshapeOp]):
     def view_type(self, source: MemRefType) -> MemRefType | None:
         return None if source.layout else source.with_shape(self.op.result.shaped.shape)
@@ -108,7 +99,7 @@ class ReshapeByTensor(Reshaping[tensor.ReshapeOp]):
         return memref.ReshapeOp(source, self.op.shape, type)
 
 
-@models(tensor.CollapseShapeOp)
+@interface.models(tensor.CollapseShapeOp)
 class CollapseShape(Reshaping[tensor.CollapseShapeOp]):
     def reads(self, use: Use) -> bool:
         return True  # it may have to copy
@@ -120,7 +111,7 @@ class CollapseShape(Reshaping[tensor.CollapseShapeOp]):
         return memref.CollapseShapeOp(source, self.op.reassociation, type)
 
 
-@models(tensor.ExpandShapeOp)
+@interface.models(tensor.ExpandShapeOp)
 class ExpandShape(Reshaping[tensor.ExpandShapeOp]):
     def view_type(self, source: MemRefType) -> MemRefType:
         return layouts.expanded(source, self.op.reassociation, self.op.result.shaped.shape)
@@ -129,19 +120,19 @@ class ExpandShape(Reshaping[tensor.ExpandShapeOp]):
         return memref.ExpandShapeOp(source, self.op.reassociation, self.op.sizes, type)
 
 
-class Slicing(Model[SliceT]):
+class Slicing(interface.Model[SliceT]):
     @cached_property
     def selected(self) -> Window:
         return selected_by(self.op, self.facts.shapes)
 
 
-@models(tensor.ExtractSliceOp)
+@interface.models(tensor.ExtractSliceOp)
 class ExtractSlice(View[tensor.ExtractSliceOp], Slicing[tensor.ExtractSliceOp]):
     def window(self, use: Use) -> Window:
         return self.selected
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
-        return [Alias(self.op.result, equivalent=False)]
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
+        return [interface.Alias(self.op.result, equivalent=False)]
 
     def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
         return layouts.sliced(types.of(self.op.source), self.op, value.shaped.shape)
@@ -152,7 +143,7 @@ class ExtractSlice(View[tensor.ExtractSliceOp], Slicing[tensor.ExtractSliceOp]):
         return [subview(rewriter, op.source, op.offsets, op.sizes, op.strides, shape)]
 
 
-class SliceInsertion(Insertion[SliceOp], Slicing[SliceOp]):
+class SliceInsertion(interface.Insertion[SliceOp], Slicing[SliceOp]):
     def is_target(self, value: Value) -> bool:
         model = self.facts.model_of(value)
         return (
@@ -173,13 +164,13 @@ class SliceInsertion(Insertion[SliceOp], Slicing[SliceOp]):
         target = subview(rewriter, dest, op.offsets, op.sizes, op.strides, source.shaped.shape)
         if not rewriter.are_same(source, target):
             rewriter.copy(
-                source, target, f"{layer_of(op)} inserts a tensor that was made elsewhere"
+                source, target, f"{interface.layer_of(op)} inserts a tensor that was made elsewhere"
             )
         elif target.op:
             target.op.erase()
 
 
-@models(tensor.InsertSliceOp)
+@interface.models(tensor.InsertSliceOp)
 class InsertSlice(SliceInsertion):
     def writes(self, use: Use) -> bool:
         return use is self.dest
@@ -191,8 +182,8 @@ class InsertSlice(SliceInsertion):
     def window(self, use: Use) -> Window | None:
         return self.selected if use is self.dest else None
 
-    def aliases(self, use: Use) -> Sequence[Alias]:
-        return [Alias(self.op.result)] if use is self.dest else []
+    def aliases(self, use: Use) -> Sequence[interface.Alias]:
+        return [interface.Alias(self.op.result)] if use is self.dest else []
 
     def buffer_type(self, value: Value, types: BufferTypes) -> MemRefType:
         return types.of(self.dest.value)
@@ -202,7 +193,7 @@ class InsertSlice(SliceInsertion):
         return [self.dest.value]
 
 
-@models(tensor.ParallelInsertSliceOp)
+@interface.models(tensor.ParallelInsertSliceOp)
 class ParallelInsertSlice(SliceInsertion):
     """The loop has claimed the shared outputs, and they change only as an iteration ends.
 
@@ -214,7 +205,7 @@ class ParallelInsertSlice(SliceInsertion):
     def reads(self, use: Use) -> bool:
         return use is self.source
 
-    def forced_copies(self, analysis: Analysis) -> Iterator[ForcedCopy]:
+    def forced_copies(self, analysis: Analysis) -> Iterator[interface.ForcedCopy]:
         source, dest = self.source.value, self.dest.value
         is_there = analysis.are_equivalent(source, dest) or self.lies_in_target(source)
         so_far = [op for op in self.op.block if not self.op.is_before(op)]
@@ -222,8 +213,8 @@ class ParallelInsertSlice(SliceInsertion):
         if is_there:
             written.discard(dest)
         if analysis.alias_set(source) in map(analysis.alias_set, written):
-            reason = f"{layer_of(self.op)} inserts what an insertion may overwrite"
-            yield ForcedCopy(self.source, reason)
+            reason = f"{interface.layer_of(self.op)} inserts what an insertion may overwrite"
+            yield interface.ForcedCopy(self.source, reason)
 
     def is_copied_without_analysis(self, use: Use) -> bool:
         return use is self.source

@@ -4,8 +4,6 @@ This is all that fusion needs of code generation: a schedule decides which eleme
 in what order, and the ops between them and memory dissolve.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

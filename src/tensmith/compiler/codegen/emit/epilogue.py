@@ -1,7 +1,5 @@
 """Takes the values that a schedule has computed through the rest of the dispatch, to memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

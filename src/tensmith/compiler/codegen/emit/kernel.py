@@ -1,7 +1,5 @@
 """A kernel under construction: what every schedule, for every device, starts from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tensmith.compiler.analysis.shapes import Shapes

@@ -1,7 +1,5 @@
 """Chooses the axes along which lanes run, by what the loads would cost."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

@@ -3,19 +3,7 @@
 import re
 from typing import ClassVar, TypeAlias
 
-from tensmith.compiler.ir import (
-    Attribute,
-    DenseArray,
-    DenseElements,
-    DialectAttr,
-    IntegerAttr,
-    Integers,
-    Operands,
-    Operation,
-    Property,
-    require_equal,
-    types,
-)
+from tensmith.compiler import ir
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
 Axes: TypeAlias = tuple[int, ...]
@@ -24,15 +12,15 @@ _NUMBER = r"-?[0-9]{1,18}"
 _FIELD = rf"\s*(\w+)\s*=\s*({_NUMBER}|\[(?:\s*{_NUMBER}\s*,?)*+\s*\])\s*,?"
 
 
-class HloOp(Operation):
+class HloOp(ir.Operation):
     pure = True
     arity: ClassVar[int | None] = None
     """The number of operands, where it is fixed."""
-    inputs = Operands()
+    inputs = ir.Operands()
 
     def verify(self) -> None:
         if self.arity is not None:
-            require_equal("the number of operands", len(self.uses), self.arity)
+            ir.require_equal("the number of operands", len(self.uses), self.arity)
 
     @classmethod
     def parse_types(cls, parser: Parser, parts: Parts) -> None:
@@ -62,40 +50,40 @@ class ScalarCodeOp(RegionOp):
     """Its regions work on single elements."""
 
 
-def define(dialect: str, base: type[Operation], names: str) -> None:
+def define(dialect: str, base: type[ir.Operation], names: str) -> None:
     """Registers ops that differ from `base` only in their names."""
     for name in names.split():
         type(name, (base,), {}, name=f"{dialect}.{name}")
 
 
-class Sizes(Integers):
+class Sizes(ir.Integers):
     """`array<i64: ...>`, which older files spell as a tensor."""
 
     def __init__(self, required: bool = True) -> None:
         super().__init__(default=self.REQUIRED if required else ())
 
-    def adopt(self, attribute: Attribute) -> Attribute:
-        is_list = isinstance(attribute, DenseElements) and attribute.type.rank <= 1
-        if is_list and attribute.type.element == types.i64 and attribute.type.size <= 64:
-            return DenseArray(tuple(attribute.array.ravel().tolist()))
+    def adopt(self, attribute: ir.Attribute) -> ir.Attribute:
+        is_list = isinstance(attribute, ir.DenseElements) and attribute.type.rank <= 1
+        if is_list and attribute.type.element == ir.types.i64 and attribute.type.size <= 64:
+            return ir.DenseArray(tuple(attribute.array.ravel().tolist()))
         return attribute
 
 
-class Int32(Property[int]):
-    def decode(self, attribute: IntegerAttr) -> int:
+class Int32(ir.Property[int]):
+    def decode(self, attribute: ir.IntegerAttr) -> int:
         return attribute.value
 
-    def admits(self, attribute: Attribute) -> bool:
-        return isinstance(attribute, IntegerAttr)
+    def admits(self, attribute: ir.Attribute) -> bool:
+        return isinstance(attribute, ir.IntegerAttr)
 
-    def parse(self, parser: Parser) -> Attribute:
-        return IntegerAttr(parser.integer(), types.i32)
+    def parse(self, parser: Parser) -> ir.Attribute:
+        return ir.IntegerAttr(parser.integer(), ir.types.i32)
 
-    def print(self, printer: Printer, attribute: IntegerAttr) -> str:
+    def print(self, printer: Printer, attribute: ir.IntegerAttr) -> str:
         return str(attribute.value)
 
 
-class Case(Property[str]):
+class Case(ir.Property[str]):
     """`#dialect<family CASE>`, which a custom form spells `CASE`."""
 
     def __init__(
@@ -104,17 +92,17 @@ class Case(Property[str]):
         super().__init__(default=default or self.REQUIRED)
         self.dialect, self.family, self.cases = dialect, family, cases.split()
 
-    def decode(self, attribute: DialectAttr) -> str:
+    def decode(self, attribute: ir.DialectAttr) -> str:
         return (attribute.body or "").split()[-1]
 
-    def admits(self, attribute: Attribute) -> bool:
-        words = (attribute.body or "").split() if isinstance(attribute, DialectAttr) else []
+    def admits(self, attribute: ir.Attribute) -> bool:
+        words = (attribute.body or "").split() if isinstance(attribute, ir.DialectAttr) else []
         return len(words) == 2 and words[0] == self.family and words[1] in self.cases
 
-    def parse(self, parser: Parser) -> Attribute:
-        return DialectAttr(self.dialect, f"{self.family} {parser.identifier()}")
+    def parse(self, parser: Parser) -> ir.Attribute:
+        return ir.DialectAttr(self.dialect, f"{self.family} {parser.identifier()}")
 
-    def print(self, printer: Printer, attribute: DialectAttr) -> str:
+    def print(self, printer: Printer, attribute: ir.DialectAttr) -> str:
         return self.decode(attribute)
 
 
@@ -126,7 +114,7 @@ def ordering(dialect: str = "stablehlo") -> Case:
     return Case("comparison_type", "NOTYPE FLOAT TOTALORDER SIGNED UNSIGNED", "NOTYPE", dialect)
 
 
-class Record(Property[dict[str, Axes]]):
+class Record(ir.Property[dict[str, Axes]]):
     """`#stablehlo.gather<offset_dims = [1], index_vector_dim = 1>`
 
     Each field is read as a tuple, even a single number, and is empty if it is left out.
@@ -136,11 +124,11 @@ class Record(Property[dict[str, Axes]]):
         super().__init__()
         self.family, self.fields = family, fields.split()
 
-    def decode(self, attribute: DialectAttr) -> dict[str, Axes]:
+    def decode(self, attribute: ir.DialectAttr) -> dict[str, Axes]:
         return dict.fromkeys(self.fields, ()) | _fields(attribute.body or "")
 
-    def admits(self, attribute: Attribute) -> bool:
-        if not isinstance(attribute, DialectAttr) or attribute.name != self.family:
+    def admits(self, attribute: ir.Attribute) -> bool:
+        if not isinstance(attribute, ir.DialectAttr) or attribute.name != self.family:
             return False
         body = attribute.body or ""
         return bool(re.fullmatch(f"(?:{_FIELD})*+", body)) and {*_fields(body)} <= {*self.fields}

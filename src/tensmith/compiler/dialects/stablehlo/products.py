@@ -5,16 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tensmith.compiler import ir
 from tensmith.compiler.dialects.stablehlo.base import Axes, Case, HloOp, Record, Sizes, define
-from tensmith.compiler.ir import (
-    Attribute,
-    DenseArray,
-    DenseElements,
-    DialectAttr,
-    FloatAttr,
-    Property,
-    types,
-)
 from tensmith.compiler.ir.text import Parser, Parts
 
 Layouts: TypeAlias = tuple[Axes, ...]
@@ -50,7 +42,7 @@ class DotOp(HloOp, name="stablehlo.dot"):
     def parse_option(cls, parser: Parser, parts: Parts, key: str) -> bool:
         if key == "precision":
             cases = parser.enclosed("[", parser.identifier, "]")
-            config = tuple(DialectAttr("stablehlo", f"precision {case}") for case in cases)
+            config = tuple(ir.DialectAttr("stablehlo", f"precision {case}") for case in cases)
             parts.attributes["precision_config"] = config
         return key == "precision"
 
@@ -65,7 +57,7 @@ class DotGeneralOp(DotOp, name="stablehlo.dot_general"):
     @classmethod
     def parse_option(cls, parser: Parser, parts: Parts, key: str) -> bool:
         if key == "algorithm":
-            parts.attributes[key] = DialectAttr("stablehlo.dot_algorithm", parser.angled())
+            parts.attributes[key] = ir.DialectAttr("stablehlo.dot_algorithm", parser.angled())
         elif key in ("batching_dims", "contracting_dims"):
             left = parser.enclosed("[", parser.integer, "]")
             parser.expect("x")
@@ -74,39 +66,39 @@ class DotGeneralOp(DotOp, name="stablehlo.dot_general"):
             fields = f"lhs_{role}_dimensions = {left}, rhs_{role}_dimensions = {right}"
             earlier = parts.attributes.get("dot_dimension_numbers")
             body = f"{earlier.body}, {fields}" if earlier else fields
-            parts.attributes["dot_dimension_numbers"] = DialectAttr("stablehlo.dot", body)
+            parts.attributes["dot_dimension_numbers"] = ir.DialectAttr("stablehlo.dot", body)
         else:
             return super().parse_option(parser, parts, key)
         return True
 
 
 class EinsumOp(HloOp, name="stablehlo.einsum"):
-    einsum_config = Property[str]()
+    einsum_config = ir.Property[str]()
     syntax = "$inputs, config = $einsum_config attr-dict : signature"
 
 
 class UnaryEinsumOp(EinsumOp, name="stablehlo.unary_einsum"): ...
 
 
-class _ConvolutionLayouts(Property[Layouts]):
+class _ConvolutionLayouts(ir.Property[Layouts]):
     """`#stablehlo.conv<[b, 0, f]x[0, i, o]->[b, 0, f]>`, or `raw` and a field for each role."""
 
-    def decode(self, attribute: DialectAttr) -> Layouts:
+    def decode(self, attribute: ir.DialectAttr) -> Layouts:
         body = attribute.body or ""
         if lists := _LAYOUTS.fullmatch(body):
             return tuple(map(_layout, lists.groups(), ("bf", "oi", "bf")))
         fields = [*Record("", " ".join(_RAW_FIELDS)).decode(attribute).values()]
         return tuple(sum(fields[n : n + 3], ()) for n in (0, 3, 6))
 
-    def admits(self, attribute: Attribute) -> bool:
-        if not isinstance(attribute, DialectAttr) or attribute.name != "stablehlo.conv":
+    def admits(self, attribute: ir.Attribute) -> bool:
+        if not isinstance(attribute, ir.DialectAttr) or attribute.name != "stablehlo.conv":
             return False
         layouts = self.decode(attribute)
         axes = list(range(max(len(layouts[0]), 2)))
         return all(sorted(layout) == axes for layout in layouts)
 
-    def parse(self, parser: Parser) -> Attribute:
-        return DialectAttr("stablehlo.conv", parser.take(_LAYOUTS, "dimension numbers")[0])
+    def parse(self, parser: Parser) -> ir.Attribute:
+        return ir.DialectAttr("stablehlo.conv", parser.take(_LAYOUTS, "dimension numbers")[0])
 
 
 def _layout(text: str, roles: str) -> Axes:
@@ -119,9 +111,9 @@ class DynamicConvOp(HloOp, name="stablehlo.dynamic_conv"):
     window_strides = Sizes(required=False)
     lhs_dilation = Sizes(required=False)
     rhs_dilation = Sizes(required=False)
-    window_reversal = Property[DenseArray | DenseElements | None](default=None)
-    feature_group_count = Property[int]()
-    batch_group_count = Property[int]()
+    window_reversal = ir.Property[ir.DenseArray | ir.DenseElements | None](default=None)
+    feature_group_count = ir.Property[int]()
+    batch_group_count = ir.Property[int]()
     input_syntax = (
         "($inputs) dim_numbers = $dimension_numbers, window = custom(window) attr-dict : signature"
     )
@@ -135,7 +127,7 @@ class DynamicConvOp(HloOp, name="stablehlo.dynamic_conv"):
                 parts.attributes["padding"] = _parse_padding(parser)
             elif key == "reverse":
                 flags = parser.enclosed("[", lambda: bool(parser.attribute()), "]")
-                parts.attributes["window_reversal"] = DenseArray(tuple(flags), types.i1)
+                parts.attributes["window_reversal"] = ir.DenseArray(tuple(flags), ir.types.i1)
             elif key in _WINDOW_KEYS:
                 parts.attributes[_WINDOW_KEYS[key]] = Sizes().parse(parser)
             else:
@@ -144,33 +136,33 @@ class DynamicConvOp(HloOp, name="stablehlo.dynamic_conv"):
         parser.enclosed("{", entry, "}")
 
 
-def _parse_padding(parser: Parser) -> DenseElements:
+def _parse_padding(parser: Parser) -> ir.DenseElements:
     start = parser.position
     pairs = parser.enclosed("[", lambda: parser.enclosed("[", parser.integer, "]"), "]")
     if any(len(pair) != 2 for pair in pairs):
         raise parser.error("expected two widths for each axis", start)
-    return DenseElements(np.array(pairs, np.int64).reshape(-1, 2))
+    return ir.DenseElements(np.array(pairs, np.int64).reshape(-1, 2))
 
 
 class ConvolutionOp(DynamicConvOp, name="stablehlo.convolution"):
-    padding = Property[DenseElements | None](default=None)
+    padding = ir.Property[ir.DenseElements | None](default=None)
 
 
 class CholeskyOp(HloOp, name="stablehlo.cholesky"):
-    lower = Property[bool](default=False)
+    lower = ir.Property[bool](default=False)
     syntax = "$inputs{, lower = $lower} attr-dict : custom(types)"
 
 
 class TriangularSolveOp(HloOp, name="stablehlo.triangular_solve"):
-    left_side = Property[bool]()
-    lower = Property[bool]()
-    unit_diagonal = Property[bool]()
+    left_side = ir.Property[bool]()
+    lower = ir.Property[bool]()
+    unit_diagonal = ir.Property[bool]()
     transpose_a = Case("transpose", "NO_TRANSPOSE TRANSPOSE ADJOINT")
 
 
 class BatchNormOp(HloOp):
-    epsilon = Property[FloatAttr]()
-    feature_index = Property[int]()
+    epsilon = ir.Property[ir.FloatAttr]()
+    feature_index = ir.Property[int]()
 
 
 define("stablehlo", BatchNormOp, "batch_norm_grad batch_norm_inference batch_norm_training")

@@ -1,7 +1,5 @@
 """The variants of a Vulkan executable."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache

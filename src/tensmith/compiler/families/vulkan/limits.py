@@ -1,7 +1,5 @@
 """Two limits that a GPU kernel must not pass unnoticed: of 32-bit indices, and of long loops."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -6,17 +6,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import reduce
 
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes, sizes
+from tensmith.compiler.frontends.builder import dtypes, nests, sizes
 from tensmith.compiler.frontends.builder.broadcasting import broadcast_position
 from tensmith.compiler.frontends.builder.dtypes import DType
-from tensmith.compiler.frontends.builder.nests import (
-    Position,
-    accumulate,
-    compute,
-    convert,
-    dtype_of,
-    filled,
-)
 from tensmith.compiler.frontends.builder.tensor import Tensor, common_dtype
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
@@ -26,7 +18,9 @@ Labels = Sequence[Hashable]
 
 def multiply_add(total: Scalar, *factors: Scalar) -> Scalar:
     """The body that the code generator knows as a contraction's."""
-    return total + reduce(Scalar.__mul__, (convert(x, dtype_of(total)) for x in factors))
+    return total + reduce(
+        Scalar.__mul__, (nests.convert(x, nests.dtype_of(total)) for x in factors)
+    )
 
 
 def product_dtype(*factors: Tensor) -> DType:
@@ -46,7 +40,7 @@ def contract(
     extents = _extents(operands, output)
     summed = [label for label in extents if label not in output]
 
-    def factors(position: Position) -> Iterator[Scalar]:
+    def factors(position: nests.Position) -> Iterator[Scalar]:
         loops = dict(zip((*output, *summed), position, strict=True))
         for x, labels in operands:
             whole, place = [extents[n] for n in labels], tuple(loops[n] for n in labels)
@@ -54,11 +48,11 @@ def contract(
 
     shape = [extents[label] for label in output]
     if not summed:
-        return compute(
-            shape, lambda i: reduce(Scalar.__mul__, (convert(x, dtype) for x in factors(i)))
+        return nests.compute(
+            shape, lambda i: reduce(Scalar.__mul__, (nests.convert(x, dtype) for x in factors(i)))
         )
-    total = accumulate(
-        filled(shape, 0, dtypes.widened(dtype)),
+    total = nests.accumulate(
+        nests.filled(shape, 0, dtypes.widened(dtype)),
         [extents[label] for label in summed],
         lambda total, i, r: multiply_add(total, *factors(i + r)),
     )

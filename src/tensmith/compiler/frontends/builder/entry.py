@@ -1,7 +1,5 @@
 """Entry points: the functions that a compiled model offers, and their signatures."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral

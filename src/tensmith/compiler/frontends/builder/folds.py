@@ -4,16 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes
+from tensmith.compiler.frontends.builder import dtypes, nests
 from tensmith.compiler.frontends.builder.broadcasting import broadcast_to
-from tensmith.compiler.frontends.builder.nests import (
-    Position,
-    accumulate_many,
-    convert,
-    dtype_of,
-    filled,
-    scalar,
-)
 from tensmith.compiler.frontends.builder.tensor import Tensor
 from tensmith.compiler.frontends.builder.windows import (
     Window,
@@ -32,18 +24,22 @@ def _fold(
     starts: Sequence[Tensor],
     shape: Sequence[Index],
     extents: Sequence[Index],
-    place: Callable[[Position, Position], Sequence[Index]],
+    place: Callable[[nests.Position, nests.Position], Sequence[Index]],
     combine: Combine,
 ) -> list[Tensor]:
-    def step(so_far: list[Scalar], i: Position, r: Position) -> Sequence[Scalar]:
+    def step(so_far: list[Scalar], i: nests.Position, r: nests.Position) -> Sequence[Scalar]:
         pairs = zip(xs, so_far, strict=True)
-        return combine(*so_far, *(convert(x.at(*place(i, r)), dtype_of(s)) for x, s in pairs))
+        return combine(
+            *so_far, *(nests.convert(x.at(*place(i, r)), nests.dtype_of(s)) for x, s in pairs)
+        )
 
     initials = [
-        broadcast_to(x, shape) if x.constant is None else filled(shape, x.constant.item(), x.dtype)
+        broadcast_to(x, shape)
+        if x.constant is None
+        else nests.filled(shape, x.constant.item(), x.dtype)
         for x in starts
     ]
-    return accumulate_many(initials, extents, step)
+    return nests.accumulate_many(initials, extents, step)
 
 
 def fold(
@@ -53,7 +49,7 @@ def fold(
     whole = xs[0].shape
     kept = [axis for axis in range(len(whole)) if axis not in axes]
 
-    def place(i: Position, r: Position) -> list[Index]:
+    def place(i: nests.Position, r: nests.Position) -> list[Index]:
         where = dict(zip((*kept, *axes), i + r, strict=True))
         return [where[axis] for axis in range(len(whole))]
 
@@ -64,7 +60,7 @@ def _wide_axes(window: Window) -> list[int]:
     return [axis for axis, slide in enumerate(window) if slide.size != 1]
 
 
-def _tap_position(window: Window, place: Position, taps: Position) -> Position:
+def _tap_position(window: Window, place: nests.Position, taps: nests.Position) -> nests.Position:
     """There is a tap only for each axis on which the window is wide."""
     tap = dict(zip(_wide_axes(window), taps, strict=True))
     return window_position(window, place, tuple(tap.get(n, 0) for n in range(len(window))))
@@ -88,15 +84,15 @@ def select_in_windows(
     """
     padded, shape = pad_for(x, window), window_counts(x, window)
 
-    def step(so_far: list[Scalar], i: Position, taps: Position) -> list[Scalar]:
+    def step(so_far: list[Scalar], i: nests.Position, taps: nests.Position) -> list[Scalar]:
         (chosen, where), at = so_far, _tap_position(window, i, taps)
         element, place = padded.at(*at), [n - s.low for n, s in zip(at, window, strict=True)]
         wins = (where < 0) | ~stays(chosen, element)
         for n, slide, length in zip(place, window, x.shape, strict=True):
             if slide.low != 0 or slide.high != 0:
-                wins &= (scalar(n) >= 0) & (scalar(n) < scalar(length))
-        here = scalar(expr.linearize(place, x.shape), dtypes.int64)
+                wins &= (nests.scalar(n) >= 0) & (nests.scalar(n) < nests.scalar(length))
+        here = nests.scalar(expr.linearize(place, x.shape), dtypes.int64)
         return [wins.select(element, chosen), wins.select(here, where)]
 
-    initials = filled(shape, 0, x.dtype), filled(shape, -1, dtypes.int64)
-    return accumulate_many(initials, [window[n].size for n in _wide_axes(window)], step)[1]
+    initials = nests.filled(shape, 0, x.dtype), nests.filled(shape, -1, dtypes.int64)
+    return nests.accumulate_many(initials, [window[n].size for n in _wide_axes(window)], step)[1]

@@ -1,7 +1,5 @@
 """Scalar code with loops and stores, for what `compute` cannot say. It runs unvectorised."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace

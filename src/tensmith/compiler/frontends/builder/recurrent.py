@@ -1,7 +1,5 @@
 """Recurrent layers. The inputs of all steps are projected at once, before the loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tensmith.compiler.frontends.builder.arithmetic import where

@@ -6,15 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes, sizes
-from tensmith.compiler.frontends.builder.nests import (
-    Position,
-    accumulate,
-    convert,
-    dtype_of,
-    filled,
-    scalar,
-)
+from tensmith.compiler.frontends.builder import dtypes, nests, sizes
 from tensmith.compiler.frontends.builder.tensor import Tensor, from_known, known_elements, replaced
 from tensmith.compiler.ir import expr
 
@@ -41,13 +33,15 @@ def reduce(
     reduced = normalized_axes(x, axes)
     kept = [axis for axis in range(x.rank) if keepdims or axis not in reduced]
 
-    def step(so_far: Scalar, i: Position, r: Position) -> Scalar:
+    def step(so_far: Scalar, i: nests.Position, r: nests.Position) -> Scalar:
         where = dict(zip(kept, i, strict=True)) | dict(zip(reduced, r, strict=True))
-        return combine(so_far, convert(x.at(*(where[n] for n in range(x.rank))), dtype_of(so_far)))
+        return combine(
+            so_far, nests.convert(x.at(*(where[n] for n in range(x.rank))), nests.dtype_of(so_far))
+        )
 
     shape = [1 if axis in reduced else x.shape[axis] for axis in kept]
-    initial = filled(shape, identity, dtype or x.dtype)
-    return accumulate(initial, [x.shape[axis] for axis in reduced], step)
+    initial = nests.filled(shape, identity, dtype or x.dtype)
+    return nests.accumulate(initial, [x.shape[axis] for axis in reduced], step)
 
 
 def _folded(x: Tensor, function: np.ufunc, axes: Axes, keepdims: bool) -> Tensor | None:
@@ -106,14 +100,14 @@ def _position_of(best: Tensor, x: Tensor, axis: int, last: bool) -> Tensor:
     sizes.require(sizes.is_less(0, x.shape[axis]), message, axis, x)
     none = 0 if last else dtypes.limits(dtypes.int64)[1]
 
-    def step(so_far: Scalar, i: Position, r: Position) -> Scalar:
+    def step(so_far: Scalar, i: nests.Position, r: nests.Position) -> Scalar:
         place = replaced(i, axis, *r) if best.rank == x.rank else (*i[:axis], *r, *i[axis:])
         element = x.at(*place)
         found = element.equals(best.at(*i)) | element.differs(element)
-        candidate = found.select(scalar(r[0], dtypes.int64), none)
+        candidate = found.select(nests.scalar(r[0], dtypes.int64), none)
         return so_far.maximum(candidate) if last else so_far.minimum(candidate)
 
-    return accumulate(filled(best.shape, none, dtypes.int64), [x.shape[axis]], step)
+    return nests.accumulate(nests.filled(best.shape, none, dtypes.int64), [x.shape[axis]], step)
 
 
 def require_all(holds: Tensor, message: str) -> None:

@@ -1,7 +1,5 @@
 """Reading tensors between their elements: resizing, and sampling at given points."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,18 +12,9 @@ import numpy as np
 
 from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
+from tensmith.compiler.frontends.builder import dtypes, nests, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import ceil, clip, floor, trunc, where
 from tensmith.compiler.frontends.builder.broadcasting import elementwise
-from tensmith.compiler.frontends.builder.nests import (
-    Position,
-    accumulate,
-    compute,
-    convert,
-    dtype_of,
-    filled,
-    scalar,
-)
 from tensmith.compiler.frontends.builder.procedures import as_index
 from tensmith.compiler.frontends.builder.shaping import arange
 from tensmith.compiler.frontends.builder.slicing import fold_into
@@ -104,7 +93,7 @@ def upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
     if all(factor == 1 for factor in factors):
         return x
     shape = [size * factor for size, factor in zip(x.shape, factors, strict=True)]
-    return compute(shape, lambda i: x.at(*(n // f for n, f in zip(i, factors, strict=True))))
+    return nests.compute(shape, lambda i: x.at(*(n // f for n, f in zip(i, factors, strict=True))))
 
 
 def resample_nearest(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
@@ -113,7 +102,7 @@ def resample_nearest(x: Tensor, sources: dict[int, Tensor]) -> Tensor:
         return x
     tables = {n: clip(s.astype(dtypes.int64), 0, x.shape[n] - 1) for n, s in sources.items()}
     shape = [tables[n].shape[0] if n in tables else size for n, size in enumerate(x.shape)]
-    return compute(
+    return nests.compute(
         shape, lambda i: x.at(*(tables[n].at(k) if n in tables else k for n, k in enumerate(i)))
     )
 
@@ -154,18 +143,20 @@ def resample(
         weights = where(copies, 1 / from_known(count, weights.dtype), weights)
     weights, taps = weights.astype(x.dtype), clip(taps.astype(dtypes.int64), 0, length - 1)
 
-    def term(i: Position, tap: Index) -> Scalar:
+    def term(i: nests.Position, tap: Index) -> Scalar:
         return weights.at(i[axis], tap) * x.at(*replaced(i, axis, taps.at(i[axis], tap)))
 
     shape = replaced(x.shape, axis, *source.shape)
     if stretch is None:
         unrolled = range(2 * filter.radius)
-        return compute(shape, lambda i: reduce(Scalar.__add__, (term(i, n) for n in unrolled)))
+        return nests.compute(
+            shape, lambda i: reduce(Scalar.__add__, (term(i, n) for n in unrolled))
+        )
 
-    def add_tap(total: Scalar, i: Position, r: Position) -> Scalar:
+    def add_tap(total: Scalar, i: nests.Position, r: nests.Position) -> Scalar:
         return total + weights.at(i[axis], *r).equals(0).select(0, term(i, *r))
 
-    return accumulate(filled(shape, 0, x.dtype), [count], add_tap)
+    return nests.accumulate(nests.filled(shape, 0, x.dtype), [count], add_tap)
 
 
 def as_real(x: Tensor) -> Tensor:
@@ -197,12 +188,14 @@ def weighted_neighbours(
 
     def taps(center: Scalar, length: Index) -> Iterator[tuple[Scalar, Scalar, Scalar]]:
         if border != "reflection":  # Nothing changes further out, even at infinity.
-            center = center.maximum(-radius - 1).minimum(scalar(length + radius, dtype_of(center)))
+            center = center.maximum(-radius - 1).minimum(
+                nests.scalar(length + radius, nests.dtype_of(center))
+            )
         base = center.apply(math.FloorOp if filter else math.RoundEvenOp)
         for offset in range(1 - radius, radius + 1) if filter else [0]:
             weight = filter.weight(abs(center - base - offset)) if filter else base.like(1)
             position = as_index(base) + offset
-            inside = (position >= 0) & (position < scalar(length))
+            inside = (position >= 0) & (position < nests.scalar(length))
             folded = fold_into(position, length, mirror if border == "reflection" else "edge")
             yield folded, weight, inside if filter else inside & base.equals(base)
 
@@ -238,19 +231,19 @@ def grid_sample(
         raise CompileError(f"{grid} is no grid for {x}")
     real = dtypes.widened(x.dtype if x.is_float else grid.dtype)
 
-    def element(i: Position) -> Scalar:
+    def element(i: nests.Position) -> Scalar:
         point = []
         for axis, length in enumerate(lengths):
-            unit = convert(grid.at(i[0], *i[2:], len(lengths) - 1 - axis), real) + 1
-            size = scalar(length, real)
+            unit = nests.convert(grid.at(i[0], *i[2:], len(lengths) - 1 - axis), real) + 1
+            size = nests.scalar(length, real)
             center = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
             point.append(_reflected(center, size, align_corners) if reflects_first else center)
 
         def read(*position: Scalar) -> Scalar:
-            return convert(x.at(*i[:2], *position), real)
+            return nests.convert(x.at(*i[:2], *position), real)
 
         beyond = "border" if reflects_first else border
         terms = weighted_neighbours(read, point, lengths, filter, beyond, align_corners)
         return reduce(Scalar.__add__, terms)
 
-    return compute((*x.shape[:2], *grid.shape[1:-1]), element).astype(x.dtype)
+    return nests.compute((*x.shape[:2], *grid.shape[1:-1]), element).astype(x.dtype)

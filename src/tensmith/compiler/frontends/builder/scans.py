@@ -1,7 +1,5 @@
 """Running totals along an axis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 

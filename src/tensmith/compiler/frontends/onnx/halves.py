@@ -6,8 +6,6 @@ squares no f16 holds. Here an f16 result keeps its f32 original for the next op,
 copy is computed only if something reads it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Walks an ONNX model, and applies a rule or expands a function for each node."""
 
-from __future__ import annotations
-
 import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set

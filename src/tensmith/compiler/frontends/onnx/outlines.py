@@ -4,8 +4,6 @@ Exporters spell `ceil(n / 2)` in floats, and put a pad that depends on data amon
 Read back from the device, all of those would be unknown, and so would every later shape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Walks the ops of a function, and applies the rule of each."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ A rule takes the operands by position. Its keyword-only parameters name properti
 `result` for the first result's type, `regions` for its code, or `op` for the op itself.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

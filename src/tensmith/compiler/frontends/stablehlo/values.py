@@ -1,7 +1,5 @@
 """What a value of the source stands for while it is imported."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 

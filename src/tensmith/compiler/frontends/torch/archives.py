@@ -4,8 +4,6 @@ PyTorch's own loader unpickles parts of the file, evaluates its formulas, import
 its trees name, and pastes its names into Python source. Here it is handed only checked data.
 """
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import json

@@ -1,7 +1,5 @@
 """What a trace has assumed of the sizes of its inputs."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Tensors that a module keeps between calls in plain attributes, which a trace would freeze."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Graph breaks under `torch.compile`: PyTorch runs the nodes that are not compiled."""
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence

@@ -1,7 +1,5 @@
 """A buffer that the model changes as it runs is state: a mutable global."""
 
-from __future__ import annotations
-
 import operator
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """A module's example inputs, at whatever sizes a trace needs."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from itertools import combinations

@@ -1,7 +1,5 @@
 """From a module to a trace of it, which every call at the sizes that it admits must follow."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """Walks a functional FX graph of ATen ops, and applies a rule for each node."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter

@@ -1,7 +1,5 @@
 """The inputs of a traced graph: their dimensions, and what the trace has assumed of them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Telling whether two programs compute the same, however their traces spelled it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any

@@ -1,7 +1,5 @@
 """From the traces of a model to an entry point."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Finds the sizes at which the assumptions of a trace hold, and those at which they fail."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Python values that a module can reach, and so may change from one call to the next."""
 
-from __future__ import annotations
-
 import copyreg
 import inspect
 import random

@@ -1,7 +1,5 @@
 """The conditions under which PyTorch traces a model for Tensmith."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -15,11 +13,7 @@ from torch.export import ExportedProgram, ShapesCollection
 from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tensmith.compiler.frontends.torch import snapshots
-from tensmith.compiler.frontends.torch.buffers import (
-    assignments_as_writes,
-    with_tied_buffers_joined,
-)
+from tensmith.compiler.frontends.torch import buffers, snapshots
 from tensmith.errors import CompileError
 
 _QUOTED_LINES = 8
@@ -42,12 +36,12 @@ def trace(
         snapshots.preserved(module),
         explained(f"torch.export cannot trace {type(module).__name__}"),
         at_any_length(),
-        nullcontext() if strict else assignments_as_writes(module),
+        nullcontext() if strict else buffers.assignments_as_writes(module),
         torch.no_grad(),
         patch.object(fake_tensor.log, "disabled", True),  # It logs the errors that it raises.
     ):
         program = torch.export.export(module, *arguments, dynamic_shapes=dynamic, strict=strict)
-        return with_tied_buffers_joined(program)
+        return buffers.with_tied_buffers_joined(program)
 
 
 @contextmanager

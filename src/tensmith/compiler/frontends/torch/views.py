@@ -4,8 +4,6 @@ PyTorch makes a view of an input itself, at times from the strides and the offse
 backend returns. A dense copy would then make it view the wrong elements.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads types, attributes and locations, and the aliases that stand for them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Reads ops, blocks and regions, and ties the uses of names to their definitions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Writes ops, blocks and regions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterable
 

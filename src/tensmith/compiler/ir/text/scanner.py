@@ -1,7 +1,5 @@
 """A position in MLIR text, and the smallest things that can be read there."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator

@@ -4,8 +4,6 @@ Patches of the image and the filter are both transformed so that convolving beco
 place by place. The sum over channels is then a batch of matmuls, whose result is transformed back.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce

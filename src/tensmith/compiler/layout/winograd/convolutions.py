@@ -1,7 +1,5 @@
 """Recognises the 3x3 convolutions that Winograd's method can compute."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 from typing import Any

@@ -1,29 +1,21 @@
 """A test file's expectations, as assertions that the compiled program makes itself."""
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, cf, check, linalg, tensor
 from tensmith.compiler.dialects.idioms import as_value, filled, sizes_of, widened
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import (
-    AffineMap,
-    Builder,
-    FloatType,
-    IntegerType,
-    TensorType,
-    Value,
-    types,
-)
 from tensmith.compiler.rewriting.rules import Rules
 
 RULES = Rules()
 
 
 @RULES.on(check.ExpectOp)
-def expectation(op: check.ExpectOp, builder: Builder, shapes: Shapes) -> list[Value]:
-    def require(condition: Value) -> None:
+def expectation(op: check.ExpectOp, builder: ir.Builder, shapes: Shapes) -> list[ir.Value]:
+    def require(condition: ir.Value) -> None:
         builder.insert(cf.AssertOp(condition, f"{op.name} does not hold"))
 
-    if not isinstance(op.actual.type, TensorType):
+    if not isinstance(op.actual.type, ir.TensorType):
         require(_holds(op, Scalar(builder, op.actual)).value)
         return []
     operands = op.operands
@@ -33,13 +25,13 @@ def expectation(op: check.ExpectOp, builder: Builder, shapes: Shapes) -> list[Va
         a, b = (Scalar(builder, as_value(builder, size)) for size in sizes)
         require(a.equals(b).value)
 
-    def body(*elements: Value) -> Value:
+    def body(*elements: ir.Value) -> ir.Value:
         *compared, so_far = (Scalar(builder, element) for element in elements)
         return (so_far & _holds(op, *compared)).value
 
     rank = op.actual.type.rank
-    maps = [*[AffineMap.identity(rank)] * len(operands), AffineMap(rank, ())]
-    start = filled(builder, arith.constant(builder, 1, types.i1), ())
+    maps = [*[ir.AffineMap.identity(rank)] * len(operands), ir.AffineMap(rank, ())]
+    start = filled(builder, arith.constant(builder, 1, ir.types.i1), ())
     everywhere = linalg.generic(builder, operands, [start], maps, body, range(rank)).result
     require(builder.emit(tensor.ExtractOp(everywhere, ())))
     return []
@@ -62,9 +54,9 @@ def _holds(op: check.ExpectOp, actual: Scalar, expected: Scalar | None = None) -
 
 
 def _ulps_between(a: Scalar, b: Scalar) -> Scalar:
-    assert isinstance(a.element, FloatType)
-    bits = IntegerType(a.element.width)
-    m, n = (abs(x).bitcast(bits, unsigned=True).to(types.i64, unsigned=True) for x in (a, b))
+    assert isinstance(a.element, ir.FloatType)
+    bits = ir.IntegerType(a.element.width)
+    m, n = (abs(x).bitcast(bits, unsigned=True).to(ir.types.i64, unsigned=True) for x in (a, b))
     steps = (a < 0).equals(b < 0).select(m.maximum(n) - m.minimum(n), m + n)
     finite = (abs(a) < float("inf")) & (abs(b) < float("inf"))
     return _are_same(a, b).select(0, finite.select(steps, -1))

@@ -6,18 +6,7 @@ from operator import mul
 from typing import Any
 
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.dialects import arith, bufferization, cf, flow, linalg, tensor, tsm
-from tensmith.compiler.dialects.idioms import (
-    as_value,
-    cast_to,
-    computed,
-    empty,
-    empty_like,
-    filled,
-    loop_position,
-    runs_on_host,
-    sizes_of,
-)
+from tensmith.compiler.dialects import arith, bufferization, cf, flow, idioms, linalg, tensor, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed, merge
 from tensmith.compiler.ir import (
@@ -40,7 +29,7 @@ def _sized(builder: Builder, formula: Callable[..., Any], *sizes: Mixed) -> Mixe
     """Arithmetic on sizes, which stays static if they all are."""
     if all(isinstance(size, int) for size in sizes):
         return int(formula(*sizes))
-    result: Scalar = formula(*(Scalar(builder, as_value(builder, size)) for size in sizes))
+    result: Scalar = formula(*(Scalar(builder, idioms.as_value(builder, size)) for size in sizes))
     return result.value
 
 
@@ -52,12 +41,12 @@ def _reshaped(op: Operation, builder: Builder, source: Value, sizes: Sequence[Mi
     """`source` as the result of `op`, whose type may know more sizes, or fewer."""
     known = zip(op.result.shaped.shape, sizes, strict=True)
     refined = [size if static == DYNAMIC else static for static, size in known]
-    return cast_to(builder, builder.emit(tsm.ReshapeOp(source, refined)), op.result.type)
+    return idioms.cast_to(builder, builder.emit(tsm.ReshapeOp(source, refined)), op.result.type)
 
 
 @RULES.on(tensor.CollapseShapeOp)
 def collapse(op: tensor.CollapseShapeOp, builder: Builder, shapes: Shapes) -> Value:
-    sizes = sizes_of(builder, op.source)
+    sizes = idioms.sizes_of(builder, op.source)
     merged = [_product(builder, [sizes[axis] for axis in group]) for group in op.reassociation]
     return _reshaped(op, builder, op.source, merged)
 
@@ -78,12 +67,12 @@ def reshape_by_tensor(op: tensor.ReshapeOp, builder: Builder, shapes: Shapes) ->
 
 @RULES.on(flow.TieShapeOp, bufferization.MaterializeInDestinationOp)
 def passed_on(op: flow.TieShapeOp, builder: Builder, shapes: Shapes) -> Value | None:
-    return cast_to(builder, op.source, op.result.type) if op.results else None
+    return idioms.cast_to(builder, op.source, op.result.type) if op.results else None
 
 
 @RULES.on(bufferization.AllocTensorOp)
 def allocation(op: bufferization.AllocTensorOp, builder: Builder, shapes: Shapes) -> Value:
-    return op.copy or empty(builder, op.sizes, op.result.shaped.element)
+    return op.copy or idioms.empty(builder, op.sizes, op.result.shaped.element)
 
 
 @RULES.on(tensor.RankOp)
@@ -103,14 +92,14 @@ def deallocation(
 @RULES.on(tensor.DimOp)
 def size(op: tensor.DimOp, builder: Builder, shapes: Shapes) -> Value | None:
     """Sizes are asked for on the host, and by constant axes."""
-    host = next(outer for outer in op.ancestors() if runs_on_host(outer))
+    host = next(outer for outer in op.ancestors() if idioms.runs_on_host(outer))
     axis = arith.constant_int(op.axis)
     is_visible = not any(outer is host for outer in _ops_around(op.source))
     if (axis is not None and host is op) or not is_visible:
         return None
     outside = Builder.before(host)
-    sizes = [as_value(outside, size) for size in sizes_of(outside, op.source)]
-    chosen = Scalar(builder, as_value(builder, 0))
+    sizes = [idioms.as_value(outside, size) for size in idioms.sizes_of(outside, op.source)]
+    chosen = Scalar(builder, idioms.as_value(builder, 0))
     for n, extent in enumerate(sizes):
         chosen = Scalar(builder, op.axis).equals(n).select(Scalar(builder, extent), chosen)
     return chosen.value
@@ -123,20 +112,20 @@ def _ops_around(value: Value) -> list[Operation]:
 
 @RULES.on(tensor.SplatOp)
 def splat(op: tensor.SplatOp, builder: Builder, shapes: Shapes) -> Value:
-    return filled(builder, op.scalar, op.sizes)
+    return idioms.filled(builder, op.scalar, op.sizes)
 
 
 def _generated(builder: Builder, output: Value, body: Block) -> Value:
     def formula() -> Scalar:
-        point = [index.value for index in loop_position(builder, output.shaped.rank)]
+        point = [index.value for index in idioms.loop_position(builder, output.shaped.rank)]
         return Scalar(builder, builder.inline(body, point)[0])
 
-    return computed(builder, output, [], formula)
+    return idioms.computed(builder, output, [], formula)
 
 
 @RULES.on(tensor.GenerateOp)
 def generate(op: tensor.GenerateOp, builder: Builder, shapes: Shapes) -> Value:
-    return _generated(builder, empty(builder, op.sizes, op.result.shaped.element), op.body)
+    return _generated(builder, idioms.empty(builder, op.sizes, op.result.shaped.element), op.body)
 
 
 @RULES.on(tensor.PadOp)
@@ -147,25 +136,27 @@ def computed_padding(op: tensor.PadOp, builder: Builder, shapes: Shapes) -> Valu
     if isinstance(op.fill.op, arith.ConstantOp):
         fill = builder.emit(op.fill.op.clone())
         return builder.emit(tensor.PadOp(op.source, op.low, op.high, fill, op.result.type))
-    inner = sizes_of(builder, op.source)
+    inner = idioms.sizes_of(builder, op.source)
     axes = zip(op.low, inner, op.high, strict=True)
     sizes = [_sized(builder, lambda low, size, high: low + size + high, *axis) for axis in axes]
-    around = _generated(builder, empty(builder, sizes, op.fill.type), op.body)
+    around = _generated(builder, idioms.empty(builder, sizes, op.fill.type), op.body)
     padded = builder.emit(tensor.InsertSliceOp(op.source, around, op.low, inner, [1] * len(inner)))
-    return cast_to(builder, padded, op.result.type)
+    return idioms.cast_to(builder, padded, op.result.type)
 
 
 def _bits_as(builder: Builder, source: Value, element: types.Type) -> Value:
     if source.shaped.element == element:
         return source
-    output = empty_like(builder, source, source.shaped.with_element(element))
+    output = idioms.empty_like(builder, source, source.shaped.with_element(element))
     same = AffineMap.identity(source.shaped.rank)
-    return computed(builder, output, [(source, same)], lambda x: x.bitcast(element))
+    return idioms.computed(builder, output, [(source, same)], lambda x: x.bitcast(element))
 
 
 @RULES.on(tensor.BitcastOp)
 def bitcast(op: tensor.BitcastOp, builder: Builder, shapes: Shapes) -> Value:
-    return cast_to(builder, _bits_as(builder, op.source, op.result.shaped.element), op.result.type)
+    return idioms.cast_to(
+        builder, _bits_as(builder, op.source, op.result.shaped.element), op.result.type
+    )
 
 
 @RULES.on(flow.RetypeOp)
@@ -181,18 +172,20 @@ def retype(op: flow.RetypeOp, builder: Builder, shapes: Shapes) -> Value | None:
         if new > old:
             bits = _joined(builder, bits, _product(builder, sizes), old, new)
         else:
-            bits = _split(builder, bits, _product(builder, sizes_of(builder, bits)), old, new)
+            bits = _split(
+                builder, bits, _product(builder, idioms.sizes_of(builder, bits)), old, new
+            )
     return _reshaped(op, builder, _bits_as(builder, bits, type.element), sizes)
 
 
 def _split(builder: Builder, source: Value, words: Mixed, wide: int, narrow: int) -> Value:
     def part(word: Scalar) -> Scalar:
-        shift = loop_position(builder, 2)[1].to(word.element) * narrow
+        shift = idioms.loop_position(builder, 2)[1].to(word.element) * narrow
         return (word >> shift).to(IntegerType(narrow))
 
     flat = builder.emit(tsm.ReshapeOp(source, [words]))
-    output = empty(builder, [words, wide // narrow], IntegerType(narrow))
-    return computed(builder, output, [(flat, AffineMap.select(2, [0]))], part)
+    output = idioms.empty(builder, [words, wide // narrow], IntegerType(narrow))
+    return idioms.computed(builder, output, [(flat, AffineMap.select(2, [0]))], part)
 
 
 def _joined(builder: Builder, source: Value, words: Mixed, narrow: int, wide: int) -> Value:
@@ -202,7 +195,7 @@ def _joined(builder: Builder, source: Value, words: Mixed, narrow: int, wide: in
 
     rows = builder.emit(tsm.ReshapeOp(source, [words, wide // narrow]))
     parts = [(rows, AffineMap(1, (dim(0), n))) for n in range(wide // narrow)]
-    return computed(builder, empty(builder, [words], IntegerType(wide)), parts, word)
+    return idioms.computed(builder, idioms.empty(builder, [words], IntegerType(wide)), parts, word)
 
 
 def _tiled_axes(op: linalg.RelayoutOp, rank: int) -> list[list[int]]:
@@ -215,10 +208,10 @@ def _tiled_axes(op: linalg.RelayoutOp, rank: int) -> list[list[int]]:
 
 
 def _packed_sizes(op: linalg.RelayoutOp, builder: Builder, packed: Value) -> list[Mixed]:
-    sizes = sizes_of(builder, packed)
+    sizes = idioms.sizes_of(builder, packed)
     for tile, size in zip(op.tiles[::-1], sizes[::-1], strict=False):
         if isinstance(tile, Value):
-            agree = builder.emit(arith.CmpIOp("eq", tile, as_value(builder, size)))
+            agree = builder.emit(arith.CmpIOp("eq", tile, idioms.as_value(builder, size)))
             problem = f"{op.name}: a tile has another size in {op.location}: "
             builder.insert(cf.assertion(agree, problem, tile, " and ", size))
     return sizes
@@ -233,7 +226,7 @@ def pack(op: linalg.PackOp, builder: Builder, shapes: Shapes) -> Value | None:
     groups = _tiled_axes(op, plain.shaped.rank)
     if op.padding_value is not None:
         whole = [_product(builder, [packed[axis] for axis in group]) for group in groups]
-        pairs = zip(whole, sizes_of(builder, plain), strict=True)
+        pairs = zip(whole, idioms.sizes_of(builder, plain), strict=True)
         high = [_sized(builder, lambda padded, size: padded - size, *pair) for pair in pairs]
         known = [
             n if isinstance(extra, int) else DYNAMIC for n, extra in zip(whole, high, strict=True)
@@ -242,7 +235,9 @@ def pack(op: linalg.PackOp, builder: Builder, shapes: Shapes) -> Value | None:
         plain = builder.emit(tensor.PadOp(plain, [0] * len(high), high, op.padding_value, type))
     order = [axis for group in groups for axis in group]
     split = builder.emit(tsm.ReshapeOp(plain, [packed[axis] for axis in order]))
-    return computed(builder, op.dest, [(split, AffineMap.select(len(order), order))], lambda x: x)
+    return idioms.computed(
+        builder, op.dest, [(split, AffineMap.select(len(order), order))], lambda x: x
+    )
 
 
 @RULES.on(linalg.UnpackOp)
@@ -253,11 +248,11 @@ def unpack(op: linalg.UnpackOp, builder: Builder, shapes: Shapes) -> Value | Non
     rank, packed = op.dest.shaped.rank, _packed_sizes(op, builder, op.source)
     groups = _tiled_axes(op, rank)
     order = [axis for group in groups for axis in group]
-    output = empty(builder, [packed[axis] for axis in order], op.dest.shaped.element)
+    output = idioms.empty(builder, [packed[axis] for axis in order], op.dest.shaped.element)
     access = AffineMap.select(len(order), map(order.index, range(len(order))))
-    split = computed(builder, output, [(op.source, access)], lambda x: x)
+    split = idioms.computed(builder, output, [(op.source, access)], lambda x: x)
     whole = [_product(builder, [packed[axis] for axis in group]) for group in groups]
     joined = builder.emit(tsm.ReshapeOp(split, whole))
     return builder.emit(
-        tensor.ExtractSliceOp(joined, [0] * rank, sizes_of(builder, op.dest), [1] * rank)
+        tensor.ExtractSliceOp(joined, [0] * rank, idioms.sizes_of(builder, op.dest), [1] * rank)
     )

@@ -1,16 +1,7 @@
 """Rules for the ops that make, slice, pad and reshape tensors."""
 
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.dialects import arith, linalg, tensor, tsm
-from tensmith.compiler.dialects.idioms import (
-    cast_to,
-    constant_of,
-    empty,
-    filled,
-    runs_on_host,
-    splat_number,
-    splat_value,
-)
+from tensmith.compiler.dialects import arith, idioms, linalg, tensor, tsm
 from tensmith.compiler.dialects.slicing import Mixed, SliceOp
 from tensmith.compiler.ir import Builder, Operation, TensorType, Value, expr
 from tensmith.compiler.rewriting.rules import Rules
@@ -37,7 +28,7 @@ def _same_window(a: SliceOp, b: SliceOp, shapes: Shapes) -> bool:
 
 
 def _as_result(op: Operation, builder: Builder, value: Value) -> Value:
-    return cast_to(builder, value, op.result.type)
+    return idioms.cast_to(builder, value, op.result.type)
 
 
 @RULES.on(arith.ConstantOp)
@@ -46,8 +37,8 @@ def splat_to_fill(op: arith.ConstantOp, builder: Builder, shapes: Shapes) -> Val
     type = op.result.type
     if not isinstance(type, TensorType) or type.encoding or type.size <= 1:
         return None
-    scalar = splat_value(builder, op.result)
-    return filled(builder, scalar, type.shape) if scalar else None
+    scalar = idioms.splat_value(builder, op.result)
+    return idioms.filled(builder, scalar, type.shape) if scalar else None
 
 
 @RULES.on(tensor.CastOp)
@@ -75,17 +66,17 @@ def view_of_splat(
 ) -> Value | None:
     if not isinstance(op.source.op, linalg.FillOp):
         return None
-    sizes, scalar = op.sizes, splat_value(builder, op.source)
+    sizes, scalar = op.sizes, idioms.splat_value(builder, op.source)
     if isinstance(op, SliceOp):
         sizes = [sizes[axis] for axis in op.kept_axes(op.result.shaped.shape)]
-    return _as_result(op, builder, filled(builder, scalar, sizes)) if scalar else None
+    return _as_result(op, builder, idioms.filled(builder, scalar, sizes)) if scalar else None
 
 
 @RULES.on(tsm.ReshapeOp)
 def reshape_of_empty(op: tsm.ReshapeOp, builder: Builder, shapes: Shapes) -> Value | None:
     if not isinstance(op.source.op, tensor.EmptyOp):
         return None
-    return _as_result(op, builder, empty(builder, op.sizes, op.result.shaped.element))
+    return _as_result(op, builder, idioms.empty(builder, op.sizes, op.result.shaped.element))
 
 
 @RULES.on(tensor.ExtractSliceOp)
@@ -158,21 +149,21 @@ def known_element(op: tensor.ExtractOp, builder: Builder, shapes: Shapes) -> Val
     point = tuple(index for index in place if index is not None)
     if len(point) < len(place) or not all(map(expr.within, point, shapes.of(source))):
         return None
-    if isinstance(producer, tensor.FromElementsOp) and (runs_on_host(op) or not point):
+    if isinstance(producer, tensor.FromElementsOp) and (idioms.runs_on_host(op) or not point):
         number = expr.linearize(point, source.shaped.shape)
         assert isinstance(number, int)
         return producer.elements[number]
     if isinstance(producer, tensor.InsertOp) and _constant_place(producer.indices) == place:
         return producer.scalar
     if elements := arith.constant_elements(source):
-        return constant_of(builder, elements.array[point], op.result.type)
-    return splat_value(builder, source)
+        return idioms.constant_of(builder, elements.array[point], op.result.type)
+    return idioms.splat_value(builder, source)
 
 
 @RULES.on(tsm.AttentionOp)
 def idle_masks(op: tsm.AttentionOp, builder: Builder, shapes: Shapes) -> Value | None:
-    mask = None if op.mask is None or splat_number(op.mask) == 0 else op.mask
-    keep = None if op.keep is None or splat_number(op.keep) else op.keep
+    mask = None if op.mask is None or idioms.splat_number(op.mask) == 0 else op.mask
+    keep = None if op.keep is None or idioms.splat_number(op.keep) else op.keep
     if mask is op.mask and keep is op.keep:
         return None
     simpler = tsm.AttentionOp(

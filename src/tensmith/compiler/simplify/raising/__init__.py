@@ -4,53 +4,40 @@ Exporters differ in where they put scales, masks, reshapes and transposes. So th
 formula of one element, with symbolic positions, and the roles of the axes are read off afterwards.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis.access import Element, counters
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import linalg, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to, computed, empty, widened
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import (
-    AffineMap,
-    Builder,
-    Index,
-    Operation,
-    Pass,
-    Statistics,
-    Type,
-    Value,
-    expr,
-    types,
-)
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.simplify.raising import masks, matching
 from tensmith.compiler.simplify.raising.terms import Reader, Term
 
-Axis = tuple[Index, Index]
+Axis = tuple[ir.Index, ir.Index]
 """A counter and its extent. The counter of an axis of size 1 is just 0."""
 
 _UNIT: Axis = (0, 1)
 
 
 @dataclass(frozen=True)
-class RaiseAttention(Pass, name="raise-attention"):
+class RaiseAttention(ir.Pass, name="raise-attention"):
     """Makes a `tsm.attention` of each softmax between two matmuls whose steps have no other use."""
 
-    def run(self, module: Operation) -> Statistics:
+    def run(self, module: ir.Operation) -> ir.Statistics:
         shapes, raised = Shapes(module), 0
         for op in filter(None, map(matching.as_matmul, module.find(linalg.GenericOp))):
             if found := _match(op, 0, shapes) or _match(op, 1, shapes):
-                op.result.replace_with(_Emitter(Builder.before(op), shapes).attention(op, found))
+                op.result.replace_with(_Emitter(ir.Builder.before(op), shapes).attention(op, found))
                 raised += 1
         erase_dead_ops(module)
-        return Statistics({"num-raised": raised})
+        return ir.Statistics({"num-raised": raised})
 
 
 @dataclass(frozen=True)
@@ -88,7 +75,7 @@ def _match(op: linalg.GenericOp, weights_at: int, shapes: Shapes) -> _Attention 
     if mask is None or _moves(query, keys[0]):
         return None
     mask_parts, depth = masks.elements_read(scores.steps), (scores.depth, scores.depth_size)
-    known = {expr.as_var(counter) for counter, _ in (*axes, depth)}
+    known = {ir.expr.as_var(counter) for counter, _ in (*axes, depth)}
     if not all(part.variables <= known for part in (query, key, value, *mask_parts)):
         return None
     columns = _unmoving(output, [query, key, *mask_parts])
@@ -102,8 +89,8 @@ def _match(op: linalg.GenericOp, weights_at: int, shapes: Shapes) -> _Attention 
     return _Attention(query, key, value, scale, mask, guarded, output, row, column, keys, depth)
 
 
-def _moves(element: Element, counter: Index) -> bool:
-    return expr.as_var(counter) in element.variables
+def _moves(element: Element, counter: ir.Index) -> bool:
+    return ir.expr.as_var(counter) in element.variables
 
 
 def _unmoving(axes: Sequence[Axis], elements: Sequence[Element]) -> list[int]:
@@ -118,7 +105,7 @@ def _origin(reader: Reader, term: Term, scales: bool) -> tuple[Element, float]:
     while True:
         *_, last = aliases = list(reader.aliases(term))
         for alias in aliases:
-            if alias.is_tensor and all(isinstance(i, int) or expr.as_var(i) for i in alias.at):
+            if alias.is_tensor and all(isinstance(i, int) or ir.expr.as_var(i) for i in alias.at):
                 best = alias.element, factor
         scaled = matching.as_scaled(reader, last) if scales else None
         if scaled is None:
@@ -126,7 +113,7 @@ def _origin(reader: Reader, term: Term, scales: bool) -> tuple[Element, float]:
         term, factor = scaled[0], factor * scaled[1]
 
 
-def _is_used_elsewhere(reader: Reader, last: Operation) -> bool:
+def _is_used_elsewhere(reader: Reader, last: ir.Operation) -> bool:
     inside = {value.op for value in reader.passed} | {last}
     users = (user for value in reader.passed for user in value.users)
     return any(user not in inside and not isinstance(user, tensor.DimOp) for user in users)
@@ -134,10 +121,10 @@ def _is_used_elsewhere(reader: Reader, last: Operation) -> bool:
 
 @dataclass(frozen=True)
 class _Emitter:
-    builder: Builder
+    builder: ir.Builder
     shapes: Shapes
 
-    def attention(self, op: linalg.GenericOp, found: _Attention) -> Value:
+    def attention(self, op: linalg.GenericOp, found: _Attention) -> ir.Value:
         element, named = widened(op.result.shaped.element), (found.row, found.column)
         batch = [axis for n, axis in enumerate(found.output) if n not in named]
         row, column = (_UNIT if n is None else found.output[n] for n in named)
@@ -150,7 +137,7 @@ class _Emitter:
             self._arranged(found.value, [*batch, found.keys, column], element),
             self._empty([*batch, row, column], element),
             self._mask(added, scores, element, emit_mask),
-            self._mask(replaced, scores, types.i1, emit_keep),
+            self._mask(replaced, scores, ir.types.i1, emit_keep),
             scale=found.scale,
             fill=found.mask.fill,
             zero_nan_rows=found.zero_nan_rows,
@@ -163,9 +150,9 @@ class _Emitter:
         self,
         steps: Sequence[masks.Step],
         axes: Sequence[Axis],
-        element: Type,
+        element: ir.Type,
         emit: Callable[[masks.Lookup], Scalar],
-    ) -> Value | None:
+    ) -> ir.Value | None:
         """Computed along the axes where it varies, and broadcast along the others."""
         if not steps:
             return None
@@ -179,9 +166,9 @@ class _Emitter:
         small = self._computed(parts, varying, element, formula)
         return self._arranged(Element(small, tuple(i for i, _ in varying)), axes, element)
 
-    def _arranged(self, source: Element, axes: Sequence[Axis], element: Type) -> Value:
+    def _arranged(self, source: Element, axes: Sequence[Axis], element: ir.Type) -> ir.Value:
         """`source` as a tensor with these axes."""
-        type = types.tensor_type([size for _, size in axes], element)
+        type = ir.types.tensor_type([size for _, size in axes], element)
         if source.position == tuple(i for i, _ in axes) and source.tensor.type == type:
             return source.tensor
         return self._computed([source], axes, element, lambda x: x.to(element))
@@ -190,15 +177,18 @@ class _Emitter:
         self,
         sources: Sequence[Element],
         axes: Sequence[Axis],
-        element: Type,
+        element: ir.Type,
         formula: Callable[..., Scalar],
-    ) -> Value:
+    ) -> ir.Value:
         loops = {str(counter): dim(n) for n, (counter, _) in enumerate(axes)}
         inputs = [
-            (s.tensor, AffineMap(len(axes), tuple(expr.substitute(i, loops) for i in s.position)))
+            (
+                s.tensor,
+                ir.AffineMap(len(axes), tuple(ir.expr.substitute(i, loops) for i in s.position)),
+            )
             for s in sources
         ]
         return computed(self.builder, self._empty(axes, element), inputs, formula)
 
-    def _empty(self, axes: Sequence[Axis], element: Type) -> Value:
+    def _empty(self, axes: Sequence[Axis], element: ir.Type) -> ir.Value:
         return empty(self.builder, [self.shapes.mixed(self.builder, n) for _, n in axes], element)

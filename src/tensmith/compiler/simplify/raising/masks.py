@@ -1,7 +1,5 @@
 """What happens to attention scores before the softmax, restated as a scale, a choice and a sum."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Recognises the formula of attention, working back from its second matmul."""
 
-from __future__ import annotations
-
 import math as reals
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Records commands as the 64-bit words that core/replay.h describes."""
 
-from __future__ import annotations
-
 import struct
 import sys
 from collections.abc import Sequence

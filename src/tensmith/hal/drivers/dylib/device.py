@@ -1,7 +1,5 @@
 """The dylib driver, and its one device: this machine's CPU."""
 
-from __future__ import annotations
-
 from tensmith.hal.command_buffer import Category, CommandBuffer, Limits
 from tensmith.hal.counters import Counters, Tally
 from tensmith.hal.device import Device, DeviceInfo, Driver

@@ -1,7 +1,5 @@
 """Detects this CPU's features, under the names in `tensmith.formats.cpu_features`."""
 
-from __future__ import annotations
-
 import ctypes
 from functools import cache
 

@@ -1,7 +1,5 @@
 """The CPU's queue: the worker pool, and the way into the core."""
 
-from __future__ import annotations
-
 import ctypes
 import weakref
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """One core copies far less than the bus to a GPU carries, so several share a large copy."""
 
-from __future__ import annotations
-
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress

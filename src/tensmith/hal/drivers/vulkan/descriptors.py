@@ -1,7 +1,5 @@
 """The descriptor sets of one native recording."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Sequence

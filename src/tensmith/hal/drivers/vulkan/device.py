@@ -1,7 +1,5 @@
 """The Vulkan driver, and its devices."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """An open device, and the lifetimes of its objects."""
 
-from __future__ import annotations
-
 import ctypes
 import threading
 import weakref

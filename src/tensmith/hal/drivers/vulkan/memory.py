@@ -1,7 +1,5 @@
 """Vulkan's memory comes in few, large blocks. This makes them, and shares them out."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import threading

@@ -4,8 +4,6 @@ Work is counted in *steps*, each about one instruction of one thread. The first 
 buffer assumes the slowest device of its kind. Later runs go by how long that took.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What a device can do, before it is opened."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Collection, Iterator
 from typing import Any

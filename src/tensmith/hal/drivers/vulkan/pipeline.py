@@ -1,21 +1,12 @@
 """One kernel, compiled by the device's driver."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from tensmith.formats.spirv import (
-    CONSTANTS_OFFSET,
-    FIRST_BINDING,
-    PUSHED_CONSTANTS,
-    Abi,
-    Kernel,
-    Steps,
-)
+from tensmith.formats import spirv
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
 
@@ -39,7 +30,7 @@ class PipelineLayout:
         )
         on_failure.callback(self.set_layout.destroy)
         pushed = vk.PushConstantRange(
-            stageFlags=stage, size=CONSTANTS_OFFSET + 8 * PUSHED_CONSTANTS
+            stageFlags=stage, size=spirv.CONSTANTS_OFFSET + 8 * spirv.PUSHED_CONSTANTS
         )
         info = vk.PipelineLayoutCreateInfo(
             pSetLayouts=[self.set_layout] if descriptors else [], pPushConstantRanges=[pushed]
@@ -50,26 +41,26 @@ class PipelineLayout:
 
 class Pipeline(NamedTuple):
     name: str
-    abi: Abi
+    abi: spirv.Abi
     writes: tuple[bool, ...]
     """Whether it may write to each of its bindings."""
     layout: PipelineLayout
     handle: Handle
     threads: int
     """In a workgroup."""
-    steps: tuple[Steps, ...]
+    steps: tuple[spirv.Steps, ...]
     is_divisible: bool
     """Whether its grid may be cut to keep submissions short."""
 
     @property
     def buffer_count(self) -> int:
-        return FIRST_BINDING + len(self.writes)
+        return spirv.FIRST_BINDING + len(self.writes)
 
 
 def compile_kernel(
     device: LogicalDevice,
     cache: Handle,
-    kernel: Kernel,
+    kernel: spirv.Kernel,
     workgroup_size: Sequence[int],
     layout: PipelineLayout,
     optimize: bool,

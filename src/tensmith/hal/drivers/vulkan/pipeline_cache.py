@@ -1,7 +1,5 @@
 """A `VkPipelineCache`, and its files."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Checks one submission's binding table, and decides where in a frame each thing goes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A submission stages its inputs, runs its native recording, and reads its outputs."""
 
-from __future__ import annotations
-
 import math
 import struct
 import time

@@ -1,7 +1,5 @@
 """A command buffer as Vulkan has it: for one frame, between its upload and its downloads."""
 
-from __future__ import annotations
-
 import ctypes
 import itertools
 import math

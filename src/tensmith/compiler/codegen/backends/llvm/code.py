@@ -4,8 +4,6 @@ A pure instruction is written once, outside every loop that it does not depend o
 LLVM's own passes for that only as part of whole pipelines, which cost far more.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

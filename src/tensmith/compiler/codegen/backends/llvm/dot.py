@@ -1,7 +1,5 @@
 """Dot products of narrow numbers, with the best of the target's matrix instructions."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

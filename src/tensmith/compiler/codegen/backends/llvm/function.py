@@ -1,7 +1,5 @@
 """A kernel while it is printed, and the table that says how each op is."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

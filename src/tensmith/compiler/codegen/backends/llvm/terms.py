@@ -1,7 +1,5 @@
 """How LLVM spells types and constants."""
 
-from __future__ import annotations
-
 import struct
 from functools import cache
 from typing import Any, NamedTuple

@@ -3,8 +3,6 @@
 A *unit* is what one instruction moves: 1 or 2 bytes, or 1, 2 or 4 words.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from tensmith.compiler.codegen.backends.spirv.function import Function

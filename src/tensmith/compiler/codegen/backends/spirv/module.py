@@ -1,7 +1,5 @@
 """One SPIR-V module, as it is written. It declares each type, constant and capability once."""
 
-from __future__ import annotations
-
 import itertools
 import struct
 from array import array

@@ -1,7 +1,5 @@
 """Estimates what one thread of a kernel runs, so that the driver can keep submissions short."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from math import ceil
 from typing import TypeAlias

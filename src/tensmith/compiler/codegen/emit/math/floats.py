@@ -1,7 +1,5 @@
 """The anatomy of f32 and f64, and the small steps that every function is built of."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple

@@ -5,8 +5,6 @@ each row: it works through the reductions together, and then shares out the row'
 input is read transposed, a workgroup takes a patch of the result, not a run of it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The threads of a GPU kernel, and what they can do together."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The standard's attention and rotary embedding."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce

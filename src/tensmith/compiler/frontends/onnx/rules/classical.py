@@ -1,7 +1,5 @@
 """The linear models and the preprocessing of `ai.onnx.ml`, as scikit-learn pipelines have them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NoReturn

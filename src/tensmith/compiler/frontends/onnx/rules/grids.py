@@ -1,7 +1,5 @@
 """Sampling at points that the model computes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any

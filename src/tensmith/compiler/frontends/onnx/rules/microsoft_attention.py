@@ -1,7 +1,5 @@
 """The attention ops that ONNX Runtime's optimiser and model builders write."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import reduce

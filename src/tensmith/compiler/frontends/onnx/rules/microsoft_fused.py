@@ -1,7 +1,5 @@
 """The fused layers that ONNX Runtime's optimiser writes, spelled out again."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The ops that ONNX Runtime's quantisers write."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Fourier transforms, determinants and distinct elements."""
 
-from __future__ import annotations
-
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes, solvers, where
 from tensmith.compiler.frontends.builder.fourier import fourier

@@ -1,7 +1,5 @@
 """Quantised tensors. Products are written on their values, and a pass takes them on the codes."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

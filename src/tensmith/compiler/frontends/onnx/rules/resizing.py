@@ -4,8 +4,6 @@ The standard does not say in which type sizes and positions are computed, and a 
 which pixel is nearest. So each formula here rounds where ONNX Runtime's does, in f32.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Random numbers. The standard leaves the generator open, so only the distributions are fixed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

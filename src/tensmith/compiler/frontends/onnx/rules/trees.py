@@ -1,7 +1,5 @@
 """The tree ensembles of `ai.onnx.ml`, which scikit-learn, XGBoost and LightGBM are exported as."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Mapping, Sequence

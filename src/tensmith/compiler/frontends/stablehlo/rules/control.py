@@ -1,7 +1,5 @@
 """Branches, loops, tuples and assertions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

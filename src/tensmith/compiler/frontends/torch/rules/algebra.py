@@ -1,7 +1,5 @@
 """Linear systems. A matrix that has no solution fails the run, as it does in PyTorch."""
 
-from __future__ import annotations
-
 import math
 
 from tensmith.compiler.frontends import builder as tb

@@ -1,7 +1,5 @@
 """Branches and loops. A subgraph arrives as a function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 

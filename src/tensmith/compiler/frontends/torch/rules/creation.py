@@ -1,7 +1,5 @@
 """New tensors, copies and conversions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The backward ops of core ATen, which a model holds if it differentiates inside `forward`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """RNN, GRU and LSTM, as loops. PyTorch's own decompositions would unroll them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Reductions, running totals and sorting."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """Interpolation. Positions are in f32, as PyTorch's are, so that ties fall the same way."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes
+from tensmith.compiler.frontends.builder import Tensor, dtypes, sampling
 from tensmith.compiler.frontends.builder.compensated import product_and_error
 from tensmith.compiler.frontends.builder.dtypes import DType
-from tensmith.compiler.frontends.builder.sampling import (
-    Border,
-    as_real,
-    rounded_like,
-    scaled_length,
-)
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import rule
 from tensmith.compiler.ir import Index
@@ -55,7 +47,7 @@ def _axes(x: Tensor, shape: Sequence[Index] | None, factors: Sequence[Any]) -> l
     if len(factors) == 1 and not isinstance(factors[0], float):
         factors = factors[0] or [None] * len(olds)
     news = shape or [
-        scaled_length(*pair, dtypes.float64) for pair in zip(olds, factors, strict=True)
+        sampling.scaled_length(*pair, dtypes.float64) for pair in zip(olds, factors, strict=True)
     ]
     return list(map(_Axis, range(2, x.rank), olds, news, factors))
 
@@ -104,7 +96,7 @@ def _interpolate(
     align_corners: bool,
     *factors: Any,
 ) -> Tensor:
-    y = as_real(x)
+    y = sampling.as_real(x)
     skips_kept_axes = filter is tb.LINEAR or antialias or not x.is_float
     for axis in reversed(_axes(x, shape, factors)):
         if axis.repeats == 1:
@@ -122,7 +114,7 @@ def _interpolate(
             exclude_outside=antialias,
             copies=copies,
         )
-        y = rounded_like(y, x.dtype)
+        y = sampling.rounded_like(y, x.dtype)
     return y.astype(x.dtype)
 
 
@@ -138,6 +130,6 @@ rule("_upsample_bicubic2d_aa")(partial(_interpolate, tb.cubic(-0.5), True))
 
 @rule("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    borders: list[Border] = ["zeros", "border", "reflection"]
+    borders: list[sampling.Border] = ["zeros", "border", "reflection"]
     filter = [tb.LINEAR, None, tb.cubic()][mode]
     return tb.grid_sample(x, grid, filter, borders[padding], align_corners, rounds_last=True)

@@ -1,7 +1,5 @@
 """Fourier transforms, and the ops on complex tensors that models use around them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

@@ -4,8 +4,6 @@ Which thread holds which element of a matrix is the device's secret, so each pro
 the workgroup's memory on its way to the teams.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tensmith.compiler.codegen.emit.memory import Array

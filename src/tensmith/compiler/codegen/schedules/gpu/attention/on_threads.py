@@ -1,7 +1,5 @@
 """Attention whose products each thread takes for itself, in f32."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

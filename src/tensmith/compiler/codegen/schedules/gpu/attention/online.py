@@ -4,25 +4,16 @@ A workgroup takes some queries of one head, and a team of threads takes a few of
 block of keys, a team's members first share out the keys, to weigh them, and then the features.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from tensmith.compiler.codegen.emit import softmax
 from tensmith.compiler.codegen.emit.epilogue import Epilogue
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.codegen.emit.softmax import (
-    RunningSum,
-    for_values,
-    higher,
-    keys_read,
-    normalizer,
-    weight,
-)
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, WORD_BYTES, Workgroup
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
@@ -37,9 +28,9 @@ class Row(NamedTuple):
     """What a thread knows of one query, after some blocks of keys."""
 
     highest: Scalar
-    total: RunningSum
+    total: softmax.RunningSum
     """Of this thread's weights."""
-    sums: list[RunningSum]
+    sums: list[softmax.RunningSum]
     """This thread's quads of features."""
 
 
@@ -111,7 +102,7 @@ class Attention(ABC):
         self._head, self.first = group.places(head, self.heads), block * self.height
         self.allocate()
         self._has_few_keys = expr.at_most(self.keys, _FEW_KEYS)
-        self.keys = keys_read(group.elements, self.op, tuple(self._head))
+        self.keys = softmax.keys_read(group.elements, self.op, tuple(self._head))
         queries = self._fetch(self.op.query, self.first, self.height, self.queries)
         self._put(queries, self.query_tile)
         state = self._flat([self._empty_row()] * self.rows)
@@ -140,7 +131,9 @@ class Attention(ABC):
     def _empty_row(self) -> Row:
         lowest, zero = (self.e.scalar(self.e.constant(x, types.f32)) for x in (-math.inf, 0))
         zeros = self.e.scalar(self.e.constant(0, types.f32, QUAD))
-        return Row(lowest, RunningSum(zero, zero), [RunningSum(zeros, zeros)] * self.quads)
+        return Row(
+            lowest, softmax.RunningSum(zero, zero), [softmax.RunningSum(zeros, zeros)] * self.quads
+        )
 
     def _flat(self, rows: Sequence[Row]) -> list[Value]:
         """What a loop carries. `_by_row` undoes it."""
@@ -150,7 +143,7 @@ class Attention(ABC):
         size, scalars = len(state) // self.rows, [*map(self.e.scalar, state)]
         rows = []
         for highest, *parts in (scalars[n : n + size] for n in range(0, len(state), size)):
-            total, *sums = map(RunningSum, parts[::2], parts[1::2])
+            total, *sums = map(softmax.RunningSum, parts[::2], parts[1::2])
             rows.append(Row(highest, total, sums))
         return rows
 
@@ -174,13 +167,13 @@ class Attention(ABC):
         sums = self._add_block([row.sums for row, _ in weighed])
         return [row._replace(sums=new) for (row, _), new in zip(weighed, sums, strict=True)]
 
-    def _add_block(self, sums: list[list[RunningSum]]) -> list[list[RunningSum]]:
+    def _add_block(self, sums: list[list[softmax.RunningSum]]) -> list[list[softmax.RunningSum]]:
         zero = self.e.scalar(self.e.constant(0, types.f32, QUAD))
         if self._has_few_keys:
             plain = self.add_weighted([[x.value for x in row] for row in sums])
-            return [[RunningSum(x, zero) for x in row] for row in plain]
+            return [[softmax.RunningSum(x, zero) for x in row] for row in plain]
         blocks = self.add_weighted([[zero] * len(row) for row in sums])
-        return [[*map(RunningSum.plus, *row)] for row in zip(sums, blocks, strict=True)]
+        return [[*map(softmax.RunningSum.plus, *row)] for row in zip(sums, blocks, strict=True)]
 
     def _masks(self, row: int, key: Index) -> dict[Value, Scalar]:
         group = self.group
@@ -196,18 +189,18 @@ class Attention(ABC):
         """The row, rescaled to its new highest score, and the weights of `scores`."""
         peak = row.highest
         for score in scores:
-            peak = higher(score, peak)
-        peak = self._across_team(peak, higher)
-        weights = [weight(score, peak) for score in scores]
-        decay = for_values(self.op, weight(row.highest, peak))
+            peak = softmax.higher(score, peak)
+        peak = self._across_team(peak, softmax.higher)
+        weights = [softmax.weight(score, peak) for score in scores]
+        decay = softmax.for_values(self.op, softmax.weight(row.highest, peak))
         spread = self.e.scalar(self.e.spread(decay.value, QUAD))
         total = row.total.times(decay).plus(sum(weights[1:], weights[0]))
         rescaled = Row(peak, total, [x.times(spread) for x in row.sums])
-        return rescaled, [for_values(self.op, x) for x in weights]
+        return rescaled, [softmax.for_values(self.op, x) for x in weights]
 
     def _finish(self, row: int, total: Scalar, sums: Sequence[Scalar]) -> None:
         e, group, quads = self.e, self.group, self.features // QUAD.width
-        factor = normalizer(self.op, total, e.scalar(e.index(self.keys)).equals(0))
+        factor = softmax.normalizer(self.op, total, e.scalar(e.index(self.keys)).equals(0))
         factor = e.scalar(e.spread(factor.value, QUAD))
         with group.if_below(self.first + self.query(row), self.queries) as query:
             for n, x in enumerate(sums):

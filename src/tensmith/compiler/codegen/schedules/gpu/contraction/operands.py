@@ -3,8 +3,6 @@
 So a convolution needs no im2col buffer, and compressed weights are decoded on their way to a tile.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tensmith.compiler.analysis.access import Position

@@ -3,8 +3,6 @@
 While one stage is multiplied, the next few are already on their way into registers.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """How a contraction is cut up among workgroups, and among the threads of each."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The two ways to multiply the tiles of a stage: thread by thread, or on matrix units."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Protocol
 
