@@ -25,7 +25,6 @@ from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, run_passes
 from tensmith.compiler.layout.orders import ChooseLayouts
 from tensmith.compiler.precision.compression import CompressWeights
-from tensmith.compiler.precision.integer_products import MultiplyCodes
 from tensmith.compiler.rewriting.cse import CommonSubexpressions
 from tensmith.compiler.rewriting.decompose import DecomposeSoftmax
 from tensmith.compiler.rewriting.normalize import Normalize
@@ -56,7 +55,7 @@ def simplification() -> list[Pass]:
 def lowering(family: Family) -> list[Pass]:
     """The passes that then take a copy of the module to the code for one family of devices."""
     return [
-        MultiplyCodes(),
+        *family.quantizing(),
         DecomposeUnscheduled(family.targets),
         Canonicalize(),
         CommonSubexpressions(),  # so that all layers share one attention mask

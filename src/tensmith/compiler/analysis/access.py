@@ -110,13 +110,16 @@ def is_constant(value: Value, depth: int = _MAX_DECODING_OPS) -> bool:
 
 
 def loops_at(element: Element, reduced: Sequence[Index] = ()) -> Position:
-    """The point of a structured op's loop nest that adds to `element`, in the step `reduced`."""
+    """The point of a structured op's loop nest that adds to `element`, in the step `reduced`.
+
+    A result that lacks a parallel loop is the same all along it.
+    """
     op = element.tensor.op
     assert isinstance(op, linalg.StructuredOp)
     indexing = op.maps[len(op.inputs) + element.tensor.index]
     point = dict(zip(indexing.positions, element.position, strict=True))
     point.update(zip(op.reduction_dims, reduced, strict=True))
-    return tuple(point[loop] for loop in range(indexing.dims))
+    return tuple(point.get(loop, 0) for loop in range(indexing.dims))
 
 
 def reshaped(position: Position, shape: Shape, new_shape: Shape) -> Position:

@@ -117,6 +117,10 @@ def splat_number(value: Value) -> float | None:
     return arith.constant_number(value)
 
 
+def pads_with_zeros(op: Operation | None) -> bool:
+    return isinstance(op, tensor.PadOp) and splat_number(op.fill) == 0
+
+
 def is_plain(access: AffineMap) -> bool:
     """Whether each index is a loop or a constant."""
     results = zip(access.results, access.positions, strict=True)

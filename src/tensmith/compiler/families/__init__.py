@@ -10,7 +10,7 @@ from tensmith.errors import CompileError
 FAMILIES: tuple[type[Family], ...] = (Cpu, Vulkan)
 
 TARGET_EXAMPLES = tuple(example for family in FAMILIES for example in family.examples)
-PRECISIONS = ("f32", "f16", "bf16")
+PRECISIONS = ("f32", "f16", "bf16", "int8")
 
 
 def families_for(

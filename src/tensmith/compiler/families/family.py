@@ -7,6 +7,7 @@ from typing import ClassVar
 from tensmith.compiler.codegen.kernels import Backend
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir import Pass
+from tensmith.compiler.precision.integer_products import MultiplyCodes
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Family(ABC):
     def weight_format(self) -> str | None:
         """What weights are stored as; None leaves them as they are."""
         return self.weights
+
+    def quantizing(self) -> list[Pass]:
+        """The passes that choose which products are taken in integers."""
+        return [MultiplyCodes()]
 
     @abstractmethod
     def can_schedule(self, op: tsm.AttentionOp) -> bool:

@@ -101,6 +101,12 @@ def _is_trivial(op: Operation) -> bool:
     return is_product and all(access.is_constant(t) or t.shaped.rank == 0 for t in tensors)
 
 
+def _row_results(op: Operation) -> int:
+    """How many of a generic's results have fewer axes than its first."""
+    results = op.results if isinstance(op, linalg.GenericOp) else []
+    return sum(result.shaped.rank < results[0].shaped.rank for result in results)
+
+
 def _drop_unread_operands(op: linalg.StructuredOp, shapes: Shapes) -> None:
     """An operand that only gives its shape must not keep its producer alive."""
     read = access.tensors_read(op)
@@ -226,7 +232,8 @@ class _Fusion:
         if op.unrolled:
             return self._can_unroll(positions, group)
         if not op.reduction_dims and not any(read.repeats for read in reads):
-            return len(positions) <= _MAX_RECOMPUTATIONS
+            # What also stores values for each row, as a quantiser does, takes a pass for each.
+            return len(positions) <= _MAX_RECOMPUTATIONS + _row_results(group.ops[0])
         position = reads[0].position
         assert position is not None
         return len(positions) == 1 and self._fits_rows(Element(op.result, position), group)

@@ -5,13 +5,14 @@ With offsets `p` and `q`: `(a - p) @ (b - q) = a @ b - p * sum(b) - (sum(a) - de
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import islice
 
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.contraction import match_contraction, sums_products
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, idioms, linalg, tensor
-from tensmith.compiler.dialects.idioms import Access, splat_number
+from tensmith.compiler.dialects.idioms import Access, pads_with_zeros, splat_number
 from tensmith.compiler.dialects.quantized import DOT_DEPTH, DequantizeOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed
@@ -38,6 +39,43 @@ class MultiplyCodes(Pass, name="multiply-codes"):
             FoldConstants(keeps_codes=False).run(module)
 
 
+def decoder_of(use: Use, shapes: Shapes) -> DequantizeOp | None:
+    """What decodes a factor from bytes, if all terms of a sum share a scale and an offset."""
+    product, source, is_padded = use.op, use.value.op, False
+    assert isinstance(product, linalg.GenericOp)
+    while source and (access.is_view(source) or pads_with_zeros(source)):
+        source, is_padded = source.operands[0].op, is_padded or pads_with_zeros(source)
+    if not isinstance(source, DequantizeOp) or source.format.bits != 8:
+        return None
+    shared = {f"d{loop}" for loop in product.maps[-1].used_dims if not is_padded}
+    for parameter in source.uses[1:-1]:
+        value, reads = _read(use, parameter, shapes)
+        if any(v.name not in shared for index in reads.results for v in expr.variables(index)):
+            return None
+        walked = zip(reads.positions, shapes.of(value), strict=True)
+        if any(n is not None and shapes.loops(product)[n] != size for n, size in walked):
+            return None  # a slice took only some of them
+    are_bytes = all(x.shaped.element == i8 for x in (source.inputs[0], source.offsets) if x)
+    return source if are_bytes else None
+
+
+def _read(use: Use, parameter: Use, shapes: Shapes) -> Access:
+    """The scales or offsets that a factor is decoded with, by the loops of its product."""
+    assert isinstance(use.op, linalg.GenericOp) and isinstance(parameter.op, DequantizeOp)
+    point = access.counters("d", shapes.loops(use.op))
+    element = access.Element(use.value, use.op.maps[use.index](point))
+    place = parameter.op.maps[parameter.index](access.locate(element, shapes, pads=True).position)
+    return parameter.value, AffineMap(len(point), place)
+
+
+@dataclass(frozen=True)
+class _Term:
+    """A formula of one element of each input."""
+
+    inputs: list[Access]
+    formula: Callable[..., Scalar] = lambda element: element
+
+
 @dataclass(frozen=True)
 class _Product:
     """Each `Access` here maps the loops of `op`."""
@@ -46,14 +84,18 @@ class _Product:
     shapes: Shapes
     builder: Builder
 
+    @cached_property
+    def uses(self) -> list[Use]:
+        """The factors. Weights come second."""
+        return sorted(self.op.uses[:2], key=lambda use: access.is_constant(use.value))
+
     def take_on_codes(self, signed_left: bool) -> None:
-        op, element = self.op, self.op.result.shaped.element
-        uses = sorted(op.uses[:2], key=lambda use: access.is_constant(use.value))
-        sources = [source for use in uses if (source := self._source(use))]
+        op, uses, element = self.op, self.uses, self.op.result.shaped.element
+        sources = [source for use in uses if (source := decoder_of(use, self.shapes))]
         depth = expr.product(self.shapes.loops(op)[loop] for loop in op.reduction_dims)
         has_weights = access.is_constant(uses[1].value)
         fits = element == i32 or (has_weights and expr.at_most(depth, MOST_TERMS))
-        if len(sources) < 2 or not fits or splat_number(op.outputs[0]) != 0:
+        if len(sources) < 2 or not fits:
             return
         signs = [signed_left, True] if has_weights else [each.format.signed for each in sources]
         (a, p, r), (b, q, s) = map(self._factor, uses, sources, signs)
@@ -69,38 +111,14 @@ class _Product:
         y = self._map(lambda y: y.to(element), y, to=element)
         if scale := self._map(Scalar.__mul__, r, s, to=element) if r and s else r or s:
             y = self._map(Scalar.__mul__, y, scale, to=element)
-        op.replace_with([idioms.cast_to(self.builder, y[0], op.result.type)])
-
-    def _source(self, use: Use) -> DequantizeOp | None:
-        """What decodes an operand from bytes, if all terms of a sum share a scale and an offset."""
-        source, is_padded = use.value.op, False
-        while source and (access.is_view(source) or _pads_with_zeros(source)):
-            source, is_padded = source.operands[0].op, is_padded or _pads_with_zeros(source)
-        if not isinstance(source, DequantizeOp) or source.format.bits != 8:
-            return None
-        shared = {f"d{loop}" for loop in self.op.maps[-1].used_dims if not is_padded}
-        for parameter in source.uses[1:-1]:
-            reads, shape = self._read(use, parameter)[1], self.shapes.of(parameter.value)
-            if any(v.name not in shared for index in reads.results for v in expr.variables(index)):
-                return None
-            walked = zip(reads.positions, shape, strict=True)
-            if any(n is not None and self.shapes.loops(self.op)[n] != size for n, size in walked):
-                return None  # a slice took only some of them
-        are_bytes = all(x.shaped.element == i8 for x in (source.inputs[0], source.offsets) if x)
-        return source if are_bytes else None
-
-    def _read(self, use: Use, parameter: Use) -> Access:
-        """The scales or offsets that an operand is decoded with."""
-        point = access.counters("d", self.shapes.loops(self.op))
-        element = access.Element(use.value, self.op.maps[use.index](point))
-        decoded = access.locate(element, self.shapes, pads=True)
-        assert isinstance(parameter.op, DequantizeOp)
-        place = parameter.op.maps[parameter.index](decoded.position)
-        return parameter.value, AffineMap(len(point), place)
+        if splat_number(op.outputs[0]) != 0:
+            y = self._map(Scalar.__add__, y, _Term([(op.outputs[0], op.maps[-1])]), to=element)
+        result, _ = self._stored(y, element)
+        op.replace_with([idioms.cast_to(self.builder, result, op.result.type)])
 
     def _factor(
         self, use: Use, source: DequantizeOp, signed: bool
-    ) -> tuple[Access, Access | None, Access | None]:
+    ) -> tuple[Access, _Term | None, _Term | None]:
         """An operand's codes, with the sign asked for; its offset, in i32; and its scale."""
         builder, codes, wide = self.builder, source.inputs[0], self.op.result.shaped.element
         flip = _SIGN_BIT if signed != source.format.signed else 0
@@ -108,17 +126,17 @@ class _Product:
             output = permuting.empty(builder, self.shapes, self.shapes.of(codes), codes)
             codes = idioms.computed(builder, output, [(codes, source.maps[-1])], lambda x: x ^ flip)
         zero = idioms.filled(builder, self._zero(i8), ()), AffineMap(len(self.op.iterators), ())
-        offset = self._read(use, source.uses[-2]) if source.offsets else zero
+        offset = _read(use, source.uses[-2], self.shapes) if source.offsets else zero
         is_zero = splat_number(offset[0]) == flip
-        byte = None if is_zero else self._map(lambda x: x ^ flip, offset, to=i8)
-        scale = self._read(use, source.uses[1]) if source.scales else None
+        byte = None if is_zero else self._map(lambda x: x ^ flip, _Term([offset]), to=i8)
+        scale = _Term([_read(use, source.uses[1], self.shapes)]) if source.scales else None
         return (
             (self._viewed(use.value, codes, byte), self.op.maps[use.index]),
             byte and self._map(lambda x: x.to(i8, not signed).to(i32), byte),
             scale and self._map(lambda x: x.to(wide), scale, to=wide),
         )
 
-    def _viewed(self, value: Value, codes: Value, offset: Access | None) -> Value:
+    def _viewed(self, value: Value, codes: Value, offset: _Term | None) -> Value:
         """Does to `codes` what was done to their values to get `value`. Pads hold the offset."""
         op, builder, shape = value.op, self.builder, self.shapes.of(value)
         if op is None or isinstance(op, DequantizeOp):
@@ -130,7 +148,8 @@ class _Product:
         if isinstance(op, tensor.PadOp):
             pad = builder.insert(tensor.PadOp(codes, op.low, op.high, self._zero(i8), type))
             if offset:
-                fill = Builder.at_start(pad.body, op.location).emit(tensor.ExtractOp(offset[0], []))
+                [(only, _)] = offset.inputs
+                fill = Builder.at_start(pad.body, op.location).emit(tensor.ExtractOp(only, []))
                 pad.body.terminator.set_operands([fill])
             return pad.result
         view = builder.emit(op.clone({op.operands[0]: codes}))
@@ -138,10 +157,10 @@ class _Product:
         return view
 
     def _in_fours(self, *factors: Access) -> Sequence[Access]:
-        """CPUs multiply four channels at once, so an image's three get a fourth, of zeros."""
+        """CPUs multiply four channels at once, so an image's three, say, get a fourth, of zeros."""
         c = match_contraction(self.op, self.shapes)
         channels = set(self.op.reduction_dims).intersection(*(m.positions for _, m in factors))
-        if not c or c.batch or not access.is_windowed(self.op) or len(channels) != 1:
+        if not c or c.batch or not access.is_constant(c.right.value) or len(channels) != 1:
             return factors
         more, padded = -c.extents[min(channels)] % DOT_DEPTH, []
         if not isinstance(more, int):
@@ -153,7 +172,7 @@ class _Product:
             padded.append((self.builder.emit(pad), indexing))
         return padded
 
-    def _sum(self, factors: Sequence[Access], signs: Sequence[bool]) -> Access:
+    def _sum(self, factors: Sequence[Access], signs: Sequence[bool]) -> _Term:
         """Of the product of the factors, over all steps."""
         builder, steps = self.builder, self.op.reduction_dims
         if taps := sorted(set(steps).difference(*(m.positions for _, m in factors))):
@@ -171,22 +190,34 @@ class _Product:
         values, maps = zip(*inputs, strict=True)
         maps += (AffineMap.select(len(loops), loops[: len(sizes)]),)
         total = linalg.generic(builder, values, [output], maps, add, loops[len(sizes) :])
-        return total.result, written
+        return _Term([(total.result, written)])
 
-    def _map(self, formula: Callable[..., Scalar], *terms: Access, to: Type = i32) -> Access:
-        inputs, sizes, written = self._nest(terms)
-        output = idioms.empty(self.builder, sizes, to)
-        return idioms.computed(self.builder, output, inputs, formula), written
+    def _map(self, formula: Callable[..., Scalar], *terms: _Term, to: Type = i32) -> _Term:
+        """What differs from row to row is left to the epilogue. The rest is stored, or folds."""
+
+        def composed(*elements: Scalar) -> Scalar:
+            rest = iter(elements)
+            return formula(*(term.formula(*islice(rest, len(term.inputs))) for term in terms))
+
+        term = _Term([each for term in terms for each in term.inputs], composed)
+        columns = set(self.op.maps[self.uses[1].index].used_dims)
+        by_row = any(not columns.issuperset(indexing.used_dims) for _, indexing in term.inputs)
+        return term if by_row else _Term([self._stored(term, to)])
+
+    def _stored(self, term: _Term, element: Type) -> Access:
+        inputs, sizes, written = self._nest(term.inputs)
+        output = idioms.empty(self.builder, sizes, element)
+        return idioms.computed(self.builder, output, inputs, term.formula), written
 
     def _nest(
-        self, terms: Sequence[Access], steps: Sequence[int] = ()
+        self, reads: Sequence[Access], steps: Sequence[int] = ()
     ) -> tuple[list[Access], list[Mixed], AffineMap]:
-        """The inputs, sizes and map of a result that has only the loops on which `terms` depend."""
-        used = {loop for _, indexing in terms for loop in indexing.used_dims}
+        """The inputs, sizes and map of a result that has only the loops on which `reads` depend."""
+        used = {loop for _, indexing in reads for loop in indexing.used_dims}
         kept = [loop for loop in self.op.maps[-1].used_dims if loop in used]
         loops = [*kept, *steps]
         point = [dim(loops.index(n)) if n in loops else 0 for n in range(len(self.op.iterators))]
-        inputs = [(x, AffineMap(len(loops), indexing(point))) for x, indexing in terms]
+        inputs = [(x, AffineMap(len(loops), indexing(point))) for x, indexing in reads]
         return inputs, self._sizes(kept), AffineMap.select(len(point), kept)
 
     def _sizes(self, loops: Sequence[int]) -> list[Mixed]:
@@ -194,7 +225,3 @@ class _Product:
 
     def _zero(self, type: Type) -> Value:
         return arith.constant(self.builder, 0, type)
-
-
-def _pads_with_zeros(op: Operation | None) -> bool:
-    return isinstance(op, tensor.PadOp) and splat_number(op.fill) == 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from ml_dtypes import bfloat16
 
 from tensmith.compiler.codegen.schedules.cpu import attention
@@ -13,6 +14,8 @@ from tensmith.compiler.ir import Pass
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.layout.winograd import UseWinograd
 from tensmith.compiler.precision.bf16 import MultiplyInBf16
+from tensmith.compiler.precision.int8 import QuantizeProducts
+from tensmith.compiler.precision.integer_products import MultiplyCodes
 from tensmith.compiler.precision.widening import WidenActivations
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import parse_targets
@@ -30,6 +33,13 @@ class Cpu(Family):
         """The best one first."""
         cpus = dict.fromkeys(cpu for name in self.targets for cpu in parse_targets(name))
         return sorted(cpus, key=lambda cpu: (cpu.vector_bytes, len(cpu.features)), reverse=True)
+
+    def quantizing(self) -> list[Pass]:
+        """Activations get the sign that more of the variants' instructions take with weights."""
+        pairs = [(each.left, each.right) for cpu in self.variants() for each in cpu.instructions]
+        signed = pairs.count((np.int8, np.int8)) >= max(1, pairs.count((np.uint8, np.int8)))
+        asked_for = [QuantizeProducts(signed)] if self.precision == "int8" else []
+        return [*asked_for, MultiplyCodes(signed)]
 
     def can_schedule(self, op: tsm.AttentionOp) -> bool:
         return attention.can_schedule(op)

@@ -1,0 +1,192 @@
+"""Quantises the operands of products with weights to bytes. `multiply-codes` then sums in i32.
+
+Weights get a scale for each column. Activations get a scale and an offset for each row, from the
+range that the row has in this call, so no samples are needed. A convolution's window may span
+pixels, and then the whole image counts as one row.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensmith.compiler import interpreter
+from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.contraction import Contraction, match_contraction
+from tensmith.compiler.analysis.shapes import Shapes
+from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.dialects.idioms import is_elementwise
+from tensmith.compiler.dialects.quantized import DOT_DEPTH, BlockFormat, DequantizeOp
+from tensmith.compiler.interpreter.machine import Array
+from tensmith.compiler.ir import (
+    Builder,
+    DenseElements,
+    Operation,
+    Pass,
+    ShapedType,
+    Statistics,
+    Use,
+    Value,
+    expr,
+    types,
+)
+from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.precision.integer_products import MOST_TERMS, decoder_of
+from tensmith.compiler.precision.rows import quantize_rows
+from tensmith.compiler.rewriting import permuting
+
+# Smaller products would not repay quantising their input, and tend to compute positions or angles.
+_LEAST_STEPS, _LEAST_COLUMNS = 32, 32
+_LEAST_CHANNELS = 3  # fewer would be padded to mostly zeros
+_LEAST_SHARE = 1e-3  # of its column's largest weight; a channel below it counts as that
+
+Axes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class QuantizeProducts(Pass, name="quantize-products"):
+    signed: bool = False
+    """Whether activations get signed codes. Weights always do."""
+    layers: tuple[str, ...] | None = None
+    """The names of the only layers to quantise. None is all of them."""
+
+    def run(self, module: Operation) -> Statistics:
+        shapes = Shapes(module)
+        sharers: dict[tuple[Value, Axes], list[Contraction]] = defaultdict(list)
+        for op in module.find(linalg.GenericOp):
+            is_named = self.layers is None or op.location.layer in self.layers
+            if is_named and (c := match_contraction(op, shapes)) and _repays(c):
+                sharers[c.left.value, _summed_axes(c.left, c)].append(c)
+        count = sum(self._quantize(products, shapes) for products in sharers.values())
+        erase_dead_ops(module)
+        return Statistics({"num-quantized": count})
+
+    def _quantize(self, products: Sequence[Contraction], shapes: Shapes) -> int:
+        """They share their input, as Q, K and V do. What comes from bytes already stays so."""
+        weights = {
+            c: _evaluated(c.right.value) for c in products if not decoder_of(c.right, shapes)
+        }
+        # No code can stand for a weight that is not finite.
+        products = [c for c in products if c not in weights or np.isfinite(weights[c]).all()]
+        weights = {c: np.asarray(weights[c], np.float32) for c in products if c in weights}
+        readers = [c for c in products if not decoder_of(c.left, shapes)]
+        gains = _gains(weights) if readers == products == list(weights) else None
+        if readers:
+            x, axes = readers[0].left.value, _summed_axes(readers[0].left, readers[0])
+            builder = Builder.after(x.op) if x.op else Builder.at_start(x.block)
+            builder.location = readers[0].op.location
+            factors = None if gains is None else _constant(builder, gains)
+            decoded = quantize_rows(builder, shapes, x, axes, self.signed, factors)
+            for c in readers:
+                c.left.set(decoded)
+        for c, reals in weights.items():
+            c.right.set(_quantized_weights(c, reals, gains, shapes))
+        return len(products)
+
+
+def _gains(weights: Mapping[Contraction, Array]) -> Array | None:
+    """What to multiply each channel of the input by, and to divide its weights by.
+
+    A channel whose weights are all small gets few of their codes. Half of that loss, in bits, moves
+    to the input, where such a channel tends to be large.
+    """
+    shares = []
+    for c, reals in weights.items():
+        if (axis := _channel_axis(c)) is None:
+            return None
+        others = tuple(n for n in range(reals.ndim) if n != axis)
+        shares.append((abs(reals) / _peaks(c, reals)).max(others))
+    return np.sqrt(np.max(shares, 0).clip(_LEAST_SHARE)) if shares else None
+
+
+def _peaks(c: Contraction, reals: Array) -> Array:
+    peaks = abs(reals).max(_summed_axes(c.right, c), keepdims=True)
+    return np.where(peaks == 0, 1, peaks)
+
+
+def _quantized_weights(c: Contraction, reals: Array, gains: Array | None, shapes: Shapes) -> Value:
+    if gains is not None:
+        axis = _channel_axis(c)
+        reals = reals / gains.reshape([-1 if n == axis else 1 for n in range(reals.ndim)])
+    scales = np.maximum(_peaks(c, reals) / 127, np.finfo(np.float32).tiny)
+    builder = Builder.before(c.op)
+    inputs = [_constant(builder, x) for x in (np.rint(reals / scales).astype(np.int8), scales)]
+    output = permuting.empty(builder, shapes, reals.shape, c.right.value)
+    return builder.emit(DequantizeOp(inputs, output, BlockFormat()))
+
+
+def _channel_axis(c: Contraction) -> int | None:
+    """The weights' axis that goes with the input's last summed one, if they have just one."""
+    loop = c.op.maps[c.left.index].positions[_summed_axes(c.left, c)[-1]]
+    loops = c.op.maps[c.right.index].positions
+    is_plain = loop is not None and loops.count(loop) == 1 and not c.batch
+    return loops.index(loop) if is_plain else None
+
+
+def _constant(builder: Builder, array: Array) -> Value:
+    return builder.emit(arith.ConstantOp(DenseElements(array)))
+
+
+def _repays(c: Contraction) -> bool:
+    weights = c.right.value
+    if c.sum_type != types.f32 or not access.is_constant(weights) or not _is_known(weights):
+        return False
+    plain = c.op.maps[c.left.index].positions
+    channels = expr.estimate(expr.product(c.extents[loop] for loop in c.depth if loop in plain))
+    fills_dots = channels % DOT_DEPTH == 0 or (channels >= _LEAST_CHANNELS and not c.batch)
+    return (
+        fills_dots
+        and _LEAST_STEPS <= expr.estimate(c.step_count) <= MOST_TERMS
+        and expr.estimate(c.column_count) >= _LEAST_COLUMNS
+        and not _has_groups(weights)
+        and not _gives_positions(c.op.result)
+    )
+
+
+def _is_known(value: Value) -> bool:
+    """A slice of a constant is not, if a loop or an input picks it."""
+    op = value.op
+    sources = [*op.operands, *op.captures()] if op else []
+    if not sources:
+        return isinstance(op, arith.ConstantOp | tensor.EmptyOp)
+    return isinstance(value.type, ShapedType) and all(map(_is_known, sources))
+
+
+def _has_groups(weights: Value) -> bool:
+    """Such weights came in few bits. Rounding them again would only add to their error."""
+    op = weights.op
+    if isinstance(op, DequantizeOp):
+        return op.format.group > 0
+    return op is not None and access.is_view(op) and _has_groups(op.operands[0])
+
+
+def _gives_positions(result: Value) -> bool:
+    """Whether it is soon cut to an index, which a small error would turn into another."""
+    pending, seen = [result], set[Operation]()
+    while pending:
+        for user in set(pending.pop().users) - seen:
+            seen.add(user)
+            if is_elementwise(user) or access.is_view(user):
+                casts = user.find(arith.CastOp)
+                whole = (op for op in casts if isinstance(op, arith.FPToSIOp | arith.FPToUIOp))
+                if any(op.result.type in (types.i32, types.i64) for op in whole):
+                    return True
+                pending.append(user.result)
+    return False
+
+
+def _summed_axes(use: Use, c: Contraction) -> Axes:
+    """The axes along which one sum reads several elements. That of the channels comes last."""
+    point, indexing = access.counters("loop", c.extents), c.op.maps[use.index]
+    steps = {expr.as_var(point[loop]) for loop in c.depth}
+    axes = [n for n, index in enumerate(indexing(point)) if steps & set(expr.variables(index))]
+    return tuple(sorted(axes, key=lambda axis: indexing.positions[axis] is not None))
+
+
+def _evaluated(constant: Value) -> Array:
+    op = constant.op
+    assert op is not None
+    return interpreter.evaluate(op, [_evaluated(x) for x in (*op.operands, *op.captures())])[0]
