@@ -55,7 +55,7 @@ def compile(
     A `torch.nn.Module` needs `example_inputs`: its arguments, by position or by name.
     `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "vulkan" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
-    `precision` lets a CPU multiply matrices in "bf16", or a GPU in "f16". Sums stay in f32.
+    `precision` lets a CPU multiply matrices in "bf16" or "int8", or a GPU in "f16". Sums stay wide.
     `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4".
     `state` keeps outputs in the model, as its next call's inputs: `{"past.*": "present.*"}`. One
     that grows holds at most `capacity` along that axis.

@@ -67,7 +67,7 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
     "--precision",
     type=click.Choice(PRECISIONS),
     default="f32",
-    help="What matrices are multiplied in: bf16 is for a CPU, and f16 for a GPU.",
+    help="What matrices are multiplied in: bf16 and int8 are for a CPU, and f16 for a GPU.",
 )
 @click.option(
     "--weights",

@@ -9,8 +9,8 @@ from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import linalg, tsm
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder.dtypes import float16, float32, int64
+from tensmith.compiler.ir.pass_options import parse_pipeline
 from tensmith.compiler.ir.passes import run_passes
-from tensmith.compiler.precision.int8 import QuantizeProducts
 from tensmith.compiler.precision.integer_products import MultiplyCodes
 
 ROWS, IMAGES = normal(5, 64), normal(2, 8, 7, 6)
@@ -114,7 +114,11 @@ def test_only_the_named_layers_are_quantised():
         return x
 
     module = build(model, ROWS)
-    passes = [*pipeline.simplification(), QuantizeProducts(layers=("b",)), MultiplyCodes()]
+    passes = [
+        *pipeline.simplification(),
+        *parse_pipeline("quantize-products{layers=b,ac}"),
+        MultiplyCodes(),
+    ]
     run_passes(module, passes)
     assert sum_types(module) == ["f32", "i32", "f32"]
 
@@ -142,3 +146,8 @@ def test_activations_get_the_sign_that_the_instructions_multiply(target, signed)
         not signed,
         False,
     ]
+
+
+def test_weights_of_four_bits_are_refused():
+    with pytest.raises(tensmith.CompileError, match='8 bits, so they cannot be "int4"'):
+        pipeline.passes(precision="int8", weights="int4")

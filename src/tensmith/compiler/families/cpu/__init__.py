@@ -19,6 +19,7 @@ from tensmith.compiler.precision.integer_products import MultiplyCodes
 from tensmith.compiler.precision.widening import WidenActivations
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import parse_targets
+from tensmith.errors import CompileError
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Cpu(Family):
 
     def __post_init__(self) -> None:
         self.variants()
+        if self.precision == "int8" and self.weights == "int4":
+            raise CompileError(
+                'precision="int8" stores weights in 8 bits, so they cannot be "int4"'
+            )
 
     def variants(self) -> list[CpuTarget]:
         """The best one first."""
