@@ -7,29 +7,30 @@ each failure.
 import os
 import re
 import sys
+import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from conformance import Absent, Suite, corpus
 from tensmith.errors import CompileError
 from tensmith.tools.checking import Outcome, run_file
 
 _FOLDERS = ("testdata", "ops", "interpret")
-_OUT_OF_SCOPE = re.compile(
-    r"complex|quantised|the type (f[46]E\w+|[su]?i[24])\b|communicates"
-    r"|'interpreter\.\w+' is unknown|no public function without arguments"
-)
-_REFUSED = re.compile(r"ops that are not supported:\n\s*(.+?):")
 _OPERAND_TYPES = re.compile(r"_(u?int\d|b?float\d|bool|$).*")
-# The cases that compile and then fail.
-_KNOWN = {
-    "conv_general_dilated_float32_2_3_9_float32_12_1_3.mlir: main": (
-        "its sums cancel, so another order of the terms is more than 3 ULP away"
-    ),
-    "cosh_float32_20_20_chlo.mlir: main": "an expected value is itself 4 ULP from the true one",
-    "shape_assertion.mlir: tensor": "its assertion is false, and IREE drops assertions",
-}
+_FAILURES = Path(__file__).with_name("stablehlo_failures.toml")
+
+
+class Expected(NamedTuple):
+    """A failure that is excused while its report matches `error`."""
+
+    why: str
+    error: str
+    is_out_of_scope: bool = False
+    is_rounding: bool = False
+    """Then the case may pass too, since devices round differently."""
 
 
 def run(corpora: Path | None) -> Iterator[Suite]:
@@ -40,31 +41,55 @@ def run(corpora: Path | None) -> Iterator[Suite]:
         yield suite
 
 
+@cache
+def _expected() -> dict[str, dict[str, Expected]]:
+    """By file, such as "ops/philox", and then by the name of an outcome."""
+    found: dict[str, dict[str, Expected]] = defaultdict(dict)
+    for group in tomllib.loads(_FAILURES.read_text())["expected"]:
+        for file, cases in group.pop("cases").items():
+            for case in cases.split():
+                name = f"the case at line {case}" if case.isdecimal() else case
+                found[file][name] = Expected(**group)
+    return dict(found)
+
+
 def _files(corpora: Path | None, folder: str) -> list[Path]:
-    return sorted(corpus(corpora, f"stablehlo/{folder}").glob("*.mlir"))
+    """With those that have listed failures, so that a missing one is reported."""
+    root = corpus(corpora, f"stablehlo/{folder}")
+    listed = (root.parent / f"{file}.mlir" for file in _expected() if file.startswith(f"{folder}/"))
+    return sorted({*root.glob("*.mlir"), *listed})
 
 
 def _outcomes(path: Path, device: str) -> list[Outcome]:
     try:
-        return list(run_file(path, device))
+        return list(run_file(path, device)) if path.exists() else []
     except CompileError as error:
-        return [Outcome("the file", failures=[str(error)])]
+        return [Outcome("*", failures=[str(error)])]
 
 
 def _record(path: Path, suites: Sequence[Suite], device: str = "cpu") -> None:
-    for n, outcome in enumerate(_outcomes(path, device)):
-        case, report = f"{path.name}: {outcome.name}", "\n".join(outcome.failures)
-        refusal, reason = _REFUSED.search(report), _KNOWN.get(case)
-        for suite in suites:
-            key = f"{case} ({n})" if case in suite.known or case in suite.failed else case
-            if _OUT_OF_SCOPE.search(report.replace(str(path), "")):
-                suite.skipped += 1
-            elif refusal or (report and reason):
-                suite.known[key] = f"refused: {refusal[1]}" if refusal else str(reason)
-            elif report:
-                suite.failed[key] = report
-            else:
-                suite.passed += 1
+    outcomes = _outcomes(path, device)
+    for suite in suites:
+        judge(suite, path.name, outcomes, _expected().get(f"{path.parent.name}/{path.stem}", {}))
+
+
+def judge(suite: Suite, file: str, outcomes: list[Outcome], listed: dict[str, Expected]) -> None:
+    """Adds one file's outcomes to the suite. Several of them may have the same name."""
+    for name in sorted(listed.keys() - {outcome.name for outcome in outcomes}):
+        suite.failed[f"{file}: {name}"] = "is listed as failing, but there is no such case"
+    for n, outcome in enumerate(outcomes):
+        case, report = f"{file}: {outcome.name}", "\n".join(outcome.failures)
+        if case in suite.known or case in suite.failed:
+            case += f" ({n})"
+        expected = listed.get(outcome.name)
+        if not report and (not expected or expected.is_rounding):
+            suite.passed += 1
+        elif not expected or not re.search(expected.error, report):
+            suite.failed[case] = report or "is listed as failing, but passes"
+        elif expected.is_out_of_scope:
+            suite.skipped += 1
+        else:
+            suite.known[case] = expected.why
 
 
 def _row(suite: Suite) -> str:

@@ -5,7 +5,7 @@ import pytest
 from support.models import assert_matches, normal
 
 import conformance
-from conformance import linalg
+from conformance import linalg, stablehlo
 from tensmith.tools.checking import Outcome
 
 
@@ -39,3 +39,17 @@ def test_only_the_listed_linalg_cases_are_excused_and_only_while_they_are_refuse
     suite = linalg.judge("linalg", outcomes, refused)
     assert set(suite.known) == {"listed"}
     assert set(suite.failed) == {"unlisted", "mended", "changed", "gone"}
+
+
+def test_only_the_listed_stablehlo_cases_are_excused_and_only_while_they_fail_as_listed():
+    reports = {"listed": ["no i4"], "unlisted": ["no i4"], "mended": [], "changed": ["differs"]}
+    reports |= {"foreign": ["no i4"], "rounded": [], "plain": []}
+    outcomes = [Outcome(name, failures=failures) for name, failures in reports.items()]
+    refused = stablehlo.Expected("refused", "no i4")
+    listed = dict.fromkeys(["listed", "mended", "changed", "gone"], refused)
+    listed["foreign"] = refused._replace(is_out_of_scope=True)
+    listed["rounded"] = refused._replace(is_rounding=True)
+    suite = conformance.Suite("stablehlo")
+    stablehlo.judge(suite, "f", outcomes, listed)
+    assert (suite.passed, suite.skipped, suite.known) == (2, 1, {"f: listed": "refused"})
+    assert set(suite.failed) == {"f: unlisted", "f: mended", "f: changed", "f: gone"}
