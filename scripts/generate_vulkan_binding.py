@@ -29,7 +29,8 @@ registry = get_vulkan_object()
 
 
 class Binding:
-    def __init__(self) -> None:
+    def __init__(self, named: set[str]) -> None:
+        self.named = named
         self.structs: dict[str, str] = {}  # Each comes after those that it uses.
 
     def add_struct(self, name: str) -> None:
@@ -54,7 +55,7 @@ class Binding:
 
     def type_of(self, declaration) -> str:
         name, depth = declaration.type, declaration.cDeclaration.count("*")
-        if name == "VkAllocationCallbacks":  # Always null.
+        if depth and name in registry.structs and name not in self.named:  # Null, or never read.
             return "c_void_p"
         if depth and name in ("void", "char"):
             type, depth = f"c_{name}_p", depth - 1
@@ -105,10 +106,10 @@ def generate() -> str:
     files = (file for file in DRIVER.glob("*.py") if file.name != "binding.py")
     source = "\n".join(file.read_text() for file in files)
     names = sorted(set(re.findall(r"\bvk\.(\w+)", source)) - {"COMMANDS", "ERRORS", "RESULT"})
-    binding = Binding()
-    for name in names:
-        if not name.isupper():
-            binding.add_struct(f"Vk{name}")
+    structs = [f"Vk{name}" for name in names if not name.isupper()]
+    binding = Binding(set(structs))
+    for name in structs:
+        binding.add_struct(name)
     commands = list(map(binding.command, sorted(set(re.findall(r"\bvk[A-Z]\w+", source)))))
     results = registry.enums["VkResult"].fields
     errors = [f'    {each.value}: "{each.name}",' for each in results if -99 < each.value < 0]

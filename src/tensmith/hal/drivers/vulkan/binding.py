@@ -114,35 +114,20 @@ class CommandBufferAllocateInfo(Struct):
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("commandPool", c_uint64),
         ("level", c_int32), ("commandBufferCount", c_uint32))
 
-class CommandBufferInheritanceInfo(Struct):
-    structure_type = 41
-    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("renderPass", c_uint64),
-        ("subpass", c_uint32), ("framebuffer", c_uint64), ("occlusionQueryEnable", c_uint32),
-        ("queryFlags", c_uint32), ("pipelineStatistics", c_uint32))
-
 class CommandBufferBeginInfo(Struct):
     structure_type = 42
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("flags", c_uint32),
-        ("pInheritanceInfo", POINTER(CommandBufferInheritanceInfo)))
+        ("pInheritanceInfo", c_void_p))
 
 class CommandPoolCreateInfo(Struct):
     structure_type = 39
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("flags", c_uint32),
         ("queueFamilyIndex", c_uint32))
 
-class SpecializationMapEntry(Struct):
-    _fields_ = (("constantID", c_uint32), ("offset", c_uint32), ("size", c_size_t))
-
-class SpecializationInfo(Struct):
-    counts = (("pMapEntries", "mapEntryCount"), ("pData", "dataSize"))
-    _fields_ = (("mapEntryCount", c_uint32), ("pMapEntries", POINTER(SpecializationMapEntry)),
-        ("dataSize", c_size_t), ("pData", c_void_p))
-
 class PipelineShaderStageCreateInfo(Struct):
     structure_type = 18
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("flags", c_uint32), ("stage", c_uint32),
-        ("module", c_uint64), ("pName", c_char_p),
-        ("pSpecializationInfo", POINTER(SpecializationInfo)))
+        ("module", c_uint64), ("pName", c_char_p), ("pSpecializationInfo", c_void_p))
 
 class ComputePipelineCreateInfo(Struct):
     structure_type = 29
@@ -156,25 +141,14 @@ class CooperativeMatrixPropertiesKHR(Struct):
         ("KSize", c_uint32), ("AType", c_int32), ("BType", c_int32), ("CType", c_int32),
         ("ResultType", c_int32), ("saturatingAccumulation", c_uint32), ("scope", c_int32))
 
-class DebugUtilsLabelEXT(Struct):
-    structure_type = 1000128002
-    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("pLabelName", c_char_p),
-        ("color", c_float * 4))
-
-class DebugUtilsObjectNameInfoEXT(Struct):
-    structure_type = 1000128000
-    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("objectType", c_int32),
-        ("objectHandle", c_uint64), ("pObjectName", c_char_p))
-
 class DebugUtilsMessengerCallbackDataEXT(Struct):
     structure_type = 1000128003
     counts = (("pQueueLabels", "queueLabelCount"), ("pCmdBufLabels", "cmdBufLabelCount"),
         ("pObjects", "objectCount"))
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("flags", c_uint32),
         ("pMessageIdName", c_char_p), ("messageIdNumber", c_int32), ("pMessage", c_char_p),
-        ("queueLabelCount", c_uint32), ("pQueueLabels", POINTER(DebugUtilsLabelEXT)),
-        ("cmdBufLabelCount", c_uint32), ("pCmdBufLabels", POINTER(DebugUtilsLabelEXT)),
-        ("objectCount", c_uint32), ("pObjects", POINTER(DebugUtilsObjectNameInfoEXT)))
+        ("queueLabelCount", c_uint32), ("pQueueLabels", c_void_p), ("cmdBufLabelCount", c_uint32),
+        ("pCmdBufLabels", c_void_p), ("objectCount", c_uint32), ("pObjects", c_void_p))
 
 class DebugUtilsMessengerCreateInfoEXT(Struct):
     structure_type = 1000128004
@@ -219,37 +193,6 @@ class DeviceQueueCreateInfo(Struct):
         ("queueFamilyIndex", c_uint32), ("queueCount", c_uint32),
         ("pQueuePriorities", POINTER(c_float)))
 
-class PhysicalDeviceFeatures(Struct):
-    _fields_ = (("robustBufferAccess", c_uint32), ("fullDrawIndexUint32", c_uint32),
-        ("imageCubeArray", c_uint32), ("independentBlend", c_uint32), ("geometryShader", c_uint32),
-        ("tessellationShader", c_uint32), ("sampleRateShading", c_uint32),
-        ("dualSrcBlend", c_uint32), ("logicOp", c_uint32), ("multiDrawIndirect", c_uint32),
-        ("drawIndirectFirstInstance", c_uint32), ("depthClamp", c_uint32),
-        ("depthBiasClamp", c_uint32), ("fillModeNonSolid", c_uint32), ("depthBounds", c_uint32),
-        ("wideLines", c_uint32), ("largePoints", c_uint32), ("alphaToOne", c_uint32),
-        ("multiViewport", c_uint32), ("samplerAnisotropy", c_uint32),
-        ("textureCompressionETC2", c_uint32), ("textureCompressionASTC_LDR", c_uint32),
-        ("textureCompressionBC", c_uint32), ("occlusionQueryPrecise", c_uint32),
-        ("pipelineStatisticsQuery", c_uint32), ("vertexPipelineStoresAndAtomics", c_uint32),
-        ("fragmentStoresAndAtomics", c_uint32),
-        ("shaderTessellationAndGeometryPointSize", c_uint32),
-        ("shaderImageGatherExtended", c_uint32), ("shaderStorageImageExtendedFormats", c_uint32),
-        ("shaderStorageImageMultisample", c_uint32),
-        ("shaderStorageImageReadWithoutFormat", c_uint32),
-        ("shaderStorageImageWriteWithoutFormat", c_uint32),
-        ("shaderUniformBufferArrayDynamicIndexing", c_uint32),
-        ("shaderSampledImageArrayDynamicIndexing", c_uint32),
-        ("shaderStorageBufferArrayDynamicIndexing", c_uint32),
-        ("shaderStorageImageArrayDynamicIndexing", c_uint32), ("shaderClipDistance", c_uint32),
-        ("shaderCullDistance", c_uint32), ("shaderFloat64", c_uint32), ("shaderInt64", c_uint32),
-        ("shaderInt16", c_uint32), ("shaderResourceResidency", c_uint32),
-        ("shaderResourceMinLod", c_uint32), ("sparseBinding", c_uint32),
-        ("sparseResidencyBuffer", c_uint32), ("sparseResidencyImage2D", c_uint32),
-        ("sparseResidencyImage3D", c_uint32), ("sparseResidency2Samples", c_uint32),
-        ("sparseResidency4Samples", c_uint32), ("sparseResidency8Samples", c_uint32),
-        ("sparseResidency16Samples", c_uint32), ("sparseResidencyAliased", c_uint32),
-        ("variableMultisampleRate", c_uint32), ("inheritedQueries", c_uint32))
-
 class DeviceCreateInfo(Struct):
     structure_type = 3
     counts = (("pQueueCreateInfos", "queueCreateInfoCount"),
@@ -259,7 +202,7 @@ class DeviceCreateInfo(Struct):
         ("queueCreateInfoCount", c_uint32), ("pQueueCreateInfos", POINTER(DeviceQueueCreateInfo)),
         ("enabledLayerCount", c_uint32), ("ppEnabledLayerNames", POINTER(c_char_p)),
         ("enabledExtensionCount", c_uint32), ("ppEnabledExtensionNames", POINTER(c_char_p)),
-        ("pEnabledFeatures", POINTER(PhysicalDeviceFeatures)))
+        ("pEnabledFeatures", c_void_p))
 
 class ExtensionProperties(Struct):
     _fields_ = (("extensionName", c_char * 256), ("specVersion", c_uint32))
@@ -312,6 +255,37 @@ class PhysicalDeviceCooperativeMatrixFeaturesKHR(Struct):
     structure_type = 1000506000
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("cooperativeMatrix", c_uint32),
         ("cooperativeMatrixRobustBufferAccess", c_uint32))
+
+class PhysicalDeviceFeatures(Struct):
+    _fields_ = (("robustBufferAccess", c_uint32), ("fullDrawIndexUint32", c_uint32),
+        ("imageCubeArray", c_uint32), ("independentBlend", c_uint32), ("geometryShader", c_uint32),
+        ("tessellationShader", c_uint32), ("sampleRateShading", c_uint32),
+        ("dualSrcBlend", c_uint32), ("logicOp", c_uint32), ("multiDrawIndirect", c_uint32),
+        ("drawIndirectFirstInstance", c_uint32), ("depthClamp", c_uint32),
+        ("depthBiasClamp", c_uint32), ("fillModeNonSolid", c_uint32), ("depthBounds", c_uint32),
+        ("wideLines", c_uint32), ("largePoints", c_uint32), ("alphaToOne", c_uint32),
+        ("multiViewport", c_uint32), ("samplerAnisotropy", c_uint32),
+        ("textureCompressionETC2", c_uint32), ("textureCompressionASTC_LDR", c_uint32),
+        ("textureCompressionBC", c_uint32), ("occlusionQueryPrecise", c_uint32),
+        ("pipelineStatisticsQuery", c_uint32), ("vertexPipelineStoresAndAtomics", c_uint32),
+        ("fragmentStoresAndAtomics", c_uint32),
+        ("shaderTessellationAndGeometryPointSize", c_uint32),
+        ("shaderImageGatherExtended", c_uint32), ("shaderStorageImageExtendedFormats", c_uint32),
+        ("shaderStorageImageMultisample", c_uint32),
+        ("shaderStorageImageReadWithoutFormat", c_uint32),
+        ("shaderStorageImageWriteWithoutFormat", c_uint32),
+        ("shaderUniformBufferArrayDynamicIndexing", c_uint32),
+        ("shaderSampledImageArrayDynamicIndexing", c_uint32),
+        ("shaderStorageBufferArrayDynamicIndexing", c_uint32),
+        ("shaderStorageImageArrayDynamicIndexing", c_uint32), ("shaderClipDistance", c_uint32),
+        ("shaderCullDistance", c_uint32), ("shaderFloat64", c_uint32), ("shaderInt64", c_uint32),
+        ("shaderInt16", c_uint32), ("shaderResourceResidency", c_uint32),
+        ("shaderResourceMinLod", c_uint32), ("sparseBinding", c_uint32),
+        ("sparseResidencyBuffer", c_uint32), ("sparseResidencyImage2D", c_uint32),
+        ("sparseResidencyImage3D", c_uint32), ("sparseResidency2Samples", c_uint32),
+        ("sparseResidency4Samples", c_uint32), ("sparseResidency8Samples", c_uint32),
+        ("sparseResidency16Samples", c_uint32), ("sparseResidencyAliased", c_uint32),
+        ("variableMultisampleRate", c_uint32), ("inheritedQueries", c_uint32))
 
 class PhysicalDeviceFeatures2(Struct):
     structure_type = 1000059000
@@ -616,41 +590,14 @@ class ValidationFeaturesEXT(Struct):
         ("disabledValidationFeatureCount", c_uint32),
         ("pDisabledValidationFeatures", POINTER(c_int32)))
 
-class DescriptorImageInfo(Struct):
-    _fields_ = (("sampler", c_uint64), ("imageView", c_uint64), ("imageLayout", c_int32))
-
 class WriteDescriptorSet(Struct):
     structure_type = 35
     counts = (("pImageInfo", "descriptorCount"), ("pBufferInfo", "descriptorCount"),
         ("pTexelBufferView", "descriptorCount"))
     _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("dstSet", c_uint64),
         ("dstBinding", c_uint32), ("dstArrayElement", c_uint32), ("descriptorCount", c_uint32),
-        ("descriptorType", c_int32), ("pImageInfo", POINTER(DescriptorImageInfo)),
+        ("descriptorType", c_int32), ("pImageInfo", c_void_p),
         ("pBufferInfo", POINTER(DescriptorBufferInfo)), ("pTexelBufferView", POINTER(c_uint64)))
-
-class BufferMemoryBarrier(Struct):
-    structure_type = 44
-    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("srcAccessMask", c_uint32),
-        ("dstAccessMask", c_uint32), ("srcQueueFamilyIndex", c_uint32),
-        ("dstQueueFamilyIndex", c_uint32), ("buffer", c_uint64), ("offset", c_uint64),
-        ("size", c_uint64))
-
-class ImageSubresourceRange(Struct):
-    _fields_ = (("aspectMask", c_uint32), ("baseMipLevel", c_uint32), ("levelCount", c_uint32),
-        ("baseArrayLayer", c_uint32), ("layerCount", c_uint32))
-
-class ImageMemoryBarrier(Struct):
-    structure_type = 45
-    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("srcAccessMask", c_uint32),
-        ("dstAccessMask", c_uint32), ("oldLayout", c_int32), ("newLayout", c_int32),
-        ("srcQueueFamilyIndex", c_uint32), ("dstQueueFamilyIndex", c_uint32), ("image", c_uint64),
-        ("subresourceRange", ImageSubresourceRange))
-
-class CopyDescriptorSet(Struct):
-    structure_type = 36
-    _fields_ = (("sType", c_int32), ("pNext", c_void_p), ("srcSet", c_uint64),
-        ("srcBinding", c_uint32), ("srcArrayElement", c_uint32), ("dstSet", c_uint64),
-        ("dstBinding", c_uint32), ("dstArrayElement", c_uint32), ("descriptorCount", c_uint32))
 
 RESULT = object()
 COMMANDS: dict[str, tuple[Any, ...]] = {
@@ -670,8 +617,7 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkCmdDispatchIndirect": (None, c_void_p, c_uint64, c_uint64),
     "vkCmdFillBuffer": (None, c_void_p, c_uint64, c_uint64, c_uint64, c_uint32),
     "vkCmdPipelineBarrier": (None, c_void_p, c_uint32, c_uint32, c_uint32, c_uint32,
-        POINTER(MemoryBarrier), c_uint32, POINTER(BufferMemoryBarrier), c_uint32,
-        POINTER(ImageMemoryBarrier)),
+        POINTER(MemoryBarrier), c_uint32, c_void_p, c_uint32, c_void_p),
     "vkCmdPushConstants": (None, c_void_p, c_uint64, c_uint32, c_uint32, c_uint32, c_void_p),
     "vkCmdResetQueryPool": (None, c_void_p, c_uint64, c_uint32, c_uint32),
     "vkCmdWriteTimestamp": (None, c_void_p, c_uint32, c_uint64, c_uint32),
@@ -743,6 +689,6 @@ COMMANDS: dict[str, tuple[Any, ...]] = {
     "vkQueueSubmit": (RESULT, c_void_p, c_uint32, POINTER(SubmitInfo), c_uint64),
     "vkQueueWaitIdle": (RESULT, c_void_p),
     "vkUpdateDescriptorSets": (None, c_void_p, c_uint32, POINTER(WriteDescriptorSet), c_uint32,
-        POINTER(CopyDescriptorSet)),
+        c_void_p),
     "vkWaitSemaphores": (RESULT, c_void_p, POINTER(SemaphoreWaitInfo), c_uint64),
 }
