@@ -150,7 +150,9 @@ def test_no_processor_is_given_a_feature_that_it_lacks():
         assert not lacking, name
 
 
-@pytest.mark.parametrize("name", ["cpu:z80", "cpu:", "cpu:linux", "cpu:portable-z80", "tpu"])
+@pytest.mark.parametrize(
+    "name", ["cpu:z80", "cpu:", "cpu:linux", "cpu:portable-z80", "cpu:portable-", "tpu"]
+)
 def test_an_unknown_target_lists_the_choices(name):
     with pytest.raises(tensmith.CompileError, match=rf"'{name}'.*cpu:portable.*x86-64-v3"):
         tensmith.compile(layer("half")[0], targets=name)

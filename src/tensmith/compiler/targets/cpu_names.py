@@ -28,8 +28,8 @@ _ARCHITECTURES = {"x86-64": "x86_64", "x86_64": "x86_64", "aarch64": "aarch64", 
 def parse_targets(name: str) -> list[CpuTarget]:
     """`cpu:portable` stands for several, and any other name for one."""
     body, system = _split_system(name)
-    kind, _, spelling = body.partition("-")
-    if kind != "portable" or spelling not in ("", *_ARCHITECTURES):
+    kind, dash, spelling = body.partition("-")
+    if kind != "portable" or (dash and spelling not in _ARCHITECTURES):
         return [parse_target(name)]
     architecture = _ARCHITECTURES.get(spelling) or this_cpu().architecture
     suffix = f"-{system}" if system else ""
