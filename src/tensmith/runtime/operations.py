@@ -152,7 +152,9 @@ def _prepare(
         except hal.IncompatibleError as error:
             refusals.append(f"{variant.target}: {error}")
     lines = "".join(f"\n  {refusal}" for refusal in refusals)
-    advice = "compile it for one that does (cpu:portable covers every CPU of an architecture)"
+    advice = "compile it for one that does"
+    if context.resources.family.name == "cpu":
+        advice += " (cpu:portable covers every CPU of an architecture)"
     raise LoadError(f"none of its targets runs on this device; {advice}{lines}")
 
 

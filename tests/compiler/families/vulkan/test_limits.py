@@ -38,8 +38,10 @@ def test_rows_patches_and_few_rows_run_on_the_least_device(monkeypatch):
 
 def test_a_device_that_may_drop_a_nan_is_refused(monkeypatch):
     monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", "shaderSignedZeroInfNanPreserveFloat32")
-    with pytest.raises(tensmith.LoadError, match="lacks: shaderSignedZeroInfNanPreserveFloat32"):
+    lack = "lacks: shaderSignedZeroInfNanPreserveFloat32"
+    with pytest.raises(tensmith.LoadError, match=lack) as refusal:
         load(build(lambda x: x * 0, normal(3)))
+    assert "cpu:portable" not in str(refusal.value)
 
 
 def test_a_small_size_may_be_spelled_with_a_large_number():
