@@ -1,7 +1,5 @@
 """The whole compilation, from a source model to a `Program`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 

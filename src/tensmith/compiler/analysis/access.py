@@ -3,8 +3,6 @@
 Layouts, fusion and code generation all ask this, and get their answers as symbolic positions.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count

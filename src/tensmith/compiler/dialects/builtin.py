@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from tensmith.compiler import ir
-from tensmith.compiler.ir import UnregisteredOp as UnregisteredOp
 from tensmith.compiler.ir.core import OpT
 
 

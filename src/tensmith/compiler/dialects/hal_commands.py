@@ -236,7 +236,10 @@ class DispatchOp(DispatchLike, name="hal.command_buffer.dispatch"):
 
 
 class DispatchIndirectOp(DispatchLike, name="hal.command_buffer.dispatch.indirect"):
-    """`workgroups` are a buffer or slot, and the offset of the three counts in it."""
+    """`workgroups` are a buffer or slot, and the offset of the three counts in it.
+
+    No pass makes it. It is read so that `tensmith opt` can take IREE's programs.
+    """
 
     syntax = f"{DispatchLike.TARGET} custom(grid) {DispatchLike.ARGUMENTS}"
 

@@ -5,11 +5,10 @@ the last op to the first, an op joins the group that alone reads it if that repe
 else starts a group of its own. Views join every group that reads them.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tensmith.compiler import ir
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element, Position, counters
 from tensmith.compiler.analysis.contraction import match_contraction
@@ -17,16 +16,6 @@ from tensmith.compiler.analysis.epilogues import find_epilogue
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.fusion import outlining
-from tensmith.compiler.ir import (
-    Block,
-    Builder,
-    Operation,
-    Pass,
-    Statistics,
-    TensorType,
-    Value,
-    expr,
-)
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 
 _MAX_GROUP_OPS = 96  # bounds the size of a kernel, and how deep its generator recurses
@@ -37,13 +26,13 @@ _COMPUTE = (linalg.StructuredOp, tensor.PadOp, tsm.AttentionOp, tsm.ProcedureOp)
 
 
 @dataclass(frozen=True)
-class FormDispatches(Pass, name="form-dispatches"):
+class FormDispatches(ir.Pass, name="form-dispatches"):
     needs = ("normalize",)
 
-    def replaces(self, op: Operation) -> bool:
+    def replaces(self, op: ir.Operation) -> bool:
         return isinstance(op, linalg.StructuredOp)
 
-    def run(self, module: Operation) -> Statistics:
+    def run(self, module: ir.Operation) -> ir.Statistics:
         shapes = Shapes(module)
         for op in module.find(linalg.StructuredOp):
             _drop_unread_operands(op, shapes)
@@ -61,10 +50,10 @@ class FormDispatches(Pass, name="form-dispatches"):
         for dispatch in dispatches:
             outlining.overwrite_dead_input(dispatch)
         erase_dead_ops(module)
-        return Statistics({"num-dispatches": len(dispatches)})
+        return ir.Statistics({"num-dispatches": len(dispatches)})
 
 
-def _host_blocks(op: Operation) -> list[Block]:
+def _host_blocks(op: ir.Operation) -> list[ir.Block]:
     """Inner blocks come first."""
     if isinstance(op, (*_COMPUTE, tsm.DispatchOp)):
         return []
@@ -72,7 +61,7 @@ def _host_blocks(op: Operation) -> list[Block]:
     return [inner for child in children for inner in _host_blocks(child)] + op.blocks
 
 
-def _copy_views_into(block: Block) -> None:
+def _copy_views_into(block: ir.Block) -> None:
     """A loop's body, say, gets its own copies of the views that it reads, to fuse with."""
     pending = [op for op in block if isinstance(op, _COMPUTE) or access.is_view(op)]
     while pending:
@@ -80,17 +69,17 @@ def _copy_views_into(block: Block) -> None:
         for use in [use for nested in op.walk() for use in nested.uses]:
             view = use.value.op
             if view is not None and view.block is not block and _is_shareable(view):
-                pending.append(Builder.before(op).insert(view.clone()))
+                pending.append(ir.Builder.before(op).insert(view.clone()))
                 use.set(pending[-1].result)
 
 
-def _is_shareable(op: Operation) -> bool:
+def _is_shareable(op: ir.Operation) -> bool:
     """Whether each reader can have a copy of this op at next to no cost."""
     decodes = isinstance(op, linalg.GenericOp) and access.is_constant(op.results[0])
     return isinstance(op, linalg.FillOp) or access.is_view(op) or decodes
 
 
-def _is_trivial(op: Operation) -> bool:
+def _is_trivial(op: ir.Operation) -> bool:
     """Whether this gives a single number, or only multiplies constants by some, as scales are."""
     if access.is_one_number(op):
         return True
@@ -101,7 +90,7 @@ def _is_trivial(op: Operation) -> bool:
     return is_product and all(access.is_constant(t) or t.shaped.rank == 0 for t in tensors)
 
 
-def _row_results(op: Operation) -> int:
+def _row_results(op: ir.Operation) -> int:
     """How many of a generic's results have fewer axes than its first."""
     results = op.results if isinstance(op, linalg.GenericOp) else []
     return sum(result.shaped.rank < results[0].shaped.rank for result in results)
@@ -111,16 +100,16 @@ def _drop_unread_operands(op: linalg.StructuredOp, shapes: Shapes) -> None:
     """An operand that only gives its shape must not keep its producer alive."""
     read = access.tensors_read(op)
     for use in op.uses:
-        unread = isinstance(use.value.type, TensorType) and use not in read
+        unread = isinstance(use.value.type, ir.TensorType) and use not in read
         if unread and not isinstance(use.value.op, tensor.EmptyOp):
-            use.set(outlining.empty_like(Builder.before(op), shapes, use.value))
+            use.set(outlining.empty_like(ir.Builder.before(op), shapes, use.value))
 
 
 @dataclass(eq=False)
 class _Group:
     """The ops of one dispatch, last first. Its kernel loops over `position` of the first one."""
 
-    ops: list[Operation]
+    ops: list[ir.Operation]
     position: Position
     is_anchored: bool = False
     """Whether it holds an op with a schedule of its own, which takes no reduction beside it."""
@@ -139,13 +128,13 @@ class _Read:
 
 @dataclass
 class _Fusion:
-    block: Block
+    block: ir.Block
     shapes: Shapes
     groups: list[_Group] = field(default_factory=list)
-    absorbed: list[Operation] = field(default_factory=list)
-    _reads: dict[Value, dict[_Read, None]] = field(default_factory=lambda: defaultdict(dict))
-    _needed_by_host: set[Value] = field(default_factory=set)
-    _anchors: dict[Operation, Operation] = field(default_factory=dict)
+    absorbed: list[ir.Operation] = field(default_factory=list)
+    _reads: dict[ir.Value, dict[_Read, None]] = field(default_factory=lambda: defaultdict(dict))
+    _needed_by_host: set[ir.Value] = field(default_factory=set)
+    _anchors: dict[ir.Operation, ir.Operation] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         ops = self.block.ops[::-1]
@@ -155,7 +144,7 @@ class _Fusion:
         for op in ops:
             self._place(op)
 
-    def read_in_place(self, group: _Group) -> set[Value]:
+    def read_in_place(self, group: _Group) -> set[ir.Value]:
         """The tensors that the group reads only at the position that it is writing."""
         here = {_Read(group, group.position)}
         root = group.ops[0]
@@ -169,10 +158,10 @@ class _Fusion:
             and self.shapes.of(operand) == self.shapes.of(root.result)
         }
 
-    def _has_own_schedule(self, op: Operation) -> bool:
+    def _has_own_schedule(self, op: ir.Operation) -> bool:
         return isinstance(op, tsm.AttentionOp) or bool(match_contraction(op, self.shapes))
 
-    def _place(self, op: Operation) -> None:
+    def _place(self, op: ir.Operation) -> None:
         reads = [read for result in op.results for read in self._reads[result]]
         escapes = any(self._escapes(result) for result in op.results)
         if not isinstance(op, _COMPUTE):
@@ -194,7 +183,7 @@ class _Fusion:
         else:
             self._start_group(op)
 
-    def _escapes(self, value: Value) -> bool:
+    def _escapes(self, value: ir.Value) -> bool:
         """Whether something other than a group of this block needs `value`."""
         owners = (
             next(op for op in use.op.ancestors() if op.block.parent is self.block.parent)
@@ -202,7 +191,7 @@ class _Fusion:
         )
         return value in self._needed_by_host or any(op.block is not self.block for op in owners)
 
-    def _is_free(self, op: Operation, escapes: bool) -> bool:
+    def _is_free(self, op: ir.Operation, escapes: bool) -> bool:
         if _is_shareable(op):
             return True
         reads = self._reads[op.results[0]]
@@ -212,13 +201,13 @@ class _Fusion:
         # What is stored anyway, such as a counter, is read back, so that its old value can die.
         return isinstance(op, tensor.PadOp) or (has_room and not escapes and _is_trivial(op))
 
-    def _ends_epilogue(self, op: Operation) -> bool:
+    def _ends_epilogue(self, op: ir.Operation) -> bool:
         anchor = self._anchors.get(op)
         return anchor is not None and not any(
             self._anchors.get(user) is anchor for user in op.result.users
         )
 
-    def _can_join(self, op: Operation, reads: list[_Read]) -> bool:
+    def _can_join(self, op: ir.Operation, reads: list[_Read]) -> bool:
         if op in self._anchors:
             return not self._ends_epilogue(op)
         if not isinstance(op, linalg.GenericOp) or len(op.results) != 1 or not reads:
@@ -250,13 +239,13 @@ class _Fusion:
         if group.is_anchored:
             return False
         shape = self.shapes.of(group.ops[0].results[0])
-        counted = [expr.as_var(index) for index in group.position]
+        counted = [ir.expr.as_var(index) for index in group.position]
         used = [axis for axis, counter in enumerate(counted) if counter in element.variables]
         axes = max(used, default=-1) + 1
-        size = expr.product(self.shapes.of(element.tensor))
-        if element.follows_steps or not expr.at_most(expr.product(shape[:axes]), size):
+        size = ir.expr.product(self.shapes.of(element.tensor))
+        if element.follows_steps or not ir.expr.at_most(ir.expr.product(shape[:axes]), size):
             return False
-        row = expr.product(shape[axes:])
+        row = ir.expr.product(shape[axes:])
         if row == 1:
             return True
         is_short = row <= _MAX_ROW if isinstance(row, int) else axes == len(shape) - 1
@@ -265,18 +254,18 @@ class _Fusion:
         group.row_axes = axes
         return True
 
-    def _start_group(self, op: Operation) -> None:
+    def _start_group(self, op: ir.Operation) -> None:
         shape = self.shapes.of(op.results[0])
         is_special = isinstance(op, tsm.ProcedureOp) or bool(access.unrolling(op))
         group = _Group([], counters("axis", shape), is_special or op in self._anchors)
         self.groups.append(group)
         self._add(op, _Read(group, group.position))
 
-    def _share(self, op: Operation, reads: list[_Read]) -> None:
+    def _share(self, op: ir.Operation, reads: list[_Read]) -> None:
         for read in reads:
             self._add(op, read)
 
-    def _add(self, op: Operation, read: _Read) -> None:
+    def _add(self, op: ir.Operation, read: _Read) -> None:
         """Puts `op` into the reader's group, and notes what the group now reads for it."""
         group = read.group
         if not group.ops or group.ops[-1] is not op:
@@ -296,8 +285,8 @@ class _Fusion:
         for operand in in_memory:
             self._reads[operand][_Read(group, None)] = None
 
-    def _rereads(self, op: Operation, operand: Value) -> bool:
+    def _rereads(self, op: ir.Operation, operand: ir.Value) -> bool:
         if not isinstance(op, linalg.GenericOp):
             return False
-        points = expr.product(self.shapes.loops(op))
-        return not expr.at_most(points, expr.product(self.shapes.of(operand)))
+        points = ir.expr.product(self.shapes.loops(op))
+        return not ir.expr.at_most(points, ir.expr.product(self.shapes.of(operand)))

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
-from tensmith.compiler.analysis import access as access
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import DenseArray as DenseArray
 from tensmith.compiler.ir import Operation, Pass, Value, expr
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops

@@ -11,7 +11,6 @@ from tensmith.compiler.codegen.backends.spirv.refinement import refine_quotients
 from tensmith.compiler.codegen.backends.spirv.steps import count_steps
 from tensmith.compiler.codegen.backends.spirv.workgroups import declare_workgroup
 from tensmith.compiler.codegen.emit.math import expand_math
-from tensmith.compiler.dialects import gpu as gpu
 from tensmith.compiler.dialects.func import FuncOp
 from tensmith.formats.spirv import Abi, Kernel
 

@@ -1,7 +1,5 @@
 """Quantised tensors: the ops that PT2E converts a model to, and their imitations in training."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 
