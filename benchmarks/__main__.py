@@ -30,7 +30,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--precision",
     type=click.Choice(workloads.TOLERANCES),
     default="f32",
-    help="For Tensmith and OpenVINO; the others have only f32.",
+    help="Tensmith's. Peers are held to f32 with it, and otherwise run as they come.",
 )
 @click.option("--random-weights", is_flag=True, help="Export with seeded ones, and download none.")
 @click.option("--rounds", type=click.IntRange(1), default=7, help="Turns that each engine takes.")

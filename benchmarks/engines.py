@@ -20,7 +20,7 @@ class Engine:
     """Of the file that it compiles to."""
 
     def __init__(self, precision: str = "f32") -> None:
-        """An engine that has no such precision stays in f32."""
+        """That of Tensmith. A peer runs as it comes, unless this is f32."""
         self.precision = precision
 
     def compile_commands(self, model: Path, output: Path) -> list[Command]:
@@ -70,10 +70,11 @@ class OpenVino(Engine):
     def load(self, path: Path, threads: int) -> Run:
         options = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": self.precision,  # It picks bf16 if the CPU has it.
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_HYPER_THREADING": True,  # Or else it may use fewer threads than the others.
         }
+        if self.precision == "f32":  # As it comes, it multiplies in bf16 where the CPU has that.
+            options["INFERENCE_PRECISION_HINT"] = "f32"
         request = self.library().Core().compile_model(path, "CPU", options).create_infer_request()
         return lambda feed: request.infer(feed, share_inputs=True)[0]
 

@@ -16,8 +16,8 @@ ALL = (*MAIN, *BATCHED, "xenova", "xenova-int8", "mlp")
 MODEL = "model.onnx"
 TOLERANCE = 1e-4
 """The relative L2 error allowed, unless the expected values come with a wider `tolerance`."""
-TOLERANCES = {"f32": TOLERANCE, "bf16": 0.1}
-"""By precision. In bf16 this only catches faults; the report gives each engine's error."""
+TOLERANCES = {"f32": TOLERANCE, "bf16": 0.1, "int8": 0.3}
+"""By precision. In fewer bits it only catches faults; the report gives each engine's error."""
 
 
 def exported(workload: Path, random_weights: bool = False) -> Path:
