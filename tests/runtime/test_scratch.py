@@ -3,7 +3,8 @@ import pytest
 from support.onnx_models import normal, parse
 
 import tensmith
-from tensmith.runtime.scratch import ALWAYS_KEPT_BYTES, Scratch
+from tensmith.hal.retention import ALWAYS_KEPT_BYTES
+from tensmith.runtime.scratch import Scratch
 
 SMALL, MEDIUM, LARGE = 1000, 2 * ALWAYS_KEPT_BYTES, 20 * ALWAYS_KEPT_BYTES
 

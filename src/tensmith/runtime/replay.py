@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tensmith import hal
+from tensmith.hal.retention import ALWAYS_KEPT_BYTES
 from tensmith.runtime.operations import Context, Memory, Recording, Resources
-from tensmith.runtime.scratch import ALWAYS_KEPT_BYTES
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -91,7 +91,7 @@ def _replay(
     fresh: set[int],
 ) -> Replay:
     execute, commands = resources.device.queues[0].execute, recording.commands
-    scratch, demands = resources.scratch, resources.scratch.demands
+    scratch, demands = resources.scratch, resources.scratch.retention.demands
     is_small = (arena_bytes or 0) <= ALWAYS_KEPT_BYTES
     acquire, release = scratch.acquire, scratch.small.append if is_small else scratch.release
     empty = resources.device.allocator.empty_result

@@ -1,31 +1,15 @@
-"""The arenas that a model keeps between calls.
-
-Fresh memory costs page faults, so an arena is worth keeping if its size will be needed again. A
-small one always stays. A large one goes back at the end of its call, unless a recent call needed as
-much. Then it stays for a few times the number of calls that lay between the two.
-"""
+"""The arenas that a model keeps between calls."""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from tensmith import hal
 from tensmith.hal.fork import call_after_fork
-
-ALWAYS_KEPT_BYTES = 16 << 20
-_REMEMBERED_CALLS = 256
-_LEAST_PATIENCE, _GAPS_OF_PATIENCE = 8, 4
-
-
-class _Demand(NamedTuple):
-    """The last call that needed an arena of some size, and for how many more it is kept."""
-
-    call: int
-    patience: int
+from tensmith.hal.retention import ALWAYS_KEPT_BYTES, Retention
 
 
 class Scratch:
@@ -35,11 +19,9 @@ class Scratch:
         self._allocate = allocate
         self.small: deque[hal.Buffer] = deque()
         self.large: list[hal.Buffer] = []
-        self.demands: dict[int, _Demand] = {}
-        """By the number of bits in the size. While there are none, `end_call` does nothing."""
+        self.retention = Retention()
         self._last_calls: WeakKeyDictionary[hal.Buffer, int] = WeakKeyDictionary()
         self._acquired_in: WeakKeyDictionary[hal.Buffer, int] = WeakKeyDictionary()
-        self._call = 0
         self._lock = threading.Lock()
         call_after_fork(self)
 
@@ -60,19 +42,17 @@ class Scratch:
         else:
             with self._lock:
                 # The calls that other threads ended meanwhile do not count against it.
-                self._last_calls[buffer] += self._call - self._acquired_in[buffer]
+                self._last_calls[buffer] += self.retention.call - self._acquired_in[buffer]
                 self.large.append(buffer)
 
     def end_call(self) -> None:
         """Frees the large arenas whose time is up."""
-        if not (self.demands or self.large):
+        if not (self.retention.demands or self.large):
             return
         with self._lock:
-            now = self._call = self._call + 1
+            self.retention.end_call()
+            now = self.retention.call
             self.large[:] = [each for each in self.large if self._last_calls[each] >= now]
-            for bits, (call, patience) in list(self.demands.items()):
-                if now > call + max(patience, _REMEMBERED_CALLS):
-                    del self.demands[bits]
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
@@ -80,8 +60,8 @@ class Scratch:
     def _acquire_large(self, size: int) -> hal.Buffer:
         buffer = self._take_closest(size) or self._allocate(size)
         with self._lock:
-            self._acquired_in[buffer] = self._call
-            last_call = self._call + self._note_demand(size.bit_length())
+            self._acquired_in[buffer] = self.retention.call
+            last_call = self.retention.note_demand(size)
             if 2 * size > buffer.size:  # A much smaller call is no reason to keep it.
                 self._last_calls[buffer] = max(last_call, self._last_calls.get(buffer, 0))
         return buffer
@@ -95,13 +75,3 @@ class Scratch:
                     return self.large.pop(place)
             del self.large[-1:]
         return None
-
-    def _note_demand(self, bits: int) -> int:
-        """Returns the patience. The several arenas of one call do not count as a repetition."""
-        own = self.demands.get(bits)
-        patience = max(own.call + own.patience - self._call, 0) if own else 0
-        calls = [demand.call for other, demand in self.demands.items() if other >= bits]
-        if gaps := [self._call - call for call in calls if call < self._call]:
-            patience = max(patience, _LEAST_PATIENCE, _GAPS_OF_PATIENCE * min(gaps))
-        self.demands[bits] = _Demand(self._call, patience)
-        return patience

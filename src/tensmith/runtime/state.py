@@ -20,9 +20,9 @@ from tensmith.errors import RunError
 from tensmith.formats.manifest import StateSpec
 from tensmith.hal.buffer import as_bytes
 from tensmith.hal.fork import call_after_fork
+from tensmith.hal.retention import ALWAYS_KEPT_BYTES
 from tensmith.runtime import state_tensors
 from tensmith.runtime.operations import Context, Watch, array_of_bits, bits_of
-from tensmith.runtime.scratch import ALWAYS_KEPT_BYTES
 from tensmith.runtime.state_tensors import size_of
 from tensmith.runtime.vm import Machine
 

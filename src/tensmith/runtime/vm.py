@@ -13,9 +13,10 @@ from tensmith.errors import Error, RunError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Instruction, Module, Opcode
 from tensmith.formats.manifest import Family
+from tensmith.hal.retention import ALWAYS_KEPT_BYTES
 from tensmith.runtime.arithmetic import ARITHMETIC
 from tensmith.runtime.operations import OPERATIONS, Context, Resources, checked_size
-from tensmith.runtime.scratch import ALWAYS_KEPT_BYTES, Scratch
+from tensmith.runtime.scratch import Scratch
 
 MAX_CALL_DEPTH = 100_000
 

@@ -7,7 +7,8 @@ from support.compiled import compile_verified
 from support.models import build, normal
 
 import tensmith
-from tensmith.hal.drivers.vulkan import copier, peak
+from tensmith.hal import retention
+from tensmith.hal.drivers.vulkan import copier
 
 
 @pytest.fixture(scope="module")
@@ -15,15 +16,8 @@ def program():
     return compile_verified(build(lambda x: x + 1, normal(3), dims={3: "n"}), "vulkan")
 
 
-def test_a_peak_that_keeps_coming_back_is_kept():
-    watch, large = peak.Peak(), 2 * peak.ALWAYS_KEPT_BYTES
-    drops = [sum(map(watch.has_passed, [large, *[100] * 20])) for _ in range(5)]
-    assert drops == [1, 1, 0, 0, 0]
-    assert sum(map(watch.has_passed, [100] * 100)) == 1
-
-
 def test_the_memory_of_one_large_call_goes_back(spy, program, monkeypatch):
-    monkeypatch.setattr(peak, "ALWAYS_KEPT_BYTES", 1 << 20)
+    monkeypatch.setattr(retention, "ALWAYS_KEPT_BYTES", 1 << 20)
     with tensmith.load(program, "vulkan") as model:
         model(normal(3))
         usual = spy.alive("Memory")

@@ -14,7 +14,7 @@ from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.encoder import HOST, TRANSFER, Encoder
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.memory import Block, MappedBlock, Span, round_up
-from tensmith.hal.drivers.vulkan.peak import Peak
+from tensmith.hal.retention import Retention
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -117,12 +117,12 @@ class Frames:
     def __init__(self, device: LogicalDevice) -> None:
         self.device = device
         self.idle: deque[Frame] = deque()
-        self._peak = Peak()
+        self._retention = Retention()
 
     def take(self, size: int) -> Frame:
         """A frame of at least `size` bytes. Put it back in `idle`, unless Vulkan has failed."""
         self.device.instance.check_not_forked()
-        if self._peak.has_passed(size):
+        if self._retention.has_peak_passed(size):
             self.idle.clear()
         try:
             if (frame := self.idle.pop()).size >= size:

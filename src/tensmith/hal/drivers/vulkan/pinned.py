@@ -17,9 +17,9 @@ import numpy as np
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.memory import Block
-from tensmith.hal.drivers.vulkan.peak import Peak
 from tensmith.hal.drivers.vulkan.physical import HOST_IMPORT
 from tensmith.hal.errors import HalError
+from tensmith.hal.retention import Retention
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -68,14 +68,14 @@ class PinnedPool:
         self._device = device
         self._may_grow = HOST_IMPORT in device.physical.features
         self._lock = threading.Lock()
-        self._peak = Peak()
+        self._retention = Retention()
         self.clear()
         _pools.add(self)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Like `np.empty`, which it is for a small array, and when no block can be had."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if self._peak.has_passed(size):
+        if self._retention.has_peak_passed(size):
             self.clear()
         if size < LEAST_BYTES or not (loan := self._borrow(1 << (size - 1).bit_length())):
             return np.empty(shape, dtype)
