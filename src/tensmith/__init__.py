@@ -8,7 +8,7 @@ What this module exports, and `tensmith.hal`, is public. Everything else is inte
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,8 @@ def compile(
     targets: str | Sequence[str] = "cpu",
     shapes: _Shapes | Mapping[str, _Shapes] | None = None,
     precision: str = "f32",
+    calibration: Iterable[object] | None = None,
+    max_error: float | None = None,
     weights: str | None = None,
     state: Mapping[str, str] | None = None,
     capacity: int = 2048,
@@ -56,6 +58,8 @@ def compile(
     `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "vulkan" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
     `precision` lets a CPU multiply matrices in "bf16" or "int8", or a GPU in "f16". Sums stay wide.
+    `max_error` is the relative L2 error allowed in each output. Each layer's precision is then
+    chosen, and measured on `calibration`: sample inputs, each a tuple or a dict by name.
     `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4".
     `state` keeps outputs in the model, as its next call's inputs: `{"past.*": "present.*"}`. One
     that grows holds at most `capacity` along that axis.
@@ -63,8 +67,17 @@ def compile(
     and state. `example_inputs` and `shapes` may then be given under the same names.
     """
     try:
+        if calibration is not None or max_error is not None:
+            choosing = import_module("tensmith.tools.calibration.choosing")
+            samples = import_module("tensmith.tools.calibration.samples")
+            named = None if calibration is None else samples.numbered(calibration)
+            budget = choosing.Budget(max_error, named, targets, precision, weights)
+            program: Program = choosing.compile_within(
+                budget, source, example_inputs, shapes=shapes, state=state, capacity=capacity
+            )
+            return program
         pipeline = import_module("tensmith.compiler.pipeline")
-        program: Program = pipeline.compile_model(
+        program = pipeline.compile_model(
             source,
             example_inputs,
             targets=targets,

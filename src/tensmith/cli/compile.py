@@ -7,11 +7,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import click
 
-from tensmith.cli.common.display import duration, size
+from tensmith.cli.common.calibration import read_samples, report, sample_files
+from tensmith.cli.common.display import duration, size, table
 from tensmith.cli.common.options import Shapes, shape_option
 from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.compiler import mlir, pipeline
@@ -24,6 +28,9 @@ from tensmith.formats.atomic import atomic_write
 from tensmith.formats.container import is_container
 
 _LARGEST_DUMPED_CONSTANT = 64
+
+_Show = Callable[[str, int, int], None]
+"""Takes what is under way, how many steps are done, and how many there are."""
 
 
 def _parse_state(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -70,6 +77,17 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
     help="What matrices are multiplied in: bf16 and int8 are for a CPU, and f16 for a GPU.",
 )
 @click.option(
+    "--max-error",
+    type=float,
+    help="Choose the fastest precisions that keep each output's relative L2 error within this.",
+)
+@click.option(
+    "--calibration",
+    multiple=True,
+    type=click.Path(path_type=Path, readable=False),
+    help="A .npz or .safetensors file with the inputs of one call, or a folder of such files.",
+)
+@click.option(
     "--weights",
     type=click.Choice(FORMATS),
     help="Store the weights of matmuls and convolutions in fewer bits.",
@@ -99,6 +117,8 @@ def command(
     targets: Sequence[str],
     shapes: Shapes,
     precision: str,
+    max_error: float | None,
+    calibration: Sequence[Path],
     weights: str | None,
     state: dict[str, str],
     capacity: int,
@@ -112,24 +132,28 @@ def command(
     names = [step.name for step in pipeline.passes(targets, precision, weights)]
     numbered = (f"{number:02}-{name}.mlir" for number, name in enumerate(names, 1))
     dumps = [dump_ir / name for name in numbered] if dump_ir else []
-    check_outputs([output, *dumps], files_of(model))
+    files = sample_files(calibration)
+    check_outputs([output, *dumps], [*files_of(model), *files])
     check_folders([output])
     start = time.perf_counter()
     observers = [_dumper(dumps)] if dumps else []
-    with _progress(["import", *names, "save"], quiet) as advance:
-        observers.append(lambda _, report: advance(report.step.name))
-        program = pipeline.compile_model(
-            model,
-            targets=targets,
-            shapes=shapes or None,
-            precision=precision,
-            weights=weights,
-            state=state,
-            capacity=capacity,
-            observers=observers,
-        )
+    options: dict[str, Any] = {"shapes": shapes or None, "state": state, "capacity": capacity}
+    is_measured = bool(files) or max_error is not None
+    with _progress(quiet, logs=is_measured) as show:
+        show("import", 0, 1)
+        if is_measured:
+            from tensmith.tools.calibration.choosing import Budget, compile_within
+
+            budget = Budget(max_error, read_samples(files) or None, targets, precision, weights)
+            program = compile_within(budget, model, observers=observers, progress=show, **options)
+        else:
+            observers.append(_counter([*names, "save"], show))
+            options |= {"targets": targets, "precision": precision, "weights": weights}
+            program = pipeline.compile_model(model, observers=observers, **options)
         program.save(output)
     if not quiet:
+        if program.calibration:
+            click.echo(table([*report(program.calibration)], 0), err=True)
         seconds = duration(time.perf_counter() - start)
         click.echo(f"wrote {output} ({size(output.stat().st_size)}) in {seconds}", err=True)
 
@@ -146,21 +170,25 @@ def _dumper(paths: list[Path]) -> Observer:
     return dump
 
 
+def _counter(steps: list[str], show: _Show) -> Observer:
+    """After each pass, shows the next step."""
+    numbers = count(1)
+    return lambda *_: show(steps[done := next(numbers)], done, len(steps))
+
+
 @contextmanager
-def _progress(steps: list[str], quiet: bool) -> Iterator[Callable[[str], None]]:
-    """Gives a function to call with the name of each step that has ended."""
+def _progress(quiet: bool, logs: bool) -> Iterator[_Show]:
+    """A terminal gets a bar. Elsewhere, work that `logs` prints a line for each of its stages."""
     if quiet or not sys.stderr.isatty():
-        yield lambda _: None
+        print_once = cache(lambda stage: click.echo(stage, err=True))
+        yield lambda stage, *_: print_once(stage) if logs and not quiet else None
         return
     from rich import console, progress  # Only terminals pay for this import.
 
     columns = (progress.BarColumn(), progress.TimeElapsedColumn(), "{task.description}")
     terminal = console.Console(stderr=True)
     with progress.Progress(*columns, console=terminal, transient=True) as bar:
-        task = bar.add_task(steps[0], total=len(steps))
-
-        def advance(name: str) -> None:
-            done = steps.index(name, int(bar.tasks[0].completed)) + 1
-            bar.update(task, completed=done, description=steps[done])
-
-        yield advance
+        task = bar.add_task("import")
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from tensmith.cli.common import calibration
 from tensmith.cli.common.display import printable, size, table
 from tensmith.cli.common.options import Shapes, json_option, shape_option
 from tensmith.formats import dlib, formulas, spirv
@@ -38,7 +39,8 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
     if as_json:
         plain = manifest.to_json()
         report = {"bytes": total, "weight_bytes": weights, "functions": plain["functions"]}
-        click.echo(json.dumps(report | {"state": plain["state"], "families": families}, indent=2))
+        report |= {"state": plain["state"], "calibration": plain.get("calibration")}
+        click.echo(json.dumps(report | {"families": families}, indent=2))
         return
     click.echo(f"{file}: {size(total)}, with {size(weights)} of weights")
     for function in manifest.functions:
@@ -46,6 +48,10 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
         _section(f"function {function.name}", rows + [["out", str(s)] for s in function.outputs])
     if manifest.state:
         _section("state", [[s.name, describe_tensor(s.dtype, s.shape)] for s in manifest.state])
+    if manifest.calibration:
+        _section("calibration", [*calibration.report(manifest.calibration)])
+        if lists and manifest.calibration.layers:
+            _section("precisions", [[how, name] for name, how in manifest.calibration.layers])
     for family in families:
         _section(f"family {family['name']}", [*_wrapped(_summary(family))])
         if lists:

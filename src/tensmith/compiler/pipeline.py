@@ -129,10 +129,25 @@ def compile_module(
     observers: Iterable[Observer] = (),
 ) -> Program:
     """Uses up `module`."""
-    forks, observers = _forks(targets, precision, weights), list(observers)
+    observers = list(observers)
+    simplify(module, observers)
+    return lower(module, targets, precision, weights, observers)
+
+
+def simplify(module: Operation, observers: Sequence[Observer] = ()) -> None:
     identify(module)
     run_passes(module, simplification(), observers)
-    programs = []
+
+
+def lower(
+    module: Operation,
+    targets: str | Sequence[str] = "cpu",
+    precision: str = "f32",
+    weights: str | None = None,
+    observers: Sequence[Observer] = (),
+) -> Program:
+    """Uses up a simplified module."""
+    forks, programs = _forks(targets, precision, weights), []
     for number, (family, steps) in enumerate(forks.items(), 1):
         copy = module.clone() if number < len(forks) else module
         run_passes(copy, steps, observers)

@@ -101,16 +101,31 @@ class Family:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """What was chosen and measured with samples. Errors are relative, in L2, against f32."""
+
+    max_error: float | None
+    samples: int
+    errors: Mapping[str, float]
+    """For each output, the largest among the samples."""
+    bound: float
+    """The largest error, with the margin for other inputs."""
+    layers: tuple[tuple[str, str], ...]
+    """The name and the precision of each layer that had a choice."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     functions: tuple[Signature, ...]
     families: tuple[Family, ...]
     state: tuple[StateSpec, ...] = ()
     identity: str = ""
     """Of a stateful model's source. A saved state loads only where this is the same."""
+    calibration: Calibration | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=lambda d: d.name))
-        return plain
+        return {key: value for key, value in plain.items() if value is not None}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Manifest:
@@ -120,6 +135,7 @@ class Manifest:
             tuple(map(_family, data["families"])),
             tuple(map(_state, data.get("state", ()))),
             data.get("identity", ""),
+            _calibration(data["calibration"]) if data.get("calibration") else None,
         )
 
 
@@ -157,6 +173,13 @@ def squeezes(data: Any) -> Squeezes:
 def _state(data: Mapping[str, Any]) -> StateSpec:
     rest = (data[key] for key in ("scalar", "variable", "axis", "length"))
     return StateSpec(data["name"], named_dtype(data["dtype"]), tuple(data["shape"]), *rest)
+
+
+def _calibration(data: Mapping[str, Any]) -> Calibration:
+    errors = {name: float(error) for name, error in dict(data["errors"]).items()}
+    layers = tuple((str(name), str(precision)) for name, precision in data["layers"])
+    max_error = data["max_error"] and float(data["max_error"])
+    return Calibration(max_error, int(data["samples"]), errors, float(data["bound"]), layers)
 
 
 def _family(data: Mapping[str, Any]) -> Family:

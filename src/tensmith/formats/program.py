@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tensmith.formats import container
 from tensmith.formats.atomic import AnyPath, atomic_write, refuse_overwriting
 from tensmith.formats.blobs import Blobs
-from tensmith.formats.manifest import Manifest
+from tensmith.formats.manifest import Calibration, Manifest
 
 
 class Program:
@@ -19,6 +19,11 @@ class Program:
         self.blobs = blobs
         self.sources = tuple(map(os.path.realpath, sources))
         """The files that it was compiled from, which `save` does not replace."""
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What was chosen and measured, if it was compiled with `calibration=`."""
+        return self.manifest.calibration
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> Program:

@@ -12,6 +12,7 @@ from tensmith.compiler.frontends.builder.dtypes import float16, float32, int64
 from tensmith.compiler.ir.pass_options import parse_pipeline
 from tensmith.compiler.ir.passes import run_passes
 from tensmith.compiler.precision.integer_products import MultiplyCodes
+from tensmith.compiler.precision.layers import find_layers
 
 ROWS, IMAGES = normal(5, 64), normal(2, 8, 7, 6)
 SAME = [tb.Slide(3, low=1, high=1)] * 2
@@ -106,20 +107,16 @@ def test_some_products_stay_in_floats():
     assert sum_types(module) == ["f32"] * 6
 
 
-def test_only_the_named_layers_are_quantised():
+def test_a_products_own_precision_counts():
     def model(x):
-        for name in "abc":
-            with tb.layer(name):
-                x = x @ weights(64, 64)
+        for _ in range(3):
+            x = x @ weights(64, 64)
         return x
 
     module = build(model, ROWS)
-    passes = [
-        *pipeline.simplification(),
-        *parse_pipeline("quantize-products{layers=b,ac}"),
-        MultiplyCodes(),
-    ]
-    run_passes(module, passes)
+    pipeline.simplify(module)
+    find_layers(module)[1].assign("int8")
+    run_passes(module, [*parse_pipeline("quantize-products{default=f32}"), MultiplyCodes()])
     assert sum_types(module) == ["f32", "i32", "f32"]
 
 

@@ -175,6 +175,8 @@ class GenericOp(StructuredOp, name="linalg.generic"):
     """For each axis of the result, how many neighbours share so much work as to go together."""
     panel = Property[int]("tensmith.panel", 0)
     """The width in which a contraction's weights are packed, to suit another entry point."""
+    precision = Property[str]("tensmith.precision", "")
+    """What a contraction's operands are to be rounded to, if not what `precision=` says."""
     syntax = f"custom(traits) {INS_AND_OUTS} custom(attached) region {{-> results}}"
 
     def __init__(

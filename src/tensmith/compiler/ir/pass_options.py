@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 from tensmith.compiler.ir.passes import Pass
 from tensmith.errors import CompileError
@@ -57,7 +57,7 @@ def _convert(option: str, text: str | None, annotation: Any) -> object:
         if not re.fullmatch(r"-?[0-9]{1,19}", text):
             raise CompileError(f"{option} is an integer, but got '{text}'")
         return int(text)
-    if annotation in (tuple[str, ...], tuple[str, ...] | None):
+    if get_origin(annotation) is tuple:
         return tuple(item.strip() for item in text.split(",") if item.strip())
     return text
 

@@ -34,10 +34,18 @@ _LEAST_STEPS, _LEAST_COLUMNS = 16, 8
 
 @dataclass(frozen=True)
 class MultiplyInBf16(Pass, name="multiply-in-bf16"):
+    default: str = "bf16"
+    """The precision of the products that have none of their own."""
+
     def run(self, module: Operation) -> Statistics:
+        ops = [
+            op for op in module.find(linalg.GenericOp) if (op.precision or self.default) == "bf16"
+        ]
+        if not ops:
+            return Statistics()
         shapes = Shapes(module)
-        found = (match_contraction(op, shapes) for op in module.find(linalg.GenericOp))
-        chosen, narrower = [c for c in found if c and _repays(c)], _Narrower(shapes)
+        found = (match_contraction(op, shapes) for op in ops)
+        chosen, narrower = [c for c in found if c and repays(c)], _Narrower(shapes)
         for contraction in chosen:
             for use in (contraction.left, contraction.right):
                 narrower.narrow_factor(use)
@@ -45,8 +53,8 @@ class MultiplyInBf16(Pass, name="multiply-in-bf16"):
         return Statistics({"num-narrowed": len(chosen)})
 
 
-def _repays(c: Contraction) -> bool:
-    weights = arith.constant_elements(_source(c.right.value))
+def repays(c: Contraction) -> bool:
+    weights = arith.constant_elements(before_moves(c.right.value))
     if weights is None or c.sum_type != types.f32 or c.right.value.shaped.element == types.f64:
         return False
     has_pairs = any(c.extents[loop] % 2 == 0 for loop in c.depth)
@@ -60,7 +68,7 @@ def _is_move(op: Operation | None) -> bool:
     return access.is_view(op) or isinstance(op, tensor.PadOp)
 
 
-def _source(value: Value) -> Value:
+def before_moves(value: Value) -> Value:
     while value.op and _is_move(value.op):
         value = value.op.operands[0]
     return value
@@ -127,6 +135,11 @@ class _Narrower:
 
     def _empty(self, builder: Builder, like: Value, element: Type) -> Value:
         return empty(builder, self._shapes.sizes(builder, like), element)
+
+
+def shares_rounding(use: Use) -> bool:
+    """Whether it may get the narrow copy of a tensor that a product reads."""
+    return _is_move(use.op) or _is_only_added(use)
 
 
 def _is_only_added(use: Use) -> bool:

@@ -50,15 +50,19 @@ Axes = tuple[int, ...]
 class QuantizeProducts(Pass, name="quantize-products"):
     signed: bool = False
     """Whether activations get signed codes. Weights always do."""
-    layers: tuple[str, ...] | None = None
-    """The names of the only layers to quantise. None is all of them."""
+    default: str = "int8"
+    """The precision of the products that have none of their own."""
 
     def run(self, module: Operation) -> Statistics:
+        ops = [
+            op for op in module.find(linalg.GenericOp) if (op.precision or self.default) == "int8"
+        ]
+        if not ops:
+            return Statistics()
         shapes = Shapes(module)
         sharers: dict[tuple[Value, Axes], list[Contraction]] = defaultdict(list)
-        for op in module.find(linalg.GenericOp):
-            is_named = self.layers is None or op.location.layer in self.layers
-            if is_named and (c := match_contraction(op, shapes)) and _repays(c):
+        for op in ops:
+            if (c := match_contraction(op, shapes)) and repays(c):
                 sharers[c.left.value, _summed_axes(c.left, c)].append(c)
         count = sum(self._quantize(products, shapes) for products in sharers.values())
         erase_dead_ops(module)
@@ -130,7 +134,7 @@ def _constant(builder: Builder, array: Array) -> Value:
     return builder.emit(arith.ConstantOp(DenseElements(array)))
 
 
-def _repays(c: Contraction) -> bool:
+def repays(c: Contraction) -> bool:
     weights = c.right.value
     if c.sum_type != types.f32 or not access.is_constant(weights) or not _is_known(weights):
         return False

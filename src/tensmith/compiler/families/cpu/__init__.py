@@ -43,8 +43,7 @@ class Cpu(Family):
         """Activations get the sign that more of the variants' instructions take with weights."""
         pairs = [(each.left, each.right) for cpu in self.variants() for each in cpu.instructions]
         signed = pairs.count((np.int8, np.int8)) >= max(1, pairs.count((np.uint8, np.int8)))
-        asked_for = [QuantizeProducts(signed)] if self.precision == "int8" else []
-        return [*asked_for, MultiplyCodes(signed)]
+        return [QuantizeProducts(signed, self.precision), MultiplyCodes(signed)]
 
     def can_schedule(self, op: tsm.AttentionOp) -> bool:
         return attention.can_schedule(op)
@@ -56,11 +55,9 @@ class Cpu(Family):
         leader = self.variants()[0]
         has_bf16 = any(instruction.left == bfloat16 for instruction in leader.instructions)
         widening = WidenActivations(keeps_bf16=has_bf16)
-        if self.precision == "bf16":
-            return [MultiplyInBf16(), widening]
-        if self.weights:  # Winograd's method would make them larger.
-            return [widening]
-        return [UseWinograd(leader.name), widening]
+        # Winograd's method would make narrow weights larger.
+        winograd = [] if self.weights or self.precision == "bf16" else [UseWinograd(leader.name)]
+        return [MultiplyInBf16(self.precision), *winograd, widening]
 
     def after_layouts(self) -> list[Pass]:
         return [PackWeights(self.variants()[0].name)]

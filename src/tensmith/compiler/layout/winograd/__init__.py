@@ -42,7 +42,21 @@ class UseWinograd(Pass, name="use-winograd"):
         erase_dead_ops(module)
 
 
+def speedup(op: linalg.GenericOp, shapes: Shapes, core: Core) -> float:
+    """How many times faster the method should make `op`; 1 where it is not used."""
+    convolution = match_convolution(op, shapes)
+    if not convolution or not guard.can_guard(convolution.filter):
+        return 1
+    costs = _tile_costs(convolution, shapes, core)
+    return costs[1] / min(costs.values()) if costs[1] else 1
+
+
 def _best_tile(convolution: Convolution, shapes: Shapes, core: Core) -> int:
+    costs = _tile_costs(convolution, shapes, core)
+    return min(costs, key=costs.__getitem__)
+
+
+def _tile_costs(convolution: Convolution, shapes: Shapes, core: Core) -> dict[int, float]:
     """A tile of 1 stands for the direct sum."""
     shape = permuting.permuted(shapes.of(convolution.op.result), convolution.result_order)
     batch, height, width = expr.estimate(shape[0], 1), *map(expr.estimate, shape[1:3])
@@ -54,7 +68,7 @@ def _best_tile(convolution: Convolution, shapes: Shapes, core: Core) -> int:
         transforms = places * tiles * (inputs + outputs) * core.flops_per_transformed_element
         return float(products if tile == 1 else _MARGIN * products + transforms)
 
-    return min((1, *POINTS), key=cost)
+    return {tile: cost(tile) for tile in (1, *POINTS)}
 
 
 def _rewritten(tiling: Tiling) -> Value:

@@ -1,0 +1,1 @@
+"""Chooses each layer's precision, by what the compiled model does on sample inputs."""

@@ -1,0 +1,208 @@
+"""Compiles a model in the precisions that its samples allow."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+
+import numpy as np
+
+from tensmith.compiler import pipeline
+from tensmith.compiler.families import families_for
+from tensmith.compiler.families.cpu import Cpu
+from tensmith.compiler.families.cpu.costs import Costs
+from tensmith.compiler.frontends.source_files import files_of
+from tensmith.compiler.ir import Operation
+from tensmith.compiler.ir.passes import Observer
+from tensmith.compiler.precision.layers import Layer, add_switches, find_layers
+from tensmith.compiler.state.importing import import_with_state
+from tensmith.compiler.targets.cpu import CpuTarget
+from tensmith.compiler.targets.cpu_names import this_cpu
+from tensmith.errors import CompileError
+from tensmith.formats.manifest import Calibration, Manifest
+from tensmith.formats.program import Program
+from tensmith.runtime.function import Function
+from tensmith.runtime.model import Model, load
+from tensmith.tools.calibration.samples import Named, Sample, errors_of, take_sample, with_margin
+from tensmith.tools.calibration.search import Menu, Option, Plan, most_harmful, search
+from tensmith.tools.calibration.sensitivity import estimate_harms
+
+Progress = Callable[[str, int, int], None]
+"""Is told what is under way, how many of its steps are done, and how many it has."""
+
+_ALLOWED = {"f32": ("bf16", "int8"), "bf16": ("bf16",), "int8": ("bf16", "int8")}
+"""By `precision=`, whose default sets no limit."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the user asks for. Making one refuses what cannot be served."""
+
+    max_error: float | None
+    samples: Iterable[Named] | None
+    targets: str | Sequence[str] = "cpu"
+    precision: str = "f32"
+    weights: str | None = None
+
+    def __post_init__(self) -> None:
+        error: object = self.max_error
+        is_number = isinstance(error, Real) and not isinstance(error, bool)
+        if self.max_error is not None and not (is_number and 0 < self.max_error < math.inf):
+            raise CompileError(f"max_error must be a positive number, but is {error!r}")
+        if self.samples is None:
+            raise CompileError("max_error needs calibration: sample inputs to measure the error on")
+        if error is None and self.precision != "int8":
+            raise CompileError("calibration has no effect without max_error, or precision int8")
+        if self.weights:
+            raise CompileError("calibration chooses how weights are stored, so leave out weights")
+        self.cpu()
+        if self.precision not in _ALLOWED:
+            raise CompileError(f"max_error chooses among f32, bf16 and int8, not {self.precision}")
+
+    def cpu(self) -> Cpu:
+        for family in families_for(self.targets, self.precision):
+            if isinstance(family, Cpu):
+                return family
+        raise CompileError("calibration chooses precisions for a CPU, but no target is one")
+
+
+def compile_within(
+    budget: Budget,
+    source: object,
+    example_inputs: object = None,
+    *,
+    shapes: Mapping[str, object] | None = None,
+    state: Mapping[str, str] | None = None,
+    capacity: int = 2048,
+    observers: Sequence[Observer] = (),
+    progress: Progress = lambda *_: None,
+) -> Program:
+    """`observers` see only the compilation of the program that is returned."""
+    module = import_with_state(source, example_inputs, shapes, state, capacity)
+    pipeline.simplify(module, observers)
+    trials = _Trials(module, budget, progress)
+    if budget.max_error is None:
+        trials.measure(plan := trials.mostly_int8())
+    else:
+        plan = search(trials.menu(), budget.max_error, trials.measure)
+    program, errors = trials.best
+    if observers or len(families_for(budget.targets)) > 1 or trials.targets != budget.cpu().targets:
+        progress("compile for the targets", 0, 1)
+        program = pipeline.lower(trials.planned(plan), budget.targets, observers=observers)
+    names = [spec.name for spec in program.manifest.functions[0].outputs]
+    chosen = zip(trials.layers, plan, strict=True)
+    record = Calibration(
+        budget.max_error and float(budget.max_error),
+        len(trials.samples),
+        dict(zip(names, errors.max(0).tolist(), strict=True)),
+        with_margin(errors),
+        tuple((str(c.op.location), precision) for each, precision in chosen for c in each.products),
+    )
+    return Program(replace(program.manifest, calibration=record), program.blobs, files_of(source))
+
+
+class _Trials:
+    """Compiles copies of a simplified module, and runs them on the samples."""
+
+    def __init__(self, module: Operation, budget: Budget, progress: Progress) -> None:
+        self._module, self._budget, self._progress, self._count = module, budget, progress, 0
+        variants = budget.cpu().variants()
+        # Every CPU rounds operands alike, so this one can stand in for those whose code it lacks.
+        self.targets = budget.cpu().targets if any(map(_runs_here, variants)) else ("cpu",)
+        progress("compile in f32", 0, 1)
+        program = pipeline.lower(module.clone(), self.targets)
+        _check_measurable(program.manifest)
+        self.samples: list[Sample] = []
+        with load(program) as model:
+            progress("run the samples in f32", 0, 1)
+            for name, given in budget.samples or ():
+                self.samples.append(take_sample(_only(model), name, given))
+        self.samples.sort(key=lambda sample: sample.size)
+        typical = self.samples[len(self.samples) // 2]
+        self.layers = find_layers(module)
+        self._costs = Costs(module, self.layers, [x.shape for x in typical.inputs], variants[0])
+        self.best = program, np.zeros((len(self.samples), len(typical.outputs)))
+        """The last program that kept within the error, and each sample's error in each output."""
+
+    def menu(self) -> Menu:
+        """A layer that changes no output, as in a branch that no sample takes, stays in f32."""
+        menu = [{"f32": Option(self._costs.of(layer, "f32"))} for layer in self.layers]
+        wanted = {
+            precision: [n for n, layer in enumerate(self.layers) if self._gains(layer, precision)]
+            for precision in _ALLOWED[self._budget.precision]
+        }
+        for n, precision, harm in self._harms(wanted):
+            if 0 < harm < math.inf:
+                menu[n][precision] = Option(self._costs.of(self.layers[n], precision), harm)
+        return menu
+
+    def mostly_int8(self) -> Plan:
+        wanted = [n for n, layer in enumerate(self.layers) if "int8" in layer.precisions]
+        harms = [harm for _, _, harm in self._harms({"int8": wanted})]
+        spared = most_harmful(harms, [self._costs.products(self.layers[n]) for n in wanted])
+        plan = ["f32"] * len(self.layers)
+        for place, n in enumerate(wanted):
+            wide = "bf16" if self._gains(self.layers[n], "bf16") else "f32"
+            plan[n] = wide if place in spared else "int8"
+        return tuple(plan)
+
+    def planned(self, plan: Plan) -> Operation:
+        module = self._module.clone()
+        for layer, precision in zip(find_layers(module), plan, strict=True):
+            layer.assign(precision)
+        return module
+
+    def measure(self, plan: Plan) -> float:
+        self._count += 1
+        title = f"measure choice {self._count}"
+        self._progress(title, 0, len(self.samples))
+        program, rows = pipeline.lower(self.planned(plan), self.targets), []
+        with load(program) as model:
+            for done, sample in enumerate(self.samples):
+                self._progress(title, done, len(self.samples))
+                rows.append(errors_of(_only(model), sample))
+        errors = np.array(rows)
+        if (bound := with_margin(errors)) <= (self._budget.max_error or sys.float_info.max):
+            self.best = program, errors
+        elif self._budget.max_error is None:
+            raise CompileError("int8 has no finite error on the samples; give a max_error instead")
+        return bound
+
+    def _gains(self, layer: Layer, precision: str) -> bool:
+        cost = partial(self._costs.of, layer)
+        return precision in layer.precisions and cost(precision) < cost("f32")
+
+    def _harms(self, wanted: Mapping[str, Sequence[int]]) -> list[tuple[int, str, float]]:
+        if not any(wanted.values()):
+            return []
+        self._progress("compile with a switch for each layer", 0, 1)
+        add_switches(switched := self._module.clone())
+        products = sum(map(self._costs.products, self.layers))
+        advance = partial(self._progress, "try each layer")
+        with load(pipeline.lower(switched, self.targets)) as model:
+            return [*estimate_harms(_only(model), wanted, self.samples, products, advance)]
+
+
+def _check_measurable(manifest: Manifest) -> None:
+    if len(manifest.functions) != 1:
+        names = ", ".join(repr(function.name) for function in manifest.functions)
+        raise CompileError(f"calibration needs a model with one entry point, but it has {names}")
+    for state in manifest.state:
+        cause = "draws random numbers" if state.is_random_counter else f"has state ({state.name!r})"
+        raise CompileError(
+            f"calibration needs outputs that depend on the inputs alone, but the model {cause}; "
+            "use precision by itself"
+        )
+
+
+def _runs_here(target: CpuTarget) -> bool:
+    return target.platform == this_cpu().platform and {*target.features} <= {*this_cpu().features}
+
+
+def _only(model: Model) -> Function:
+    [function] = model.functions.values()
+    return function
