@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.models import run_until
 from support.onnx_models import (
     Fixed,
     assert_like_onnxruntime,
@@ -14,6 +15,7 @@ from support.onnx_models import (
 )
 
 import tensmith
+from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir import TensorType, types
 
 LARGE = np.float16([[300, -300, 20, -20], [1, 2, 3, 4000]])
@@ -106,3 +108,10 @@ def test_a_cache_is_not_widened():
     made = (y.type for op in imported(parse(text)).walk() for y in op.results)
     growing = [type for type in made if isinstance(type, TensorType) and not type.is_static]
     assert {type.element for type in growing} == {types.f16}
+
+
+def test_a_product_of_two_inputs_is_one_kernel_on_a_gpu():
+    model, a, b = one_node("MatMul", halves(8, 16), halves(16, 8))
+    fused = run_until(imported(model), "form-dispatches", targets="vulkan", precision="f16")
+    assert len(fused.find(tsm.DispatchOp)) == 1
+    assert_like_onnxruntime(model, a, b, run=compiled, tolerance=1e-3)

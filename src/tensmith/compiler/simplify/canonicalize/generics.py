@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.analysis.access import is_view
+from tensmith.compiler.analysis.contraction import as_float_product
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.dialects.idioms import Access, cast_to, is_elementwise, is_plain, splat_value
 from tensmith.compiler.dialects.quantized import DequantizeOp
-from tensmith.compiler.ir import DYNAMIC, AffineMap, Builder, ShapedType, Value
+from tensmith.compiler.ir import DYNAMIC, AffineMap, Builder, ShapedType, Value, types
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import has_no_effect
 from tensmith.compiler.rewriting.permuting import through_copy
@@ -138,3 +139,29 @@ def _is_view(op: linalg.GenericOp) -> bool:
 def no_iterations(op: linalg.GenericOp, builder: Builder, shapes: Shapes) -> list[Value] | None:
     has_none = any(0 in getattr(operand.type, "shape", ()) for operand in op.operands)
     return op.outputs if has_none and op.results and 0 in shapes.loops(op) else None
+
+
+@RULES.on(linalg.GenericOp)
+def widened_factor(op: linalg.GenericOp, builder: Builder, shapes: Shapes) -> list[Value] | None:
+    """A product widens f16 as it reads it, which spares a kernel and suits matrix units."""
+    accesses = _accesses(op)
+    for n, (operand, indexing) in enumerate(accesses if as_float_product(op) else []):
+        cast = operand.op
+        if (
+            isinstance(cast, linalg.GenericOp)
+            and _only_widens_f16(cast)
+            and op.result.shaped.element == types.f32
+        ):
+            accesses[n] = cast.inputs[0], indexing
+            new = _rebuild(op, builder, accesses, [0])
+            factor = new.body.arguments[n]
+            [use], factor.type = factor.uses, types.f16
+            use.set(Builder.at_start(new.body).emit(arith.ExtFOp(factor, types.f32)))
+            return new.results
+    return None
+
+
+def _only_widens_f16(op: linalg.GenericOp) -> bool:
+    elements = [types.element_of(operand.type) for operand in op.operands]
+    is_cast = [type(nested) for nested in op.body.ops[:-1]] == [arith.ExtFOp]
+    return is_cast and elements == [types.f16, types.f32] and all(m.is_identity for m in op.maps)
