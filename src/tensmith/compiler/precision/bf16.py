@@ -45,7 +45,9 @@ class MultiplyInBf16(Pass, name="multiply-in-bf16"):
             return Statistics()
         shapes = Shapes(module)
         found = (match_contraction(op, shapes) for op in ops)
-        chosen, narrower = [c for c in found if c and repays(c)], _Narrower(shapes)
+        chosen = [c for c in found if c and repays(c)]
+        images = {before_moves(c.left.value) for c in chosen if _reads_image(c)}
+        narrower = _Narrower(shapes, images)
         for contraction in chosen:
             for use in (contraction.left, contraction.right):
                 narrower.narrow_factor(use)
@@ -77,8 +79,9 @@ def before_moves(value: Value) -> Value:
 class _Narrower:
     """A tensor is rounded where it is made, so that the kernel that makes it stores it narrow."""
 
-    def __init__(self, shapes: Shapes) -> None:
-        self._shapes, self._narrow = shapes, dict[Value, Value]()
+    def __init__(self, shapes: Shapes, images: set[Value]) -> None:
+        """`images` are what convolutions read, and are too large to be stored twice."""
+        self._shapes, self._images, self._narrow = shapes, images, dict[Value, Value]()
 
     def narrow_factor(self, use: Use) -> None:
         use.set(self._narrowed(use.value))
@@ -114,10 +117,11 @@ class _Narrower:
         return op.result
 
     def _rounded(self, value: Value) -> Value:
-        """Residual sums and all readers of weights take the narrow copy, so the wide one dies."""
+        """An image's residual sums and all readers of weights take the narrow copy too."""
         builder = Builder.after(value.op) if value.op else Builder.at_start(value.block)
         weights = arith.constant_elements(value)
-        sharers = [use for use in value.uses if weights or (value.op and _is_only_added(use))]
+        is_image = value.op is not None and value in self._images
+        sharers = [use for use in value.uses if weights or (is_image and _is_only_added(use))]
         if weights:
             rounded = DenseElements(np.asarray(weights.array, bfloat16))
             narrow = builder.emit(arith.ConstantOp(rounded))
@@ -137,9 +141,13 @@ class _Narrower:
         return empty(builder, self._shapes.sizes(builder, like), element)
 
 
-def shares_rounding(use: Use) -> bool:
-    """Whether it may get the narrow copy of a tensor that a product reads."""
-    return _is_move(use.op) or _is_only_added(use)
+def shares_rounding(use: Use, product: Contraction) -> bool:
+    """Whether it may get the narrow copy of the tensor that `product` reads."""
+    return _is_move(use.op) or (_reads_image(product) and _is_only_added(use))
+
+
+def _reads_image(c: Contraction) -> bool:
+    return len(c.depth) > 1
 
 
 def _is_only_added(use: Use) -> bool:

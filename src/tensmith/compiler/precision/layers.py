@@ -68,8 +68,9 @@ def add_switches(module: Operation) -> None:
     for layer, switch in zip(layers, switches, strict=True):
         ops = [product.op for product in layer.products]
         if "bf16" in layer.precisions:
-            x = bf16.before_moves(layer.products[0].left.value)
-            readers = [use for use in x.uses if use.op in ops or bf16.shares_rounding(use)]
+            first = layer.products[0]
+            x = bf16.before_moves(first.left.value)
+            readers = [u for u in x.uses if u.op in ops or bf16.shares_rounding(u, first)]
             _switch(readers, [x], switch, shapes)
         for op in ops:
             results = [op.result]
