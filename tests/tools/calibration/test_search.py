@@ -36,3 +36,12 @@ def test_f32_is_left_if_nothing_passes():
 def test_only_small_layers_with_great_harm_are_spared():
     assert most_harmful([1, 50, 1, 90], [40, 5, 5, 50]) == {1}
     assert most_harmful([1] * 20, [1] * 20) == set()
+
+
+def test_one_bad_failure_does_not_end_the_search():
+    menu = [{"f32": Option(10), "int8": Option(8, 1e-5)}] * 50
+
+    def measure(plan):
+        return 0.17 if plan.count("int8") > 20 else 0.01
+
+    assert "int8" in search(menu, 0.05, measure)

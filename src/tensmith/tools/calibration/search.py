@@ -39,11 +39,12 @@ def search(menu: Menu, max_error: float, measure: Callable[[Plan], float]) -> Pl
     passed, failed = 0.0, math.inf  # the harms between which the answer lies
     allowance = (max_error / _USUAL_MARGIN) ** 2
     for trial in range(_MOST_TRIALS):
-        plan = _fastest_within(menu, allowance)
-        if _cost(menu, plan) >= (1 - _LEAST_GAIN) * _cost(menu, best):
-            if trial or plan == (bolder := _fastest_within(menu, 4 * allowance)):
-                break
-            plan = bolder  # Nothing is known yet of how good the predictions are.
+        # Before settling for f32, try more than is predicted to pass.
+        allowances = [allowance * n for n in ((1,) if passed else (1, 2, 4))]
+        plans = (_fastest_within(menu, each) for each in allowances if each < failed)
+        to_beat = (1 - _LEAST_GAIN) * _cost(menu, best)
+        if (plan := next((each for each in plans if _cost(menu, each) < to_beat), None)) is None:
+            break
         harm, error = sum(each.harm for each in _options(menu, plan)), measure(plan)
         if error <= max_error:
             best, passed = plan, harm
