@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tensmith import errors
 from tensmith.errors import CompileError, Error, InputError, InternalError, LoadError, RunError
@@ -72,24 +72,23 @@ def compile(
             samples = import_module("tensmith.tools.calibration.samples")
             named = None if calibration is None else samples.numbered(calibration)
             budget = choosing.Budget(max_error, named, targets, precision, weights)
-            program: Program = choosing.compile_within(
+            program = choosing.compile_within(
                 budget, source, example_inputs, shapes=shapes, state=state, capacity=capacity
             )
-            return program
-        pipeline = import_module("tensmith.compiler.pipeline")
-        program = pipeline.compile_model(
-            source,
-            example_inputs,
-            targets=targets,
-            shapes=shapes,
-            precision=precision,
-            weights=weights,
-            state=state,
-            capacity=capacity,
-        )
+        else:
+            program = import_module("tensmith.compiler.pipeline").compile_model(
+                source,
+                example_inputs,
+                targets=targets,
+                shapes=shapes,
+                precision=precision,
+                weights=weights,
+                state=state,
+                capacity=capacity,
+            )
     except ModuleNotFoundError as error:
         raise CompileError(errors.explain_missing_package(error)) from None
-    return program
+    return cast("Program", program)
 
 
 if not TYPE_CHECKING:
