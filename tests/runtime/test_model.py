@@ -8,6 +8,7 @@ import weakref
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from support.programs import (
     assemble,
@@ -140,7 +141,8 @@ def test_several_entry_points():
         ({"device": "tpu"}, "unknown device 'tpu'; the choices are cpu"),
         ({"threads": 0}, "threads"),
         ({"threads": "2"}, "threads"),
-        ({"source": b"PK"}, "path or a Program, got bytes"),
+        ({"source": b"PK"}, "cannot load the bytes: the file is truncated"),
+        ({"source": 7}, "its bytes or a Program, got int"),
     ],
 )
 def test_bad_options(options, cause):
@@ -168,6 +170,21 @@ def test_a_variant_that_the_cpu_lacks_features_for_is_passed_over(monkeypatch):
     both = tensmith.compile(embedder_onnx(), targets=["cpu:x86-64-v4", fallback])
     check_embedder(tensmith.load(both), *embedder_inputs(2, 7))
     assert len(both.blobs) == len(newer.blobs) + 1, "only the code is there twice"
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_the_bytes_of_a_file_load_as_the_file_does(tmp_path, kind):
+    embedder().save(tmp_path / "model.tsm")
+    model = tensmith.load(kind((tmp_path / "model.tsm").read_bytes()), mmap=True)
+    check_embedder(model, *embedder_inputs(2, 7))
+
+
+def test_the_metadata_of_the_source_is_kept_in_the_file(tmp_path, model):
+    source, metadata = embedder_onnx(), {"alphabet": '字\n"母"\0', "": ""}
+    onnx.helper.set_model_props(source, metadata)
+    tensmith.compile({"only": source}).save(tmp_path / "model.tsm")
+    assert tensmith.load(tmp_path / "model.tsm").clone().metadata == metadata
+    assert model.metadata == {}
 
 
 def test_loading_and_running_import_no_compiler(tmp_path):

@@ -19,6 +19,7 @@ from tensmith.formats.program import Program
 from tensmith.formats.spirv_module import read_requirements
 
 _TEXT_COLUMNS = 86
+_BRIEF_COLUMNS = 60
 
 
 @click.command("inspect")
@@ -40,7 +41,8 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
         plain = manifest.to_json()
         report = {"bytes": total, "weight_bytes": weights, "functions": plain["functions"]}
         report |= {"state": plain["state"], "calibration": plain.get("calibration")}
-        click.echo(json.dumps(report | {"families": families}, indent=2))
+        report |= {"metadata": plain["metadata"], "families": families}
+        click.echo(json.dumps(report, indent=2))
         return
     click.echo(f"{file}: {size(total)}, with {size(weights)} of weights")
     for function in manifest.functions:
@@ -48,6 +50,8 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
         _section(f"function {function.name}", rows + [["out", str(s)] for s in function.outputs])
     if manifest.state:
         _section("state", [[s.name, describe_tensor(s.dtype, s.shape)] for s in manifest.state])
+    if manifest.metadata:
+        _section("metadata", [[key, _brief(text)] for key, text in manifest.metadata.items()])
     if manifest.calibration:
         _section("calibration", [*calibration.report(manifest.calibration)])
         if lists and manifest.calibration.layers:
@@ -131,6 +135,10 @@ def _wrapped(entries: Iterator[tuple[str, str]]) -> Iterator[list[str]]:
     for label, text in entries:
         lines = wrap(printable(text), _TEXT_COLUMNS, break_long_words=False, break_on_hyphens=False)
         yield from ([label if n == 0 else "", line] for n, line in enumerate(lines))
+
+
+def _brief(text: str) -> str:
+    return text if len(text) <= _BRIEF_COLUMNS else f"{text[:_BRIEF_COLUMNS]}..."
 
 
 def _dispatch_rows(sites: list[dict[str, Any]]) -> Iterator[list[str]]:

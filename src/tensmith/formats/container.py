@@ -13,9 +13,9 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from itertools import count
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 from xxhash import xxh3_128
 
@@ -25,6 +25,9 @@ from tensmith.formats import pages
 from tensmith.formats.blobs import Blob, Blobs
 from tensmith.formats.manifest import Manifest
 from tensmith.formats.pages import ALIGNMENT
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+_File: TypeAlias = BufferedReader | BytesIO
 
 FORMAT_VERSION = 1
 _MANIFEST = "tensmith.json"
@@ -66,12 +69,10 @@ def write(file: BinaryIO, manifest: Manifest, blobs: Blobs) -> None:
                 contents.write(blob.data)
 
 
-def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Manifest, Blobs]:
+def read(source: str | os.PathLike[str] | Bytes, mmap: bool) -> tuple[Manifest, Blobs]:
     """Checks the whole file, and raises a `LoadError` that says what is wrong with it."""
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise LoadError("it is not a regular file")
-        with open(path, "rb") as file:
+        with _open(source) as file:
             archive = _open_archive(file)
             header = _read_header(archive)
             manifest = Manifest.from_json(header)
@@ -82,7 +83,8 @@ def read(path: str | os.PathLike[str], mmap: bool) -> tuple[Manifest, Blobs]:
         cause = error.strerror or str(error)
     except _SYMPTOMS as error:
         cause = f"the file is damaged: {error}"
-    raise LoadError(f"cannot load {os.fspath(path)}: {cause}")
+    name = "the bytes" if isinstance(source, Bytes) else os.fspath(source)
+    raise LoadError(f"cannot load {name}: {cause}")
 
 
 def is_container(path: str | os.PathLike[str]) -> bool:
@@ -97,7 +99,15 @@ def _blob_name(key: str) -> str:
     return f"blobs/{key}"
 
 
-def _open_archive(file: BufferedReader) -> zipfile.ZipFile:
+def _open(source: str | os.PathLike[str] | Bytes) -> _File:
+    if isinstance(source, Bytes):
+        return BytesIO(source)
+    if os.path.exists(source) and not os.path.isfile(source):
+        raise LoadError("it is not a regular file")
+    return open(source, "rb")
+
+
+def _open_archive(file: _File) -> zipfile.ZipFile:
     start = file.read(_START_BYTES)
     name = start[_LOCAL_HEADER.size :]
     begins_well = _LOCAL_MAGIC.startswith(start[:4]) and _MANIFEST.encode().startswith(name)
@@ -140,7 +150,7 @@ def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 
 def _read_blobs(
-    file: BufferedReader,
+    file: _File,
     archive: zipfile.ZipFile,
     manifest: Manifest,
     sizes: dict[str, int],
@@ -151,7 +161,8 @@ def _read_blobs(
         if entry.file_size != sizes[key]:
             raise ValueError(f"{entry.filename} has the wrong size")
     # A file that was unpacked and zipped again may be compressed.
-    if mmap and all(entry.compress_type == zipfile.ZIP_STORED for entry in entries.values()):
+    is_stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries.values())
+    if mmap and is_stored and isinstance(file, BufferedReader):
         return _map_blobs(file, entries)
     hosts = [family.host_program for family in manifest.families]
     blobs = _copy_blobs(file, archive, {key: entries[key] for key in hosts if key in entries})
@@ -167,12 +178,13 @@ def _read_blobs(
 
 
 def _copy_blobs(
-    file: BufferedReader, archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
+    file: _File, archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
 ) -> Blobs:
     sizes = [entry.file_size for entry in entries.values()]
     blobs = Blobs(zip(entries, pages.allocate(sizes), strict=True))
     stored = {key for key, entry in entries.items() if entry.compress_type == zipfile.ZIP_STORED}
-    if sum(sizes) > _SHARED_BYTES and len(stored) == len(entries) and sys.platform != "win32":
+    is_worth_sharing = sum(sizes) > _SHARED_BYTES and len(stored) == len(entries)
+    if is_worth_sharing and isinstance(file, BufferedReader) and sys.platform != "win32":
         _copy_in_threads(file, entries, blobs)
     else:
         for key, blob in blobs.items():
@@ -213,7 +225,7 @@ def _map_blobs(file: BufferedReader, entries: dict[str, zipfile.ZipInfo]) -> Blo
     return blobs
 
 
-def _seek_contents(file: BufferedReader, entry: zipfile.ZipInfo) -> int:
+def _seek_contents(file: _File, entry: zipfile.ZipInfo) -> int:
     file.seek(entry.header_offset)
     _, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
     return file.seek(name_bytes + extra_bytes, os.SEEK_CUR)

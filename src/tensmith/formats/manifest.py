@@ -122,6 +122,8 @@ class Manifest:
     identity: str = ""
     """Of a stateful model's source. A saved state loads only where this is the same."""
     calibration: Calibration | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """The source's own, such as the names of its classes."""
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=lambda d: d.name))
@@ -136,6 +138,7 @@ class Manifest:
             tuple(map(_state, data.get("state", ()))),
             data.get("identity", ""),
             _calibration(data["calibration"]) if data.get("calibration") else None,
+            {key: str(text) for key, text in data.get("metadata", {}).items()},
         )
 
 

@@ -26,9 +26,9 @@ class Program:
         return self.manifest.calibration
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> Program:
-        """Reads and checks a `.tsm` file, and runs none of its code."""
-        return cls(*container.read(path, mmap))
+    def open(cls, source: AnyPath | container.Bytes, *, mmap: bool = False) -> Program:
+        """Reads and checks a `.tsm` file or its bytes, and runs none of its code."""
+        return cls(*container.read(source, mmap))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.tsm` file. If that fails, with an `OSError`, an older file stays whole."""

@@ -14,6 +14,7 @@ from tensmith import hal
 from tensmith.errors import Error, InputError, LoadError, RunError
 from tensmith.formats import safetensors_file
 from tensmith.formats.atomic import atomic_write, refuse_overwriting
+from tensmith.formats.container import Bytes
 from tensmith.formats.identity import may_be_same_model
 from tensmith.formats.manifest import Manifest, TensorSpec
 from tensmith.formats.program import Program
@@ -34,6 +35,7 @@ class Model:
     """
 
     functions: Mapping[str, Function]
+    metadata: Mapping[str, str]
 
     def __init__(
         self, manifest: Manifest, state: State, clones: WeakSet[Model], sources: tuple[str, ...]
@@ -42,6 +44,7 @@ class Model:
         self._state: State | None = state
         entries = [Function(signature, state) for signature in manifest.functions]
         self.functions = MappingProxyType({entry.name: entry for entry in entries})
+        self.metadata = MappingProxyType(manifest.metadata)
         self._main = entries[0] if len(entries) == 1 else self.functions.get("main")
         clones.add(self)
 
@@ -123,12 +126,12 @@ class Model:
 
 
 def load(
-    source: str | os.PathLike[str] | Program,
+    source: str | os.PathLike[str] | Bytes | Program,
     device: str = "cpu",
     threads: int | None = None,
     mmap: bool = False,
 ) -> Model:
-    """Makes a `.tsm` file or a `Program` ready to call, or raises a `LoadError`.
+    """Makes a `.tsm` file, its bytes or a `Program` ready to call, or raises a `LoadError`.
 
     `device` is "cpu", "vulkan", "vulkan:N", or "auto": a GPU that takes the program, else the CPU.
     `threads` counts the caller, and defaults to the CPUs that the process may use. The model does
@@ -139,8 +142,11 @@ def load(
     elif isinstance(source, str | os.PathLike):
         program, name = Program.open(source, mmap=mmap), os.fspath(source)
         files = (os.path.realpath(source),)
+    elif isinstance(source, Bytes):
+        program, name, files = Program.open(source), "the bytes", ()
     else:
-        raise LoadError(f"expected a .tsm file's path or a Program, got {type(source).__name__}")
+        kind = type(source).__name__
+        raise LoadError(f"expected a .tsm file's path, its bytes or a Program, got {kind}")
     try:
         return Model(program.manifest, _start_on_best(program, device, threads), WeakSet(), files)
     except (Error, OSError) as error:

@@ -10,6 +10,7 @@ class ModuleOp(ir.Operation, name="builtin.module"):
     isolated = holds_symbols = True
     sym_name = ir.Property[str | None](default=None)
     identity = ir.Property[str]("tensmith.identity", "")  # a hash of its source, if it has state
+    metadata = ir.Property[tuple[tuple[str, str], ...]]("tensmith.metadata", ())  # keys and texts
     copies = ir.Property[tuple[str, ...]]("tensmith.copies", ())  # why each copy is left
     failures = ir.Property[tuple[str, ...]]("tensmith.failures", ())  # the messages of 1, 2, ...
     result_kinds = ()

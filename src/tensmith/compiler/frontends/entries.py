@@ -38,6 +38,8 @@ def import_entries(sources: Mapping[str, object], example_inputs: Any, shapes: A
             modules[name] = import_source(source, examples, own_shapes, siblings)
     _rename_namesakes(modules, sources)
     merged = ModuleOp()
+    if metadata := dict(pair for module in modules.values() for pair in module.metadata):
+        merged.metadata = tuple(metadata.items())
     symbols = Symbols(merged)
     symbols.update(dict.fromkeys(sources, merged))  # Their names are spoken for.
     for name, module in modules.items():

@@ -43,8 +43,9 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     sites, notes = tuple(writer.sites), {"copies": list(module.copies), "arenas": writer.arenas}
     appends = {entry.sym_name: names for entry in entries if (names := appends_of(entry))}
     code = Family(family, host_program, executables, module.failures, sites, notes, appends)
-    state = tuple(state_of(module)), module.identity
-    return Program(Manifest(tuple(map(signature_of, entries)), (code,), *state), writer.blobs)
+    signatures, state = tuple(map(signature_of, entries)), tuple(state_of(module))
+    manifest = Manifest(signatures, (code,), state, module.identity, metadata=dict(module.metadata))
+    return Program(manifest, writer.blobs)
 
 
 class _Writer:

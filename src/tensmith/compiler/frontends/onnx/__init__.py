@@ -46,7 +46,15 @@ def import_loaded(
 
     with refusals.raised_together():
         function = tb.entry_point("main", tb.with_shapes(inputs, shapes), main)
-    return noise.module_of(function)
+    module = noise.module_of(function)
+    if model.metadata_props:
+        module.metadata = tuple((_text(p.key), _text(p.value)) for p in model.metadata_props)
+    return module
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="replace")
 
 
 def _input(value: onnx.ValueInfoProto, refusals: Refusals) -> tb.Input:
