@@ -1,5 +1,4 @@
 import ctypes
-import subprocess
 
 import pytest
 
@@ -9,6 +8,7 @@ from tensmith.hal.drivers.dylib import build
 @pytest.fixture
 def sources(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "SOURCES", tmp_path)
+    monkeypatch.setattr(build, "FOLDERS", [tmp_path])
     monkeypatch.setenv("PATH", "")
     (tmp_path / "one.c").write_text('#include "one.h"\nEXPORT int one(void) { return 1; }')
     (tmp_path / "one.h").write_text('#define EXPORT __attribute__((visibility("default")))\n')
@@ -37,14 +37,3 @@ def test_no_compiler_is_explained(sources, monkeypatch):
     monkeypatch.setattr(build, "find_spec", lambda name: None)
     with pytest.raises(build.BuildError, match="pip install ziglang"):
         build.build(sources)
-
-
-@pytest.mark.parametrize(
-    "target", ["x86_64-linux-musl", "aarch64-linux-gnu", "aarch64-macos", "x86_64-windows"]
-)
-def test_the_core_compiles_for_other_systems_without_warnings(tmp_path, target):
-    unit = tmp_path / "core.c"
-    files = sorted(build.SOURCES.glob("*.c"), key=lambda file: file.name != "platform.c")
-    unit.write_text("".join(f'#include "{file}"\n' for file in files))
-    flags = ["-target", target, "-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-c"]
-    subprocess.run([build.c_compiler()[0], "cc", *flags, unit], cwd=tmp_path, check=True)

@@ -1,7 +1,9 @@
+import re
+
 from llvmlite import binding
 
 from tensmith.formats import cpu_features
-from tensmith.hal.drivers.dylib import features
+from tensmith.hal.drivers.dylib import build, features
 
 
 def test_features_are_those_that_llvm_finds():
@@ -13,5 +15,5 @@ def test_features_are_those_that_llvm_finds():
 
 
 def test_every_known_feature_has_a_bit():
-    assert set().union(*features._CPUID_BITS.values()) == set(cpu_features.X86_64)
-    assert set().union(*features._HWCAP_BITS.values()) == set(cpu_features.AARCH64)
+    listed = re.findall(r'^ +{"([^"]+)",', (build.SOURCES / "cpu.c").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted([*cpu_features.X86_64, *cpu_features.AARCH64])

@@ -67,11 +67,10 @@ class DylibDriver(Driver):
 
 
 def _describe(threads: int) -> DeviceInfo:
-    brand = features.x86_brand() if ARCHITECTURE == "x86_64" else ""
     return DeviceInfo(
         driver="dylib",
         ordinal=0,
-        name=brand or f"{ARCHITECTURE} CPU",
+        name=features.brand(),
         kind="cpu",
         platform=f"{SYSTEM}-{ARCHITECTURE}",
         features=features.host_features(),
