@@ -23,7 +23,12 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "-m", "--model", "names", multiple=True, type=click.Choice(workloads.ALL), default=workloads.ALL
 )
 @click.option(
-    "-e", "--engine", "engines", multiple=True, type=click.Choice(ENGINES), default=list(ENGINES)
+    "-e",
+    "--engine",
+    "engines",
+    multiple=True,
+    type=click.Choice(ENGINES),
+    show_default="all that suit the precision",
 )
 @click.option("-t", "--threads", multiple=True, type=click.IntRange(1), default=[2])
 @click.option(
@@ -57,6 +62,7 @@ def main(
     A time is the median of the rounds' medians, or the mean over a stream of unseen lengths.
     The exit status is 1 if Tensmith fails or answers wrongly.
     """
+    engines = engines or tuple(name for name in ENGINES if precision in ENGINES[name].precisions)
     results: report.Results = {
         "machine": _machine(),
         "versions": {engine: _version(engine) for engine in engines},
@@ -87,9 +93,12 @@ def _measure_workload(
     with tempfile.TemporaryDirectory(dir=output) as folder:
         models = dict.fromkeys(engines, source)
         for engine in engines:
-            compiled = Path(folder, engine + ENGINES[engine].suffix)
-            if commands := ENGINES[engine](precision).compile_commands(source, compiled):
-                click.echo(f"Compiling {workload.name} with {ENGINES[engine].title}", err=True)
+            timed = ENGINES[engine](precision)
+            compiled = Path(workload if timed.is_kept else folder, engine + timed.suffix)
+            if compiled.exists():
+                models[engine], compiles[engine] = compiled, {}
+            elif commands := timed.compile_commands(source, compiled):
+                click.echo(f"Compiling {workload.name} with {timed.title}", err=True)
                 models[engine], compiles[engine] = compiled, measure.time_compile(commands)
         failed = {engine: figures for engine, figures in compiles.items() if "failure" in figures}
         models = {engine: path for engine, path in models.items() if engine not in failed}
@@ -101,7 +110,7 @@ def _measure_workload(
 
 
 def _version(engine: str) -> str:
-    if engine == "tensmith":
+    if ENGINES[engine].distribution == "tensmith":
         return tensmith.__version__
     try:
         return metadata.version(ENGINES[engine].distribution)

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from benchmarks.workloads import TOLERANCES
+
 Run = Callable[[dict[str, np.ndarray]], np.ndarray]
 Command = list[str | Path]
 
@@ -18,6 +20,10 @@ class Engine:
     module: str
     suffix = ""
     """Of the file that it compiles to."""
+    is_kept = False
+    """Whether that file stays beside the workload, for later runs."""
+    precisions = tuple(TOLERANCES)
+    """Those of Tensmith beside which it is timed, unless engines are named."""
 
     def __init__(self, precision: str = "f32") -> None:
         """That of Tensmith. A peer runs as it comes, unless this is f32."""
@@ -47,6 +53,13 @@ class Tensmith(Engine):
         return lambda feed: model(**feed)
 
 
+class TensmithInF32(Tensmith):
+    title, precisions = "Tensmith in f32", ("bf16", "int8")
+
+    def __init__(self, precision: str = "f32") -> None:
+        super().__init__("f32")
+
+
 class OnnxRuntime(Engine):
     title, distribution, module = "ONNX Runtime", "onnxruntime", "onnxruntime"
 
@@ -58,6 +71,14 @@ class OnnxRuntime(Engine):
         session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         names = [session.get_outputs()[0].name]
         return lambda feed: session.run(names, feed)[0]
+
+
+class QuantisedOnnxRuntime(OnnxRuntime):
+    title, precisions = "ONNX Runtime, quantised", ("int8",)
+    suffix, is_kept = ".onnx", True
+
+    def compile_commands(self, model: Path, output: Path) -> list[Command]:
+        return [[sys.executable, "-m", "benchmarks.quantise", model, output]]
 
 
 class OpenVino(Engine):
@@ -121,7 +142,9 @@ class Iree(Engine):
 
 ENGINES = {
     "tensmith": Tensmith,
+    "tensmith-f32": TensmithInF32,
     "onnxruntime": OnnxRuntime,
+    "onnxruntime-int8": QuantisedOnnxRuntime,
     "openvino": OpenVino,
     "iree": Iree,
 }

@@ -13,7 +13,14 @@ Results = dict[str, Any]
 """What `results.json` holds: `runs[threads][case][engine]` and `compiles[model][engine]`."""
 Row = dict[str, Figures]
 
-_COLOURS = {"tensmith": "#d9480f", "onnxruntime": "#4c78a8", "openvino": "#72b7b2", "iree": "#aaa"}
+_COLOURS = {
+    "tensmith": "#d9480f",
+    "tensmith-f32": "#f2a483",
+    "onnxruntime": "#4c78a8",
+    "onnxruntime-int8": "#2a4a6e",
+    "openvino": "#72b7b2",
+    "iree": "#aaa",
+}
 _MISSING = "-"
 
 
@@ -49,8 +56,8 @@ def markdown(results: Results) -> str:
 def _times(rows: dict[str, Row], engines: list[str]) -> str:
     peers = [engine for engine in engines if engine != "tensmith"] if "tensmith" in engines else []
     rivals = {f"Speed over {ENGINES[peer].title}": [peer] for peer in peers}
-    if len(peers) > 1:
-        rivals["Speed over the fastest"] = peers
+    if len(others := [peer for peer in peers if ENGINES[peer].distribution != "tensmith"]) > 1:
+        rivals["Speed over the fastest"] = others
     ratios = {
         case: [speedup(row, group) for group in rivals.values()] for case, row in rows.items()
     }

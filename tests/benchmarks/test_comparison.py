@@ -1,7 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 
-from benchmarks import export, measure, report
+from benchmarks import export, measure, quantise, report
 
 
 def figures(ms, correct=True):
@@ -45,3 +46,10 @@ def test_workers_check_outputs_and_survive_one_that_fails(tmp_path, monkeypatch,
     assert row["onnxruntime"]["error"] == pytest.approx(1e-3, rel=0.01)
     assert not row["onnxruntime"]["correct"]
     assert "absent.tsm" in row["tensmith"]["failure"]
+
+
+def test_onnx_runtimes_quantiser_makes_integer_products(tmp_path):
+    export.export(tmp_path / "mlp")
+    quantise.quantise(tmp_path / "mlp/model.onnx", tmp_path / "int8.onnx")
+    ops = [node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node]
+    assert ops.count("MatMulInteger") == 3
