@@ -19,14 +19,15 @@ _WORD = np.dtype(np.uint64)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
-def module_of(function: func.FuncOp, *variables: util.GlobalOp) -> ModuleOp:
-    """A module of these, and of the counter if the function draws any numbers."""
+def module_of(*members: func.FuncOp | util.GlobalOp) -> ModuleOp:
+    """A module of these, and of the counter if a function draws any numbers."""
     module = ModuleOp()
-    if any(op.symbol.name == RANDOM_VARIABLE for op in function.find(util.GlobalLoadOp)):
+    loads = (op for member in members for op in member.find(util.GlobalLoadOp))
+    if any(op.symbol.name == RANDOM_VARIABLE for op in loads):
         start = DenseElements(np.zeros((), np.int64), _TYPE)
         counter = module.body.insert(util.GlobalOp(RANDOM_VARIABLE, _TYPE, start, mutable=True))
         counter.state_name = RANDOM_NAME
-    for op in (*variables, function):
+    for op in members:
         module.body.insert(op)
     return module
 

@@ -13,9 +13,10 @@ import numpy as np
 from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, nests, reductions, sizes
-from tensmith.compiler.frontends.builder.arithmetic import ceil, clip, floor, trunc, where
+from tensmith.compiler.frontends.builder.arithmetic import ceil, clip, floor, where
 from tensmith.compiler.frontends.builder.broadcasting import elementwise
 from tensmith.compiler.frontends.builder.procedures import as_index
+from tensmith.compiler.frontends.builder.quantizing import round_away
 from tensmith.compiler.frontends.builder.shaping import arange
 from tensmith.compiler.frontends.builder.slicing import fold_into
 from tensmith.compiler.frontends.builder.tensor import Tensor, from_known, replaced
@@ -170,7 +171,7 @@ def rounded_like(y: Tensor, dtype: dtypes.DType) -> Tensor:
     """Images of integers are rounded and saturated after each axis, as imaging libraries do."""
     if dtypes.is_float(dtype):
         return y
-    return clip(trunc(where(y < 0, y - 0.5, y + 0.5)), *dtypes.limits(dtype))
+    return clip(round_away(y), *dtypes.limits(dtype))
 
 
 def weighted_neighbours(

@@ -9,7 +9,7 @@ from tensmith.compiler.frontends.builder import dtypes, sizes
 from tensmith.compiler.frontends.builder.broadcasting import broadcast_to
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.graph import emit, mixed
-from tensmith.compiler.frontends.builder.messages import spelled
+from tensmith.compiler.frontends.builder.messages import describe, spelled
 from tensmith.compiler.frontends.builder.nests import compute, scalar
 from tensmith.compiler.frontends.builder.tensor import (
     SMALL,
@@ -84,6 +84,18 @@ def squeeze(x: Tensor, *axes: int) -> Tensor:
     for axis in dropped:
         sizes.require(sizes.is_equal(x.shape[axis], 1), "axis {} of {} must have size 1", axis, x)
     return regroup(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def squeeze_all(x: Tensor) -> Tensor:
+    """Drops every axis of size 1."""
+    for size in x.shape:
+        if not isinstance(size, int):
+            message = (
+                "without axes, the result's rank would change when {} is 1, as in {}; "
+                "pin that size with shapes="
+            )
+            sizes.require(1 - sizes.is_equal(size, 1), message, describe(size), x)
+    return regroup(x, [size for size in x.shape if size != 1])
 
 
 def flatten(x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from onnx import GraphProto, helper
 
 from tensmith.compiler.frontends.builder import Tensor, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
-from tensmith.compiler.frontends.refusals import Unsupported
+from tensmith.compiler.frontends.rule_tables import option as option
 from tensmith.compiler.ir import Index
 from tensmith.compiler.ir.tables import Entry, Table
 from tensmith.errors import CompileError
@@ -63,15 +63,6 @@ def integers(source: Integers) -> list[Index]:
 
 def fixed(source: Integers, what: str) -> list[int]:
     return sizes.fixed(integers(source), what)
-
-
-def option(name: str, value: object, choices: dict[Any, T]) -> T:
-    """What an attribute's value selects."""
-    if value not in choices:
-        raise Unsupported(
-            f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}"
-        )
-    return choices[value]
 
 
 def numpy_dtype(code: int) -> DType:

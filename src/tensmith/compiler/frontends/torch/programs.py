@@ -50,7 +50,7 @@ def import_cases(
         ]
         if any(axes for _, axes in lacking):
             attributes[tsm.SQUEEZED] = json.dumps(lacking)
-    return noise.module_of(function, *entry.buffers.variables.values())
+    return noise.module_of(*entry.buffers.variables.values(), function)
 
 
 class _Entry:

@@ -7,6 +7,7 @@ from typing import Any
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import float32
+from tensmith.compiler.frontends.builder.quantizing import requantize
 from tensmith.compiler.frontends.onnx.registry import MICROSOFT, option, rule
 from tensmith.compiler.frontends.onnx.rules import microsoft_fused, windows
 from tensmith.compiler.frontends.onnx.rules.quantization import (
@@ -16,7 +17,6 @@ from tensmith.compiler.frontends.onnx.rules.quantization import (
     matmul_integer,
     per_column,
     quantize,
-    requantize,
 )
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError

@@ -4,17 +4,12 @@ import math
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes, per_channel, round_even, sizes
-from tensmith.compiler.frontends.builder.dtypes import DType, float32, int32
+from tensmith.compiler.frontends.builder import Tensor, dtypes, per_channel, sizes
+from tensmith.compiler.frontends.builder.dtypes import float32, int32
+from tensmith.compiler.frontends.builder.quantizing import requantize
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.rules.windows import conv_window, with_bias
-from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.ir import expr
-
-
-def _offset(zero: Tensor | None) -> Tensor | None:
-    """A zero point, unless it is known to change nothing."""
-    return None if zero is None or (zero.constant is not None and not zero.constant.any()) else zero
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -27,17 +22,6 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     blocks = expr.ceildiv(x.shape[axis], block_size)
     sizes.same_size(parameter.shape[axis], blocks, "the numbers of blocks and of their scales")
     return tb.compute(x.shape, lambda i: parameter.at(*tb.replaced(i, axis, i[axis] // block_size)))
-
-
-def requantize(scaled: Tensor, zero: Tensor | None, dtype: DType | None = None) -> Tensor:
-    """Rounds, shifts and saturates a float tensor that is already divided by its scale."""
-    dtype = dtype or (dtypes.uint8 if zero is None else zero.dtype)
-    if dtype.kind not in "iu":
-        raise Unsupported(f"quantising to {dtype} is not supported")
-    rounded = round_even(scaled.widened())
-    if (zero := _offset(zero)) is not None:
-        rounded += zero.astype(rounded.dtype)
-    return rounded.astype(dtype)  # which saturates
 
 
 @rule("QuantizeLinear")
@@ -61,7 +45,6 @@ def quantize(
     scaled = x.astype(real) / _spread(scale.astype(real), x, axis, block_size)
     if dtype.kind == "i":  # NaN gets the lowest code, as in ONNX Runtime
         scaled = tb.where(tb.isnan(scaled), -math.inf, scaled)
-    zero = _offset(zero)
     return requantize(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.graph import current
-from tensmith.compiler.frontends.builder.messages import describe
+from tensmith.compiler.frontends.builder.shaping import squeeze_all
 from tensmith.compiler.frontends.builder.slicing import PadMode, slice_range
 from tensmith.compiler.frontends.onnx.outlines import is_whole
 from tensmith.compiler.frontends.onnx.registry import (
@@ -126,14 +126,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @rule("Squeeze")
 def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
     if axes is None or not integers(axes):
-        for size in x.shape:
-            if not isinstance(size, int):
-                message = (
-                    "without axes, the result's rank would change when {} is 1, as in {}; "
-                    "pin that size with shapes="
-                )
-                sizes.require(1 - sizes.is_equal(size, 1), message, describe(size), x)
-        return tb.regroup(x, [size for size in x.shape if size != 1])
+        return squeeze_all(x)
     listed = list(dict.fromkeys(checked_axes(axes, x.rank)))
     for axis in listed:
         message = "axis {} of {} must have size 1"
