@@ -17,6 +17,8 @@ class Core:
     """From the second-level cache."""
     address_registers: int = 8
     """Those that an inner loop has to spare."""
+    unrolled_steps: int = 4
+    """Of a sum of products, in one trip of its loop."""
     gather_cost: float = 1.5
     """Of one lane, in plain loads, like the next two."""
     division_cost: int = 2

@@ -10,6 +10,7 @@ from llvmlite import binding
 from tensmith import hal
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.processors import BASELINES, PORTABLE, PROCESSORS, Processor
+from tensmith.compiler.targets.web import WEB
 from tensmith.errors import CompileError
 from tensmith.formats.cpu_features import X86_64_V4
 
@@ -41,6 +42,8 @@ def parse_target(name: str) -> CpuTarget:
     """Unless told, a processor runs its usual system, or else this one if it can, or else Linux."""
     if name == "cpu":
         return this_cpu()
+    if name in WEB:
+        return WEB[name]
     cpu, system = _split_system(name)
     if cpu in _ARCHITECTURES:
         is_apple = (_ARCHITECTURES[cpu], system) == ("aarch64", "macos")
@@ -48,7 +51,8 @@ def parse_target(name: str) -> CpuTarget:
     if cpu not in PROCESSORS:
         raise CompileError(
             f"unknown target {name!r}; the choices are cpu, cpu:portable and cpu:PROCESSOR, which "
-            f"may end in -{', -'.join(_SYSTEMS)}. The processors are {', '.join(PROCESSORS)}"
+            f"may end in -{', -'.join(_SYSTEMS)}. The processors are {', '.join(PROCESSORS)}. "
+            f"For the web, there are {' and '.join(WEB)}"
         )
     processor, here = PROCESSORS[cpu], this_cpu()
     likely = here.system if processor.architecture == here.architecture else "linux"

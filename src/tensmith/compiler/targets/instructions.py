@@ -48,7 +48,8 @@ def _avx512(
     ]
 
 
-# The better of two that fit comes first. x86's pmaddubsw is missing, since it saturates.
+# The better of two that fit comes first. x86's pmaddubsw is missing, since it saturates, and so is
+# WebAssembly's relaxed dot product, which is exact only for 7 bits.
 INSTRUCTIONS = (
     MatrixInstruction("x86.tdpbf16ps", ("amx-tile", "amx-bf16"), 16, 32, _BF16, _BF16, rows=16),
     *(
@@ -69,4 +70,5 @@ INSTRUCTIONS = (
     MatrixInstruction("aarch64.neon.sdot", ("dotprod",), 4, 4, _I8, _I8),
     MatrixInstruction("aarch64.neon.udot", ("dotprod",), 4, 4, _U8, _U8),
     MatrixInstruction("aarch64.neon.usdot", ("i8mm",), 4, 4, _U8, _I8),
+    MatrixInstruction("wasm.dot", ("simd128",), 4, 2, _I16, _I16, False),
 )

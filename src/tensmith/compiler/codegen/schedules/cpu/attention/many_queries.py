@@ -26,7 +26,6 @@ from tensmith.compiler.ir import Index, Value, expr
 
 # The rows of the statistics that are kept for each query.
 _HIGHEST, _TOTAL, _LOST, _FACTOR = _STATISTICS = range(4)
-_UNROLLED_STEPS = 4
 
 
 class ManyQueries:
@@ -101,7 +100,7 @@ class ManyQueries:
     def _dots(self, keys: list[Index], queries: list[Index]) -> list[Value]:
         """Of each key with each vector of queries."""
         head, sums = self.head, [self.head.splat(0).value] * (len(keys) * len(queries))
-        for start, length in self.e.tiles(head.depth, _UNROLLED_STEPS, sums):
+        for start, length in self.e.tiles(head.depth, head.core.unrolled_steps, sums):
             for step in (start + n for n in range(expr.estimate(length))):
                 right = [head.load(self.queries, step, query).value for query in queries]
                 left = [head.read(self.op.key, key, step) for key in keys]
