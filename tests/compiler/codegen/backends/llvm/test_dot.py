@@ -99,7 +99,8 @@ def test_each_instruction_is_used_where_a_target_has_it(instruction):
         "."
     )
     levels = {4: "cpu:x86-64", 8: "cpu:x86-64-v3", 16: "cpu:x86-64-v4"}
-    base = "cpu:aarch64" if architecture == "aarch64" else levels[instruction.lanes]
+    bases = {"aarch64": "cpu:aarch64", "wasm": "cpu:wasm32", "x86": levels[instruction.lanes]}
+    base = bases[architecture]
     target = with_features(base, *instruction.features)
     unsigned = [kind == np.uint8 for kind in (instruction.left, instruction.right)]
     element = bf16 if instruction.left == bfloat16 else i8

@@ -86,7 +86,8 @@ class ManyQueries:
     def _score(self, first: Index, count: Index) -> None:
         e, head = self.e, self.head
         readers = self._mask_readers(first, count)
-        tile = Tile(head.registers // 4, 2, head.width)  # whose sums take half the registers
+        cells = max(head.registers // 2, head.core.chains_that_hide_latency)
+        tile = Tile(cells // 2, 2, head.width)
         extents = expr.ceildiv(self.count, tile.columns), expr.ceildiv(count, tile.rows)
         for across, down in e.loops(extents):
             queries = [across * tile.columns + n * tile.width for n in range(tile.vectors)]

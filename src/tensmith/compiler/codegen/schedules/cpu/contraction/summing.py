@@ -21,7 +21,7 @@ from tensmith.compiler.dialects import math, quantized
 from tensmith.compiler.ir import Index, Use, Value, expr, types
 from tensmith.compiler.targets.cpu import CpuTarget
 
-_UNROLLED_STEPS = 4
+_SMALLEST_GROUP = 5  # of weights whose sum is worth scaling as one
 
 
 class Summer:
@@ -75,7 +75,7 @@ class Summer:
         if not isinstance(op, quantized.DequantizeOp) or op.scales in (None, op.offsets):
             return None
         size = gcd(op.format.group, expr.estimate(length))
-        is_whole = size > _UNROLLED_STEPS and length % size == 0 and set(outer_lengths) <= {1}
+        is_whole = size >= _SMALLEST_GROUP and length % size == 0 and set(outer_lengths) <= {1}
         if not is_whole or not self.sum_type == op.result.shaped.element == types.f32:
             return None
         step = expr.counter("step", size)
@@ -118,9 +118,9 @@ class Summer:
     def _steps(self, piece: Piece, carried: list[Value]) -> Iterator[tuple[int, Position]]:
         """Each step of the span, after its number among those that are unrolled together."""
         e, at_once, (*outer_lengths, length) = self.e, self.steps_at_once, piece.span.lengths
-        instructions = length // at_once
-        is_short = isinstance(instructions, int) and instructions < 2 * _UNROLLED_STEPS
-        unrolled = max(1, expr.estimate(instructions)) if is_short else _UNROLLED_STEPS
+        instructions, usual = length // at_once, self.core.unrolled_steps
+        is_short = isinstance(instructions, int) and instructions < 2 * usual
+        unrolled = max(1, expr.estimate(instructions)) if is_short else usual
         running = self._running(carried)
         for outer in running.loops(outer_lengths, instructions):
             for start, count in running.tiles(instructions, unrolled, unrolled):
