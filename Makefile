@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: help demo test test-install lint format conformance sanitize bench bench-overheads bench-llm bench-gpu clean
+.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-llm bench-gpu clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
@@ -17,6 +17,9 @@ test: $(VENV)/has-test ## Run the tests
 
 test-install: $(VENV)/has-test ## Install with the lowest and the newest dependencies, and use each without a C compiler
 	$(BIN)/python scripts/check_install.py
+
+wheels: $(VENV)/has-wheels ## Build the wheels for every platform, into dist/
+	$(BIN)/python scripts/build_wheels.py $(ARGS)
 
 lint: $(VENV)/has-lint ## Check format, style, types and imports
 	$(BIN)/ruff format --check .

@@ -1,6 +1,7 @@
 """Installs the last commit as a user would, and uses it outside the checkout with no C compiler.
 
 One round has the newest version of each dependency, and one the lowest that pyproject.toml allows.
+Then the runtime is installed alone, and beside the whole product.
 """
 
 import os
@@ -74,9 +75,10 @@ class Environment:
         (self.folder.parent / "model.tsm").unlink(missing_ok=True)
         self.run("tensmith", "compile", "model.onnx", "-o", "model.tsm")
 
-    def check_run(self) -> None:
+    def check_run(self, *launcher: str) -> None:
         output = self.folder / "output.npz"
-        self.run("tensmith", "run", "model.tsm", "--input", "2x2xf32=1 2 3 1", "--output", output)
+        arguments = "model.tsm", "--input", "2x2xf32=1 2 3 1", "--output", output
+        self.run(*launcher, "tensmith", "run", *arguments)
         np.testing.assert_array_equal(np.load(output)["y"], [[7, 6], [6, 0]])
 
     def check_every_dependency(self) -> None:
@@ -91,12 +93,15 @@ class Environment:
         return sum(file.stat().st_size for file in files if file.is_file()) / 1e6
 
 
+def dependencies(project: Path) -> list[str]:
+    return tomllib.loads((project / "pyproject.toml").read_text())["project"]["dependencies"]
+
+
 def lowest_versions() -> list[str]:
     """Each dependency, pinned to its lower bound."""
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    lines = (ROOT / "requirements-runtime.txt").read_text().splitlines()
-    if strays := [line for line in lines if not line.startswith("#") and line not in declared]:
-        sys.exit(f"requirements-runtime.txt differs from pyproject.toml in {', '.join(strays)}")
+    declared = dependencies(ROOT)
+    if strays := set(dependencies(ROOT / "tensmith-runtime")) - set(declared):
+        sys.exit(f"The runtime's dependencies differ from the product's in {', '.join(strays)}")
     pins = []
     for requirement in map(Requirement, declared):
         [lowest] = (bound.version for bound in requirement.specifier if bound.operator == ">=")
@@ -121,13 +126,18 @@ def main(folder: Path) -> None:
             environment.check_every_dependency()
         print(f"Installed from {name}, with {' '.join(pins) or 'the newest'}: compiles and runs")
 
-    runtime.pip("install", "-r", ROOT / "requirements-runtime.txt")
-    runtime.pip("install", "--no-deps", "--no-compile", wheel)
+    runtime.pip("install", f"{url}#subdirectory=tensmith-runtime")
     runtime.check_run()
     size = runtime.megabytes_beside_numpy()
     print(f"Runtime only: runs, and takes {size:.1f} MB beside NumPy")
     if size > RUNTIME_LIMIT_MB:
         sys.exit(f"The runtime must stay under {RUNTIME_LIMIT_MB} MB")
+
+    runtime.pip("install", wheel)
+    runtime.check_compile()
+    runtime.pip("uninstall", "--yes", "tensmith")
+    runtime.check_run("python", "-m")
+    print("Beside the whole product: that compiles, and the runtime outlives it")
 
 
 if __name__ == "__main__":

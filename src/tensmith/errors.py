@@ -27,6 +27,8 @@ class InternalError(Error):
 
 def explain_missing_package(error: ModuleNotFoundError) -> str:
     """What to say when an install, such as a runtime-only one, lacks a package that is needed."""
+    if error.name == "tensmith.compiler":
+        return "this needs the compiler, which tensmith-runtime lacks: install the package tensmith"
     package = (error.name or "").partition(".")[0]
     if package in ("", "tensmith"):
         raise error
