@@ -1,0 +1,215 @@
+"""The options of the commands that compile a model and write the result, and their progress."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import cache, wraps
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tensmith.cli.common.calibration import read_samples, report, sample_files
+from tensmith.cli.common.display import table
+from tensmith.cli.common.options import Shapes, shape_option
+from tensmith.cli.common.outputs import check_outputs
+from tensmith.compiler import mlir, pipeline
+from tensmith.compiler.families import PRECISIONS, TARGET_EXAMPLES
+from tensmith.compiler.frontends.source_files import files_of
+from tensmith.compiler.ir import Operation
+from tensmith.compiler.ir.passes import Observer, PassReport
+from tensmith.compiler.precision.compression import FORMATS
+from tensmith.formats.atomic import atomic_write
+from tensmith.formats.program import Program
+
+_LARGEST_DUMPED_CONSTANT = 64
+
+_Show = Callable[[str, int, int], None]
+"""Takes what is under way, how many steps are done, and how many there are."""
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What to compile, and how."""
+
+    model: Path
+    targets: Sequence[str]
+    shapes: Shapes
+    precision: str
+    max_error: float | None
+    calibration: Sequence[Path]
+    weights: str | None
+    state: dict[str, str]
+    capacity: int
+    dump_ir: Path | None
+    quiet: bool
+
+    @property
+    def files(self) -> list[Path]:
+        """All that it reads."""
+        return [*files_of(self.model), *sample_files(self.calibration)]
+
+    def check_outputs(self, outputs: Sequence[Path]) -> None:
+        check_outputs([*outputs, *self._dumps()], self.files)
+
+    @contextmanager
+    def run(self, last_step: str) -> Iterator[Program]:
+        """The progress bar shows `last_step` during the block."""
+        observers = [_dumper(self._dumps())] if self.dump_ir else []
+        choices: Any = {
+            "targets": self.targets,
+            "precision": self.precision,
+            "weights": self.weights,
+        }
+        options: Any = {
+            "shapes": self.shapes or None,
+            "state": self.state,
+            "capacity": self.capacity,
+        }
+        files = sample_files(self.calibration)
+        is_measured = bool(files) or self.max_error is not None
+        with _progress(self.quiet, logs=is_measured) as show:
+            show("import", 0, 1)
+            if is_measured:
+                from tensmith.tools.calibration.choosing import Budget, compile_within
+
+                budget = Budget(self.max_error, read_samples(files) or None, **choices)
+                program = compile_within(
+                    budget, self.model, observers=observers, progress=show, **options
+                )
+            else:
+                observers.append(_counter([*self._passes(), last_step], show))
+                program = pipeline.compile_model(
+                    self.model, observers=observers, **choices, **options
+                )
+            yield program
+        if program.calibration and not self.quiet:
+            click.echo(table([*report(program.calibration)], 0), err=True)
+
+    def _passes(self) -> list[str]:
+        return [step.name for step in pipeline.passes(self.targets, self.precision, self.weights)]
+
+    def _dumps(self) -> list[Path]:
+        numbered = [f"{number:02}-{name}.mlir" for number, name in enumerate(self._passes(), 1)]
+        return [self.dump_ir / name for name in numbered] if self.dump_ir else []
+
+
+def _parse_state(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    state: dict[str, str] = {}
+    for text in texts:
+        input, _equals, output = (part.strip() for part in text.partition("="))
+        if not input or not output:
+            raise click.BadParameter(
+                f"expected INPUT=OUTPUT, such as past.*=present.*, got {text!r}"
+            )
+        if state.setdefault(input, output) != output:
+            raise click.BadParameter(f"{input!r} is given twice")
+    return state
+
+
+_OPTIONS = (
+    click.argument("model", type=click.Path(path_type=Path, readable=False)),
+    click.option(
+        "--target",
+        "targets",
+        multiple=True,
+        default=["cpu"],
+        metavar="TARGET",
+        help=f"Such as {', '.join(TARGET_EXAMPLES)}. Repeat it for several. cpu is this machine.",
+    ),
+    shape_option("Pin or name the dimensions of an input."),
+    click.option(
+        "--precision",
+        type=click.Choice(PRECISIONS),
+        default="f32",
+        help="What matrices are multiplied in: bf16 and int8 are for a CPU, and f16 for a GPU.",
+    ),
+    click.option(
+        "--max-error",
+        type=float,
+        help="Choose the fastest precisions that keep each output's relative L2 error within this.",
+    ),
+    click.option(
+        "--calibration",
+        multiple=True,
+        type=click.Path(path_type=Path, readable=False),
+        help="A .npz or .safetensors file with the inputs of one call, or a folder of such files.",
+    ),
+    click.option(
+        "--weights",
+        type=click.Choice(FORMATS),
+        help="Store the weights of matmuls and convolutions in fewer bits.",
+    ),
+    click.option(
+        "--state",
+        multiple=True,
+        metavar="INPUT=OUTPUT",
+        callback=_parse_state,
+        help="Keep OUTPUT in the model, as the next call's INPUT. A * in both matches any text.",
+    ),
+    click.option(
+        "--capacity",
+        type=click.IntRange(min=1),
+        default=2048,
+        help="The most that a growing state holds along its growing axis.",
+    ),
+    click.option(
+        "--dump-ir",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Write the IR after each pass into this folder.",
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Print nothing but errors."),
+)
+
+
+def takes_compilation(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of a `Compilation`, and passes that as the first argument."""
+
+    @wraps(command)
+    def wrapper(**options: Any) -> None:
+        command(Compilation(*(options.pop(f.name) for f in fields(Compilation))), **options)
+
+    decorated: Callable[..., None] = wrapper
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def _dumper(paths: list[Path]) -> Observer:
+    paths[0].parent.mkdir(parents=True, exist_ok=True)
+    remaining = iter(paths)
+
+    def dump(module: Operation, _: PassReport) -> None:
+        text = mlir.to_text(module, locations=True, elide_above=_LARGEST_DUMPED_CONSTANT)
+        with atomic_write(next(remaining)) as file:
+            file.write(text.encode())
+
+    return dump
+
+
+def _counter(steps: list[str], show: _Show) -> Observer:
+    """After each pass, shows the next step."""
+    numbers = count(1)
+    return lambda *_: show(steps[done := next(numbers)], done, len(steps))
+
+
+@contextmanager
+def _progress(quiet: bool, logs: bool) -> Iterator[_Show]:
+    """A terminal gets a bar. Elsewhere, work that `logs` prints a line for each of its stages."""
+    if quiet or not sys.stderr.isatty():
+        print_once = cache(lambda stage: click.echo(stage, err=True))
+        yield lambda stage, *_: print_once(stage) if logs and not quiet else None
+        return
+    from rich import console, progress  # Only terminals pay for this import.
+
+    columns = (progress.BarColumn(), progress.TimeElapsedColumn(), "{task.description}")
+    terminal = console.Console(stderr=True)
+    with progress.Progress(*columns, console=terminal, transient=True) as bar:
+        task = bar.add_task("import")
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )
