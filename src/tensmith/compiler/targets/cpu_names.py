@@ -28,12 +28,12 @@ _ARCHITECTURES = {"x86-64": "x86_64", "x86_64": "x86_64", "aarch64": "aarch64", 
 
 def parse_targets(name: str) -> list[CpuTarget]:
     """`cpu:portable` stands for several, and any other name for one."""
-    body, system = _split_system(name)
+    body, _ = _split_system(name)
     kind, dash, spelling = body.partition("-")
     if kind != "portable" or (dash and spelling not in _ARCHITECTURES):
         return [parse_target(name)]
     architecture = _ARCHITECTURES.get(spelling) or this_cpu().architecture
-    suffix = f"-{system}" if system else ""
+    suffix = name.removeprefix("cpu:").removeprefix(body)
     return [parse_target(f"cpu:{each}{suffix}") for each in PORTABLE[architecture]]
 
 
@@ -51,8 +51,8 @@ def parse_target(name: str) -> CpuTarget:
     if cpu not in PROCESSORS:
         raise CompileError(
             f"unknown target {name!r}; the choices are cpu, cpu:portable and cpu:PROCESSOR, which "
-            f"may end in -{', -'.join(_SYSTEMS)}. The processors are {', '.join(PROCESSORS)}. "
-            f"For the web, there are {' and '.join(WEB)}"
+            f"may end in -{', -'.join(_SYSTEMS)} or -linux-musl. The processors are "
+            f"{', '.join(PROCESSORS)}. For the web, there are {' and '.join(WEB)}"
         )
     processor, here = PROCESSORS[cpu], this_cpu()
     likely = here.system if processor.architecture == here.architecture else "linux"
@@ -75,7 +75,10 @@ def this_cpu() -> CpuTarget:
 
 
 def _split_system(name: str) -> tuple[str, str | None]:
+    """Kernels use no C library, so the ending -musl means more than Linux only to an export."""
     body = name.removeprefix("cpu:")
+    if body.endswith("-musl"):
+        return body.removesuffix("-musl").removesuffix("-linux"), "linux"
     rest, _, last = body.rpartition("-")
     return (rest, last) if last in _SYSTEMS else (body, None)
 

@@ -105,8 +105,10 @@ def c_compiler(target: Platform | None = None) -> list[str]:
     return [zig(), "cc", "-target", (target or this_platform()).zig_target]
 
 
-def run(*command: str | Path, folder: Path | None = None) -> None:
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+def run(*command: str | Path, folder: Path | None = None, **variables: str) -> None:
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | variables, capture_output=True, errors="replace"
+    )
     if done.returncode:
         raise BuildError(f"the C compiler failed:\n{done.stderr}")
 

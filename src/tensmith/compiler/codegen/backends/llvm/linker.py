@@ -38,7 +38,8 @@ def _zig_command(target: CpuTarget) -> list[str] | None:
     # Running the binary itself saves starting another Python.
     zig = str(Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig"))
     return {
-        "linux": [zig, "ld.lld", "--threads=1", *_ELF],
+        # An export copies the constants, the code and what lies between, so they share a segment.
+        "linux": [zig, "ld.lld", "--threads=1", "--no-rosegment", *_ELF],
         "windows": [zig, "lld-link", *_COFF],
         "macos": [zig, "cc", "-target", f"{target.architecture}-macos", *_MACH_O],
     }[target.system]
