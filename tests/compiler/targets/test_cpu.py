@@ -101,7 +101,8 @@ def test_a_cpu_without_avx512_refuses_v4_and_takes_the_v3_beside_it(tmp_path):
 
 
 @pytest.mark.skipif(parse_target("cpu").platform != "linux-x86_64", reason="emulates this Python")
-def test_a_portable_file_runs_here_and_on_an_old_cpu(tmp_path):
+def test_a_portable_file_runs_here_and_on_an_old_cpu(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # NumPy would obey it, and crash.
     model, x, expected = layer("matmul")
     np.save(tmp_path / "x.npy", x)
     tensmith.compile(model, targets="cpu:portable").save(tmp_path / "any.tsm")
