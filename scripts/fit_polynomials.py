@@ -11,7 +11,7 @@ from mpmath import mp, mpf
 
 mp.prec = 256
 GRID_POINTS = 600
-DTYPES = {32: np.float32, 64: np.float64}
+DTYPES = {16: np.float32, 32: np.float32, 64: np.float64}  # by the bits of the result
 
 Goal = Callable[[mpf], tuple[mpf, mpf]]
 """The value wanted at a point, and how much an error there changes the final result."""
@@ -19,6 +19,11 @@ Goal = Callable[[mpf], tuple[mpf, mpf]]
 
 def expm1(r: mpf) -> tuple[mpf, mpf]:
     return (mp.expm1(r) - r) / r**2, abs(r**2 / mp.expm1(r))
+
+
+def odd_erf(square: mpf) -> tuple[mpf, mpf]:
+    ratio = mp.erf(mp.sqrt(square)) / mp.sqrt(square)
+    return ratio, 1 / ratio
 
 
 def erf(a: mpf) -> tuple[mpf, mpf]:
@@ -33,7 +38,12 @@ def erfc(q: mpf) -> tuple[mpf, mpf]:
 
 # The name, what the polynomial P is for, and for each width its interval and its degree.
 POLYNOMIALS = [
-    (expm1, "exp(r) = 1 + r + r^2 P(r)", {32: (-0.347, 0.347, 4), 64: (-0.347, 0.347, 10)}),
+    (
+        expm1,
+        "exp(r) = 1 + r + r^2 P(r)",
+        {16: (-0.347, 0.347, 1), 32: (-0.347, 0.347, 4), 64: (-0.347, 0.347, 10)},
+    ),
+    (odd_erf, "erf(a) = a P(a^2)", {16: (0, 9, 8)}),
     (erf, "erfc(a) = exp(-a - a P(a))", {32: (0, 3.93, 7), 64: (0, 5.93, 23)}),
     (
         erfc,

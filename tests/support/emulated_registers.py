@@ -7,6 +7,7 @@ import numpy as np
 from tensmith.compiler.codegen.backends.llvm import compile_kernels
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.schedules.cpu.attention import on_matrices as attention_on_matrices
 from tensmith.compiler.codegen.schedules.cpu.contraction import on_matrices
 from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.matrices import SIDE
@@ -28,7 +29,8 @@ def use_amx(monkeypatch):
         used.append(instruction.intrinsic)
         return (original if is_native else EmulatedRegisters)(kernel, instruction)
 
-    monkeypatch.setattr(on_matrices, "Registers", registers)
+    for schedule in (on_matrices, attention_on_matrices):
+        monkeypatch.setattr(schedule, "Registers", registers)
     if not is_native:
         monkeypatch.setattr(backend, "compile_kernels", lambda k, _: compile_kernels(k, this_cpu()))
     return used

@@ -61,3 +61,18 @@ def test_activations_stay_narrow_between_kernels_and_weights_are_stored_once():
     assert set(stored[:-2]) == {types.bf16}
     constants = [arith.constant_elements(op.result) for op in fused.find(arith.ConstantOp)]
     assert [each.array.dtype for each in constants if each] == [bfloat16]
+
+
+def test_attention_takes_narrow_operands_unless_a_cache_would_have_to_be_rounded():
+    def elements(keys_of):
+        def model(x, cache):
+            query = x @ weights(32, 32)
+            return tb.attention(query, keys_of(cache), keys_of(cache), None, 0.2)
+
+        module = build(model, normal(8, 32), normal(99, 32))
+        narrowed = run_until(module, "multiply-in-bf16", targets="cpu:znver4", precision="bf16")
+        [attention] = narrowed.find(tsm.AttentionOp)
+        return {operand.shaped.element for operand in attention.operands[:3]}
+
+    assert elements(lambda cache: cache @ weights(32, 32)) == {types.bf16}
+    assert elements(lambda cache: cache) == {types.f32}

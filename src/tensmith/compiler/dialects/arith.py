@@ -87,6 +87,8 @@ class ElementwiseOp(ir.Operation):
     pure = True
     takes: ClassVar[Kind] = FLOATS
     fastmath = ir.Choice("arith.fastmath", default="none")
+    rough = ir.Flag("tensmith.rough")
+    """Whether four digits of the result will do, and zero for a subnormal one."""
 
     def infer_results(self) -> list[ir.Type]:
         return [self.uses[0].value.type]

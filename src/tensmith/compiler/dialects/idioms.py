@@ -25,6 +25,11 @@ def widened(element: ir.Type) -> ir.Type:
     return ir.types.f32 if isinstance(element, ir.FloatType) and element.width < 32 else element
 
 
+def to_bf16_factor(x: Scalar) -> Scalar:
+    """Rounds an f32 for a matrix instruction, which takes a subnormal number for zero anyway."""
+    return x.roughly(lambda wide: arith.TruncFOp(wide, ir.types.like(wide.type, ir.types.bf16)))
+
+
 def constant_of(builder: ir.Builder, array: NDArray[Any], type: ir.Type) -> ir.Value:
     if isinstance(type, ir.ShapedType):
         return builder.emit(arith.ConstantOp(ir.DenseElements(array, type)))

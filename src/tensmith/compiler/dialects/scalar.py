@@ -44,6 +44,12 @@ class Scalar:
         operands = [self.value, *(self.like(other).value for other in others)]
         return Scalar(self.builder, self.builder.emit(op(*operands)), self.unsigned)
 
+    def roughly(self, op: Callable[[Value], arith.ElementwiseOp]) -> Scalar:
+        """Emits `op(self)`, marked as `rough`."""
+        made = op(self.value)
+        made.rough = True
+        return Scalar(self.builder, self.builder.emit(made))
+
     def _binary(self, other: Number, real: Binary, signed: Binary, unsigned: Binary) -> Scalar:
         if self.is_float:
             return self.apply(real, other)

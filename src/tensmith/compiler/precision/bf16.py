@@ -1,4 +1,4 @@
-"""Rounds the operands of products with weights to bf16. Their sums stay in f32."""
+"""Rounds the operands of products with weights, and of attention, to bf16. Sums stay in f32."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from ml_dtypes import bfloat16
 
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
+from tensmith.compiler.analysis.epilogues import find_epilogue
 from tensmith.compiler.analysis.shapes import Shapes
-from tensmith.compiler.dialects import arith, linalg, tensor
-from tensmith.compiler.dialects.idioms import computed, empty, is_elementwise
+from tensmith.compiler.dialects import arith, linalg, math, tensor, tsm
+from tensmith.compiler.dialects.idioms import computed, empty, is_elementwise, to_bf16_factor
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import (
     AffineMap,
@@ -30,29 +31,37 @@ from tensmith.compiler.ir.rewrite import erase_dead_ops
 
 # Smaller products gain nothing, and tend to compute positions or angles.
 _LEAST_STEPS, _LEAST_COLUMNS = 16, 8
+_LEAST_QUERIES = 64
 
 
 @dataclass(frozen=True)
 class MultiplyInBf16(Pass, name="multiply-in-bf16"):
     default: str = "bf16"
     """The precision of the products that have none of their own."""
+    attention: bool = False
 
     def run(self, module: Operation) -> Statistics:
         ops = [
             op for op in module.find(linalg.GenericOp) if (op.precision or self.default) == "bf16"
         ]
-        if not ops:
+        attentions = module.find(tsm.AttentionOp) if self.attention else []
+        if not ops and self.default == "f32":
             return Statistics()
         shapes = Shapes(module)
         found = (match_contraction(op, shapes) for op in ops)
         chosen = [c for c in found if c and repays(c)]
         images = {before_moves(c.left.value) for c in chosen if _reads_image(c)}
         narrower = _Narrower(shapes, images)
+        for contraction in [*chosen, *_of_bytes(module, shapes, self.default)]:
+            _make_epilogue_rough(contraction, shapes)
         for contraction in chosen:
             for use in (contraction.left, contraction.right):
                 narrower.narrow_factor(use)
+        attentions = [op for op in attentions if _attention_repays(op, shapes)]
+        for use in (use for op in attentions for use in op.uses[:3]):
+            use.set(narrower.narrowed(use.value))
         erase_dead_ops(module)
-        return Statistics({"num-narrowed": len(chosen)})
+        return Statistics({"num-narrowed": len(chosen) + len(attentions)})
 
 
 def repays(c: Contraction) -> bool:
@@ -64,6 +73,30 @@ def repays(c: Contraction) -> bool:
         _LEAST_COLUMNS, c.column_count
     )
     return has_pairs and is_large and not access.is_constant(c.left.value)
+
+
+def _of_bytes(module: Operation, shapes: Shapes, precision: str) -> list[Contraction]:
+    ops = module.find(linalg.GenericOp) if precision == "int8" else []
+    found = (match_contraction(op, shapes) for op in ops)
+    return [c for c in found if c and c.left.value.shaped.element == types.i8]
+
+
+def _make_epilogue_rough(c: Contraction, shapes: Shapes) -> None:
+    """The sums have under three good digits, so an activation function needs no more than four."""
+    for step in find_epilogue(c.op, (), shapes):
+        for op in step.find(arith.ElementwiseOp):
+            op.rough = isinstance(op, math.ExpOp | math.ErfOp) and op.result.type == types.f32
+
+
+def _attention_repays(op: tsm.AttentionOp, shapes: Shapes) -> bool:
+    """Keys and values that lie in memory already, as a cache does, take a pass to be rounded."""
+    *_, queries, depth = shapes.of(op.query)
+    operands = op.operands[:3]
+    if any(x.shaped.element != types.f32 for x in operands) or depth % 2:
+        return False
+    if all(isinstance(before_moves(x).op, linalg.GenericOp) for x in operands):
+        return queries != 1
+    return expr.at_most(_LEAST_QUERIES, queries) and op.lengths is None
 
 
 def _is_move(op: Operation | None) -> bool:
@@ -84,14 +117,14 @@ class _Narrower:
         self._shapes, self._images, self._narrow = shapes, images, dict[Value, Value]()
 
     def narrow_factor(self, use: Use) -> None:
-        use.set(self._narrowed(use.value))
+        use.set(self.narrowed(use.value))
         factor = use.op.body.arguments[use.index]
         was_wide, factor.type = factor.type == types.f32, types.bf16
         if was_wide:
             [product] = factor.uses
             product.set(Builder.at_start(use.op.body).emit(arith.ExtFOp(factor, types.f32)))
 
-    def _narrowed(self, value: Value) -> Value:
+    def narrowed(self, value: Value) -> Value:
         if value.shaped.element == types.bf16:
             return value
         if value not in self._narrow:
@@ -102,7 +135,7 @@ class _Narrower:
     def _moved(self, value: Value) -> Value:
         """The same view or padding, of the narrow tensor."""
         assert value.op is not None
-        source, builder = self._narrowed(value.op.operands[0]), Builder.before(value.op)
+        source, builder = self.narrowed(value.op.operands[0]), Builder.before(value.op)
         destination = self._empty(builder, value, types.bf16)
         op = builder.insert(value.op.clone())
         op.uses[0].set(source)
@@ -133,9 +166,9 @@ class _Narrower:
 
     def _converted(self, builder: Builder, value: Value, element: Type) -> Value:
         whole = value, AffineMap.identity(value.shaped.rank)
-        return computed(
-            builder, self._empty(builder, value, element), [whole], lambda x: x.to(element)
-        )
+        is_rounding = (value.shaped.element, element) == (types.f32, types.bf16)
+        convert = to_bf16_factor if is_rounding else lambda x: x.to(element)
+        return computed(builder, self._empty(builder, value, element), [whole], convert)
 
     def _empty(self, builder: Builder, like: Value, element: Type) -> Value:
         return empty(builder, self._shapes.sizes(builder, like), element)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ml_dtypes import bfloat16
+
 from tensmith.compiler.targets.instructions import INSTRUCTIONS, MatrixInstruction
 
 
@@ -26,3 +28,8 @@ class LlvmTarget:
     @property
     def instructions(self) -> list[MatrixInstruction]:
         return [each for each in INSTRUCTIONS if set(each.features) <= set(self.features)]
+
+    @property
+    def multiplies_bf16(self) -> bool:
+        """Such a target also has an instruction that rounds to bf16."""
+        return any(each.left == bfloat16 for each in self.instructions)

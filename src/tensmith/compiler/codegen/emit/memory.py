@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.emit.emitter import ONE, Emitter, Lanes, vector_type
+from tensmith.compiler.codegen.emit.emitter import ONE, Emitter, Lanes
 from tensmith.compiler.dialects import memref, vector
 from tensmith.compiler.ir import Index, MemRefType, Type, Value, VectorType, expr, types
 
@@ -141,10 +141,14 @@ def nearby_places(offsets: Index, lane: Index) -> list[int] | None:
 
 
 def transpose(emitter: Emitter, rows: Sequence[Value]) -> list[Value]:
-    """Turns a square of vectors in registers, by interleaving its halves log2(n) times."""
-    width, half = len(rows), len(rows) // 2
-    assert all(row.type == vector_type(row.shaped.element, Lanes(width, width)) for row in rows)
-    masks = [[start + n // 2 + n % 2 * width for n in range(width)] for start in (0, half)]
+    """Turns a square of vectors in registers, by interleaving its halves log2(n) times.
+
+    Rows that are longer than their number consist of groups of lanes, which stay together.
+    """
+    width, half, [size] = len(rows), len(rows) // 2, {row.shaped.size for row in rows}
+    group = size // width
+    picks = ([start + n // 2 + n % 2 * width for n in range(width)] for start in (0, half))
+    masks = [[pick * group + n for pick in each for n in range(group)] for each in picks]
     for _ in range(width.bit_length() - 1):
         pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [emitter.emit(vector.ShuffleOp(a, b, mask)) for a, b in pairs for mask in masks]

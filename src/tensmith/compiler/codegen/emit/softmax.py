@@ -43,9 +43,13 @@ def higher(score: Scalar, highest: Scalar) -> Scalar:
     return (score > highest).select(score, highest)
 
 
+def lowered(score: Scalar, highest: Scalar) -> Scalar:
+    """While every score so far is -inf, each stays so, and its weight is 0."""
+    return score - highest.equals(-math.inf).select(0, highest)
+
+
 def weight(score: Scalar, highest: Scalar) -> Scalar:
-    """While every score so far is -inf, every weight is 0."""
-    return (score - highest.equals(-math.inf).select(0, highest)).apply(ExpOp)
+    return lowered(score, highest).apply(ExpOp)
 
 
 def for_values(op: tsm.AttentionOp, factor: Scalar) -> Scalar:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from tensmith.compiler.codegen.schedules.cpu import attention
 from tensmith.compiler.dialects import tsm
@@ -53,11 +52,12 @@ class Cpu(Family):
 
     def before_layouts(self) -> list[Pass]:
         leader = self.variants()[0]
-        has_bf16 = any(instruction.left == bfloat16 for instruction in leader.instructions)
-        widening = WidenActivations(keeps_bf16=has_bf16)
+        is_narrow = self.precision in ("bf16", "int8") and leader.multiplies_bf16
+        narrowing = MultiplyInBf16(self.precision, attention=is_narrow)
+        widening = WidenActivations(keeps_bf16=leader.multiplies_bf16)
         # Winograd's method would make narrow weights larger.
         winograd = [] if self.weights or self.precision == "bf16" else [UseWinograd(leader.name)]
-        return [MultiplyInBf16(self.precision), *winograd, widening]
+        return [narrowing, *winograd, widening]
 
     def after_layouts(self) -> list[Pass]:
         return [PackWeights(self.variants()[0].name)]

@@ -150,3 +150,14 @@ def test_integer_exponents():
 def test_sigmoids_saturate_at_exactly_one(op, dtype):
     y = elementwise(applying(op), np.linspace(-30, 30, 20001, dtype=dtype))
     assert (y.min(), y.max(), y[0], y[-1]) == (-1, 1, -1, 1)
+
+
+@pytest.mark.parametrize("op", [math.ExpOp, math.ErfOp])
+def test_rough_functions_have_four_digits(op):
+    x = np.float32([*np.linspace(-80, 80, 999), *np.linspace(-4, 4, 999), 1e-30, 1e30, -1e30])
+    x = np.float32([*x, np.inf, -np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        expected = UNARY[op][0](x.astype(np.float64))
+    actual = elementwise(lambda x: x.roughly(op), x)
+    np.testing.assert_allclose(actual, expected, rtol=2e-4)
+    np.testing.assert_array_equal(actual[-5:], expected[-5:])

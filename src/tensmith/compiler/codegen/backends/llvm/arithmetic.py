@@ -66,18 +66,25 @@ _SCALES: dict[Type, tuple[str, str]] = {
     VectorType((16,), types.f32): ("ps", "i16"),
     VectorType((8,), types.f64): ("pd", "i8"),
 }
+_ROUNDED: dict[Type, str] = {types.f16: "half", types.bf16: "bfloat", types.f32: "float"}
 
 
 def is_native(op: Operation, target: LlvmTarget) -> bool:
     """Whether `target` has an instruction for an op that could also be expanded."""
     if type(op) in _ROUNDINGS:
         return target.has_rounding
+    if isinstance(op, arith.TruncFOp) and op.rough:
+        return target.multiplies_bf16 and op.operand.type == _whole_vector(target)
     if isinstance(op, arith.ExtFOp | arith.TruncFOp):
         ends = {types.element_of(value.type) for value in (op.operand, op.result)}
         return ends == {types.f16, types.f32} and target.has_f16_conversion
     if isinstance(op, ScaleOp):
         return "avx512f" in target.features and op.result.type in _SCALES
     return isinstance(op, ProductErrorOp) and target.has_fma
+
+
+def _whole_vector(target: LlvmTarget) -> Type:
+    return VectorType((target.vector_bytes // types.byte_width(types.f32),), types.f32)
 
 
 @prints(arith.ConstantOp)
@@ -181,5 +188,5 @@ def _extend_float(f: Function, op: arith.CastOp, x: Term) -> Term:
 @prints(arith.TruncFOp)
 def _truncate_float(f: Function, op: arith.CastOp, x: Term) -> Term:
     type = op.result.type
-    rounded = shaped_like(type, "half" if types.element_of(type) == types.f16 else "float")
+    rounded = shaped_like(type, _ROUNDED[types.element_of(type)])
     return f.cast("bitcast", f.cast("fptrunc", x, rounded), spell(type))

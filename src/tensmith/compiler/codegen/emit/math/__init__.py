@@ -13,11 +13,13 @@ from tensmith.compiler.codegen.emit.math import (
     narrow,
     ops,
     reductions,
+    rough,
     rounding,
     trigonometry,
 )
 from tensmith.compiler.codegen.emit.math.ops import ProductErrorOp, ScaleOp
 from tensmith.compiler.codegen.emit.math.tables import Rewrites
+from tensmith.compiler.dialects.arith import ElementwiseOp
 from tensmith.compiler.ir import Builder, Operation
 
 __all__ = ["ProductErrorOp", "ScaleOp", "expand_math"]
@@ -30,6 +32,7 @@ def expand_math(kernel: Operation, is_native: Callable[[Operation], bool]) -> No
     """Rewrites `kernel` in place. An op that has an expansion stays only if `is_native`."""
     _rewrite(kernel.walk(), narrow.WIDENINGS)
     _rewrite(kernel.walk(), guards.GUARDS)
+    _rewrite((op for op in kernel.find(ElementwiseOp) if op.rough), rough.EXPANSIONS)
     pending = list(kernel.walk())
     while pending:  # expansions are written in terms of one another
         wanted = (op for op in pending if type(op) in _EXPANSIONS and not is_native(op))

@@ -35,7 +35,7 @@ def ln2_parts(x: Scalar) -> tuple[float, float]:
     return high / unit, float((LN2 * unit - high) / unit)
 
 
-def _in_range(x: Scalar, unit: float) -> Scalar:
+def in_range(x: Scalar, unit: float) -> Scalar:
     """Clamps to where `2 ** (x / unit)` has long underflowed or overflowed."""
     format = format_of(x)
     return clamp(x, -(format.bias + format.mantissa + 2) * unit, (format.bias + 3) * unit)
@@ -46,7 +46,7 @@ def _tail(r: Scalar) -> tuple[float, ...]:
 
 
 def exp(x: Scalar) -> Scalar:
-    x = _in_range(x, _LN2)
+    x = in_range(x, _LN2)
     n = nearest_integer(x, 1 / _LN2)
     high, low = ln2_parts(x)
     r = fma(n, -low, fma(n, -high, x))
@@ -54,7 +54,7 @@ def exp(x: Scalar) -> Scalar:
 
 
 def exp2(x: Scalar) -> Scalar:
-    x = _in_range(x, 1)
+    x = in_range(x, 1)
     n = nearest_integer(x, 1)
     r = (x - n) * _LN2
     return polynomial(r, (1, 1, *_tail(r))).apply(ScaleOp, n)
@@ -84,7 +84,7 @@ def erf(x: Scalar) -> Scalar:
 
 def wide_exp(x: Wide) -> tuple[Wide, Scalar]:
     """The `m` near one and the `n` for which `exp(x)` is `m * 2 ** n`."""
-    clamped = _in_range(x.high, _LN2)
+    clamped = in_range(x.high, _LN2)
     n = nearest_integer(clamped, 1 / _LN2)
     high, low = ln2_parts(n)
     rest = clamped.equals(x.high).select(x.low, 0)

@@ -1,10 +1,11 @@
 """The schedule for attention: one pass over the keys, with an online softmax.
 
-A workgroup takes a few queries of one head. Keys and values are read where they lie, and memory
-does not grow with the length of the sequence.
+A workgroup takes a few queries of one head. It goes through the keys and values a few hundred at a
+time, so memory does not grow with the length of the sequence.
 """
 
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
+from tensmith.compiler.codegen.schedules.cpu.attention.block import Block
 from tensmith.compiler.codegen.schedules.cpu.attention.head import QUERIES, Head
 from tensmith.compiler.codegen.schedules.cpu.attention.many_queries import ManyQueries
 from tensmith.compiler.codegen.schedules.cpu.attention.one_query import attend_one_query
@@ -37,5 +38,5 @@ def emit_attention(kernel: Kernel, machine: Machine, op: tsm.AttentionOp) -> Gri
     if are_many := e.is_less(_ENOUGH_TO_FILL_LANES - 1, count):
         bounded = count if isinstance(count, int) else e.variable(e.index(count), 1, QUERIES + 1)
         with e.when(are_many):
-            ManyQueries(head, first, bounded).emit()
+            ManyQueries(Block(head, first, bounded), machine).emit()
     return grid

@@ -10,20 +10,18 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.epilogue import Epilogue
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.codegen.emit.softmax import for_values, keys_read, normalizer, weight
+from tensmith.compiler.codegen.emit.softmax import keys_read, normalizer
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import Index, Value, expr, types
+from tensmith.compiler.ir import Index, Type, Value, expr, types
 
 QUERIES = 32  # of one workgroup
 KEYS = 256  # whose scores are held at a time
 
-Places = Callable[[Index], tuple[Index, Index]]
-
 
 class Head:
-    """Everything is computed in f32. Its vectors are whole unless lanes are given."""
+    """Its vectors are whole, and of f32, unless it is told otherwise."""
 
     def __init__(
         self, kernel: Kernel, machine: Machine, op: tsm.AttentionOp, position: Position
@@ -31,7 +29,7 @@ class Head:
         self.kernel, self.e, self.op, self.position = kernel, kernel.emitter, op, position
         self.registers, self.width = machine.target.vector_registers, machine.lanes()
         self.core = machine.target.core
-        self._slack = machine.target.cache_line_bytes // types.byte_width(types.f32)
+        self._line_bytes = machine.target.cache_line_bytes
         self.whole = Lanes(self.width, self.width)
         self.elements = Elements(kernel, self.width)
         self.keys = keys_read(self.elements, op, position)
@@ -42,13 +40,30 @@ class Head:
             yield number * KEYS, expr.minimum(KEYS, self.keys - number * KEYS)
 
     def read(self, tensor: Value, row: Index, column: Index, lanes: Lanes = ONE) -> Value:
-        value = self.elements.at(tensor, (*self.position, row, column + lanes.lane), lanes)
-        return self.e.spread(self.e.scalar(value).to(types.f32).value, lanes)
+        value = self.e.scalar(self._element(tensor, row, column, lanes))
+        return self.e.spread(value.to(types.f32).value, lanes)
 
-    def scratch(self, rows: int, columns: int) -> Array:
+    def read_narrow(self, tensor: Value, row: Index, column: Index, lanes: Lanes) -> Value:
+        """In the tensor's own type, with zeros in the lanes that hold no element."""
+        e = self.e
+        value, mask = e.spread(self._element(tensor, row, column, lanes), lanes), e.mask(lanes)
+        return value if mask is None else e.scalar(mask).select(e.scalar(value), 0).value
+
+    def _element(self, tensor: Value, row: Index, column: Index, lanes: Lanes) -> Value:
+        return self.elements.at(tensor, (*self.position, row, column + lanes.lane), lanes)
+
+    def prefetch(self, tensor: Value, first: Index, count: Index) -> None:
+        """Rows lie far apart, and mostly in other cores' caches, so the hardware does not guess."""
+        size, length = types.byte_width(tensor.shaped.element), tensor.shaped.shape[-1]
+        for row in self.e.loop(count):
+            for column in range(0, length, self._line_bytes // size):
+                for place in self.elements.places(tensor, (*self.position, first + row, column)):
+                    self.kernel.memory.prefetch(*place, 2)
+
+    def scratch(self, rows: int, columns: int, element: Type = types.f32) -> Array:
         """With slack, so that whole vectors and tiles fit at the end of either axis."""
-        shape = rows + self._slack, columns + -columns % self._slack
-        return self.kernel.memory.scratch(shape, types.f32)
+        slack = self._line_bytes // types.byte_width(element)
+        return self.kernel.memory.scratch((rows + slack, columns + -columns % slack), element)
 
     def vectors(self, size: int) -> list[tuple[int, Lanes]]:
         """The start and the lanes of each vector in a row."""
@@ -60,20 +75,12 @@ class Head:
         return self.e.scalar(self.kernel.memory.load(array, (row, column + lanes.lane), lanes))
 
     def store(self, value: Scalar, array: Array, row: Index, column: Index) -> None:
-        self.kernel.memory.store(value.value, array, (row, column + self.whole.lane), self.whole)
+        lanes = Lanes(value.value.shaped.size, value.value.shaped.size)
+        self.kernel.memory.store(value.value, array, (row, column + lanes.lane), lanes)
 
     def splat(self, number: float | Value) -> Scalar:
         value = number if isinstance(number, Value) else self.e.constant(number, types.f32)
         return self.e.scalar(self.e.spread(value, self.whole))
-
-    def weigh(self, scores: Array, places: Places, count: Index, highest: Scalar) -> Scalar:
-        """Turns `count` vectors of scores into weights, and returns their sum, lane by lane."""
-        carried = [self.splat(0).value]
-        for place in map(places, self.e.loop(count, carried)):
-            weights = weight(self.load(scores, *place), highest)
-            self.store(for_values(self.op, weights), scores, *place)
-            carried[0] = (self.e.scalar(carried[0]) + weights).value
-        return self.e.scalar(carried[0])
 
     def finish(self, query: Index, total: Scalar, sums: Callable[[Index], Scalar]) -> None:
         """Divides a query's sums, which are asked for by their first feature, and stores them."""

@@ -14,14 +14,14 @@ from tensmith.compiler.ir import Index, Value, expr
 
 
 def attend_one_query(head: Head, query: Index) -> None:
-    e, width, scores = head.e, head.width, head.scratch(1, KEYS)
+    e, scores = head.e, head.scratch(1, KEYS)
     features, zero = head.vectors(head.features), head.splat(0)
     # The highest score so far, the total of the weights, lane by lane, and the weighted values.
     state = _flat(head.splat(-math.inf), [RunningSum(zero, zero)] * (1 + len(features)))
     for first, count in head.key_blocks(state):
         before, *parts = map(e.scalar, state)
         highest = _score(head, query, first, count, before, scores)
-        total = head.weigh(scores, lambda n: (0, n * width), expr.ceildiv(count, width), highest)
+        total = _weigh(head, scores, count, highest)
         block = [total, *_weighted_values(head, first, count, scores)]
         factor = for_values(head.op, weight(before, highest))
         pairs = zip(map(RunningSum, parts[::2], parts[1::2]), block, strict=True)
@@ -34,6 +34,16 @@ def attend_one_query(head: Head, query: Index) -> None:
 
 def _flat(highest: Scalar, sums: list[RunningSum]) -> list[Value]:
     return [highest.value, *(part.value for running in sums for part in running)]
+
+
+def _weigh(head: Head, scores: Array, count: Index, highest: Scalar) -> Scalar:
+    """Turns `count` scores into weights, and returns their sum, lane by lane."""
+    total = [head.splat(0).value]
+    for number in head.e.loop(expr.ceildiv(count, head.width), total):
+        weights = weight(head.load(scores, 0, number * head.width), highest)
+        head.store(for_values(head.op, weights), scores, 0, number * head.width)
+        total[0] = (head.e.scalar(total[0]) + weights).value
+    return head.e.scalar(total[0])
 
 
 def _weighted_values(head: Head, first: Index, count: Index, weights: Array) -> list[Scalar]:

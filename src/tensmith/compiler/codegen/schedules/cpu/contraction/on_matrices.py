@@ -17,14 +17,16 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import (
     PAIRS_OF_PARTS,
     Plan,
 )
-from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_registers import (
-    Place,
-    Registers,
-)
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel
 from tensmith.compiler.codegen.schedules.cpu.contraction.shares import Share
 from tensmith.compiler.codegen.schedules.cpu.contraction.staging import GAIN, Stage
+from tensmith.compiler.codegen.schedules.cpu.matrix_registers import (
+    LEFT,
+    RIGHT,
+    Place,
+    Registers,
+)
 from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.matrices import SIDE
 from tensmith.compiler.ir import Index, Value, expr, types
@@ -32,7 +34,6 @@ from tensmith.compiler.targets.cpu import CpuTarget
 
 Line = tuple[Array, Index]
 
-_LEFT, _RIGHT = (4, 5), (6, 7)  # registers; the sums are in the first four, row by row
 _WORDS = Lanes(SIDE, SIDE)
 _INFINITY_BITS = 0x7F80_0000
 _SECOND_LEVEL = 2
@@ -114,13 +115,13 @@ class OnMatrices:
         parts = PAIRS_OF_PARTS if self.plan.splits else [(0, 0)]
         products = [*itertools.product(parts, range(len(rows)), range(len(panel.vectors)))]
         for number, ((left_part, right_part), y, x) in enumerate(products):
-            if held.get(_LEFT[y]) != left_part:
+            if held.get(LEFT[y]) != left_part:
                 place = self.stage.left(rows[y], slot, left_part)
-                self.registers.load(_LEFT[y], place, once=True)
-            if held.get(_RIGHT[x]) != right_part:
-                self.registers.load(_RIGHT[x], self.stage.right(panel, x, slab, slot, right_part))
-            held |= {_LEFT[y]: left_part, _RIGHT[x]: right_part}
-            self.registers.multiply(2 * y + x, _LEFT[y], _RIGHT[x])
+                self.registers.load(LEFT[y], place, once=True)
+            if held.get(RIGHT[x]) != right_part:
+                self.registers.load(RIGHT[x], self.stage.right(panel, x, slab, slot, right_part))
+            held |= {LEFT[y]: left_part, RIGHT[x]: right_part}
+            self.registers.multiply(2 * y + x, LEFT[y], RIGHT[x])
             start, end = (len(lines) * n // len(products) for n in (number, number + 1))
             for line in lines[start:end]:
                 self.memory.prefetch(*line, _SECOND_LEVEL)

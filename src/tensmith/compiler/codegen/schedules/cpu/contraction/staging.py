@@ -13,9 +13,9 @@ from tensmith.compiler.analysis.access import Position
 from tensmith.compiler.codegen.emit.emitter import Emitter, Lanes
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import BLOCK, Plan
-from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_registers import Place
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel
+from tensmith.compiler.codegen.schedules.cpu.matrix_registers import Place
 from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.matrices import SIDE
 from tensmith.compiler.dialects.scalar import Scalar

@@ -10,6 +10,9 @@ from tensmith.compiler.dialects import matrices
 from tensmith.compiler.ir import Index, Value
 from tensmith.compiler.targets.instructions import MatrixInstruction
 
+LEFT, RIGHT = (4, 5), (6, 7)
+"""The registers for operands. The sums are in the first four, row by row."""
+
 
 class Place(NamedTuple):
     """Where a register's rows lie, in elements of a flat buffer."""
