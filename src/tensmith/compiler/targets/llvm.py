@@ -26,6 +26,11 @@ class LlvmTarget:
     """Whether one instruction gives the maximum of two floats, and NaN if either is."""
 
     @property
+    def blurs_extrema(self) -> bool:
+        """Whether LLVM makes the greater of two floats an op that may or may not keep a NaN."""
+        return "relaxed-simd" in self.features
+
+    @property
     def instructions(self) -> list[MatrixInstruction]:
         return [each for each in INSTRUCTIONS if set(each.features) <= set(self.features)]
 

@@ -53,8 +53,6 @@ _INTRINSICS: _Names = {
     arith.MaxSIOp: "smax",
     arith.MinUIOp: "umin",
     arith.MaxUIOp: "umax",
-    arith.MinNumFOp: "minimumnum",
-    arith.MaxNumFOp: "maximumnum",
     math.AbsFOp: "fabs",
     math.SqrtOp: "sqrt",
     math.CopySignOp: "copysign",
@@ -142,9 +140,18 @@ def _extremum(f: Function, op: Operation, x: Term, bound: Term) -> Term:
     if f.target.has_nan_maximum or bound.number is None or isnan(bound.number):
         return f.intrinsic(x.type, "maximum" if is_maximum else "minimum", x, bound)
     # This is one instruction, and passes a NaN on. Between two zeros it keeps the sign of `x`.
-    predicate = "ogt" if is_maximum else "olt"
-    truths = shaped_like(op.result.type, "i1")
-    return f.select(f.pure(truths, f"fcmp {predicate} {{0}}, {{1.name}}", bound, x), bound, x)
+    if "simd128" in f.target.features and op.result.type == _whole_vector(f.target):
+        return f.intrinsic(x.type, "wasm.pmax" if is_maximum else "wasm.pmin", x, bound)
+    return f.select(_compare_floats(f, op, "ogt" if is_maximum else "olt", bound, x), bound, x)
+
+
+@prints(arith.MinNumFOp, arith.MaxNumFOp)
+def _extreme_number(f: Function, op: Operation, a: Term, b: Term) -> Term:
+    is_maximum = isinstance(op, arith.MaxNumFOp)
+    if not f.target.blurs_extrema:
+        return f.intrinsic(a.type, "maximumnum" if is_maximum else "minimumnum", a, b)
+    numbers = (f.select(_compare_floats(f, op, "uno", x, x), y, x) for x, y in ((a, b), (b, a)))
+    return f.intrinsic(a.type, "maximum" if is_maximum else "minimum", *numbers)
 
 
 @prints(ScaleOp)
@@ -157,8 +164,15 @@ def _scale(f: Function, op: ScaleOp, x: Term, exponent: Term) -> Term:
 
 @prints(arith.CmpIOp, arith.CmpFOp)
 def _compare(f: Function, op: arith.CompareOp, a: Term, b: Term) -> Term:
-    opcode = "icmp" if isinstance(op, arith.CmpIOp) else "fcmp"
-    return f.pure(spell(op.result.type), f"{opcode} {op.predicate} {{0}}, {{1.name}}", a, b)
+    if isinstance(op, arith.CmpFOp):
+        return _compare_floats(f, op, op.predicate, a, b)
+    return f.pure(spell(op.result.type), f"icmp {op.predicate} {{0}}, {{1.name}}", a, b)
+
+
+def _compare_floats(f: Function, op: Operation, predicate: str, a: Term, b: Term) -> Term:
+    if f.target.blurs_extrema:  # Then LLVM must not see that a select chooses between these two.
+        b = f.intrinsic(b.type, "arithmetic.fence", b)
+    return f.pure(shaped_like(op.result.type, "i1"), f"fcmp {predicate} {{0}}, {{1.name}}", a, b)
 
 
 @prints(arith.SelectOp)
