@@ -9,7 +9,7 @@ from tensmith.formats.formulas import UNKNOWN, Formula, size_name, spell_name
 def formula_of(index: Index, shapes: Shapes) -> Formula:
     if isinstance(index, int):
         return index
-    terms = (_term(*term, shapes) for term in expr.sorted_terms(index))
+    terms = (_term(*term, shapes) for term in expr.terms_of(index).items())
     return " + ".join(terms)
 
 

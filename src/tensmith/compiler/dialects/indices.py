@@ -34,4 +34,4 @@ def emit_index(
             factors.append(emit(coefficient))
         return reduce(Scalar.__mul__, factors)
 
-    return reduce(Scalar.__add__, (emit_term(*term) for term in expr.sorted_terms(index))).value
+    return reduce(Scalar.__add__, (emit_term(*term) for term in index.terms.items())).value

@@ -9,13 +9,14 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.compiler.ir.expr import Expr, Index, as_var, substitute, var, variables
+from tensmith.compiler.ir.interning import Interned
 from tensmith.compiler.ir.types import ShapedType, TensorType, Type, dtype_of, element_for, i64
 
 Attribute: TypeAlias = Any
@@ -158,8 +159,8 @@ def dim_position(result: Index) -> int | None:
     return int(variable.name[1:]) if variable and variable.name[0] == "d" else None
 
 
-@dataclass(frozen=True, slots=True)
-class AffineMap:
+@dataclass(frozen=True, eq=False)
+class AffineMap(Interned):
     """`(d0, d1)[s0] -> (d0 + s0, d1)`"""
 
     dims: int
@@ -175,16 +176,14 @@ class AffineMap:
         return cls.select(dims, range(dims))
 
     def __call__(self, dims: Sequence[Index], symbols: Sequence[Index] = ()) -> tuple[Index, ...]:
-        values = {f"d{n}": value for n, value in enumerate(dims)}
-        values |= {f"s{n}": value for n, value in enumerate(symbols)}
-        return tuple(substitute(result, values) for result in self.results)
+        return _apply_map(self, tuple(dims), tuple(symbols))
 
-    @property
+    @cached_property
     def positions(self) -> tuple[int | None, ...]:
         """For each result, the dimension that it is; None where it is anything else."""
         return tuple(map(dim_position, self.results))
 
-    @property
+    @cached_property
     def used_dims(self) -> tuple[int, ...]:
         """The dimensions that the results mention, in order of appearance."""
         names = (v.name for result in self.results for v in variables(result))
@@ -207,6 +206,13 @@ class AffineMap:
         symbols = ", ".join(f"s{n}" for n in range(self.symbols))
         results = ", ".join(map(str, self.results))
         return f"affine_map<({dims}){f'[{symbols}]' if symbols else ''} -> ({results})>"
+
+
+@lru_cache(maxsize=1 << 14)
+def _apply_map(map: AffineMap, dims: tuple[Index, ...], symbols: tuple[Index, ...]) -> tuple[Index, ...]:
+    values = {f"d{n}": value for n, value in enumerate(dims)}
+    values |= {f"s{n}": value for n, value in enumerate(symbols)}
+    return tuple(substitute(result, values) for result in map.results)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,16 +4,20 @@ An `Index` is a plain `int` or an `Expr`, a canonical polynomial over atoms. A r
 `a - b * (a // b)`, so splitting an index and joining it again cancels by arithmetic alone.
 Variables carry their ranges, and these decide the rest: `(4 * i + j) // 4` is `i` when `j < 4`.
 Divisors are taken to be positive.
+
+Equal expressions are one object, so a sum, a product or a proof is worked out only once.
 """
 
 from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Literal, TypeAlias, cast
+
+from tensmith.compiler.ir.interning import Interned, intern
 
 Index: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -23,37 +27,44 @@ _SHALLOW = 2  # claims about atoms this deep are quicker to search than to try o
 _TRIALS = 6
 _MOST_MENTIONS = 12
 
+_remembered = lru_cache(maxsize=1 << 15, typed=True)
 
-@dataclass(frozen=True, slots=True)
-class Var:
+
+@dataclass(frozen=True, eq=False)
+class Var(Interned):
     """An unknown in `[low, end)`; `None` leaves that side open."""
 
     name: str
     low: int | None = None
     end: Index | None = None
-    depth: int = field(init=False, compare=False, repr=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "depth", 1 + _depth(self.end or 0))
+    @cached_property
+    def depth(self) -> int:
+        return 1 + _depth(self.end or 0)
 
-    def __hash__(self) -> int:
-        return hash(self.name)
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return (self,)
 
     def __str__(self) -> str:
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
-class Apply:
+@dataclass(frozen=True, eq=False)
+class Apply(Interned):
     """An operation that no polynomial expresses."""
 
     function: Literal["floordiv", "min", "max"]
     left: Index
     right: Index
-    depth: int = field(init=False, compare=False, repr=False)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "depth", 1 + max(_depth(self.left), _depth(self.right)))
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max(_depth(self.left), _depth(self.right))
+
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return variables(self.left) + variables(self.right)
 
     def __str__(self) -> str:
         if self.function == "floordiv":
@@ -65,40 +76,27 @@ Atom: TypeAlias = Var | Apply
 
 
 class Expr:
-    """A polynomial that is not constant. Equal polynomials compare equal."""
-
-    __slots__ = ("_hash", "_text", "terms")
+    """A polynomial that is not constant. Only `from_terms` makes one."""
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
-        self._text = ""  # kept once it is known, since terms are sorted by it
+        """In an order that is the same in every process, with the constant last."""
+        [(first, coefficient), *others] = terms.items()
+        self.atom = first[0] if coefficient == 1 and len(first) == 1 and not others else None
+        """The atom that it is, if it is nothing else."""
 
-    def __hash__(self) -> int:
-        return self._hash
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_terms, (self.terms,)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
+    @cached_property
+    def variables(self) -> tuple[Var, ...]:
+        return tuple(v for monomial in self.terms for atom in monomial for v in atom.variables)
 
     def __add__(self, other: Index) -> Index:
-        if other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, coefficient in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return from_terms(terms)
+        return self if other == 0 else _add(self, other)
 
     def __mul__(self, other: Index) -> Index:
-        if other == 1:
-            return self
-        if isinstance(other, int):
-            return from_terms({monomial: c * other for monomial, c in self.terms.items()})
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                monomial = tuple(sorted(left + right, key=str))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return from_terms(terms)
+        return self if other == 1 else _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -125,12 +123,12 @@ class Expr:
         return other - self * (other // self)
 
     def __repr__(self) -> str:
-        self._text = self._text or self._spell()
         return self._text
 
-    def _spell(self) -> str:
+    @cached_property
+    def _text(self) -> str:
         text = ""
-        for monomial, coefficient in sorted_terms(self):
+        for monomial, coefficient in self.terms.items():
             factors = [str(atom) for atom in monomial]
             if abs(coefficient) != 1 or not factors:
                 factors.append(str(abs(coefficient)))
@@ -143,7 +141,7 @@ class Expr:
 
 
 def var(name: str, low: int | None = None, end: Index | None = None) -> Expr:
-    return Expr({(Var(name, low, end),): 1})
+    return _alone(Var(name, low, end))
 
 
 def counter(name: str, end: Index) -> Index:
@@ -153,7 +151,7 @@ def counter(name: str, end: Index) -> Index:
 
 def as_var(index: Index) -> Var | None:
     """The variable that `index` is, if it is nothing else."""
-    atom = _as_atom(index)
+    atom = index.atom if isinstance(index, Expr) else None
     return atom if isinstance(atom, Var) else None
 
 
@@ -163,16 +161,9 @@ def terms_of(index: Index) -> Mapping[Monomial, int]:
     return {(): int(index)} if index else {}
 
 
-@lru_cache(maxsize=1 << 14)
-def sorted_terms(index: Index) -> tuple[tuple[Monomial, int], ...]:
-    """The terms in an order that is the same in every process, with the constant last."""
-    terms = terms_of(index).items()
-    return tuple(sorted(terms, key=lambda term: (not term[0], [*map(str, term[0])])))
-
-
 def from_terms(terms: Mapping[Monomial, int]) -> Index:
-    kept = {monomial: c for monomial, c in terms.items() if c}
-    return Expr(kept) if any(kept) else kept.get((), 0)
+    kept = [(monomial, int(c)) for monomial, c in terms.items() if c]
+    return _polynomial(frozenset(kept))
 
 
 def product(factors: Iterable[Index]) -> Index:
@@ -193,18 +184,21 @@ def ceildiv(a: Index, b: Index) -> Index:
     return (a + b - 1) // b
 
 
+@_remembered
 def minimum(a: Index, b: Index) -> Index:
     if at_most(a, b):
         return a
     return b if at_most(b, a) else _apply("min", *sorted((a, b), key=str))
 
 
+@_remembered
 def maximum(a: Index, b: Index) -> Index:
     if at_most(a, b):
         return b
     return a if at_most(b, a) else _apply("max", *sorted((a, b), key=str))
 
 
+@_remembered
 def at_most(a: Index, b: Index) -> bool:
     """Whether `a <= b` is proved for all values of the variables. False means "not known"."""
     return _nonnegative(b - a, _PROOF_DEPTH)
@@ -215,31 +209,32 @@ def within(index: Index, end: Index) -> bool:
     return at_most(0, index) and at_most(index + 1, end)
 
 
-def variables(index: Index) -> Iterator[Var]:
+def variables(index: Index) -> tuple[Var, ...]:
     """Every occurrence of a variable in `index`."""
-    for monomial, _ in sorted_terms(index):
-        for atom in monomial:
-            if isinstance(atom, Var):
-                yield atom
-            else:
-                yield from variables(atom.left)
-                yield from variables(atom.right)
+    return index.variables if isinstance(index, Expr) else ()
 
 
 def depends_on(index: Index, variable: Index) -> bool:
-    return isinstance(variable, Expr) and any(v == as_var(variable) for v in variables(index))
+    return as_var(variable) in variables(index)
 
 
 def substitute(index: Index, values: Mapping[str, Index]) -> Index:
     """Replaces variables by name, and simplifies with what is known of their replacements."""
     if isinstance(index, int):
         return index
-    if (variable := as_var(index)) is not None:
-        return values.get(variable.name, index)
+    if isinstance(index.atom, Var):
+        return values.get(index.atom.name, index)
+    return _substitute(index, *[values.get(variable.name) for variable in index.variables])
+
+
+@_remembered
+def _substitute(index: Expr, *replacements: Index | None) -> Index:
+    pairs = zip(index.variables, replacements, strict=True)
+    values = {variable.name: new for variable, new in pairs if new is not None}
 
     def replace(atom: Atom) -> Index:
         if isinstance(atom, Var):
-            return values[atom.name] if atom.name in values else Expr({(atom,): 1})
+            return values[atom.name] if atom.name in values else _alone(atom)
         left, right = substitute(atom.left, values), substitute(atom.right, values)
         return _FUNCTIONS[atom.function](left, right)
 
@@ -252,14 +247,10 @@ def is_small(index: Index) -> bool:
     if len(terms) > 32 or _depth(index) > 8 or max(map(len, terms), default=0) > 8:
         return False
     # Padding to a multiple mentions a size several times, so layers of it grow exponentially.
-    return all(_mentions(atom) <= _MOST_MENTIONS for monomial in terms for atom in monomial)
+    return all(len(atom.variables) <= _MOST_MENTIONS for monomial in terms for atom in monomial)
 
 
-@lru_cache(maxsize=1 << 14)
-def _mentions(atom: Atom) -> int:
-    return sum(1 for _ in variables(Expr({(atom,): 1})))
-
-
+@_remembered
 def estimate(index: Index, unknown: int | None = None) -> int:
     """A typical value, for choices that affect only speed: every variable counts as `unknown`.
 
@@ -295,6 +286,7 @@ def delinearize(number: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
     return tuple(reversed(position))
 
 
+@_remembered
 def stride_of(index: Index, variable: Index) -> Index | None:
     """The `s` for which `index = rest + s * variable`, or None if `index` is not linear in it."""
     atom = as_var(variable)
@@ -305,23 +297,48 @@ def stride_of(index: Index, variable: Index) -> Index | None:
 
 
 def _bracket(index: Index) -> str:
-    return str(index) if isinstance(index, int) or _as_atom(index) else f"({index})"
+    return str(index) if isinstance(index, int) or index.atom else f"({index})"
 
 
 def _depth(index: Index) -> int:
     return max((atom.depth for monomial in terms_of(index) for atom in monomial), default=0)
 
 
-def _as_atom(index: Index) -> Atom | None:
-    if isinstance(index, Expr) and len(index.terms) == 1:
-        [(monomial, coefficient)] = index.terms.items()
-        if coefficient == 1 and len(monomial) == 1:
-            return monomial[0]
-    return None
+@_remembered
+def _polynomial(terms: frozenset[tuple[Monomial, int]]) -> Index:
+    if not any(monomial for monomial, _ in terms):
+        return sum(c for _, c in terms)
+    ordered = sorted(terms, key=lambda term: (not term[0], [*map(str, term[0])]))
+    return intern(terms, Expr(dict(ordered)))
+
+
+@_remembered
+def _alone(atom: Atom) -> Expr:
+    return cast(Expr, from_terms({(atom,): 1}))
 
 
 def _apply(function: Literal["floordiv", "min", "max"], left: Index, right: Index) -> Expr:
-    return Expr({(Apply(function, left, right),): 1})
+    return _alone(Apply(function, left, right))
+
+
+@_remembered
+def _add(a: Expr, b: Index) -> Index:
+    terms = dict(a.terms)
+    for monomial, coefficient in terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + coefficient
+    return from_terms(terms)
+
+
+@_remembered
+def _multiply(a: Expr, b: Index) -> Index:
+    if not isinstance(b, Expr):
+        return from_terms({monomial: c * b for monomial, c in a.terms.items()})
+    terms: dict[Monomial, int] = {}
+    for left, c in a.terms.items():
+        for right, d in b.terms.items():
+            monomial = tuple(sorted(left + right, key=str))
+            terms[monomial] = terms.get(monomial, 0) + c * d
+    return from_terms(terms)
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
@@ -335,12 +352,12 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 def _isolate(index: Index, atom: Atom) -> tuple[Index, Index]:
     """Splits `index` into `coefficient * atom + rest`."""
-    return _divide(index, Expr({(atom,): 1}))
+    return _divide(index, _alone(atom))
 
 
 def _divide(a: Index, b: Index) -> tuple[Index, Index]:
     """Splits `a` into `quotient * b + rest`, moving only terms that `b` divides exactly."""
-    lead, lead_coefficient = max(sorted_terms(b), key=lambda term: len(term[0]))
+    lead, lead_coefficient = max(terms_of(b).items(), key=lambda term: len(term[0]))
     quotient: Index = 0
     while True:
         terms = terms_of(a)
@@ -362,7 +379,7 @@ def _shared_factors(a: Index, b: Index) -> list[Index]:
         return []
     [(divisor, divisor_coefficient)] = terms_of(b).items()
     factors: list[Index] = []
-    for monomial, c in sorted_terms(a):
+    for monomial, c in terms_of(a).items():
         shared = tuple(atom for atom in dict.fromkeys(divisor) if atom in monomial)
         factor = from_terms({shared: math.gcd(c, divisor_coefficient)})
         if monomial and factor not in (1, b, *factors):
@@ -370,7 +387,7 @@ def _shared_factors(a: Index, b: Index) -> list[Index]:
     return factors
 
 
-@lru_cache(maxsize=1 << 14)
+@_remembered
 def _floordiv(a: Index, b: Index) -> Index:
     if isinstance(b, int):
         if b == 0:  # only in an empty tensor, where the quotient is never used
@@ -389,7 +406,7 @@ def _floordiv(a: Index, b: Index) -> Index:
         high, low = _divide(rest, factor)
         if low == 0 or within(low, factor):
             return quotient + high // _divide(b, factor)[0]
-    inner = _as_atom(rest)
+    inner = rest.atom if isinstance(rest, Expr) else None
     if isinstance(inner, Apply) and inner.function == "floordiv":
         return quotient + inner.left // (inner.right * b)
     return quotient + _apply("floordiv", rest, b)
@@ -402,7 +419,7 @@ _FUNCTIONS: dict[str, Callable[[Index, Index], Index]] = {
 }
 
 
-@lru_cache(maxsize=1 << 16)
+@_remembered
 def _nonnegative(index: Index, depth: int) -> bool:
     """Proves `index >= 0` by replacing one atom after another with its worst-case bound."""
     if isinstance(index, int):
@@ -458,7 +475,7 @@ def _value(index: Index, trial: int) -> int | None:
     return result
 
 
-@lru_cache(maxsize=1 << 16)
+@_remembered
 def _atom_value(atom: Atom, trial: int) -> int | None:
     if isinstance(atom, Apply):
         a, b = _value(atom.left, trial), _value(atom.right, trial)

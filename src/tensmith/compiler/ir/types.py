@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from tensmith.compiler.ir.expr import Index
+from tensmith.compiler.ir.interning import Interned
 
 DYNAMIC = -(2**63)
 """Stands for a size, offset or stride that is known only at run time."""
@@ -21,14 +22,14 @@ class Type:
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
-class IndexType(Type):
+@dataclass(frozen=True, slots=True, eq=False)
+class IndexType(Type, Interned):
     def __str__(self) -> str:
         return "index"
 
 
-@dataclass(frozen=True, slots=True)
-class IntegerType(Type):
+@dataclass(frozen=True, slots=True, eq=False)
+class IntegerType(Type, Interned):
     width: int
     sign: str = ""  # "s", "u", or "" when the ops decide
 
@@ -36,8 +37,8 @@ class IntegerType(Type):
         return f"{self.sign}i{self.width}"
 
 
-@dataclass(frozen=True, slots=True)
-class FloatType(Type):
+@dataclass(frozen=True, slots=True, eq=False)
+class FloatType(Type, Interned):
     name: str
     width: int
 
@@ -45,8 +46,8 @@ class FloatType(Type):
         return self.name
 
 
-@dataclass(frozen=True, slots=True)
-class OpaqueType(Type):
+@dataclass(frozen=True, slots=True, eq=False)
+class OpaqueType(Type, Interned):
     """A type that is known only by its text, such as `!hal.device`."""
 
     text: str

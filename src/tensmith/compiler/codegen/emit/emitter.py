@@ -117,7 +117,7 @@ class Emitter(Builder):
             return self.constant(index, types.index)
         if (earlier := self.known.get((index, lanes.width))) is not None:
             return earlier  # type: ignore[no-any-return]
-        terms = [expr.from_terms({monomial: c}) for monomial, c in expr.sorted_terms(index)]
+        terms = [expr.from_terms({monomial: c}) for monomial, c in index.terms.items()]
         newest = max(terms, key=self._age)
         if len(terms) > 1:
             parts = [self.index(index - newest, lanes), self.index(newest, lanes)]
