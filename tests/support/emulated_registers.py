@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tensmith.compiler.codegen.backends.llvm import compile_kernels
+from tensmith.compiler.codegen.backends.llvm import compile_kernel, link_kernels
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.cpu.attention import on_matrices as attention_on_matrices
@@ -32,7 +32,8 @@ def use_amx(monkeypatch):
     for schedule in (on_matrices, attention_on_matrices):
         monkeypatch.setattr(schedule, "Registers", registers)
     if not is_native:
-        monkeypatch.setattr(backend, "compile_kernels", lambda k, _: compile_kernels(k, this_cpu()))
+        monkeypatch.setattr(backend, "compile_kernel", lambda k, _: compile_kernel(k, this_cpu()))
+        monkeypatch.setattr(backend, "link_kernels", lambda k, _: link_kernels(k, this_cpu()))
     return used
 
 

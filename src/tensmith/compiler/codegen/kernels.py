@@ -1,95 +1,124 @@
 """Turns each dispatch into the launch of a kernel, and compiles the kernels into one executable."""
 
+import gc
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from tensmith.compiler.analysis.formulas import formula_of
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.analysis.varying import Varying
 from tensmith.compiler.codegen.emit.kernel import Failure, Grid, Kernel
 from tensmith.compiler.codegen.parameters import Parameters, parameters_of, read_parameters
-from tensmith.compiler.codegen.signature import Signature, kernel_key, signature_of
+from tensmith.compiler.codegen.signature import Signature, buffers_of, signature_of
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
-from tensmith.compiler.ir import Builder, Index, Operation, SymbolRef, expr
+from tensmith.compiler.ir import Block, Builder, Index, Location, Operation, SymbolRef, Type, expr
+from tensmith.compiler.ir.outline import Outline, outline_of, rebuild
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.targets.cpu_names import cores_here
+from tensmith.compiler.workers import run_tasks
 
 EXECUTABLE = "kernels"
 
+Code = TypeVar("Code")
 
-class Backend(Protocol):
-    """What makes the kernels of a family of devices."""
+
+class Backend(Protocol[Code]):
+    """What makes the kernels of a family of devices. It and its `Code` can be pickled."""
 
     def generate(self, start: Callable[[bool], Kernel]) -> tuple[str, Grid, list[Kernel]]:
         """Schedules a dispatch's variants, each in a kernel from `start(has_masks)`."""
 
-    def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
-        """Gets the variants of each kernel, and gives those of the executable, best first."""
+    def compile(self, variants: Sequence[func.FuncOp]) -> Code:
+        """Uses up the variants of one kernel."""
+
+    def link(self, kernels: Sequence[Code]) -> Iterator[hal.ExecutableBinaryOp]:
+        """The variants of the executable, best first."""
 
 
 @dataclass(frozen=True)
 class _Generated:
-    variants: list[func.FuncOp]
+    name: str
+    code: Any
+    constants: int
     grid: Grid
-    parameters: Parameters
     failures: list[Failure]
     schedule: str
     work: dict[str, Index]
 
-    @property
-    def name(self) -> str:
-        return self.variants[0].sym_name
+
+@dataclass(frozen=True)
+class _Task:
+    """Makes one kernel, in this process or in another."""
+
+    name: str
+    backend: Backend[Any]
+    dispatch: Outline
+    operands: list[Type]
+    locations: list[Location]
+    signature: Signature
+    parameters: Parameters
+
+    def __call__(self) -> _Generated:
+        generated = self._generate()
+        gc.collect(0)  # frees the kernel's ops, while they are still in the processor's cache
+        return generated
+
+    def _generate(self) -> _Generated:
+        operands, signature = Block(self.operands).arguments, self.signature
+        dispatch = cast(tsm.DispatchOp, rebuild(self.dispatch, operands, self.locations))
+        failures: list[Failure] = []
+        start = partial(Kernel, self.name, dispatch, signature, failures)
+        schedule, grid, kernels = self.backend.generate(start)
+        work = count_work(dispatch, signature, kernels[0].shapes)
+        variants = [kernel.finish() for kernel in kernels]
+        for variant in variants:
+            read_parameters(variant, signature, grid, self.parameters)
+        constants = len(variants[0].body.arguments) - len(signature.tensors)
+        code = self.backend.compile(variants)
+        return _Generated(self.name, code, constants, grid, failures, schedule, work)
 
 
-def generate_kernels(module: Operation, backend: Backend) -> int:
-    """Returns how many there are."""
-    shapes, executable = Shapes(module), hal.ExecutableOp(EXECUTABLE)
+def generate_kernels(module: Operation, backend: Backend[Any]) -> int:
+    """Returns how many there are. Dispatches that differ only in their operands share one."""
+    shapes = Shapes(module)
     varying = Varying(module, shapes)
-    kernels: dict[Hashable, _Generated] = {}
+    tasks: list[_Task] = []
+    ordinals: dict[Hashable, int] = {}
+    launches = []
     for dispatch in module.find(tsm.DispatchOp):
-        signature = signature_of(dispatch, shapes)
+        signature, outline = signature_of(dispatch, shapes), outline_of(dispatch)
         parameters = parameters_of(dispatch, signature, varying)
-        key = kernel_key(dispatch, signature), parameters
-        if key not in kernels:
-            kernels[key] = _generate(len(kernels), dispatch, signature, parameters, backend)
-            executable.body.insert(_export(kernels[key], len(kernels) - 1, signature))
-        _launch(dispatch, signature, kernels[key], shapes, varying)
+        key = outline.regions, len(dispatch.outputs), signature.key, parameters
+        ordinal = ordinals.setdefault(key, len(tasks))
+        if ordinal == len(tasks):
+            types = [operand.type for operand in dispatch.operands]
+            locations = [op.location for op in dispatch.walk()]
+            name = f"kernel{ordinal}"
+            tasks.append(_Task(name, backend, outline, types, locations, signature, parameters))
+        launches.append((dispatch, signature, parameters, ordinal))
+    kernels = run_tasks(tasks, cores_here())
+    for dispatch, signature, parameters, ordinal in launches:
+        _launch(dispatch, signature, parameters, kernels[ordinal], shapes, varying)
     if kernels:
-        for binary in backend.compile([kernel.variants for kernel in kernels.values()]):
+        executable = Builder.at_start(module.body).insert(hal.ExecutableOp(EXECUTABLE))
+        for ordinal, (task, kernel) in enumerate(zip(tasks, kernels, strict=True)):
+            bindings = len(task.signature.tensors)
+            executable.body.insert(
+                hal.ExecutableExportOp(task.name, ordinal, bindings, kernel.constants)
+            )
+        for binary in backend.link([kernel.code for kernel in kernels]):
             executable.body.insert(binary)
-        Builder.at_start(module.body).insert(executable)
     erase_dead_ops(module)
     return len(kernels)
-
-
-def _generate(
-    ordinal: int,
-    dispatch: tsm.DispatchOp,
-    signature: Signature,
-    parameters: Parameters,
-    backend: Backend,
-) -> _Generated:
-    failures: list[Failure] = []
-    start = partial(Kernel, f"kernel{ordinal}", dispatch, signature, failures)
-    schedule, grid, kernels = backend.generate(start)
-    work = count_work(dispatch, signature, kernels[0].shapes)
-    variants = [kernel.finish() for kernel in kernels]
-    for variant in variants:
-        read_parameters(variant, signature, grid, parameters)
-    return _Generated(variants, grid, parameters, failures, schedule, work)
-
-
-def _export(kernel: _Generated, ordinal: int, signature: Signature) -> hal.ExecutableExportOp:
-    bindings = len(signature.buffers)
-    constants = len(kernel.variants[0].body.arguments) - bindings
-    return hal.ExecutableExportOp(kernel.name, ordinal, bindings, constants)
 
 
 def _launch(
     dispatch: tsm.DispatchOp,
     signature: Signature,
+    parameters: Parameters,
     kernel: _Generated,
     shapes: Shapes,
     varying: Varying,
@@ -99,12 +128,13 @@ def _launch(
     grid = [shapes.emit(builder, size) for size in sizes]
     constants = [shapes.emit(builder, index) for index in signature.variables.values()]
     constants += [dispatch.operands[number] for number in signature.scalars]
-    written = range(len(signature.buffers) - len(dispatch.outputs), len(signature.buffers))
+    buffers = buffers_of(dispatch, signature)
+    written = range(len(buffers) - len(dispatch.outputs), len(buffers))
     failures = [f"{_layer_of(ops[number])}: {reason}" for number, reason in kernel.failures]
     symbol = SymbolRef(EXECUTABLE, (kernel.name,))
-    launch = tsm.LaunchOp(symbol, grid, constants, signature.buffers, written, failures)
-    if kernel.parameters.numbers:
-        launch.parameters = kernel.parameters.numbers
+    launch = tsm.LaunchOp(symbol, grid, constants, buffers, written, failures)
+    if parameters.numbers:
+        launch.parameters = parameters.numbers
     counts = {
         name: formula_of(expr.substitute(count, signature.variables), shapes)
         for name, count in kernel.work.items()

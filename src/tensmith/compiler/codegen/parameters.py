@@ -34,7 +34,7 @@ def read_parameters(
     _skip_spare_workgroups(kernel, signature, grid, parameters.rounded)
     builder = Builder.at_start(kernel.body)
     for number in parameters.numbers:
-        constant = kernel.body.arguments[len(signature.buffers) + number]
+        constant = kernel.body.arguments[len(signature.tensors) + number]
         uses, type, constant.type = list(constant.uses), constant.type, types.index
         if uses:
             value = builder.emit(tsm.ParameterOp(constant, type))
@@ -51,7 +51,7 @@ def _skip_spare_workgroups(
     def is_rounded(size: Index) -> bool:
         return any(variable.name in rounded for variable in expr.variables(size))
 
-    arguments = kernel.body.arguments[len(signature.buffers) :]
+    arguments = kernel.body.arguments[len(signature.tensors) :]
     variables = dict(zip(signature.variables, arguments, strict=False))
     for axis, size in enumerate(grid):
         if is_rounded(size):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tensmith.compiler.codegen.kernels import Backend
 from tensmith.compiler.dialects import tsm
@@ -53,4 +53,4 @@ class Family(ABC):
         return []
 
     @abstractmethod
-    def backend(self) -> Backend: ...
+    def backend(self) -> Backend[Any]: ...

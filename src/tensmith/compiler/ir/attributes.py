@@ -128,6 +128,12 @@ class DenseElements:
         repeats = zip(array.shape, array.strides, strict=True)
         return array.size > 0 and all(size == 1 or stride == 0 for size, stride in repeats)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy would spell a splat out."""
+        if self.is_splat:
+            return self.splat, (self.array.flat[0], self.type)
+        return DenseElements, (self.array, self.type)
+
     def _key(self) -> tuple[object, ...]:
         if self.is_splat:
             return self.type, self.array.flat[0].tobytes()
@@ -209,7 +215,9 @@ class AffineMap(Interned):
 
 
 @lru_cache(maxsize=1 << 14)
-def _apply_map(map: AffineMap, dims: tuple[Index, ...], symbols: tuple[Index, ...]) -> tuple[Index, ...]:
+def _apply_map(
+    map: AffineMap, dims: tuple[Index, ...], symbols: tuple[Index, ...]
+) -> tuple[Index, ...]:
     values = {f"d{n}": value for n, value in enumerate(dims)}
     values |= {f"s{n}": value for n, value in enumerate(symbols)}
     return tuple(substitute(result, values) for result in map.results)

@@ -74,6 +74,13 @@ def this_cpu() -> CpuTarget:
     return _describe("cpu", system, cpu, replace(processor, l2_kib=l2_kib))
 
 
+@cache
+def cores_here() -> int:
+    """How many cores this process may keep busy."""
+    [device] = hal.get_driver("dylib").list_devices()
+    return device.threads
+
+
 def _split_system(name: str) -> tuple[str, str | None]:
     """Kernels use no C library, so the ending -musl means more than Linux only to an export."""
     body = name.removeprefix("cpu:")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.backends.llvm import compile_kernels
+from tensmith.compiler.codegen.backends.llvm import ObjectFile, compile_kernel, link_kernels
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine
 from tensmith.compiler.codegen.schedules.cpu.schedules import emit_kernel
@@ -25,7 +25,10 @@ class CpuBackend:
         }
         return schedule, grid, kernels
 
-    def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
+    def compile(self, variants: Sequence[func.FuncOp]) -> list[ObjectFile]:
+        return list(map(compile_kernel, variants, self.targets))
+
+    def link(self, kernels: Sequence[list[ObjectFile]]) -> Iterator[hal.ExecutableBinaryOp]:
         for n, target in enumerate(self.targets):
-            binary = compile_kernels([variants[n] for variants in kernels], target)
+            binary = link_kernels([variants[n] for variants in kernels], target)
             yield hal.ExecutableBinaryOp(target.name, dlib.FORMAT, binary)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from tensmith.compiler.codegen.backends import spirv
 from tensmith.compiler.codegen.backends.spirv.emulation import uses_f64
@@ -12,6 +13,16 @@ from tensmith.compiler.dialects import func, gpu, hal
 from tensmith.compiler.families.vulkan.limits import check_that_loops_ended, index_bits
 from tensmith.compiler.targets.gpu import GpuTarget
 from tensmith.formats.spirv import Abi, SpirvExecutable
+from tensmith.formats.spirv import Kernel as Module
+
+
+class _Modules(NamedTuple):
+    """One kernel, for each variant of the executable."""
+
+    best: Module
+    usual: Module
+    without_f64: Module
+    least: Module
 
 
 @dataclass(frozen=True)
@@ -33,11 +44,18 @@ class VulkanBackend:
         [(schedule, grid)] = plans
         return schedule, grid, kernels
 
-    def compile(self, kernels: Sequence[Sequence[func.FuncOp]]) -> Iterator[hal.ExecutableBinaryOp]:
+    def compile(self, variants: Sequence[func.FuncOp]) -> _Modules:
         # The last variant that was made of a kernel also serves all lesser devices.
-        best, usual, least = ([each[min(n, len(each) - 1)] for each in kernels] for n in range(3))
+        best, usual, least = (variants[min(n, len(variants) - 1)] for n in range(3))
         without_f64 = cache(_without_f64)
-        emulating = [*map(without_f64, usual)]
+        functions = best, usual, without_f64(usual), without_f64(least)
+        for function in set(functions):
+            spirv.expand(function)
+        abis = Abi.ADDRESSES, Abi.ADDRESSES, Abi.ADDRESSES, Abi.DESCRIPTORS
+        return _Modules(*map(cache(spirv.print_kernel), functions, abis))
+
+    def link(self, kernels: Sequence[_Modules]) -> Iterator[hal.ExecutableBinaryOp]:
+        best, usual, emulating, least = zip(*kernels, strict=True)
         choices = []
         if best != usual:
             name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
@@ -45,12 +63,8 @@ class VulkanBackend:
         choices.append(("vulkan", Abi.ADDRESSES, usual))
         if emulating != usual:
             choices.append(("vulkan:no-f64", Abi.ADDRESSES, emulating))
-        choices.append(("vulkan:descriptors", Abi.DESCRIPTORS, [*map(without_f64, least)]))
-        for function in {function for _, _, functions in choices for function in functions}:
-            spirv.expand(function)
-        printed = cache(spirv.print_kernel)
-        for name, abi, functions in choices:
-            modules = tuple(printed(function, abi) for function in functions)
+        choices.append(("vulkan:descriptors", Abi.DESCRIPTORS, least))
+        for name, abi, modules in choices:
             yield hal.ExecutableBinaryOp(name, abi.value, SpirvExecutable(abi, modules).to_bytes())
 
 

@@ -36,7 +36,7 @@ def test_an_undefined_symbol_is_refused():
     target = parse_target("cpu")
     source = "declare void @absent()\ndefine void @f() {\ncall void @absent()\nret void\n}"
     with pytest.raises(CompileError, match="absent"):
-        linker.link(machine.emit_object(source, target), target)
+        linker.link([machine.emit_object(source, target)], target)
 
 
 def test_without_zig_the_system_linker_is_used(monkeypatch):

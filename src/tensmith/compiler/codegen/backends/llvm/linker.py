@@ -1,27 +1,32 @@
-"""Links an object file into a shared library that depends on nothing."""
+"""Links object files into a shared library that depends on nothing."""
 
 import importlib.util
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import this_cpu
 from tensmith.errors import CompileError
 
-_OBJECT, _LIBRARY = "kernels.o", "kernels.bin"
-_ELF = ["-shared", "--no-undefined", "-z", "noexecstack", "-o", _LIBRARY, _OBJECT]
-_COFF = ["/dll", "/noentry", "/nodefaultlib", "/brepro", f"/out:{_LIBRARY}", _OBJECT]
-_MACH_O = ["-shared", "-o", _LIBRARY, _OBJECT]
+_LIST, _LIBRARY = "objects.txt", "kernels.bin"
+_OBJECTS = f"@{_LIST}"  # A command line may be too short for their names.
+_ELF = ["-shared", "--no-undefined", "-z", "noexecstack", "-o", _LIBRARY, _OBJECTS]
+_COFF = ["/dll", "/noentry", "/nodefaultlib", "/brepro", f"/out:{_LIBRARY}", _OBJECTS]
+_MACH_O = ["-shared", "-o", _LIBRARY, _OBJECTS]
 
 
-def link(code: bytes, target: CpuTarget) -> bytes:
+def link(objects: Sequence[bytes], target: CpuTarget) -> bytes:
     command = _zig_command(target) or _system_command(target)
     try:
         with tempfile.TemporaryDirectory(prefix="tensmith-") as folder:
-            Path(folder, _OBJECT).write_bytes(code)
+            names = [f"{number}.o" for number in range(len(objects))]
+            for name, code in zip(names, objects, strict=True):
+                Path(folder, name).write_bytes(code)
+            Path(folder, _LIST).write_text("\n".join(names))
             done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
             if done.returncode:
                 cause = done.stderr.strip() or f"the linker ended with status {done.returncode}"

@@ -1,6 +1,5 @@
-"""Prints kernels as one module of LLVM IR."""
+"""Prints a kernel as a module of LLVM IR."""
 
-from collections.abc import Sequence
 from functools import partial
 
 # Importing a module registers the printers of its ops.
@@ -20,27 +19,19 @@ from tensmith.compiler.dialects.func import FuncOp
 from tensmith.compiler.targets.llvm import LlvmTarget
 
 
-def print_module(kernels: Sequence[FuncOp], target: LlvmTarget) -> tuple[str, tuple[int, ...]]:
-    """The module's text, and how many bytes of scratch memory each kernel needs."""
-    lines = [f"target triple = {quote(target.triple)}", _attributes(target)]
-    is_windows = "windows" in target.triple
-    if is_windows:
-        lines.append("@_fltused = global i32 0")  # expected of the C library by any use of floats
-    scratch_bytes = []
-    for kernel in kernels:
-        function = _print_body(kernel.clone(), target)
-        signature = f"void @{quote(kernel.sym_name)}({abi.PARAMETERS})"
-        lines.append(f"define {'dllexport ' if is_windows else ''}{signature} #0 {{")
-        lines += ["entry:", *function.scope.lines, "ret void", "}"]
-        scratch_bytes.append(function.scratch_bytes)
-    return "\n".join(lines), tuple(scratch_bytes)
-
-
-def _print_body(kernel: FuncOp, target: LlvmTarget) -> Function:
+def print_module(kernel: FuncOp, target: LlvmTarget) -> tuple[str, int]:
+    """The module's text, and how many bytes of scratch memory it needs. Uses up `kernel`."""
     expand_math(kernel, partial(arithmetic.is_native, target=target))
     function = Function(target)
     function.print_block(kernel.body, abi.load_arguments(function, kernel.body.arguments))
-    return function
+    lines = [f"target triple = {quote(target.triple)}", _attributes(target)]
+    is_windows = "windows" in target.triple
+    if is_windows:  # Any use of floats expects this of the C library.
+        lines.append("@_fltused = common global i32 0")
+    signature = f"void @{quote(kernel.sym_name)}({abi.PARAMETERS})"
+    lines.append(f"define {'dllexport ' if is_windows else ''}{signature} #0 {{")
+    lines += ["entry:", *function.scope.lines, "ret void", "}"]
+    return "\n".join(lines), function.scratch_bytes
 
 
 def _attributes(target: LlvmTarget) -> str:

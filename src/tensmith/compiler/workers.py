@@ -1,0 +1,126 @@
+"""Spreads independent tasks over this machine's cores.
+
+Threads would take turns, at Python's lock and at llvmlite's, and a fork is unsafe once a process
+has threads. So a worker is a new interpreter, which imports only what its tasks need.
+
+Workers only ever save time. This process does tasks too, starts workers once enough work is in
+sight, and itself does whatever they leave undone. So it is also here that a task's error is raised.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from threading import Thread
+from typing import IO, Any, TypeVar, cast
+
+from tensmith import __version__
+from tensmith.compiler.ir.passes import collector_paused
+
+T = TypeVar("T")
+
+_SECONDS_WORTH_A_WORKER = 0.6  # about twice what one takes to start
+_TASKS_IN_HAND = 2  # so that a worker need not wait for this process between two
+
+
+def run_tasks(
+    tasks: Sequence[Callable[[], T]], cores: int, advance: Callable[[int], None] = lambda _: None
+) -> list[T]:
+    """The results, in order. `advance` is told how many are done.
+
+    A task and its result can be pickled. It changes nothing, and may be run more than once.
+    """
+    results: dict[int, T] = {}
+    waiting, workers = deque(range(len(tasks))), list[_Worker]()
+    most, start, job = cores - 1 if _has_interpreter() else 0, time.thread_time(), b""
+    with ExitStack() as cleanup, suppress(Exception):
+        for done_here, number in enumerate(_taken_from(waiting), 1):
+            results[number] = tasks[number]()
+            advance(len(results))
+            seconds_left = (time.thread_time() - start) / done_here * len(waiting)
+            while len(workers) < min(most, len(waiting), seconds_left // _SECONDS_WORTH_A_WORKER):
+                job = job or pickle.dumps(__version__) + pickle.dumps(tasks)
+                workers.append(_Worker(job, waiting, results))
+                cleanup.callback(workers[-1].stop)
+        for worker in workers:
+            worker.finish()
+    return [results[number] if number in results else task() for number, task in enumerate(tasks)]
+
+
+def _has_interpreter() -> bool:
+    """A program that embeds Python, or was frozen with it, names itself as the executable."""
+    return Path(sys.executable or "").name.lower().startswith("python")
+
+
+def _taken_from(waiting: deque[int]) -> Iterator[int]:
+    with suppress(IndexError):
+        while True:
+            yield waiting.popleft()
+
+
+class _Worker:
+    """A process, and the thread that hands it the numbers of tasks once it is ready."""
+
+    def __init__(self, job: bytes, waiting: deque[int], results: dict[int, Any]) -> None:
+        paths = os.pathsep.join(map(os.path.abspath, sys.path))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+        )
+        self._is_ready = False
+        self._thread = Thread(target=self._converse, args=(job, waiting, results), daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Waits for the tasks that it has taken."""
+        if self._is_ready:
+            self._thread.join()
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._thread.join()
+        self._process.wait()
+
+    def _converse(self, job: bytes, waiting: deque[int], results: dict[int, Any]) -> None:
+        requests, replies = (
+            cast(IO[bytes], p) for p in (self._process.stdin, self._process.stdout)
+        )
+        with suppress(Exception), requests, replies:
+            _send(job, requests)
+            self._is_ready = pickle.load(replies)
+            in_hand = deque[int]()
+            for number in _taken_from(waiting):
+                _send(pickle.dumps(number), requests)
+                in_hand.append(number)
+                if len(in_hand) == _TASKS_IN_HAND:
+                    results[in_hand.popleft()] = pickle.load(replies)
+            for number in in_hand:
+                results[number] = pickle.load(replies)
+
+
+def _send(message: bytes, pipe: IO[bytes]) -> None:
+    pipe.write(message)
+    pipe.flush()
+
+
+def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """Ends with the first error, such as that the pipes have closed."""
+    if pickle.load(requests) != __version__:  # Tensmith was upgraded under the running program.
+        return
+    tasks = pickle.load(requests)
+    _send(pickle.dumps(True), replies)
+    while True:
+        _send(pickle.dumps(tasks[pickle.load(requests)]()), replies)
+
+
+if __name__ == "__main__":
+    with collector_paused():
+        _serve(sys.stdin.buffer, sys.stdout.buffer)
