@@ -4,8 +4,9 @@ Layouts, fusion and code generation all ask this, and get their answers as symbo
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
+from typing import NamedTuple
 
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
@@ -18,8 +19,7 @@ _STEP = "step"
 _ARITHMETIC = (arith.ElementwiseOp, arith.ConstantOp, linalg.IndexOp)
 
 
-@dataclass(frozen=True)
-class Element:
+class Element(NamedTuple):
     """One element of a tensor."""
 
     tensor: Value
@@ -120,6 +120,7 @@ def loops_at(element: Element, reduced: Sequence[Index] = ()) -> Position:
     return tuple(point.get(loop, 0) for loop in range(indexing.dims))
 
 
+@lru_cache(maxsize=1 << 12)
 def reshaped(position: Position, shape: Shape, new_shape: Shape) -> Position:
     """Axes are regrouped only as far as needed, so the others keep their simple indices."""
     for cut in range(1, len(shape)):

@@ -27,7 +27,7 @@ class Sender(NamedTuple):
         operands[start : start + sizes[self.group]] = values
         sizes[self.group] = len(values)
         self.op.set_operands(operands)
-        if self.op.has_segment_sizes():
+        if self.op.has_segment_sizes:
             self.op.attributes[SEGMENT_SIZES] = DenseArray(tuple(sizes), types.i32)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from tensmith.compiler.dialects import affine, arith, func, linalg, memref, scf, tensor, tsm, util
@@ -114,6 +115,8 @@ class Shapes:
 
     def _resolve(self, wanted: Value) -> Shape:
         """Works up the use-def chains with a stack, since these are as long as a model is deep."""
+        if wanted in self._known:
+            return self._known[wanted]
         pending = [wanted]
         while pending:
             value = pending[-1]
@@ -247,5 +250,6 @@ _RULES: dict[type[Operation], Rule] = {
 }
 
 
+@cache
 def _rule_for(kind: type[Operation]) -> Rule | None:
     return next((_RULES[base] for base in kind.__mro__ if base in _RULES), None)

@@ -1,5 +1,6 @@
 """Constants, arithmetic, comparisons and casts, on scalars and elementwise on vectors."""
 
+from functools import lru_cache
 from typing import ClassVar
 
 from tensmith.compiler import ir
@@ -56,11 +57,17 @@ class ConstantOp(ir.Operation, name="arith.constant"):
 def constant(builder: ir.Builder, number: float, type: ir.Type = ir.types.index) -> ir.Value:
     """A scalar constant, or a splat of a shaped type."""
     if isinstance(type, ir.ShapedType):
-        return builder.emit(ConstantOp(ir.DenseElements.splat(number, type)))
+        return builder.emit(ConstantOp(_splat(repr(number), number, type)))
     if isinstance(type, ir.FloatType):
         rounded = float(ir.types.dtype_of(type).type(number))
         return builder.emit(ConstantOp(ir.FloatAttr(rounded, type)))
     return builder.emit(ConstantOp(ir.IntegerAttr(int(number), type)))
+
+
+@lru_cache(maxsize=1 << 10)
+def _splat(spelling: str, number: float, type: ir.ShapedType) -> ir.DenseElements:
+    """The spelling tells the two zeros apart."""
+    return ir.DenseElements.splat(number, type)
 
 
 def constant_number(value: ir.Value) -> float | None:

@@ -1,6 +1,7 @@
 """Structured ops: loop nests described by indexing maps and a scalar body."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Self
 
 from tensmith.compiler.dialects import rules
@@ -81,7 +82,7 @@ class StructuredOp(Operation):
 
     @property
     def reduction_dims(self) -> tuple[int, ...]:
-        return tuple(n for n, kind in enumerate(self.iterators) if kind == REDUCTION)
+        return _reductions_among(self.iterators)
 
     def reads(self, use: Use) -> bool:
         """Whether the body looks at this operand's elements."""
@@ -132,6 +133,11 @@ class StructuredOp(Operation):
         """Gives an op that was read without its body an empty one."""
         block = Block(types.element_of(value.type) for value in self.operands)
         return Builder(self.regions[0].append(block), location=self.location)
+
+
+@cache
+def _reductions_among(iterators: tuple[DialectAttr, ...]) -> tuple[int, ...]:
+    return tuple(n for n, kind in enumerate(iterators) if kind == REDUCTION)
 
 
 def _check_corners(accesses: Sequence[tuple[int, Index, int]], extents: Mapping[int, int]) -> None:

@@ -37,9 +37,7 @@ class NamedOp(StructuredOp):
 class UnsegmentedOp(NamedOp):
     """Tells its inputs from its outputs by their number alone."""
 
-    @classmethod
-    def has_segment_sizes(cls) -> bool:
-        return False
+    has_segment_sizes = False
 
     def group_sizes(self) -> Sequence[int]:
         return len(self.uses) - 1, 1

@@ -13,7 +13,7 @@ Number: TypeAlias = "Scalar | float"
 Binary: TypeAlias = Callable[[Value, Value], Operation]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Scalar:
     """A scalar, or a vector treated lane by lane. A Python number takes the other side's type."""
 
@@ -41,7 +41,7 @@ class Scalar:
 
     def apply(self, op: Callable[..., Operation], *others: Number) -> Scalar:
         """Emits `op(self, *others)`, as in `x.apply(math.ExpOp)`."""
-        operands = [self.value, *(self.like(other).value for other in others)]
+        operands = [self.value, *[self.like(other).value for other in others]]
         return Scalar(self.builder, self.builder.emit(op(*operands)), self.unsigned)
 
     def roughly(self, op: Callable[[Value], arith.ElementwiseOp]) -> Scalar:

@@ -73,8 +73,8 @@ class SymbolRef:
     nested: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class DialectAttr:
+@dataclass(frozen=True, slots=True, eq=False)
+class DialectAttr(Interned):
     """`#name<body>`, with the body kept as text."""
 
     name: str
@@ -110,7 +110,6 @@ class DenseElements:
     A splat is an array whose strides are all zero, so it costs nothing at any size.
     """
 
-    __slots__ = ("array", "type")
     _COMPARED_BYTES = 4096  # larger arrays are equal only to views of the same memory
 
     def __init__(self, array: NDArray[Any], type: ShapedType | None = None) -> None:
@@ -122,7 +121,7 @@ class DenseElements:
         scalar = np.asarray(value).astype(dtype_of(type.element))
         return cls(np.broadcast_to(scalar, type.shape), type)
 
-    @property
+    @cached_property
     def is_splat(self) -> bool:
         array = self.array
         repeats = zip(array.shape, array.strides, strict=True)
@@ -134,6 +133,7 @@ class DenseElements:
             return self.splat, (self.array.flat[0], self.type)
         return DenseElements, (self.array, self.type)
 
+    @cached_property
     def _key(self) -> tuple[object, ...]:
         if self.is_splat:
             return self.type, self.array.flat[0].tobytes()
@@ -142,10 +142,10 @@ class DenseElements:
         return self.type, self.array.ctypes.data, self.array.strides
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DenseElements) and self._key() == other._key()
+        return isinstance(other, DenseElements) and self._key == other._key
 
 
 @cache

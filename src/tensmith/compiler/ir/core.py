@@ -23,18 +23,15 @@ _ORDER_GAP = 1 << 40  # between the numbers of neighbouring ops, so that new one
 class Value:
     """The `index`-th result of an op, or argument of a block."""
 
-    __slots__ = ("index", "owner", "type", "uses")
+    __slots__ = ("index", "op", "owner", "type", "uses")
 
     def __init__(self, type: Type, owner: Operation | Block, index: int) -> None:
         self.type = type
         self.owner = owner
+        self.op = owner if isinstance(owner, Operation) else None
+        """The op that defines this value; None for a block argument."""
         self.index = index
         self.uses: dict[Use, None] = {}  # an ordered set
-
-    @property
-    def op(self) -> Operation | None:
-        """The op that defines this value; None for a block argument."""
-        return self.owner if isinstance(self.owner, Operation) else None
 
     @property
     def block(self) -> Block:
@@ -117,6 +114,8 @@ class Operation:
     property_fields: ClassVar[dict[str, Property[Any]]] = {}
     variadic_groups: ClassVar[tuple[bool, ...]] = ()
     """For each declared group of operands, whether its length varies."""
+    has_segment_sizes: ClassVar[bool] = False
+    """Whether an attribute has to say where each group of operands ends."""
     properties: ClassVar[tuple[str, ...]] = ()
     """The attributes that belong to the op's definition, as opposed to those attached to it."""
 
@@ -136,13 +135,19 @@ class Operation:
         successors: Iterable[Block] = (),
     ) -> None:
         """`operands` has an entry for each declared group. Attributes that are None are dropped."""
-        groups = [(group,) if isinstance(group, Value) else group or () for group in operands]
-        flat = (value for group in groups for value in group)
-        self.uses = [Use(self, n, value) for n, value in enumerate(flat)]
-        self.results = [Value(type, self, n) for n, type in enumerate(result_types)]
-        self.attributes = {k: v for k, v in (attributes or {}).items() if v is not None}
-        if self.has_segment_sizes() and SEGMENT_SIZES not in self.attributes:
-            self.attributes[SEGMENT_SIZES] = DenseArray(tuple(map(len, groups)), i32)
+        self.attributes: dict[str, Attribute] = {}
+        if attributes:
+            self.attributes = {k: v for k, v in attributes.items() if v is not None}
+        self.uses: list[Use] = []
+        for group in operands:
+            for value in (group,) if isinstance(group, Value) else group or ():
+                self.uses.append(Use(self, len(self.uses), value))
+        if self.has_segment_sizes and SEGMENT_SIZES not in self.attributes:
+            sizes = (1 if isinstance(group, Value) else len(group or ()) for group in operands)
+            self.attributes[SEGMENT_SIZES] = DenseArray(tuple(sizes), i32)
+        self.results: list[Value] = []
+        for type in result_types:
+            self.results.append(Value(type, self, len(self.results)))
         self.regions = list(regions)
         for region in self.regions:
             region.parent = self
@@ -166,14 +171,9 @@ class Operation:
         Operation.__init__(op, [operands], result_types, attributes, regions, successors)
         return op
 
-    @classmethod
-    def has_segment_sizes(cls) -> bool:
-        """Whether an attribute has to say where each group of operands ends."""
-        return cls.variadic_groups.count(True) > 1
-
     def group_sizes(self) -> Sequence[int]:
         """How many operands each declared group has."""
-        if self.has_segment_sizes():
+        if self.has_segment_sizes:
             sizes: Sequence[int] = self.attributes[SEGMENT_SIZES].values
             return sizes
         spare = len(self.uses) - len(self.variadic_groups) + 1
@@ -252,7 +252,9 @@ class Operation:
         yield self
         for region in self.regions:
             for block in region.blocks:
-                for op in block:
+                for op in block.ops:
+                    if op.parent is not block:
+                        continue
                     if op.regions:
                         yield from op.walk()
                     else:
@@ -368,7 +370,8 @@ class Block:
 
     def insert(self, op: OpT, before: Operation | None = None) -> OpT:
         """Moves `op` here: in front of `before`, or else to the end."""
-        op.detach()
+        if op.parent is not None:
+            op.parent.unlink(op)
         op.parent, op.next = self, before
         op.previous = self.last if before is None else before.previous
         if op.previous is None:

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias, cast
 
@@ -37,10 +37,10 @@ class Var(Interned):
     name: str
     low: int | None = None
     end: Index | None = None
+    depth: int = field(init=False, repr=False)
 
-    @cached_property
-    def depth(self) -> int:
-        return 1 + _depth(self.end or 0)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + _depth(self.end or 0))
 
     @property
     def variables(self) -> tuple[Var, ...]:
@@ -57,10 +57,10 @@ class Apply(Interned):
     function: Literal["floordiv", "min", "max"]
     left: Index
     right: Index
+    depth: int = field(init=False, repr=False)
 
-    @cached_property
-    def depth(self) -> int:
-        return 1 + max(_depth(self.left), _depth(self.right))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "depth", 1 + max(_depth(self.left), _depth(self.right)))
 
     @property
     def variables(self) -> tuple[Var, ...]:
@@ -141,9 +141,16 @@ class Expr:
 
 
 def var(name: str, low: int | None = None, end: Index | None = None) -> Expr:
-    return _alone(Var(name, low, end))
+    return alone(Var(name, low, end))
 
 
+@_remembered
+def alone(atom: Atom) -> Expr:
+    """The expression that is just this atom."""
+    return cast(Expr, from_terms({(atom,): 1}))
+
+
+@_remembered
 def counter(name: str, end: Index) -> Index:
     """A loop variable in `[0, end)`."""
     return 0 if end == 1 else var(name, 0, end)
@@ -166,6 +173,12 @@ def from_terms(terms: Mapping[Monomial, int]) -> Index:
     return _polynomial(frozenset(kept))
 
 
+@_remembered
+def addends(index: Index) -> tuple[Index, ...]:
+    """Each term by itself."""
+    return tuple(from_terms({monomial: c}) for monomial, c in terms_of(index).items())
+
+
 def product(factors: Iterable[Index]) -> Index:
     result: Index = 1
     for factor in factors:
@@ -173,10 +186,10 @@ def product(factors: Iterable[Index]) -> Index:
     return result
 
 
-def total(addends: Iterable[Index]) -> Index:
+def total(parts: Iterable[Index]) -> Index:
     result: Index = 0
-    for addend in addends:
-        result = result + addend
+    for part in parts:
+        result = result + part
     return result
 
 
@@ -234,7 +247,7 @@ def _substitute(index: Expr, *replacements: Index | None) -> Index:
 
     def replace(atom: Atom) -> Index:
         if isinstance(atom, Var):
-            return values[atom.name] if atom.name in values else _alone(atom)
+            return values[atom.name] if atom.name in values else alone(atom)
         left, right = substitute(atom.left, values), substitute(atom.right, values)
         return _FUNCTIONS[atom.function](left, right)
 
@@ -312,13 +325,8 @@ def _polynomial(terms: frozenset[tuple[Monomial, int]]) -> Index:
     return intern(terms, Expr(dict(ordered)))
 
 
-@_remembered
-def _alone(atom: Atom) -> Expr:
-    return cast(Expr, from_terms({(atom,): 1}))
-
-
 def _apply(function: Literal["floordiv", "min", "max"], left: Index, right: Index) -> Expr:
-    return _alone(Apply(function, left, right))
+    return alone(Apply(function, left, right))
 
 
 @_remembered
@@ -352,7 +360,7 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 
 def _isolate(index: Index, atom: Atom) -> tuple[Index, Index]:
     """Splits `index` into `coefficient * atom + rest`."""
-    return _divide(index, _alone(atom))
+    return _divide(index, alone(atom))
 
 
 def _divide(a: Index, b: Index) -> tuple[Index, Index]:

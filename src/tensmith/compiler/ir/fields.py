@@ -49,6 +49,7 @@ class OperandGroup:
         self.group = len(owner.variadic_groups)
         self.leads = not any(owner.variadic_groups)  # so it starts at operand number `group`
         owner.variadic_groups = (*owner.variadic_groups, self.least != self.most)
+        owner.has_segment_sizes = owner.variadic_groups.count(True) > 1
         owner.operand_fields = {**owner.operand_fields, name: self}
 
 

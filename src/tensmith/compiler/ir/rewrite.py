@@ -52,7 +52,7 @@ def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]])
             if op.regions:
                 changed |= _sweep(op, rules_for)
             previous = op.previous
-            if any(_try(rule, op) for rule in rules_for(type(op))):
+            if _try(rules_for(type(op)), op):
                 changed = True
                 op = previous.next if previous else block.first
             else:
@@ -60,11 +60,13 @@ def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]])
     return changed
 
 
-def _try(rule: Rule, op: Operation) -> bool:
-    replacement = rule.rewrite(op, Builder.before(op))
-    if replacement is not None:
-        op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
-    return replacement is not None
+def _try(rules: list[Rule], op: Operation) -> bool:
+    for rule in rules:
+        replacement = rule.rewrite(op, Builder.before(op))
+        if replacement is not None:
+            op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
+            return True
+    return False
 
 
 def has_no_effect(op: Operation) -> bool:
@@ -78,10 +80,17 @@ def has_no_effect(op: Operation) -> bool:
 
 
 def is_dead(op: Operation) -> bool:
-    return op.pure and not any(result.uses for result in op.results) and has_no_effect(op)
+    for result in op.results:
+        if result.uses:
+            return False
+    return op.pure and (not op.regions or has_no_effect(op))
 
 
 def erase_dead_ops(scope: Operation) -> None:
-    for op in reversed(list(scope.walk())):
-        if op is not scope and not op.terminator and is_dead(op):
-            op.erase()
+    """Goes backwards, so that what only dead ops used is dead by the time it is reached."""
+    for block in reversed(scope.blocks):
+        for op in reversed(block.ops):
+            if op.regions:
+                erase_dead_ops(op)
+            if op.pure and not op.terminator and is_dead(op):
+                op.erase()

@@ -26,7 +26,7 @@ def verify(root: Operation) -> None:
 
 def check_operands(op: Operation) -> None:
     """Holds the operands to the groups that the op declares."""
-    if op.has_segment_sizes():
+    if op.has_segment_sizes:
         segments = op.attributes.get(SEGMENT_SIZES)
         valid = isinstance(segments, DenseArray) and isinstance(segments.element, IntegerType)
         if not valid or len(op.group_sizes()) != len(op.operand_fields):

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,16 +32,17 @@ from tensmith.compiler.ir import (
     expr,
     types,
 )
+from tensmith.compiler.ir.interning import Interned
 
 
-@dataclass(frozen=True)
-class Lanes:
+@dataclass(frozen=True, eq=False)
+class Lanes(Interned):
     """A vector of `width` lanes, of which the first `count` hold elements."""
 
     width: int
     count: Index
 
-    @property
+    @cached_property
     def lane(self) -> Index:
         """Stands, in a position, for all the lanes at once."""
         end = self.count if isinstance(self.count, int) else self.width
@@ -63,6 +65,7 @@ class Emitter(Builder):
         """What was emitted in the regions that are open, under any key that describes it."""
         self._variables: dict[str, Value] = {}
         self._ages: dict[str, int] = {}
+        self._vectors: set[str] = set()
 
     def emit(self, op: Operation) -> Value:
         if not op.pure or op.regions:
@@ -94,6 +97,8 @@ class Emitter(Builder):
     def define(self, name: str, value: Value) -> None:
         self._variables[name] = value
         self._ages.setdefault(name, len(self._ages))
+        if isinstance(value.type, VectorType):
+            self._vectors.add(name)
 
     def variable(self, value: Value, low: int | None = None, end: Index | None = None) -> Index:
         """A new variable for an index, or a vector of them, that lies in `[low, end)`."""
@@ -109,7 +114,7 @@ class Emitter(Builder):
 
     def varies(self, index: Index) -> bool:
         """Whether `index` differs from lane to lane."""
-        return any(self._is_vector(variable) for variable in expr.variables(index))
+        return _has_lanes(index) or not self._vectors.isdisjoint(_names(index))
 
     def index(self, index: Index, lanes: Lanes = ONE) -> Value:
         """A scalar if all lanes agree. Older terms are added first, so they can leave loops."""
@@ -117,16 +122,14 @@ class Emitter(Builder):
             return self.constant(index, types.index)
         if (earlier := self.known.get((index, lanes.width))) is not None:
             return earlier  # type: ignore[no-any-return]
-        terms = [expr.from_terms({monomial: c}) for monomial, c in index.terms.items()]
-        newest = max(terms, key=self._age)
-        if len(terms) > 1:
+        if len(index.terms) > 1:
+            newest = max(expr.addends(index), key=self._age)
             parts = [self.index(index - newest, lanes), self.index(newest, lanes)]
             value = self.emit(arith.AddIOp(*self.alike(parts, lanes)))
         else:
             shape = lanes if self.varies(index) else ONE
-            value = emit_index(
-                self, index, lambda name: self._lookup(name, shape), vector_type(types.index, shape)
-            )
+            lookup, type = partial(self._lookup, lanes=shape), vector_type(types.index, shape)
+            value = emit_index(self, index, lookup, type, self.known)
         self.known[index, lanes.width] = value
         return value
 
@@ -153,7 +156,9 @@ class Emitter(Builder):
             return None
         if isinstance(lanes.count, int):
             flags = np.arange(lanes.width) < lanes.count
-            return self.emit(arith.ConstantOp(DenseElements(flags, _vector_of(types.i1, lanes))))
+            return self.emit(
+                arith.ConstantOp(DenseElements(flags, _vector_of(types.i1, lanes.width)))
+            )
         return self.less(lanes.lane, lanes.count, lanes)
 
     @contextmanager
@@ -250,27 +255,33 @@ class Emitter(Builder):
         rest = extent % size
         return rest if isinstance(rest, int) else self.variable(self.index(rest), 1, size)
 
-    def _is_vector(self, variable: expr.Var) -> bool:
-        value = self._variables.get(variable.name)
-        holds_vector = value is not None and isinstance(value.type, VectorType)
-        return holds_vector or variable.name.startswith("lane")
-
     def _age(self, term: Index) -> float:
         """Constants count as newest of all, so that they become an address's displacement."""
         if isinstance(term, int):
             return np.inf
-        return max(self._ages.get(v.name, len(self._ages)) for v in expr.variables(term))
+        return max([self._ages.get(name, len(self._ages)) for name in _names(term)])
 
     def _lookup(self, name: str, lanes: Lanes) -> Value:
         if name.startswith("lane"):
-            numbers = DenseElements(np.arange(lanes.width), _vector_of(types.index, lanes))
+            numbers = DenseElements(np.arange(lanes.width), _vector_of(types.index, lanes.width))
             return self.emit(arith.ConstantOp(numbers))
         return self.spread(self._variables[name], lanes)
 
 
+@lru_cache(maxsize=1 << 14)
+def _names(index: Index) -> frozenset[str]:
+    return frozenset(variable.name for variable in expr.variables(index))
+
+
+@lru_cache(maxsize=1 << 14)
+def _has_lanes(index: Index) -> bool:
+    return any(name.startswith("lane") for name in _names(index))
+
+
 def vector_type(element: Type, lanes: Lanes) -> Type:
-    return element if lanes.width == 1 else _vector_of(element, lanes)
+    return element if lanes.width == 1 else _vector_of(element, lanes.width)
 
 
-def _vector_of(element: Type, lanes: Lanes) -> VectorType:
-    return VectorType((lanes.width,), element)
+@cache
+def _vector_of(element: Type, width: int) -> VectorType:
+    return VectorType((width,), element)

@@ -120,8 +120,7 @@ class Memory:
         """The part of an address that all lanes share, and the rest."""
         if lanes == ONE:
             return address, 0
-        terms = (expr.from_terms({monomial: c}) for monomial, c in expr.terms_of(address).items())
-        offsets = expr.total(filter(self.emitter.varies, terms))
+        offsets = expr.total(filter(self.emitter.varies, expr.addends(address)))
         return address - offsets, offsets
 
     def _each(self, offsets: Index, mask: Value | None, lanes: Lanes) -> tuple[Value, Value]:

@@ -328,7 +328,7 @@ class Parser(AttributeParser):
     def _settle(self, op: Operation, start: int, has_results: bool) -> Operation:
         """Gives the attributes their usual form, and checks what the op's own code will rely on."""
         op.location = self.location(start)
-        if not op.has_segment_sizes():
+        if not op.has_segment_sizes:
             op.attributes.pop(SEGMENT_SIZES, None)
         for declared in op.property_fields.values():
             if declared.key in op.attributes:
