@@ -26,3 +26,11 @@ def private_compile_cache(tmp_path_factory):
         patch.setenv("TENSMITH_COMPILE_CACHE", str(tmp_path_factory.mktemp("programs")))
         patch.delenv("TENSMITH_COMPILE_CACHE_MB", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def kernels_made_in_this_process():
+    """Worker processes would not see what a test has patched."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tensmith.compiler.codegen.kernels.cores_here", lambda: 1)
+        yield

@@ -66,11 +66,13 @@ def test_spare_lanes_raise_no_false_alarm():
 
 
 def test_a_softmax_takes_each_rows_maximum_once(monkeypatch):
-    kernels = []
-    monkeypatch.setattr(
-        Kernel, "finish", lambda self, finish=Kernel.finish: kernels.append(self) or finish(self)
-    )
+    kinds, finish = [], Kernel.finish
+
+    def note_reductions(kernel):
+        function = finish(kernel)
+        kinds.extend(op.kind.body for op in function.find(vector.ReductionOp))
+        return function
+
+    monkeypatch.setattr(Kernel, "finish", note_reductions)
     check_model(lambda x: tb.softmax(x, 1), normal(8, 5000))
-    [kernel] = kernels
-    kinds = [op.kind.body for op in kernel.function.find(vector.ReductionOp)]
     assert kinds == ["maximumf", "add"]
