@@ -5,7 +5,9 @@ from functools import partial
 
 import pytest
 from support.kernels import kernel
+from support.onnx_models import parse
 
+import tensmith
 from tensmith.compiler.codegen.backends.llvm import assembly
 from tensmith.compiler.dialects import arith, math, vector
 from tensmith.compiler.dialects.scalar import Scalar
@@ -37,3 +39,9 @@ def test_no_extremum_is_left_to_the_processor(element, lanes):
         return sum(picked[1:], picked[0])
 
     assert not relaxed_ops(extrema, element, lanes)
+
+
+def test_python_refuses_to_load_it():
+    source = parse("(float[3] x) => (float[3] y) { y = Tanh(x) }")
+    with pytest.raises(tensmith.LoadError, match="web-wasm32"):
+        tensmith.load(tensmith.compile(source, targets="cpu:wasm32"))

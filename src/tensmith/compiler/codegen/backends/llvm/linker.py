@@ -17,6 +17,7 @@ _OBJECTS = f"@{_LIST}"  # A command line may be too short for their names.
 _ELF = ["-shared", "--no-undefined", "-z", "noexecstack", "-o", _LIBRARY, _OBJECTS]
 _COFF = ["/dll", "/noentry", "/nodefaultlib", "/brepro", f"/out:{_LIBRARY}", _OBJECTS]
 _MACH_O = ["-shared", "-o", _LIBRARY, _OBJECTS]
+_WASM = ["--relocatable", "-o", _LIBRARY, _OBJECTS]  # An export links it with the runtime.
 
 
 def link(objects: Sequence[bytes], target: CpuTarget) -> bytes:
@@ -47,6 +48,7 @@ def _zig_command(target: CpuTarget) -> list[str] | None:
         "linux": [zig, "ld.lld", "--threads=1", "--no-rosegment", *_ELF],
         "windows": [zig, "lld-link", *_COFF],
         "macos": [zig, "cc", "-target", f"{target.architecture}-macos", *_MACH_O],
+        "web": [zig, "wasm-ld", "--threads=1", *_WASM],
     }[target.system]
 
 
@@ -56,6 +58,7 @@ def _system_command(target: CpuTarget) -> list[str]:
         "linux": (["ld.lld", "ld" if is_native else f"{target.architecture}-linux-gnu-ld"], _ELF),
         "windows": (["lld-link", "link"], _COFF),
         "macos": (["cc"], _MACH_O),
+        "web": (["wasm-ld"], _WASM),
     }[target.system]
     linker = next(filter(None, map(shutil.which, names)), None)
     if linker is None:
