@@ -14,6 +14,7 @@ from tensmith.compiler.ir import (
     Attribute,
     Block,
     Builder,
+    DenseElements,
     DialectAttr,
     Flag,
     Index,
@@ -183,6 +184,8 @@ class GenericOp(StructuredOp, name="linalg.generic"):
     """The width in which a contraction's weights are packed, to suit another entry point."""
     precision = Property[str]("tensmith.precision", "")
     """What a contraction's operands are to be rounded to, if not what `precision=` says."""
+    gains = Property[DenseElements | None]("tensmith.gains", None)
+    """For each channel of a contraction's input, the factor that suited int8 on some samples."""
     syntax = f"custom(traits) {INS_AND_OUTS} custom(attached) region {{-> results}}"
 
     def __init__(

@@ -7,8 +7,9 @@ pixels, and then the whole image counts as one row.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,9 @@ _LEAST_STEPS, _LEAST_COLUMNS = 32, 32
 _LEAST_CHANNELS = 3  # fewer would be padded to mostly zeros
 _LEAST_SHARE = 1e-3  # of its column's largest weight; a channel below it counts as that
 
+# Samples change a gain only so far, which bounds the error of inputs that are unlike them.
+_LEAST_CHANGE, _MOST_CHANGE = 1 / 8, 2
+
 Axes = tuple[int, ...]
 
 
@@ -60,16 +64,12 @@ class QuantizeProducts(Pass, name="quantize-products"):
         if not ops:
             return Statistics()
         shapes = Shapes(module)
-        sharers: dict[tuple[Value, Axes], list[Contraction]] = defaultdict(list)
-        for op in ops:
-            if (c := match_contraction(op, shapes)) and repays(c):
-                sharers[c.left.value, _summed_axes(c.left, c)].append(c)
-        count = sum(self._quantize(products, shapes) for products in sharers.values())
+        count = sum(self._quantize(products, shapes) for products in by_input(ops, shapes))
         erase_dead_ops(module)
         return Statistics({"num-quantized": count})
 
     def _quantize(self, products: Sequence[Contraction], shapes: Shapes) -> int:
-        """They share their input, as Q, K and V do. What comes from bytes already stays so."""
+        """What comes from bytes already stays so."""
         weights = {
             c: _evaluated(c.right.value) for c in products if not decoder_of(c.right, shapes)
         }
@@ -77,7 +77,8 @@ class QuantizeProducts(Pass, name="quantize-products"):
         products = [c for c in products if c not in weights or np.isfinite(weights[c]).all()]
         weights = {c: np.asarray(weights[c], np.float32) for c in products if c in weights}
         readers = [c for c in products if not decoder_of(c.left, shapes)]
-        gains = _gains(weights) if readers == products == list(weights) else None
+        has_gains = products and all(takes_gains(c, shapes) for c in products)
+        gains = _gains(weights) if has_gains else None
         if readers:
             x, axes = readers[0].left.value, _summed_axes(readers[0].left, readers[0])
             builder = Builder.after(x.op) if x.op else Builder.at_start(x.block)
@@ -91,19 +92,53 @@ class QuantizeProducts(Pass, name="quantize-products"):
         return len(products)
 
 
-def _gains(weights: Mapping[Contraction, Array]) -> Array | None:
+def by_input(ops: Iterable[Operation], shapes: Shapes) -> list[list[Contraction]]:
+    """The products that repay int8. Those of one list share their rows, as Q, K and V do."""
+    sharers: dict[tuple[Value, Axes], list[Contraction]] = defaultdict(list)
+    for op in ops:
+        if (c := match_contraction(op, shapes)) and repays(c):
+            sharers[c.left.value, _summed_axes(c.left, c)].append(c)
+    return list(sharers.values())
+
+
+def takes_gains(c: Contraction, shapes: Shapes) -> bool:
+    is_quantized = decoder_of(c.left, shapes) or decoder_of(c.right, shapes)
+    return not is_quantized and _channel_axis(c) is not None
+
+
+def input_in_rows(c: Contraction, x: Array) -> Array:
+    """As `[row, pixel, channel]`. Only a convolution with a window has more than one pixel."""
+    return _grouped(x, _summed_axes(c.left, c))
+
+
+def weights_in_columns(c: Contraction) -> Array:
+    """As `[column, tap, channel]`."""
+    axes = sorted(_summed_axes(c.right, c), key=lambda axis: axis == _channel_axis(c))
+    return _grouped(_evaluated(c.right.value), axes)
+
+
+def _grouped(array: Array, axes: Sequence[int]) -> Array:
+    moved = np.moveaxis(np.asarray(array, np.float32), axes, range(-len(axes), 0))
+    outer, inner = moved.shape[: -len(axes)], moved.shape[-len(axes) : -1]
+    return moved.reshape(math.prod(outer), math.prod(inner), moved.shape[-1])
+
+
+def _gains(weights: Mapping[Contraction, Array]) -> Array:
     """What to multiply each channel of the input by, and to divide its weights by.
 
     A channel whose weights are all small gets few of their codes. Half of that loss, in bits, moves
-    to the input, where such a channel tends to be large.
+    to the input, where such a channel tends to be large. Samples may have shown better gains.
     """
     shares = []
     for c, reals in weights.items():
-        if (axis := _channel_axis(c)) is None:
-            return None
-        others = tuple(n for n in range(reals.ndim) if n != axis)
+        others = tuple(n for n in range(reals.ndim) if n != _channel_axis(c))
         shares.append((abs(reals) / _peaks(c, reals)).max(others))
-    return np.sqrt(np.max(shares, 0).clip(_LEAST_SHARE)) if shares else None
+    gains: Array = np.sqrt(np.max(shares, 0).clip(_LEAST_SHARE))
+    if fitted := next(iter(weights)).op.gains:
+        change = fitted.array / gains
+        gains *= (change / np.median(change)).clip(_LEAST_CHANGE, _MOST_CHANGE)
+        gains /= gains.max()  # so that no input overflows
+    return gains
 
 
 def _peaks(c: Contraction, reals: Array) -> Array:

@@ -35,6 +35,8 @@ class Layer:
     def assign(self, precision: str) -> None:
         for product in self.products:
             product.op.precision = precision
+            if precision != "int8":  # Gains would keep equal layers from sharing a kernel.
+                product.op.gains = None
 
 
 def entry_point(module: Operation) -> func.FunctionLike:
@@ -52,6 +54,21 @@ def find_layers(module: Operation) -> list[Layer]:
             precisions = tuple(name for name, suits in _SUITS.items() if suits(c))
             sharers[bf16.before_moves(c.left.value), precisions].append(c)
     return [Layer(tuple(products), narrow) for (_, narrow), products in sharers.items() if narrow]
+
+
+def products_with_gains(module: Operation) -> list[list[Contraction]]:
+    """By their input. Those in a loop or a branch are left out, since it cannot be returned."""
+    shapes = Shapes(module)
+    found = int8.by_input(entry_point(module).body, shapes)
+    return [sharers for sharers in found if all(int8.takes_gains(c, shapes) for c in sharers)]
+
+
+def return_their_inputs(module: Operation) -> None:
+    """Those of `products_with_gains`, in place of the entry point's outputs."""
+    entry = entry_point(module)
+    entry.body.terminator.set_operands([c.left.value for c, *_ in products_with_gains(module)])
+    entry.res_attrs = ()
+    entry.update_type()
 
 
 def add_switches(module: Operation) -> None:
@@ -76,7 +93,7 @@ def add_switches(module: Operation) -> None:
             results = [op.result]
             if "int8" in layer.precisions:
                 twin = Builder.before(op).insert(op.clone())
-                twin.precision = "int8"
+                twin.precision, op.gains = "int8", None
                 results.append(twin.result)
             _switch([*op.result.uses], results, switch, shapes)
 

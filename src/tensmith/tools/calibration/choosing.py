@@ -18,7 +18,13 @@ from tensmith.compiler.families.cpu.costs import Costs
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer
-from tensmith.compiler.precision.layers import Layer, add_switches, find_layers
+from tensmith.compiler.precision.layers import (
+    Layer,
+    add_switches,
+    find_layers,
+    products_with_gains,
+    return_their_inputs,
+)
 from tensmith.compiler.state.importing import import_with_state
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import this_cpu
@@ -27,6 +33,7 @@ from tensmith.formats.manifest import Calibration, Manifest
 from tensmith.formats.program import Program
 from tensmith.runtime.function import Function
 from tensmith.runtime.model import Model, load
+from tensmith.tools.calibration.gains import fit_gains
 from tensmith.tools.calibration.samples import Named, Sample, errors_of, take_sample, with_margin
 from tensmith.tools.calibration.search import Menu, Option, Plan, most_harmful, search
 from tensmith.tools.calibration.sensitivity import estimate_harms
@@ -85,6 +92,8 @@ def compile_within(
     module = import_with_state(source, example_inputs, shapes, state, capacity)
     pipeline.simplify(module, observers)
     trials = _Trials(module, budget, progress)
+    if "int8" in _ALLOWED[budget.precision]:
+        trials.fit_gains()
     if budget.max_error is None:
         trials.measure(plan := trials.mostly_int8())
     else:
@@ -128,11 +137,21 @@ class _Trials:
         self.best = program, np.zeros((len(self.samples), len(typical.outputs)))
         """The last program that kept within the error, and each sample's error in each output."""
 
+    def fit_gains(self) -> None:
+        """To every other sample, so that the rest show what they do to unseen inputs."""
+        if found := products_with_gains(self._module):
+            self._progress("fit the gains of int8", 0, 1)
+            return_their_inputs(probed := self._module.clone())
+            with load(pipeline.lower(probed, self.targets)) as model:
+                fit_gains(found, _only(model), self.samples[::2])
+
     def menu(self) -> Menu:
         """A layer that changes no output, as in a branch that no sample takes, stays in f32."""
         menu = [{"f32": Option(self._costs.of(layer, "f32"))} for layer in self.layers]
         wanted = {
-            precision: [n for n, layer in enumerate(self.layers) if self._gains(layer, precision)]
+            precision: [
+                n for n, layer in enumerate(self.layers) if self._is_faster(layer, precision)
+            ]
             for precision in _ALLOWED[self._budget.precision]
         }
         for n, precision, harm in self._harms(wanted):
@@ -146,7 +165,7 @@ class _Trials:
         spared = most_harmful(harms, [self._costs.products(self.layers[n]) for n in wanted])
         plan = ["f32"] * len(self.layers)
         for place, n in enumerate(wanted):
-            wide = "bf16" if self._gains(self.layers[n], "bf16") else "f32"
+            wide = "bf16" if self._is_faster(self.layers[n], "bf16") else "f32"
             plan[n] = wide if place in spared else "int8"
         return tuple(plan)
 
@@ -172,7 +191,7 @@ class _Trials:
             raise CompileError("int8 has no finite error on the samples; give a max_error instead")
         return bound
 
-    def _gains(self, layer: Layer, precision: str) -> bool:
+    def _is_faster(self, layer: Layer, precision: str) -> bool:
         cost = partial(self._costs.of, layer)
         return precision in layer.precisions and cost(precision) < cost("f32")
 
