@@ -45,6 +45,7 @@ def compile(
     *,
     targets: str | Sequence[str] = "cpu",
     shapes: _Shapes | Mapping[str, _Shapes] | None = None,
+    values: Mapping[str, object] | None = None,
     precision: str = "f32",
     calibration: Iterable[object] | None = None,
     max_error: float | None = None,
@@ -52,11 +53,12 @@ def compile(
     state: Mapping[str, str] | None = None,
     capacity: int = 2048,
 ) -> Program:
-    """Compiles the model at a path, or one in memory, or raises a `CompileError`.
+    """Compiles a model's file, its bytes or a model in memory, or raises a `CompileError`.
 
     A `torch.nn.Module` needs `example_inputs`: its arguments, by position or by name.
     `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "vulkan" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
+    `values` makes inputs constants, as in `{"rate": 16000}`. In both, a `*` matches any text.
     `precision` lets a CPU multiply matrices in "bf16" or "int8", or a GPU in "f16". Sums stay wide.
     `max_error` is the relative L2 error allowed in each output. Each layer's precision is then
     chosen, and measured on `calibration`: sample inputs, each a tuple or a dict by name.
@@ -64,27 +66,24 @@ def compile(
     `state` keeps outputs in the model, as its next call's inputs: `{"past.*": "present.*"}`. One
     that grows holds at most `capacity` along that axis.
     A mapping of sources, as in `{"prefill": a, "decode": b}`, gives entry points that share weights
-    and state. `example_inputs` and `shapes` may then be given under the same names.
+    and state. `example_inputs`, `shapes` and `values` may then be given under the same names.
     """
+    imports = {"shapes": shapes, "values": values, "state": state, "capacity": capacity}
     try:
         if calibration is not None or max_error is not None:
             choosing = import_module("tensmith.tools.calibration.choosing")
             samples = import_module("tensmith.tools.calibration.samples")
             named = None if calibration is None else samples.numbered(calibration)
             budget = choosing.Budget(max_error, named, targets, precision, weights)
-            program = choosing.compile_within(
-                budget, source, example_inputs, shapes=shapes, state=state, capacity=capacity
-            )
+            program = choosing.compile_within(budget, source, example_inputs, **imports)
         else:
             program = import_module("tensmith.compiler.pipeline").compile_model(
                 source,
                 example_inputs,
                 targets=targets,
-                shapes=shapes,
                 precision=precision,
                 weights=weights,
-                state=state,
-                capacity=capacity,
+                **imports,
             )
     except ModuleNotFoundError as error:
         raise CompileError(errors.explain_missing_package(error)) from None

@@ -1,6 +1,5 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ import tensmith
 from tensmith.cli.main import main
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.manifest import Manifest
+from tensmith.hal.drivers.dylib.device import DylibDriver
 from tensmith.tools import cache
 
 
@@ -69,13 +69,24 @@ def test_the_key_is_the_contents_and_the_options(compilations):
     assert run("a/model.onnx") == "[15.]"
 
 
+def test_the_key_holds_the_whole_of_each_value():
+    onnx.save(
+        parse("(float x, float[2000] w) => (float y) { p = Gather(w, i) y = Mul(x, p) }", i=1000),
+        "m.onnx",
+    )
+    for factor in (2, 5):
+        np.save("w.npy", np.where(np.arange(2000) == 1000, factor, 0))
+        assert run("m.onnx", "--value", "w=@w.npy") == f"{3 * factor}."
+
+
 def test_another_version_or_cpu_misses(monkeypatch):
-    built, host = [], cache.parse_target("cpu")
+    built = []
     monkeypatch.setattr(cache, "_compiler", cache._compiler.__wrapped__)
     ask("a", built)
     monkeypatch.setattr(tensmith, "__version__", "99")
     ask("a", built)
-    monkeypatch.setattr(cache, "parse_target", lambda _: replace(host, features=()))
+    older = [device._replace(features=()) for device in DylibDriver().list_devices()]
+    monkeypatch.setattr(DylibDriver, "list_devices", lambda _: older)
     ask("a", built)
     assert len(built) == 3
 

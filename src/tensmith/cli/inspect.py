@@ -13,7 +13,7 @@ import click
 from tensmith.cli.common import calibration
 from tensmith.cli.common.display import printable, size, table
 from tensmith.cli.common.options import Shapes, json_option, shape_option
-from tensmith.formats import dlib, formulas, spirv
+from tensmith.formats import dlib, formulas, patterns, spirv
 from tensmith.formats.manifest import Family, Manifest, Variant, describe_tensor
 from tensmith.formats.program import Program
 from tensmith.formats.spirv_module import read_requirements
@@ -64,6 +64,7 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
 
 def _sizes(manifest: Manifest, shapes: Shapes) -> dict[str, int]:
     specs = [spec for function in manifest.functions for spec in function.inputs]
+    shapes = patterns.expand(shapes, [spec.name for spec in specs])
     for name, shape in shapes.items():
         if not any(spec.name == name and len(spec.shape) == len(shape) for spec in specs):
             known = ", ".join(map(str, specs))

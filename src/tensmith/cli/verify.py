@@ -15,6 +15,8 @@ from tensmith.cli.common.cases import Case, Refused, cases
 from tensmith.cli.common.display import describe_arrays, printable, table
 from tensmith.cli.common.options import NonNegative, Request, json_option, takes_request
 from tensmith.cli.common.trial import Trial
+from tensmith.cli.common.values import gather_named
+from tensmith.compiler.frontends.pinning import with_values
 from tensmith.tools.verification import open_source
 from tensmith.tools.verification.blame import first_wrong_layer
 from tensmith.tools.verification.comparison import Difference
@@ -37,7 +39,8 @@ def command(request: Request, tolerance: float | None, as_json: bool) -> None:
     """
     if request.is_compiled:
         raise click.UsageError(f"{request.model} is compiled; verify the source that it came from")
-    source = open_source(request.model, request.shapes or None, request.function)
+    shapes = with_values(request.shapes, gather_named(request.values))
+    source = open_source(request.model, shapes or None, request.function)
     report = _Verifier(request, tolerance, prints=not as_json).verify(source)
     click.echo(json.dumps(report, indent=2) if as_json else _verdict(report))
     sys.exit(0 if report["passed"] else 1)

@@ -8,6 +8,7 @@ from tensmith.compiler.bufferize.inputs import ProtectInputs
 from tensmith.compiler.families import families_for
 from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.passes import DecomposeUnscheduled, GenerateKernels
+from tensmith.compiler.frontends.pinning import with_values
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.fusion.grouping import FormDispatches
 from tensmith.compiler.host.batches import FormBatches, PlanMemory
@@ -106,6 +107,7 @@ def compile_model(
     *,
     targets: str | Sequence[str] = "cpu",
     shapes: Mapping[str, object] | None = None,
+    values: Mapping[str, object] | None = None,
     precision: str = "f32",
     weights: str | None = None,
     state: Mapping[str, str] | None = None,
@@ -113,7 +115,7 @@ def compile_model(
     observers: Iterable[Observer] = (),
 ) -> Program:
     _forks(targets, precision, weights)  # so that a wrong option is refused at once
-    module = import_with_state(source, example_inputs, shapes, state, capacity)
+    module = import_with_state(source, example_inputs, with_values(shapes, values), state, capacity)
     program = compile_module(
         module, targets=targets, precision=precision, weights=weights, observers=observers
     )

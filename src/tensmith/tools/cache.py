@@ -2,13 +2,15 @@
 
 Processes share the folder without locks. An entry appears by a rename, its checksums are checked
 when it is read, and nothing depends on it afterwards. Whatever goes wrong counts as a miss.
+A hit imports nothing of the compiler, which takes longer than loading most programs.
 """
 
+import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,10 +19,11 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 import tensmith
-from tensmith.compiler.frontends import formats
-from tensmith.compiler.targets.cpu_names import parse_target
+from tensmith import hal
 from tensmith.errors import CompileError, LoadError
+from tensmith.formats.blobs import Blobs
 from tensmith.formats.cache_folder import cache_folder, trim
+from tensmith.formats.manifest import Manifest
 from tensmith.formats.program import Program
 
 Part: TypeAlias = str | bytes | NDArray[Any]
@@ -32,11 +35,11 @@ _ENTRIES = f"{'[0-9a-f]' * 32}.tsm"
 _TRANSLATORS = ("llvmlite", "onnx", "torch")  # the packages that have a say in a program
 
 
-def compile_file(path: Path, **options: Any) -> Program:
+def compile_file(path: Path, values: Mapping[str, object], **options: Any) -> Program:
     """`tensmith.compile`, through the cache."""
     return cached(
-        lambda: [repr(sorted(options.items())), *_contents(path)],
-        lambda: tensmith.compile(path, **options),
+        lambda: [fingerprint(path), repr(sorted(options.items())), *parts_of(values)],
+        lambda: tensmith.compile(path, values=values, **options),
     )
 
 
@@ -62,26 +65,54 @@ def cached(describe: Callable[[], Iterable[Part]], build: Callable[[], Program])
     return program
 
 
+def remembered(describe: Callable[[], Iterable[Part]], find_out: Callable[[], object]) -> Any:
+    """The same for what is learnt of a source, as JSON. An entry with no code holds it."""
+
+    def build() -> Program:
+        return Program(Manifest((), (), metadata={"note": json.dumps(find_out())}), Blobs())
+
+    return json.loads(cached(lambda: ["note", *describe()], build).manifest.metadata["note"])
+
+
+def fingerprint(source: Path | bytes) -> str:
+    """A hash of all that a source's program depends on, such as a model's external data."""
+    if isinstance(source, bytes):
+        return _key([source])
+    try:
+        own = _key([_mapped(source)])
+        quoted, data = remembered(lambda: [own, str(source.absolute())], lambda: _needs(source))
+        return _key([own, str(source) if quoted else "", *map(_mapped, data)])
+    except (OSError, ValueError) as error:
+        _needs(source)  # It explains best what is wrong with a file.
+        raise CompileError(f"cannot read {source}: {error}") from None
+
+
+def parts_of(values: Mapping[str, object]) -> Iterator[Part]:
+    """Of `values=`. The text of an array leaves out most of it."""
+    for name, value in sorted(values.items()):
+        yield from (name, value if isinstance(value, np.ndarray) else repr(value))
+
+
+def _needs(path: Path) -> tuple[bool, list[str]]:
+    """Whether the program's errors quote the path, and the other files that it is made from."""
+    from tensmith.compiler.frontends import formats
+
+    if (kind := formats.identify(path)) != "onnx":
+        return kind == "mlir", []
+    from tensmith.compiler.frontends.onnx.files import data_files
+
+    return False, [str(file.absolute()) for file in data_files(path, strict=True)]
+
+
+def _mapped(path: Path | str) -> NDArray[np.uint8]:
+    return np.memmap(path, mode="r") if os.path.getsize(path) else np.empty(0, np.uint8)
+
+
 def _limit_bytes() -> int:
     text = os.environ.get(_LIMIT_VARIABLE, "").strip() or str(_DEFAULT_MEGABYTES)
     if not text.isdecimal():
         raise CompileError(f"{_LIMIT_VARIABLE} must be a whole number of megabytes, not {text!r}")
     return int(text) * 10**6
-
-
-def _contents(path: Path) -> Iterator[Part]:
-    kind = formats.identify(path)
-    if kind == "onnx":
-        from tensmith.compiler.frontends.onnx import files
-        from tensmith.compiler.frontends.onnx.tensors import external_tensors
-
-        model, weights = files.load(path)
-        yield model.SerializeToString(deterministic=True)
-        yield from map(weights.array, external_tensors(model))
-        return
-    if kind == "mlir":
-        yield str(path)  # Its errors quote the path.
-    yield np.memmap(path, mode="r")
 
 
 def _key(parts: Iterable[Part]) -> str:
@@ -92,18 +123,29 @@ def _key(parts: Iterable[Part]) -> str:
             digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
             data = part if isinstance(part, bytes) else ascii(part).encode()
-            digest.update(b"%d:%b" % (len(data), data))
+            digest.update(b"%d:" % len(data))
+            digest.update(data)
     return digest.hexdigest()
 
 
 @cache
 def _compiler() -> bytes:
     """Tells compilers and CPUs apart. In a checkout, the code changes and the version does not."""
-    digest = xxh3_128(f"{tensmith.__version__} {parse_target('cpu')}".encode())
-    for package in _TRANSLATORS:
-        with suppress(metadata.PackageNotFoundError):
-            digest.update(f"{package} {metadata.version(package)}".encode())
-    for source in sorted(Path(tensmith.__file__).parent.rglob("*.py")):
-        with suppress(OSError):
-            digest.update(source.read_bytes())
+    [cpu] = hal.get_driver("dylib").list_devices()
+    releases = [tensmith.__version__, *map(_release_of, _TRANSLATORS)]
+    digest = xxh3_128(str([cpu.name, cpu.platform, cpu.features, releases]).encode())
+    for folder, folders, names in os.walk(os.path.dirname(tensmith.__file__)):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.digest()
+
+
+def _release_of(package: str) -> list[str]:
+    """The names of its records, which hold its version. `importlib.metadata` is slow to import."""
+    spec = find_spec(package)
+    folders = (os.path.dirname(path) for path in (spec and spec.submodule_search_locations) or ())
+    return sorted(
+        n for folder in folders for n in os.listdir(folder) if n.startswith(f"{package}-")
+    )

@@ -15,8 +15,9 @@ import click
 
 from tensmith.cli.common.calibration import read_samples, report, sample_files
 from tensmith.cli.common.display import table
-from tensmith.cli.common.options import Shapes, shape_option
+from tensmith.cli.common.options import Shapes, shape_option, value_option
 from tensmith.cli.common.outputs import check_outputs
+from tensmith.cli.common.values import files_in, gather_named
 from tensmith.compiler import mlir, pipeline
 from tensmith.compiler.families import PRECISIONS, TARGET_EXAMPLES
 from tensmith.compiler.frontends.source_files import files_of
@@ -39,6 +40,7 @@ class Compilation:
     model: Path
     targets: Sequence[str]
     shapes: Shapes
+    values: Sequence[str]
     precision: str
     max_error: float | None
     calibration: Sequence[Path]
@@ -51,7 +53,7 @@ class Compilation:
     @property
     def files(self) -> list[Path]:
         """All that it reads."""
-        return [*files_of(self.model), *sample_files(self.calibration)]
+        return [*files_of(self.model), *sample_files(self.calibration), *files_in(self.values)]
 
     def check_outputs(self, outputs: Sequence[Path]) -> None:
         check_outputs([*outputs, *self._dumps()], self.files)
@@ -67,6 +69,7 @@ class Compilation:
         }
         options: Any = {
             "shapes": self.shapes or None,
+            "values": gather_named(self.values),
             "state": self.state,
             "capacity": self.capacity,
         }
@@ -121,7 +124,8 @@ _OPTIONS = (
         metavar="TARGET",
         help=f"Such as {', '.join(TARGET_EXAMPLES)}. Repeat it for several. cpu is this machine.",
     ),
-    shape_option("Pin or name the dimensions of an input."),
+    shape_option("Pin or name the dimensions of an input. A * in NAME matches any text."),
+    value_option,
     click.option(
         "--precision",
         type=click.Choice(PRECISIONS),

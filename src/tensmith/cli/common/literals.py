@@ -46,6 +46,17 @@ def parse_literal(text: str, spec: TensorSpec) -> NDArray[Any]:
         raise InputError(f"cannot read {shown!r} for {spec.name!r}: {error}") from None
 
 
+def parse_alone(text: str, name: str) -> object:
+    """For an input whose spec is not known yet: an array if the text has a type, else numbers."""
+    if is_type(text.partition("=")[0].strip()):
+        return parse_literal(text, TensorSpec(name, np.dtype(np.float32), ()))
+    try:
+        nested = _nest(_TOKEN.findall(text))
+    except ValueError as error:
+        raise InputError(f"cannot read {text!r:.60} for {name!r}: {error}") from None
+    return nested[0] if len(nested) == 1 else nested
+
+
 def _dtype_name(word: str) -> str | None:
     word = word.lower()
     return word if word in _TYPES.values() else _TYPES.get(word)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import tensmith
 from tensmith.cli.common.outputs import check_folders, check_outputs
 from tensmith.cli.common.samples import Recipe, make_up
-from tensmith.cli.common.values import files_in, gather
+from tensmith.cli.common.values import files_in, gather, gather_named
 from tensmith.formats.container import is_container
 from tensmith.formats.manifest import Signature
 from tensmith.runtime.devices import families_for
@@ -44,6 +44,15 @@ def shape_option(help: str) -> Callable[[Any], Any]:
     )
 
 
+value_option = click.option(
+    "--value",
+    "values",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help='Make an input of a source model a constant: 16000, "[1, 2]" or @x.npy.',
+)
+
+
 class NonNegative(click.FloatRange):
     """Click's ranges let NaN through, and no error is greater than a tolerance of NaN."""
 
@@ -69,6 +78,7 @@ class Request:
     inputs: tuple[str, ...]
     input_files: tuple[str, ...]
     shapes: Shapes
+    values: tuple[str, ...]
     device: str
     threads: int | None
 
@@ -83,8 +93,10 @@ class Request:
         if not self.is_compiled:
             from tensmith.tools.cache import compile_file  # A runtime-only install cannot.
 
-            targets = families_for(self.device)
-            source = compile_file(self.model, targets=targets, shapes=self.shapes or None)
+            targets, values = families_for(self.device), gather_named(self.values)
+            source = compile_file(self.model, values, targets=targets, shapes=self.shapes or None)
+        elif self.values:
+            raise click.UsageError("--value is for source models; give a compiled one --input")
         with tensmith.load(source, self.device, self.threads) as model:
             del source  # or the host would keep the weights that a GPU has taken
             yield model.functions[self.choose_function(list(model.functions))]
@@ -96,7 +108,7 @@ class Request:
             from tensmith.compiler.frontends.source_files import files_of
 
             models = files_of(self.model)
-        check_outputs(outputs, [*models, *files_in([*self._input_texts, *values])])
+        check_outputs(outputs, [*models, *files_in([*self._input_texts, *self.values, *values])])
         check_folders(outputs)
 
     def choose_function(self, names: Sequence[str]) -> str:
@@ -140,6 +152,7 @@ _REQUEST_OPTIONS = (
         help="Several inputs, in a .npz or .safetensors file.",
     ),
     shape_option("The shape of an input of a source model, or of one that is made up."),
+    value_option,
     click.option("--device", default="cpu", help="cpu, vulkan[:N] or auto."),
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all]"),
 )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.errors import InputError
+from tensmith.formats import patterns
 from tensmith.formats.manifest import Dimension, TensorSpec
 from tensmith.runtime.inputs import is_inexact
 
@@ -35,6 +36,7 @@ def make_up(
     recipe: Recipe,
 ) -> dict[str, NDArray[Any]]:
     """`given`, and the other inputs too."""
+    shapes = patterns.expand(shapes, [spec.name for spec in specs])
     if unknown := sorted(shapes.keys() - {spec.name for spec in specs}):
         inputs = ", ".join(map(str, specs))
         raise InputError(

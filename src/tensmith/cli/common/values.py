@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.cli.common.literals import is_type, parse_literal
+from tensmith.cli.common.literals import is_type, parse_alone, parse_literal
 from tensmith.cli.common.tensor_files import Entry, read_tensors
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec
@@ -43,6 +43,18 @@ def gather(texts: Iterable[str], specs: Sequence[TensorSpec], role: str) -> dict
     skipped = {name for name, each in given.items() if isinstance(each, str) and each == _IGNORED}
     wanted = given.keys() - skipped
     return {spec.name: _settle(given[spec.name], spec) for spec in specs if spec.name in wanted}
+
+
+def gather_named(texts: Iterable[str]) -> dict[str, object]:
+    """For a source model, whose inputs are not known yet. Every value needs a name."""
+    values: dict[str, object] = {}
+    for name, value in (pair for text in texts for pair in _split(text, ())):
+        if name is None:
+            raise InputError("--value needs the name of an input, as in --value rate=16000")
+        if name in values:
+            raise InputError(f"the value of {name!r} is given twice")
+        values[name] = parse_alone(value, name) if isinstance(value, str) else value
+    return values
 
 
 def files_in(texts: Iterable[str]) -> Iterator[Path]:

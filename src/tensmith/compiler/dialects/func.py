@@ -77,6 +77,12 @@ class FunctionLike(Operation):
     def result_attributes(self, position: int) -> dict[str, Attribute]:
         return self.res_attrs[position] if self.res_attrs else {}
 
+    def erase_input(self, position: int) -> None:
+        """Nothing may use it, and nothing in the module may call the function."""
+        self.arg_attrs = tuple(a for n, a in enumerate(self.arg_attrs) if n != position)
+        self.body.erase_argument(self.body.arguments[position])
+        self.update_type()
+
     def update_type(self) -> None:
         """Makes the signature agree with the entry block and the first return."""
         inputs = tuple(argument.type for argument in self.body.arguments)

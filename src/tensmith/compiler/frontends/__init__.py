@@ -8,13 +8,15 @@ from typing import Any, Literal
 
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import formats
+from tensmith.compiler.frontends.pinning import Pinned
 from tensmith.errors import CompileError
 
 Kind = formats.Format | Literal["exported", "function"]
-Shapes = Mapping[str, Sequence[int | str | None]]
+Shapes = Mapping[str, Sequence[int | str | None] | Pinned]
 
 _CLASSES: tuple[tuple[str, str, Kind], ...] = (
     ("onnx", "ModelProto", "onnx"),
+    (f"{__name__}.onnx.files", "Loaded", "onnx"),
     ("torch.nn", "Module", "pt2"),
     ("torch.export", "ExportedProgram", "pt2"),
     ("jax.export", "Exported", "exported"),
@@ -35,7 +37,11 @@ def import_source(
         raise CompileError(f"shapes must map the names of inputs to shapes, but is {shapes!r}")
     if isinstance(source, str | os.PathLike):
         source = Path(source)
+    elif isinstance(source, bytearray | memoryview):
+        source = bytes(source)
     kind = _kind_of(source)
+    if isinstance(source, bytes) and kind in ("mlir", "pt2"):
+        raise CompileError(f"a .{kind} file is compiled from its path, not from its bytes")
     if example_inputs is not None and kind not in ("pt2", "function"):
         raise CompileError("this model declares its own inputs; pin them with shapes= instead")
     return _run_frontend(kind, source, example_inputs, shapes, siblings)
@@ -69,7 +75,7 @@ def _run_frontend(
 
 
 def _kind_of(source: object) -> Kind:
-    if isinstance(source, Path):
+    if isinstance(source, Path | bytes):
         return formats.identify(source)
     for library, name, kind in _CLASSES:
         if _is_instance(source, library, name):
@@ -82,8 +88,8 @@ def _kind_of(source: object) -> Kind:
             "and compile that with example inputs"
         )
     raise CompileError(
-        f"cannot compile a {type(source).__name__}: expected a path, an onnx.ModelProto, "
-        "a torch.nn.Module, a torch.export.ExportedProgram, a JAX function "
+        f"cannot compile a {type(source).__name__}: expected a path, a file's bytes, "
+        "an onnx.ModelProto, a torch.nn.Module, a torch.export.ExportedProgram, a JAX function "
         "or a jax.export.Exported"
     )
 

@@ -1,6 +1,7 @@
-"""Telling what kind of file a path holds, and what to do about those that are no source model."""
+"""Telling what kind of file a source is, and what to do about those that are no source model."""
 
 import zipfile
+from io import BytesIO
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +9,7 @@ from tensmith.errors import CompileError
 
 Format = Literal["onnx", "mlir", "pt2"]
 
+_HEAD_BYTES = 64
 _EXPORT_TORCH = (
     "load it into its torch.nn.Module and compile that with example inputs, "
     "or save torch.export.export(...) as a .pt2 file"
@@ -39,19 +41,25 @@ _MEMBERS = {
 }
 
 
-def identify(path: Path) -> Format:
+def identify(source: Path | bytes) -> Format:
     """Goes by the contents, and by the extension only where those leave it open."""
-    head = _head(path)
-    refuse_lfs_pointer(path, head)
+    name, head = (
+        name_of(source),
+        _head(source) if isinstance(source, Path) else source[:_HEAD_BYTES],
+    )
+    if not head:
+        raise CompileError(f"{name} is empty")
+    refuse_lfs_pointer(source, head)
+    path = source if isinstance(source, Path) else Path("model.onnx")
     suffix = path.suffix.lower()
     if head.startswith(b"PK\x03\x04"):
-        return _identify_archive(path)
+        return _identify_archive(source)
     for (offset, signature), advice in _SIGNATURES.items():
         if head.startswith(signature, offset):
-            raise CompileError(f"{path} is {advice}")
+            raise CompileError(f"{name} is {advice}")
     if head[8:10] == b'{"' and head[5:8] == bytes(3):
         raise CompileError(
-            f"{path} is a safetensors file, with weights but no graph; {_EXPORT_TORCH}"
+            f"{name} is a safetensors file, with weights but no graph; {_EXPORT_TORCH}"
         )
     if suffix == ".mlir" or head.lstrip().startswith((b"module", b"func.func", b"//", b"#")):
         return "mlir"
@@ -60,10 +68,15 @@ def identify(path: Path) -> Format:
     raise CompileError(f"{path} is not a model that can be compiled: expected .onnx, .mlir or .pt2")
 
 
-def refuse_lfs_pointer(path: Path, head: bytes) -> None:
+def name_of(source: Path | bytes) -> str:
+    return str(source) if isinstance(source, Path) else "the file in memory"
+
+
+def refuse_lfs_pointer(source: Path | bytes, head: bytes) -> None:
     if head.startswith(b"version https://git-lfs"):
         raise CompileError(
-            f"{path} is a Git LFS pointer, not the file itself; run 'git lfs pull' to fetch it"
+            f"{name_of(source)} is a Git LFS pointer, not the file itself; "
+            "run 'git lfs pull' to fetch it"
         )
 
 
@@ -74,23 +87,21 @@ def _head(path: Path) -> bytes:
         raise CompileError(f"{path} is a folder; give the path of a model file{hint}")
     try:
         with path.open("rb") as file:
-            head = file.read(64)
+            return file.read(_HEAD_BYTES)
     except OSError as error:
         raise CompileError(f"cannot read {path}: {error.strerror}") from None
-    if not head:
-        raise CompileError(f"{path} is empty")
-    return head
 
 
-def _identify_archive(path: Path) -> Format:
+def _identify_archive(source: Path | bytes) -> Format:
+    name = name_of(source)
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(source if isinstance(source, Path) else BytesIO(source)) as archive:
             names = archive.namelist()
     except zipfile.BadZipFile:
-        raise CompileError(f"{path} is a ZIP archive that is damaged or cut short") from None
-    if any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+        raise CompileError(f"{name} is a ZIP archive that is damaged or cut short") from None
+    if any(n.endswith(("archive_format", "serialized_exported_program.json")) for n in names):
         return "pt2"
     advice = next(
         text for end, text in _MEMBERS.items() if any(n.endswith(end) for n in [*names, ""])
     )
-    raise CompileError(f"{path} is {advice}")
+    raise CompileError(f"{name} is {advice}")

@@ -21,10 +21,12 @@ from tensmith.compiler.frontends.builder.dtypes import element_type
 from tensmith.compiler.frontends.builder.entry import Input, ShapeOverrides, with_shapes
 from tensmith.compiler.frontends.jax_export import MOST_PRINTED_ELEMENTS, export, is_key
 from tensmith.compiler.frontends.mlir import import_module
+from tensmith.compiler.frontends.pinning import Pinned
 from tensmith.compiler.frontends.stablehlo.values import dtype_in
 from tensmith.compiler.ir import Builder, DenseElements, IntegerType, TensorType, Value, types
 from tensmith.compiler.ir.text.elements import parse_literal
 from tensmith.errors import CompileError
+from tensmith.formats import patterns
 
 _POLYMORPHIC_MAIN = "_wrapped_jax_export_main"
 _WEIGHT = "tensmith.weight"
@@ -46,7 +48,8 @@ def import_function(
         raise CompileError(f"JAX cannot trace the function: {cause}") from error
     module, _ = _read(exported)
     _add_entry_point(module, exported, ["", *parameters], weights)
-    return import_module(module)
+    named = patterns.expand(shapes or {}, _input_names((specs, {}), parameters))
+    return import_module(module, {n: x for n, x in named.items() if isinstance(x, Pinned)})
 
 
 def import_exported(exported: Exported, shapes: ShapeOverrides | None) -> ModuleOp:
@@ -120,8 +123,9 @@ def _specs(examples: tuple[Any, ...], parameters: list[str], shapes: ShapeOverri
     free = [Input(name, x.dtype, (None,) * x.ndim) for name, x in zip(names, specs, strict=True)]
     symbolic = [n for x in specs for n in x.shape if jax.export.is_symbolic_dim(n)]
     scope = symbolic[0].scope if symbolic else jax.export.SymbolicScope()
+    named = patterns.expand(shapes or {}, names)
     for n, given in enumerate(with_shapes(free, shapes)):
-        if given.name in (shapes or {}):
+        if given.name in named:
             dims = (f"input{n}_{k}" if d is None else d for k, d in enumerate(given.dims or ()))
             shape = jax.export.symbolic_shape(", ".join(map(str, dims)), scope=scope)
             specs[n] = jax.ShapeDtypeStruct(shape, specs[n].dtype)

@@ -12,6 +12,14 @@ class LayerError(CompileError):
     """Already says which layer it is about."""
 
 
+class Misfit(LayerError):
+    """The layer cannot be applied to its operands, so no call that reaches it can succeed."""
+
+
+class Unsettled(CompileError):
+    """A layer could run, but only if more of its operands were known at compile time."""
+
+
 class Unsupported(CompileError):
     """A layer asks for an attribute or a type that Tensmith lacks, whatever its operands' sizes."""
 
@@ -21,7 +29,7 @@ def plain_errors() -> Iterator[None]:
     """Keeps these kinds of error from the user, to whom they mean nothing."""
     try:
         yield
-    except (LayerError, Unsupported) as error:
+    except (LayerError, Unsettled, Unsupported) as error:
         raise CompileError(*error.args) from error.__cause__
 
 

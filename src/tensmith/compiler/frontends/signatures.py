@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensmith.compiler import ir
-from tensmith.compiler.dialects import func, tensor, tsm
+from tensmith.compiler.dialects import func, idioms, tensor, tsm
 from tensmith.compiler.frontends.builder.entry import Input, ShapeOverrides, with_shapes
+from tensmith.compiler.frontends.pinning import Pinned
+from tensmith.formats import patterns
 
 _FOREIGN_NAMES = ("iree.abi.name", "ml_program.identifier")
 
@@ -64,6 +68,7 @@ def pin_shapes(functions: Sequence[func.FunctionLike], shapes: ShapeOverrides) -
     """Applies `shapes=` to the inputs of that name in every function."""
     inputs = [[input_of(function, a) for a in function.body.arguments] for function in functions]
     known = {spec.name for specs in inputs for spec in specs}
+    shapes = patterns.expand(shapes, known)
     with_shapes(
         [s for specs in inputs for s in specs], {n: shapes[n] for n in shapes.keys() - known}
     )
@@ -75,11 +80,26 @@ def pin_shapes(functions: Sequence[func.FunctionLike], shapes: ShapeOverrides) -
         function.update_type()
 
 
+def pin_values(functions: Sequence[func.FunctionLike], shapes: ShapeOverrides) -> None:
+    """Applies `values=`, to core ops whose inputs `pin_shapes` has given the values' shapes."""
+    for function in functions:
+        arguments = list(function.body.arguments)
+        inputs = [input_of(function, argument) for argument in arguments]
+        named = patterns.expand(shapes, [spec.name for spec in inputs])
+        own = {s.name: named[s.name] for s in inputs if isinstance(named.get(s.name), Pinned)}
+        builder = ir.Builder.at_start(function.body, function.location)
+        for argument, spec in zip(arguments, with_shapes(inputs, own), strict=True):
+            if spec.value is not None:
+                argument.replace_with(idioms.constant_of(builder, spec.value, argument.type))
+                function.erase_input(argument.index)
+
+
 def input_of(function: func.FunctionLike, argument: ir.Value) -> Input:
     stated = function.argument_attributes(argument.index)
     axes = zip(getattr(argument.type, "shape", ()), stated[tsm.DIMS], strict=True)
     dims = tuple(name or None if size == ir.DYNAMIC else size for size, name in axes)
-    return Input(stated[tsm.NAME], ir.types.dtype_of(ir.types.element_of(argument.type)), dims)
+    dtype = stated.get(tsm.DTYPE) or ir.types.dtype_of(ir.types.element_of(argument.type))
+    return Input(stated[tsm.NAME], np.dtype(dtype), dims)
 
 
 def _pin(function: func.FunctionLike, argument: ir.Value, dims: Sequence[int | str | None]) -> None:

@@ -136,9 +136,8 @@ class _Rewriter:
     def _drop_ports(self, pairs: list[Pair]) -> None:
         entry, function = self._entry, self._entry.function
         gone = {pair.inputs[entry].position for pair in pairs if entry in pair.inputs}
-        function.arg_attrs = tuple(a for n, a in enumerate(function.arg_attrs) if n not in gone)
         for position in sorted(gone, reverse=True):
-            function.body.erase_argument(function.body.arguments[position])
+            function.erase_input(position)
         gone = {pair.outputs[entry].position for pair in pairs if entry in pair.outputs}
         function.res_attrs = tuple(a for n, a in enumerate(function.res_attrs) if n not in gone)
         self._return.set_operands([v for n, v in enumerate(self._return.values) if n not in gone])

@@ -1,6 +1,5 @@
 """Reads `state={"past.*": "present.*"}`: which outputs go back to which inputs, and what grows."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import func, tsm
 from tensmith.compiler.ir import DYNAMIC, Attribute, Index, Operation, TensorType, Value
 from tensmith.errors import CompileError
+from tensmith.formats.patterns import matches
 
 _LISTED_NAMES = 6
 
@@ -99,8 +99,7 @@ def find_pairs(module: Operation, patterns: Mapping[str, str]) -> tuple[list[Ent
 def _matches(pattern: str, template: str, names: list[str]) -> Iterator[tuple[str, str]]:
     if pattern.count("*") != template.count("*"):
         raise CompileError(f"state needs as many * in {template!r} as in {pattern!r}")
-    wildcard = re.compile("(.*)".join(map(re.escape, pattern.split("*"))), re.DOTALL)
-    for match in filter(None, map(wildcard.fullmatch, names)):
+    for match in matches(pattern, names):
         pieces = zip(template.split("*"), (*match.groups(), ""), strict=True)
         yield match.string, "".join(fixed + free for fixed, free in pieces)
 

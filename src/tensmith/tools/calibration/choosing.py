@@ -15,6 +15,7 @@ from tensmith.compiler import pipeline
 from tensmith.compiler.families import families_for
 from tensmith.compiler.families.cpu import Cpu
 from tensmith.compiler.families.cpu.costs import Costs
+from tensmith.compiler.frontends.pinning import with_values
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer
@@ -83,13 +84,14 @@ def compile_within(
     example_inputs: object = None,
     *,
     shapes: Mapping[str, object] | None = None,
+    values: Mapping[str, object] | None = None,
     state: Mapping[str, str] | None = None,
     capacity: int = 2048,
     observers: Sequence[Observer] = (),
     progress: Progress = lambda *_: None,
 ) -> Program:
     """`observers` see only the compilation of the program that is returned."""
-    module = import_with_state(source, example_inputs, shapes, state, capacity)
+    module = import_with_state(source, example_inputs, with_values(shapes, values), state, capacity)
     pipeline.simplify(module, observers)
     trials = _Trials(module, budget, progress)
     if "int8" in _ALLOWED[budget.precision]:

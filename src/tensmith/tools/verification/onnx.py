@@ -11,13 +11,14 @@ from typing import ClassVar, Protocol
 from onnx import ModelProto, helper
 
 from tensmith.compiler.dialects.builtin import ModuleOp
-from tensmith.compiler.frontends.onnx import files, import_loaded
+from tensmith.compiler.frontends.onnx import declared_inputs, files, import_loaded
 from tensmith.compiler.frontends.onnx.importer import label_of
 from tensmith.compiler.frontends.onnx.order import in_execution_order, reads
+from tensmith.compiler.frontends.refusals import Refusals
 from tensmith.tools.verification import ties
 from tensmith.tools.verification.evaluator import Evaluator
 from tensmith.tools.verification.interpreted import Interpreted
-from tensmith.tools.verification.source import Array, Layer, Shapes, Source
+from tensmith.tools.verification.source import Array, Layer, Shapes, Source, all_inputs
 
 _NO_TENSORS = (
     *("Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert"),
@@ -76,12 +77,8 @@ class OnnxSource:
         return replace(self, engine=Evaluator, caveat=caveat).loaded()
 
     def expected(self, inputs: Sequence[Array]) -> list[Array]:
-        graph = self.model.graph
-        stored = {t.name for t in graph.initializer} | {
-            t.values.name for t in graph.sparse_initializer
-        }
-        names = [value.name for value in graph.input if value.name not in stored]
-        return self._loaded.run(dict(zip(names, inputs, strict=True)))
+        declared = declared_inputs(self.model.graph, self.shapes, Refusals())
+        return self._loaded.run(all_inputs(declared, self.shapes, inputs))
 
     def imported(self) -> ModuleOp:
         return import_loaded(self.model, self.weights, self.shapes)
@@ -118,7 +115,7 @@ class OnnxSource:
         model = _copy(self.model)
         graph, nodes = model.graph, in_execution_order(self.model.graph)
         used = {name for node in nodes for name in reads(node)} | {y.name for y in graph.output}
-        unused = {tensor.name for tensor in graph.initializer} - used
+        unused = {tensor.name for tensor in graph.initializer} - used - {*(self.shapes or ())}
         for field in ("node", "initializer", "input"):
             graph.ClearField(field)
         graph.node.extend(nodes)

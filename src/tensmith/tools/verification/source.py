@@ -8,10 +8,18 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 from numpy.typing import NDArray
 
 from tensmith.compiler.dialects.builtin import ModuleOp
-from tensmith.compiler.frontends.builder import ShapeOverrides
+from tensmith.compiler.frontends.builder import Input, ShapeOverrides, with_shapes
 
 Array: TypeAlias = NDArray[Any]
 Shapes: TypeAlias = ShapeOverrides
+
+
+def all_inputs(
+    declared: Sequence[Input], shapes: Shapes | None, given: Sequence[Array]
+) -> dict[str, Array]:
+    """The reference also takes those that `values=` has made constants of."""
+    rest, inputs = iter(given), with_shapes(declared, shapes)
+    return {spec.name: next(rest) if spec.value is None else spec.value for spec in inputs}
 
 
 class Layer(NamedTuple):

@@ -20,7 +20,8 @@ from tensmith.compiler.frontends.torch import archives, import_model
 from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
 from tensmith.compiler.frontends.torch.decompositions import decomposed
 from tensmith.compiler.frontends.torch.importer import label_of
-from tensmith.tools.verification.source import Array, Layer, Shapes, Source
+from tensmith.compiler.frontends.torch.programs import declared_inputs
+from tensmith.tools.verification.source import Array, Layer, Shapes, Source, all_inputs
 
 
 def open_program(path: Path, shapes: Shapes | None) -> Source:
@@ -80,7 +81,8 @@ class TorchSource:
 
     def _leaves(self, inputs: Sequence[Array]) -> list[object]:
         """An argument that was no tensor or size keeps the value that it was exported with."""
-        given, leaves = iter(inputs), list[object]()
+        arrays = all_inputs(declared_inputs(self.program), self.shapes, inputs)
+        given, leaves = iter(arrays.values()), list[object]()
         for spec in self.program.graph_signature.input_specs:
             if spec.kind == InputKind.USER_INPUT and hasattr(spec.arg, "value"):
                 leaves.append(spec.arg.value)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.onnx_models import (
     assert_like_onnxruntime,
+    by_onnxruntime,
     compiled,
     imported,
     interpreted,
@@ -13,6 +14,7 @@ from support.onnx_models import (
     parse,
 )
 
+import tensmith
 from tensmith import CompileError
 from tensmith.compiler.dialects import tsm
 
@@ -275,3 +277,25 @@ def test_sequences_of_known_length():
         zero=0,
     )
     assert_like_onnxruntime(model, normal(3, 2))
+
+
+@pytest.mark.parametrize("width", [4, 8, 5])
+def test_a_branch_that_cannot_fit_fails_only_if_it_is_taken(width):
+    model = parse(
+        """(float[1, n] x, bool wide) => (float[1, 2] y) {
+            y = If(wide) <
+                then_branch = t () => (float[] a) { a = MatMul(x, eight) },
+                else_branch = e () => (float[] b) { b = MatMul(x, four) }>
+        }""",
+        eight=normal(8, 2),
+        four=normal(4, 2),
+    )
+    if width == 5:
+        with pytest.raises(tensmith.CompileError, match=r"\(MatMul\).* 5"):
+            tensmith.compile(model, shapes={"x": (1, width)})
+        return
+    loaded = tensmith.load(tensmith.compile(model, shapes={"x": (1, width)}), threads=1)
+    x, fits = normal(1, width), np.array(width == 8)
+    np.testing.assert_allclose(loaded(x, fits), *by_onnxruntime(model, x, fits), rtol=1e-5)
+    with pytest.raises(tensmith.RunError, match=r"branch that is taken cannot run.*\(MatMul\)"):
+        loaded(x, ~fits)

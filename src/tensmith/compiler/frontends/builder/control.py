@@ -12,6 +12,7 @@ from tensmith.compiler.frontends.builder.graph import current, emit
 from tensmith.compiler.frontends.builder.shaping import flatten
 from tensmith.compiler.frontends.builder.stacks import Stack, stack_for
 from tensmith.compiler.frontends.builder.tensor import Tensor
+from tensmith.compiler.frontends.refusals import Misfit, Unsettled
 from tensmith.compiler.ir import Block, Index, Region, Value, expr, types
 from tensmith.errors import CompileError
 
@@ -29,7 +30,7 @@ class _Slot:
 
     def admitting(self, x: Tensor) -> _Slot:
         if (x.rank, x.dtype) != (self.like.rank, self.like.dtype):
-            raise CompileError(
+            raise Unsettled(
                 f"control flow must keep a value's type and rank, but joins {self.like} and {x}; "
                 "where a size decides the path, pin that size with shapes="
             )
@@ -72,15 +73,25 @@ def cond(
     if_true: Callable[[], Sequence[Tensor]],
     if_false: Callable[[], Sequence[Tensor]],
 ) -> list[Tensor]:
-    """A condition that is known builds only its own branch."""
+    """A condition that is known builds only its own branch.
+
+    A branch that cannot fit its operands is an error only for the calls that take it.
+    """
     if isinstance(condition, int):
         return list(if_true() if condition else if_false())
     graph = current()
     blocks, results, values = [Block(), Block()], [], []
-    for block, branch in zip(blocks, (if_true, if_false), strict=True):
-        with graph.inside(block):
-            results.append(branch())
-            values.append([x.value for x in results[-1]])
+    ways = (if_true, 1 - condition, if_false), (if_false, condition, if_true)
+    for block, (branch, is_avoided, other) in zip(blocks, ways, strict=True):
+        try:
+            with graph.inside(block):
+                results.append(branch())
+                values.append([x.value for x in results[-1]])
+        except Misfit as error:
+            for abandoned in blocks:
+                _discard(abandoned)
+            sizes.require(is_avoided, "the branch that is taken cannot run: {}", error)
+            return list(other())
     slots = _admitting([_Slot.of(x) for x in results[0]], results[1])
     for block, yielded in zip(blocks, values, strict=True):
         with graph.inside(block):

@@ -1,21 +1,27 @@
 """Entry points: the functions that a compiled model offers, and their signatures."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tensmith.compiler.dialects import func, tensor, tsm
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type
 from tensmith.compiler.frontends.builder.graph import Graph, emit, layer
-from tensmith.compiler.frontends.builder.tensor import Tensor
+from tensmith.compiler.frontends.builder.tensor import Tensor, constant
+from tensmith.compiler.frontends.pinning import Pinned
 from tensmith.compiler.ir import Attribute, Index, Location, types
 from tensmith.errors import CompileError
+from tensmith.formats import patterns
 
 Dimension: TypeAlias = int | str | None
 """A fixed size, the name of a size that varies, or None for one that varies on its own."""
-ShapeOverrides: TypeAlias = Mapping[str, Sequence[Dimension]]
+ShapeOverrides: TypeAlias = Mapping[str, Sequence[Dimension] | Pinned]
+"""What `shapes=` and `values=` say, by the name of an input or by a pattern."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Input:
     name: str
     dtype: DType
     dims: tuple[Dimension, ...] | None  # None where the source does not even give the rank
+    value: NDArray[Any] | None = field(default=None, compare=False)
+    """If it has one, it is a constant, and callers do not pass it."""
 
 
 def entry_point(
@@ -57,7 +65,9 @@ def _build(
     function = graph.function
     function.update_type()
     function.arg_attrs = tuple(
-        _describe(spec.name, x, names) for spec, x in zip(inputs, arguments, strict=True)
+        _describe(spec.name, x, names)
+        for spec, x in zip(inputs, arguments, strict=True)
+        if spec.value is None
     )
     function.res_attrs = tuple(_describe(label, x, names) for label, x in outputs)
     return graph
@@ -65,20 +75,25 @@ def _build(
 
 def with_shapes(inputs: Sequence[Input], shapes: ShapeOverrides | None) -> list[Input]:
     """Applies `shapes=`. What it says of a named dimension holds wherever the name is used."""
-    declared = {spec.name: spec.dims for spec in inputs}
+    declared = {spec.name: spec for spec in inputs}
+    values: dict[str, NDArray[Any]] = {}
     given: dict[str, tuple[Dimension, ...]] = {}
     renamed: dict[Dimension, Dimension] = {}
-    for name, shape in (shapes or {}).items():
+    for name, shape in patterns.expand(shapes or {}, declared).items():
+        option = "values" if isinstance(shape, Pinned) else "shapes"
         if name not in declared:
             known = ", ".join(map(repr, declared)) or "none"
-            raise CompileError(f"shapes names {name!r}, but the model's inputs are: {known}")
-        given[name] = _override(name, declared[name], shape)
-        for old, new in zip(declared[name] or (), given[name], strict=False):
+            raise CompileError(f"{option} names {name!r}, but the model's inputs are: {known}")
+        if isinstance(shape, Pinned):
+            values[name] = _value_of(declared[name], shape)
+            shape = values[name].shape
+        given[name] = _override(declared[name], shape, option)
+        for old, new in zip(declared[name].dims or (), given[name], strict=False):
             if not isinstance(old, str) or new == old:
                 continue
             earlier = renamed.setdefault(old, new)
             if isinstance(new, int) and isinstance(earlier, int) and earlier != new:
-                raise CompileError(f"shapes makes the dimension {old!r} both {earlier} and {new}")
+                raise CompileError(f"{option} makes the dimension {old!r} both {earlier} and {new}")
 
     def resolved(spec: Input) -> Input:
         dims = given.get(spec.name, spec.dims)
@@ -86,19 +101,26 @@ def with_shapes(inputs: Sequence[Input], shapes: ShapeOverrides | None) -> list[
             return spec
         old = spec.dims or (None,) * len(dims)
         pairs = zip(old, dims, strict=True)
-        return replace(spec, dims=tuple(renamed.get(a, a) if a == b else b for a, b in pairs))
+        dims = tuple(renamed.get(a, a) if a == b else b for a, b in pairs)
+        return replace(spec, dims=dims, value=values.get(spec.name))
 
     return [resolved(spec) for spec in inputs]
 
 
-def _override(
-    name: str, declared: tuple[Dimension, ...] | None, shape: Sequence[Dimension]
-) -> tuple[Dimension, ...]:
+def _value_of(spec: Input, pinned: Pinned) -> NDArray[Any]:
+    """One number fills an input whose shape is fixed."""
+    array = pinned.array(spec.name, spec.dtype)
+    fixed = [size for size in spec.dims or () if isinstance(size, int)]
+    return np.full(fixed, array) if not array.ndim and tuple(fixed) == spec.dims else array
+
+
+def _override(spec: Input, shape: Sequence[Dimension], option: str) -> tuple[Dimension, ...]:
+    name, declared = spec.name, spec.dims
     if isinstance(shape, str) or not isinstance(shape, Sequence):
         raise CompileError(f"shapes[{name!r}] must be a tuple of sizes and names, not {shape!r}")
     if declared is not None and len(declared) != len(shape):
         raise CompileError(
-            f"input {name!r} has {len(declared)} dimensions, but shapes gives it {len(shape)}"
+            f"input {name!r} has {len(declared)} dimensions, but {option} gives it {len(shape)}"
         )
     dims: list[Dimension] = []
     for axis, (old, new) in enumerate(zip(declared or [None] * len(shape), shape, strict=True)):
@@ -108,7 +130,7 @@ def _override(
             raise CompileError(f"shapes[{name!r}] holds {new!r}, which is no size and no name")
         if isinstance(old, int) and isinstance(new, int) and old != new:
             raise CompileError(
-                f"input {name!r} has size {old} on axis {axis}, but shapes gives it {new}"
+                f"input {name!r} has size {old} on axis {axis}, but {option} gives it {new}"
             )
         dims.append(old if new in (None, "") else new)
     return tuple(dims)
@@ -117,6 +139,8 @@ def _override(
 def _argument(
     graph: Graph, spec: Input, named: dict[str, Index], least: Mapping[str, tuple[int, Location]]
 ) -> Tensor:
+    if spec.value is not None:
+        return constant(spec.value)
     if spec.dims is None:
         raise CompileError(f"input {spec.name!r} has no shape; give it one with shapes= or --shape")
     try:

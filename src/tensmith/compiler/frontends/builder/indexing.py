@@ -35,6 +35,7 @@ from tensmith.compiler.frontends.builder.tensor import (
     known_elements,
     replaced,
 )
+from tensmith.compiler.frontends.refusals import Unsettled
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -88,7 +89,7 @@ def _tuple_at(
 def _indexed_extents(x: Tensor, indices: Tensor, batch: int = 0) -> Sequence[Index]:
     width = indices.shape[-1]
     if not isinstance(width, int) or batch + width > x.rank:
-        raise CompileError(f"the last axis of {indices} must have a fixed size that fits {x}")
+        raise Unsettled(f"the last axis of {indices} must have a fixed size that fits {x}")
     return x.shape[batch : batch + width]
 
 

@@ -10,6 +10,7 @@ from functools import reduce
 from tensmith.compiler.dialects import arith, cf
 from tensmith.compiler.frontends.builder import messages
 from tensmith.compiler.frontends.builder.graph import current, emit
+from tensmith.compiler.frontends.refusals import Unsettled
 from tensmith.compiler.ir import UNKNOWN, Index, Value, expr, types
 from tensmith.errors import CompileError
 
@@ -132,7 +133,7 @@ def fixed(numbers: Sequence[Index], what: str) -> list[int]:
     """Integers that have to be known at compile time."""
     known = [n for n in numbers if isinstance(n, int)]
     if len(known) < len(numbers):
-        raise CompileError(f"{what} must be constant; pin the sizes it depends on with shapes=")
+        raise Unsettled(f"{what} must be constant; pin what it depends on with shapes= or values=")
     return known
 
 

@@ -16,6 +16,7 @@ from tensmith.compiler.frontends.builder import dtypes
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type
 from tensmith.compiler.frontends.builder.graph import current, emit
 from tensmith.compiler.frontends.builder.messages import describe
+from tensmith.compiler.frontends.refusals import Unsettled
 from tensmith.compiler.ir import Builder, DenseElements, Expr, Index, TensorType, Value, expr, types
 from tensmith.errors import CompileError
 
@@ -110,7 +111,7 @@ class Tensor:
 
     def _read_back(self) -> list[Index]:
         if not isinstance(self.size, int):
-            raise CompileError(f"a list of sizes or axes must have a fixed length, but is {self}")
+            raise Unsettled(f"a list of sizes or axes must have a fixed length, but is {self}")
         if self.is_float:
             return self.astype(dtypes.int64).integers()
         graph = current()

@@ -40,6 +40,7 @@ def import_module(module: ModuleOp, shapes: ShapeOverrides | None = None) -> Mod
     signatures.drop_signs(module)
     Normalize().run(module)
     signatures.pin_shapes(entry_points(module), shapes or {})
+    signatures.pin_values(entry_points(module), shapes or {})
     guard_shapes(module)
     return module
 
@@ -56,6 +57,7 @@ def _import_stablehlo(module: ModuleOp, shapes: ShapeOverrides | None) -> Module
     stablehlo.translate(module)
     signatures.drop_signs(module)
     Normalize().run(module)
+    signatures.pin_values(entry_points(module), shapes or {})
     if needs_guards:
         guard_shapes(module)
     return module

@@ -13,15 +13,17 @@ from tensmith.compiler.frontends.onnx.registry import numpy_dtype
 from tensmith.compiler.frontends.refusals import Refusals
 from tensmith.errors import CompileError
 
-__all__ = ["import_loaded", "import_model", "rules"]
+__all__ = ["declared_inputs", "import_loaded", "import_model", "rules"]
 
 _NO_NAMES = ("", "?", "-1", "None")  # what exporters write for a dimension that has no name
 
 
 def import_model(
-    source: Path | onnx.ModelProto, shapes: tb.ShapeOverrides | None = None
+    source: Path | bytes | files.Loaded | onnx.ModelProto, shapes: tb.ShapeOverrides | None = None
 ) -> ModuleOp:
-    model, weights = files.load(source) if isinstance(source, Path) else (source, files.Weights())
+    if isinstance(source, onnx.ModelProto):
+        return import_loaded(source, files.Weights(), shapes)
+    model, weights = source if isinstance(source, files.Loaded) else files.load(source)
     return import_loaded(model, weights, shapes)
 
 
@@ -33,9 +35,8 @@ def import_loaded(
         raise CompileError("the model has no outputs")
     importer = Importer(model, weights)
     importer.check_support()
-    stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
     refusals = importer.refusals
-    inputs = [_input(value, refusals) for value in graph.input if value.name not in stored]
+    inputs = declared_inputs(graph, shapes, refusals)
 
     def main(*arguments: tb.Tensor) -> list[tuple[str, tb.Tensor]]:
         results = importer.run({spec.name: x for spec, x in zip(inputs, arguments, strict=True)})
@@ -50,6 +51,15 @@ def import_loaded(
     if model.metadata_props:
         module.metadata = tuple((_text(p.key), _text(p.value)) for p in model.metadata_props)
     return module
+
+
+def declared_inputs(
+    graph: onnx.GraphProto, shapes: tb.ShapeOverrides | None, refusals: Refusals
+) -> list[tb.Input]:
+    """An input that has a default is that constant, unless `shapes` has its very name."""
+    stored = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    constants = stored.difference(shapes or ())
+    return [_input(value, refusals) for value in graph.input if value.name not in constants]
 
 
 def _text(field: str | bytes) -> str:

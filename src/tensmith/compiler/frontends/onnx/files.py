@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from tensmith.compiler.frontends.formats import refuse_lfs_pointer
+from tensmith.compiler.frontends.formats import name_of, refuse_lfs_pointer
 from tensmith.compiler.frontends.onnx.tensors import external_tensors
 from tensmith.errors import CompileError
 
@@ -36,25 +36,36 @@ _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 _SUB_BYTE_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
-def load(path: Path) -> tuple[onnx.ModelProto, Weights]:
-    contents = _mapped(path)
+class Loaded(NamedTuple):
+    """A model whose large tensors are references. It can be edited, and compiled as it is."""
+
+    model: onnx.ModelProto
+    weights: Weights
+
+
+def load(source: Path | bytes) -> Loaded:
+    path, contents = (
+        (source, _mapped(source)) if isinstance(source, Path) else (None, memoryview(source))
+    )
     try:
         model = onnx.ModelProto.FromString(_without_weights(contents, 0, len(contents), "model"))
     except (DecodeError, IndexError, RecursionError):
         model = onnx.ModelProto()
     if not model.HasField("graph"):
-        raise CompileError(f"{path} is no ONNX model, or is damaged or cut short")
-    return model, Weights(path, contents)
+        raise CompileError(f"{name_of(source)} is no ONNX model, or is damaged or cut short")
+    return Loaded(model, Weights(path, contents))
 
 
-def data_files(path: Path) -> list[Path]:
-    """The files of a model's external data, but for those that are missing or out of bounds."""
+def data_files(path: Path, strict: bool = False) -> list[Path]:
+    """The files of a model's external data. One that is missing or out of bounds is left out, or
+    refused if `strict`."""
     model, weights = load(path)
-    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
+    entries = ((e, t.name) for t in external_tensors(model) for e in t.external_data)
+    locations = {entry.value: tensor for entry, tensor in entries if entry.key == "location"}
     paths = []
-    for location in sorted({e.value for e in entries if e.key == "location"} - {_THIS_FILE}):
-        with suppress(CompileError, ValueError):
-            paths.append(weights.resolve(location, ""))
+    for location in sorted(locations.keys() - {_THIS_FILE}):
+        with suppress(*() if strict else (CompileError, ValueError)):
+            paths.append(weights.resolve(location, locations[location]))
     return paths
 
 
@@ -91,7 +102,7 @@ class Weights:
         start, needed = int(entries.get("offset") or 0), -(-math.prod(proto.dims) * bits // 8)
         data = self._files[location][start : start + int(entries.get("length") or needed)]
         if start < 0 or len(data) != needed:
-            where = self._model if location == _THIS_FILE else location
+            where = (self._model or "the model") if location == _THIS_FILE else location
             raise CompileError(
                 f"the tensor {proto.name!r} needs {needed} bytes at offset {start} of {where}, "
                 f"but has {len(data)}; the file is cut short or belongs to another model"

@@ -18,7 +18,13 @@ from tensmith.compiler.frontends.onnx.order import in_execution_order, output_na
 from tensmith.compiler.frontends.onnx.outlines import refined
 from tensmith.compiler.frontends.onnx.registry import RULES, Node, Subgraph, numpy_dtype
 from tensmith.compiler.frontends.onnx.sequences import TensorList
-from tensmith.compiler.frontends.refusals import LayerError, Refusals, Unsupported
+from tensmith.compiler.frontends.refusals import (
+    LayerError,
+    Misfit,
+    Refusals,
+    Unsettled,
+    Unsupported,
+)
 from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.errors import CompileError
 
@@ -116,7 +122,9 @@ class Importer:
         """A faulty model ends the import at once. What is only unsupported joins the list."""
         sentence = f"layer {label!r} ({node.op_type}): {error}"
         if not isinstance(error, Unsupported) and not self.refusals:
-            raise LayerError(sentence) from error.__cause__
+            raise (LayerError if isinstance(error, Unsettled) else Misfit)(
+                sentence
+            ) from error.__cause__
         if isinstance(error, Unsupported) and self._is_known(node, scope.opsets):
             self.refusals.add(f"{_op_name(node)} ({error})", label, sentence)
 

@@ -10,8 +10,8 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Shape, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.graph import current
+from tensmith.compiler.frontends.refusals import Unsettled
 from tensmith.compiler.ir import Index, expr
-from tensmith.errors import CompileError
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Slices:
         return tb.take(self.x, tb.take(self._starts, position, 0) + tb.arange(count), self.axis)
 
     def joined(self, axis: int, new_axis: bool) -> Tensor:
-        raise CompileError("the parts of an axis of open size can only be read one at a time")
+        raise Unsettled("the parts of an axis of open size can only be read one at a time")
 
 
 @dataclass
@@ -145,9 +145,9 @@ class Collected:
 
     def _table(self) -> Tensor:
         if self.follows is not None:
-            raise CompileError("a loop of unknown count can append to a sequence, but not read it")
+            raise Unsettled("a loop of unknown count can append to a sequence, but not read it")
         if len({len(shape) for shape in self.shapes}) != 1:
-            raise CompileError("a sequence that a loop collects needs items, all of one rank")
+            raise Unsettled("a sequence that a loop collects needs items, all of one rank")
         return self.sizes.reshape((-1, 1 + len(self.shapes[0])))
 
     def _known_size(self, axis: int) -> Index | None:

@@ -64,7 +64,7 @@ class _Entry:
         """The general one first."""
         self.importer = Importer()
         self.buffers = Buffers([trace.lowered for trace in self.traces], has_siblings)
-        own = [declare(name, x) for name, x in _variable_inputs(self.traces[0]).items()]
+        own = declared_inputs(self.traces[0].exported)
         self.inputs = tb.with_shapes(own, shapes)
         for old, new in zip(own, self.inputs, strict=True):
             _refuse_loosening(old, new)
@@ -130,7 +130,7 @@ class _Entry:
         return chain(*self.traces)
 
     def _bind(self, trace: Trace, arguments: Sequence[tb.Tensor]) -> dict[trees.Path, Any]:
-        symbols, traced = Symbols(), _variable_inputs(trace)
+        symbols, traced = Symbols(), _variable_inputs(trace.exported)
         bound = symbols.bind([*zip(traced, traced.values(), arguments, strict=True)])
         if len(self.cases) == 1:  # Otherwise they are those of one case, whose guards imply them.
             with tb.layer("inputs"):
@@ -167,8 +167,12 @@ def _is_variable(traced: object) -> bool:
     return isinstance(traced, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool)
 
 
-def _variable_inputs(trace: Trace) -> dict[str, Any]:
-    inputs = trees.traced_inputs(trace.exported)
+def declared_inputs(program: ExportedProgram) -> list[tb.Input]:
+    return [declare(name, x) for name, x in _variable_inputs(program).items()]
+
+
+def _variable_inputs(program: ExportedProgram) -> dict[str, Any]:
+    inputs = trees.traced_inputs(program)
     return {trees.name_of(path): x for path, x in inputs if _is_variable(x)}
 
 

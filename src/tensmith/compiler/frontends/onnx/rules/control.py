@@ -13,7 +13,7 @@ from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.control import Step
 from tensmith.compiler.frontends.onnx.registry import Node, Subgraph, fixed, numpy_dtype, rule
 from tensmith.compiler.frontends.onnx.sequences import AnySequence, Collected, Slices, TensorList
-from tensmith.compiler.frontends.refusals import Unsupported
+from tensmith.compiler.frontends.refusals import Unsettled, Unsupported
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -164,7 +164,7 @@ rule("SequenceAt")(lambda sequence, position: sequence.at(position.reshape(())))
 
 def _items(sequence: AnySequence) -> list[Tensor]:
     if not isinstance(sequence, TensorList):
-        raise CompileError("the length of the sequence must be constant")
+        raise Unsettled("the length of the sequence must be constant")
     return list(sequence.items)
 
 
