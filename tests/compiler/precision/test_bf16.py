@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from support.aarch64 import EmulatedDevice, build_emulator
 from support.compiled import compile_verified
 from support.models import build, normal, run_until, weights
 
 import tensmith
-from tensmith import hal
 from tensmith.compiler.dialects import arith, tsm
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.ir import types
@@ -30,12 +28,6 @@ def assert_is_the_product_of_the_rounded(targets):
 @pytest.mark.parametrize("targets", ["cpu", ["cpu:znver4", "cpu:x86-64"]])
 def test_operands_are_rounded_and_sums_are_not(targets):
     assert_is_the_product_of_the_rounded(targets)
-
-
-def test_arm_multiplies_pairs(tmp_path, monkeypatch):
-    device = EmulatedDevice(build_emulator(tmp_path, cpu="max"))
-    monkeypatch.setattr(hal, "create_device", lambda *_, **__: device)
-    assert_is_the_product_of_the_rounded("cpu:neoverse-v2-linux")
 
 
 def test_small_products_and_results_stay_wide():

@@ -136,7 +136,7 @@ def test_a_name_settles_the_system_and_the_features(name, platform, feature, mag
 def test_portable_can_name_another_architecture_and_system():
     targets = parse_targets("cpu:portable-aarch64-windows")
     assert {target.platform for target in targets} == {"windows-aarch64"}
-    assert [len(target.instructions) for target in targets] == [4, 2, 0]
+    assert [len(target.instructions) for target in targets] == [8, 2, 0]
 
 
 def test_no_processor_is_given_a_feature_that_it_lacks():

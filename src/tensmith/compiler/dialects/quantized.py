@@ -81,6 +81,9 @@ class DotOp(ir.Operation, name="tsm.dot"):
 
     Products are exact, and the i32 sum wraps: nothing saturates. On bf16 there are two
     products for each lane, and the sums are f32.
+
+    With two `rows`, the sums are a matrix, row by row, and each has twice as many products.
+    `left` then holds one row after the other. Only a target with such an instruction takes this.
     """
 
     pure = True
@@ -90,6 +93,7 @@ class DotOp(ir.Operation, name="tsm.dot"):
     result_kinds = (VECTOR,)
     left_unsigned = ir.Property[object](default=None)
     right_unsigned = ir.Property[object](default=None)
+    rows = ir.Property[int](default=1)
 
     def __init__(
         self,
@@ -98,10 +102,12 @@ class DotOp(ir.Operation, name="tsm.dot"):
         right: ir.Value,
         left_unsigned: bool,
         right_unsigned: bool,
+        rows: int = 1,
     ) -> None:
         signs = {"left_unsigned": left_unsigned, "right_unsigned": right_unsigned}
         attributes = {name: ir.UNIT for name, is_set in signs.items() if is_set}
         super().__init__([accumulator, left, right], [accumulator.type], attributes)
+        self.rows = rows
 
     def verify(self) -> None:
         lanes, is_float = self.result.shaped.size, self.result.shaped.element == ir.types.f32
@@ -109,6 +115,6 @@ class DotOp(ir.Operation, name="tsm.dot"):
             (ir.types.f32, ir.types.bf16, 2) if is_float else (ir.types.i32, ir.types.i8, 4)
         )
         sums = ir.VectorType((lanes,), wide)
-        left, right = (ir.VectorType((depth * n,), narrow) for n in (1, lanes))
+        left, right = (ir.VectorType((depth * n,), narrow) for n in (self.rows**2, lanes))
         if [value.type for value in (*self.operands, self.result)] != [sums, left, right, sums]:
             raise ir.InvalidOp(f"expects {sums}, {left} and {right}")

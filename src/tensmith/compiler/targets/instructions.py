@@ -26,7 +26,12 @@ class MatrixInstruction:
     accumulates: bool = True
     """Whether it takes the sums so far, as its first operand."""
     rows: int = 1
-    """With more than one, it works on registers of its own, each of which holds a matrix."""
+    """With two, `left` is a vector of both rows, and `right` has all steps of a lane together."""
+
+    @property
+    def has_registers(self) -> bool:
+        """Whether it works on registers of its own, each of which holds a matrix."""
+        return self.rows > 2
 
     @property
     def steps_in_a_word(self) -> int:
@@ -66,6 +71,10 @@ INSTRUCTIONS = (
     MatrixInstruction("x86.avx512.pmaddw.d.512", ("avx512bw",), 16, 2, _I16, _I16, False),
     MatrixInstruction("x86.avx2.pmadd.wd", ("avx2",), 8, 2, _I16, _I16, False),
     MatrixInstruction("x86.sse2.pmadd.wd", ("sse2",), 4, 2, _I16, _I16, False),
+    MatrixInstruction("aarch64.neon.bfmmla", ("bf16",), 2, 4, _BF16, _BF16, rows=2),
+    MatrixInstruction("aarch64.neon.smmla", ("i8mm",), 2, 8, _I8, _I8, rows=2),
+    MatrixInstruction("aarch64.neon.ummla", ("i8mm",), 2, 8, _U8, _U8, rows=2),
+    MatrixInstruction("aarch64.neon.usmmla", ("i8mm",), 2, 8, _U8, _I8, rows=2),
     MatrixInstruction("aarch64.neon.bfdot", ("bf16",), 4, 2, _BF16, _BF16),
     MatrixInstruction("aarch64.neon.sdot", ("dotprod",), 4, 4, _I8, _I8),
     MatrixInstruction("aarch64.neon.udot", ("dotprod",), 4, 4, _U8, _U8),

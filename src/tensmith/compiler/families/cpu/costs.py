@@ -20,6 +20,7 @@ _BYTES = {"f32": 4, "bf16": 2, "int8": 1}
 _OPERANDS = {"f32": (), "bf16": (bfloat16,), "int8": (np.int8, np.uint8, np.int16)}
 _SPEED_WITH_WIDENING = 0.9  # of narrow numbers that no instruction takes as they are
 _COST_OF_ADDING = 1.5  # for an instruction that leaves its products to another
+_COST_OF_SHUFFLING = 1.4  # for one that takes two rows
 _COST_TO_QUANTIZE, _COST_TO_SCALE = 16, 4  # an element of the input, and one of the result
 _LEAST_ROWS_FOR_MATRICES = 4
 
@@ -66,14 +67,15 @@ class Costs:
             each
             for each in self._target.instructions
             if each.left in _OPERANDS[precision]
-            and (each.rows == 1 or rows >= _LEAST_ROWS_FOR_MATRICES)
+            and rows >= min(each.rows, _LEAST_ROWS_FOR_MATRICES)
         )
         return max(map(self._speed_of, usable), default=_SPEED_WITH_WIDENING)
 
     def _speed_of(self, instruction: MatrixInstruction) -> float:
         target, unit = self._target, self._target.matrix_unit
         in_vectors = instruction.lanes * instruction.depth * _BYTES["f32"] / target.vector_bytes
-        if instruction.rows == 1:
+        if not instruction.has_registers:
+            in_vectors *= instruction.rows / _COST_OF_SHUFFLING if instruction.rows > 1 else 1
             return in_vectors if instruction.accumulates else in_vectors / _COST_OF_ADDING
         cycles = unit.cycles + unit.cycles_to_fetch / 4  # Four instructions share what is fetched.
         return in_vectors * instruction.rows / (cycles * target.core.fmas_per_cycle)

@@ -1,11 +1,11 @@
 import itertools
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from support.aarch64 import EmulatedDevice, build_emulator
+from support.instructions import least_target, mnemonic_of
 from support.kernels import kernel, load
 
 from tensmith.compiler.codegen.backends.llvm import assembly, compile_kernels
@@ -95,14 +95,8 @@ def test_exact_on_aarch64(arm, features, unsigned):
     ids=lambda each: each.intrinsic,
 )
 def test_each_instruction_is_used_where_a_target_has_it(instruction):
-    architecture, *_, mnemonic = re.sub(r"(\.d|\.wd)?(\.\d+)?$", "", instruction.intrinsic).split(
-        "."
-    )
-    levels = {4: "cpu:x86-64", 8: "cpu:x86-64-v3", 16: "cpu:x86-64-v4"}
-    bases = {"aarch64": "cpu:aarch64", "wasm": "cpu:wasm32", "x86": levels[instruction.lanes]}
-    base = bases[architecture]
-    target = with_features(base, *instruction.features)
+    target = least_target(instruction)
     unsigned = [kind == np.uint8 for kind in (instruction.left, instruction.right)]
     element = bf16 if instruction.left == bfloat16 else i8
     text = assembly([dot_kernel(instruction.lanes, unsigned, element)], target)
-    assert mnemonic in text
+    assert mnemonic_of(instruction) in text

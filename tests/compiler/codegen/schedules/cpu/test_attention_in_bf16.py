@@ -3,44 +3,20 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from support.aarch64 import EmulatedDevice, build_emulator
 from support.attention import poisoned_masks
 from support.compiled import compile_verified
-from support.emulated_registers import WITH_AMX, use_amx
+from support.instructions import named, using
 from support.models import build, normal
 
 import tensmith
-from tensmith import hal
 from tensmith.compiler import interpreter
-from tensmith.compiler.codegen.backends.llvm import assembly, compile_kernels
-from tensmith.compiler.families.cpu import backend
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.targets.cpu_names import this_cpu
 
 
-@pytest.fixture(scope="module")
-def arm(tmp_path_factory):
-    return build_emulator(tmp_path_factory.mktemp("aarch64"), cpu="max")
-
-
-@pytest.fixture(params=["vdpbf16ps", "bfdot", "tdpbf16ps"])
+@pytest.fixture(params=["dpbf16ps", "bfdot", "tdpbf16ps"])
 def target(request, monkeypatch):
-    """Fails the test unless its kernels are meant for the instruction."""
-    used = []
-
-    def compile_and_note(kernels, target):
-        used.append(assembly(kernels, target))
-        return compile_kernels(kernels, target if target.architecture == "aarch64" else this_cpu())
-
-    if request.param == "tdpbf16ps":
-        used = use_amx(monkeypatch)
-    else:
-        monkeypatch.setattr(backend, "compile_kernels", compile_and_note)
-    if request.param == "bfdot":
-        device = EmulatedDevice(request.getfixturevalue("arm"))
-        monkeypatch.setattr(hal, "create_device", lambda *_, **__: device)
-    yield {"vdpbf16ps": "cpu:znver4", "bfdot": "cpu:neoverse-v2-linux"}.get(request.param, WITH_AMX)
-    assert any(request.param in text for text in used)
+    with using(named(request.param), monkeypatch) as name:
+        yield name
 
 
 def check(model, calls, target, dims=None):

@@ -21,14 +21,16 @@ class _Bytes(NamedTuple):
 @prints(DotOp)
 def _dot(f: Function, op: DotOp, total: Term, left: Term, right: Term) -> Term:
     sums = op.result.shaped
-    words = VectorType((sums.size,), types.i32)
-    repeated = f.cast("bitcast", repeat(f, f.cast("bitcast", left, "i32"), words), right.type)
-    fitting = [each for each in f.target.instructions if (each.rows, each.lanes) == (1, sums.size)]
+    shape = op.rows, sums.size // op.rows
+    fitting = [each for each in f.target.instructions if (each.rows, each.lanes) == shape]
+    if op.rows == 1:
+        words = VectorType((sums.size,), types.i32)
+        left = f.cast("bitcast", repeat(f, f.cast("bitcast", left, "i32"), words), right.type)
     if sums.element == types.f32:
-        return _of_bf16(f, fitting, total, repeated, right, sums)
-    a = _Bytes(repeated, np.uint8 if op.left_unsigned else np.int8)
+        return _of_bf16(f, fitting, total, left, right, sums)
+    a = _Bytes(left, np.uint8 if op.left_unsigned else np.int8)
     b = _Bytes(right, np.uint8 if op.right_unsigned else np.int8)
-    if op.right_unsigned:  # Instructions for mixed signs take the unsigned operand first.
+    if a.dtype == np.int8 and b.dtype == np.uint8:  # Instructions take the unsigned one first.
         a, b = b, a
     for instruction in fitting:
         if (instruction.left, instruction.right) == (a.dtype, b.dtype):

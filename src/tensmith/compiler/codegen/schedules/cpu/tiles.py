@@ -32,11 +32,13 @@ def choose_tile(
     columns: Index,
     run: Index = 0,
     panel: int = 0,
+    together: int = 1,
 ) -> Tile:
     """The tile that covers a `rows` by `columns` result in the fewest cycles.
 
     The left operand's rows are evenly spaced within each `run` of them, or throughout if that is 0.
     A `panel` other than 0 is the number of columns that the tile must have.
+    One instruction takes `together` rows, and as many vectors of the right operand are held for it.
     """
     candidates = [
         Tile(tile_rows, vectors, width)
@@ -44,7 +46,8 @@ def choose_tile(
         if panel in (0, vectors * width)
         for tile_rows in range(1, _MAX_ROWS + 1)
         if tile_rows <= core.address_registers or run % tile_rows == 0
-        if (tile_rows + 1) * vectors + 1 <= registers
+        if tile_rows == 1 or tile_rows % together == 0
+        if (tile_rows + min(together, tile_rows)) * vectors + 1 <= registers
     ]
     return min(candidates, key=lambda tile: (_cycles(core, tile, rows, columns), -tile.rows))
 

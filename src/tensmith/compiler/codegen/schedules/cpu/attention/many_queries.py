@@ -59,7 +59,7 @@ class ManyQueries:
         best = next((each for each in machine.target.instructions if each.left == bfloat16), None)
         if best is None or not is_narrow or self.head.depth % 2:
             return InFloats(self.block, self.scores)
-        return InPairs(self.block) if best.rows == 1 else OnMatrices(self.block, best)
+        return OnMatrices(self.block, best) if best.has_registers else InPairs(self.block)
 
     def _statistic(self, row: int, query: Index) -> Scalar:
         return self.head.splat(self.head.load(self.statistics, row, query, ONE).value)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ml_dtypes import bfloat16
-
 from tensmith.compiler.analysis.access import is_windowed
 from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import (
@@ -14,6 +12,7 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import (
     Plan,
     plan_for,
 )
+from tensmith.compiler.codegen.schedules.cpu.contraction.squares import instruction_for_squares
 from tensmith.compiler.codegen.schedules.cpu.machine import lanes_of
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, choose_tile
 from tensmith.compiler.ir import Index, expr, types
@@ -47,11 +46,10 @@ class Blocking:
 def steps_per_instruction(contraction: Contraction, target: CpuTarget) -> int:
     """Narrow products are summed a word at a time, from weights that are packed for it."""
     elements = [operand.shaped.element for operand in contraction.op.operands]
-    has_bf16 = any(instruction.left == bfloat16 for instruction in target.instructions)
     steps = 1
     if elements == [types.i8, types.i8, types.i32]:
         steps = 4
-    elif elements == [types.bf16, types.bf16, types.f32] and has_bf16:
+    elif elements == [types.bf16, types.bf16, types.f32] and target.multiplies_bf16:
         steps = 2
     return steps if contraction.extents[contraction.depth[-1]] % steps == 0 else 1
 
@@ -69,8 +67,9 @@ def tile_for(
     width = lanes_of(target, contraction.sum_type)
     slides = is_windowed(contraction.op)
     run = contraction.extents[contraction.rows[-1]] if slides and contraction.rows else 0
+    together = 2 if steps > 1 and instruction_for_squares(contraction, target) else 1
     return choose_tile(
-        target.core, registers - (not target.has_fma), width, rows, columns, run, panel
+        target.core, registers - (not target.has_fma), width, rows, columns, run, panel, together
     )
 
 

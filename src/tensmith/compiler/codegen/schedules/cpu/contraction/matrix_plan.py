@@ -72,7 +72,7 @@ def plan_for(contraction: Contraction, target: CpuTarget) -> Plan | None:
 
 def _instruction(c: Contraction, target: CpuTarget, splits: bool) -> MatrixInstruction | None:
     wanted = (np.dtype(bfloat16),) * 2 if splits else (c.dtype_of(c.left), c.dtype_of(c.right))
-    units = (each for each in target.instructions if each.rows > 1)
+    units = (each for each in target.instructions if each.has_registers)
     is_wide = c.sum_type in (types.f32, types.i32)
     return next((each for each in units if (each.left, each.right) == wanted and is_wide), None)
 

@@ -16,6 +16,10 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece, Span
 from tensmith.compiler.codegen.schedules.cpu.contraction.prefetching import Stream
+from tensmith.compiler.codegen.schedules.cpu.contraction.squares import (
+    Squares,
+    instruction_for_squares,
+)
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, add_products
 from tensmith.compiler.dialects import math, quantized
 from tensmith.compiler.ir import Index, Use, Value, expr, types
@@ -36,6 +40,10 @@ class Summer:
         stream = Stream.find(operands, blocking, target)
         self.steps_at_once = blocking.steps_at_once if stream else 1
         self.stream = stream if blocking.streams else None
+        instruction = instruction_for_squares(operands.contraction, target)
+        self.squares = (
+            Squares(operands, instruction) if instruction and self.steps_at_once > 1 else None
+        )
 
     def zeros(self, count: int) -> list[Value]:
         return [self.e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * count
@@ -46,8 +54,19 @@ class Summer:
             # Sums for each group need more registers, which only a single row leaves.
             if piece.rows.height == 1 and (size := self._steps_per_scale(piece.span)):
                 self._add_by_groups(sums, piece, size)
+            elif piece.rows.height > 1 and self.squares:
+                self._add_by_squares(sums, piece, self.squares)
             else:
                 self._add_span(sums, piece)
+
+    def _add_by_squares(self, sums: list[Value], piece: Piece, squares: Squares) -> None:
+        """An odd row out is paired with a copy of itself."""
+        spare = self.zeros(piece.rows.height % 2 * len(piece.panel.vectors))
+        grouped = squares.regrouped([*sums, *spare], piece)
+        for _, step in self._steps(piece, grouped, squares.instruction.depth):
+            with self.e.scope():
+                grouped[:] = squares.add(grouped, piece, step)
+        sums[:] = squares.regrouped(grouped, piece)[: len(sums)]
 
     def _add_by_groups(self, sums: list[Value], piece: Piece, size: int) -> None:
         """Scales the sum of each group of quantised weights, instead of each weight."""
@@ -93,7 +112,7 @@ class Summer:
         size, copies = len(sums), 2 if self._would_stall(sums, piece) else 1
         add = self._add_products if self.steps_at_once == 1 else self._add_narrow_products
         sums += self.zeros(size * (copies - 1))
-        for turn, step in self._steps(piece, sums):
+        for turn, step in self._steps(piece, sums, self.steps_at_once):
             copy = slice(turn % copies * size, (turn % copies + 1) * size)
             with self.e.scope():  # the tile leaves no register for a load that steps share
                 sums[copy] = add(sums[copy], piece, step)
@@ -115,9 +134,11 @@ class Summer:
             and self.sum_type == types.f32
         )
 
-    def _steps(self, piece: Piece, carried: list[Value]) -> Iterator[tuple[int, Position]]:
+    def _steps(
+        self, piece: Piece, carried: list[Value], at_once: int
+    ) -> Iterator[tuple[int, Position]]:
         """Each step of the span, after its number among those that are unrolled together."""
-        e, at_once, (*outer_lengths, length) = self.e, self.steps_at_once, piece.span.lengths
+        e, (*outer_lengths, length) = self.e, piece.span.lengths
         instructions, usual = length // at_once, self.core.unrolled_steps
         is_short = isinstance(instructions, int) and instructions < 2 * usual
         unrolled = max(1, expr.estimate(instructions)) if is_short else usual
