@@ -47,7 +47,7 @@ def test_a_terminal_sees_progress(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     command.main(["model.onnx", "-o", "out.tsm"], standalone_mode=False)
-    assert "import" in terminal.getvalue()
+    assert "compiling" in terminal.getvalue()
     assert "save" in terminal.getvalue()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from tensmith.compiler import progress
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
 from tensmith.compiler.families import families_for
@@ -21,7 +22,7 @@ from tensmith.compiler.host.serialize import serialize
 from tensmith.compiler.host.sinking import SinkIntoMemoizeRegions
 from tensmith.compiler.host.unrolling import UnrollLoops
 from tensmith.compiler.ir import Operation, Pass
-from tensmith.compiler.ir.passes import Observer, run_passes
+from tensmith.compiler.ir.passes import Observer, collector_paused, run_passes
 from tensmith.compiler.layout.orders import ChooseLayouts
 from tensmith.compiler.precision.compression import CompressWeights
 from tensmith.compiler.rewriting.cse import CommonSubexpressions
@@ -101,6 +102,8 @@ def passes(
     return [*simplification(), *(step for fork in forks for step in fork)]
 
 
+@progress.shown()
+@collector_paused()
 def compile_model(
     source: object,
     example_inputs: object = None,
@@ -141,6 +144,7 @@ def simplify(module: Operation, observers: Sequence[Observer] = ()) -> None:
     run_passes(module, simplification(), observers)
 
 
+@collector_paused()
 def lower(
     module: Operation,
     targets: str | Sequence[str] = "cpu",
@@ -153,6 +157,7 @@ def lower(
     for number, (family, steps) in enumerate(forks.items(), 1):
         copy = module.clone() if number < len(forks) else module
         run_passes(copy, steps, observers)
+        progress.report("serialize")
         programs.append(serialize(copy, family))
     families = tuple(family for program in programs for family in program.manifest.families)
     blobs = Blobs(item for program in programs for item in program.blobs.items())

@@ -1,13 +1,11 @@
-"""The options of the commands that compile a model and write the result, and their progress."""
+"""The options of the commands that compile a model and write the result."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache, wraps
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,7 @@ from tensmith.cli.common.display import table
 from tensmith.cli.common.options import Shapes, shape_option, value_option
 from tensmith.cli.common.outputs import check_outputs
 from tensmith.cli.common.values import files_in, gather_named
-from tensmith.compiler import mlir, pipeline
+from tensmith.compiler import mlir, pipeline, progress
 from tensmith.compiler.families import PRECISIONS, TARGET_EXAMPLES
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
@@ -28,9 +26,6 @@ from tensmith.formats.atomic import atomic_write
 from tensmith.formats.program import Program
 
 _LARGEST_DUMPED_CONSTANT = 64
-
-_Show = Callable[[str, int, int], None]
-"""Takes what is under way, how many steps are done, and how many there are."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Compilation:
 
     @contextmanager
     def run(self, last_step: str) -> Iterator[Program]:
-        """The progress bar shows `last_step` during the block."""
+        """The terminal shows `last_step` during the block."""
         observers = [_dumper(self._dumps())] if self.dump_ir else []
         choices: Any = {
             "targets": self.targets,
@@ -75,23 +70,29 @@ class Compilation:
         }
         files = sample_files(self.calibration)
         is_measured = bool(files) or self.max_error is not None
-        with _progress(self.quiet, logs=is_measured) as show:
-            show("import", 0, 1)
+        with progress.shown(at_once=True, quiet=self.quiet):
             if is_measured:
                 from tensmith.tools.calibration.choosing import Budget, compile_within
 
                 budget = Budget(self.max_error, read_samples(files) or None, **choices)
                 program = compile_within(
-                    budget, self.model, observers=observers, progress=show, **options
+                    budget, self.model, observers=observers, progress=self._announcer(), **options
                 )
             else:
-                observers.append(_counter([*self._passes(), last_step], show))
                 program = pipeline.compile_model(
                     self.model, observers=observers, **choices, **options
                 )
+            progress.announce(last_step)
             yield program
         if program.calibration and not self.quiet:
             click.echo(table([*report(program.calibration)], 0), err=True)
+
+    def _announcer(self) -> Callable[[str, int, int], None]:
+        """Calibration takes long, so a log gets a line for each of its tasks."""
+        if self.quiet or progress.has_terminal():
+            return progress.announce
+        print_once = cache(lambda task: click.echo(task, err=True))
+        return lambda task, *_: print_once(task)
 
     def _passes(self) -> list[str]:
         return [step.name for step in pipeline.passes(self.targets, self.precision, self.weights)]
@@ -193,27 +194,3 @@ def _dumper(paths: list[Path]) -> Observer:
             file.write(text.encode())
 
     return dump
-
-
-def _counter(steps: list[str], show: _Show) -> Observer:
-    """After each pass, shows the next step."""
-    numbers = count(1)
-    return lambda *_: show(steps[done := next(numbers)], done, len(steps))
-
-
-@contextmanager
-def _progress(quiet: bool, logs: bool) -> Iterator[_Show]:
-    """A terminal gets a bar. Elsewhere, work that `logs` prints a line for each of its stages."""
-    if quiet or not sys.stderr.isatty():
-        print_once = cache(lambda stage: click.echo(stage, err=True))
-        yield lambda stage, *_: print_once(stage) if logs and not quiet else None
-        return
-    from rich import console, progress  # Only terminals pay for this import.
-
-    columns = (progress.BarColumn(), progress.TimeElapsedColumn(), "{task.description}")
-    terminal = console.Console(stderr=True)
-    with progress.Progress(*columns, console=terminal, transient=True) as bar:
-        task = bar.add_task("import")
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total
-        )

@@ -1,17 +1,24 @@
 """Turns each dispatch into the launch of a kernel, and compiles the kernels into one executable."""
 
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
+from tensmith.compiler import progress
 from tensmith.compiler.analysis.formulas import formula_of
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.analysis.varying import Varying
 from tensmith.compiler.codegen.emit.kernel import Failure, Grid, Kernel
 from tensmith.compiler.codegen.parameters import Parameters, parameters_of, read_parameters
-from tensmith.compiler.codegen.signature import Signature, buffers_of, signature_of
+from tensmith.compiler.codegen.signature import (
+    Signature,
+    buffers_of,
+    signature_of,
+    with_offsets_passed,
+)
 from tensmith.compiler.codegen.work import count_work, layers_of
 from tensmith.compiler.dialects import func, hal, tsm
 from tensmith.compiler.ir import Block, Builder, Index, Location, Operation, SymbolRef, Type, expr
@@ -21,6 +28,7 @@ from tensmith.compiler.targets.cpu_names import cores_here
 from tensmith.compiler.workers import run_tasks
 
 EXECUTABLE = "kernels"
+_MOST_COPIES = 8  # of a kernel, that differ only in the offsets that are compiled into them
 
 Code = TypeVar("Code")
 
@@ -88,8 +96,9 @@ def generate_kernels(module: Operation, backend: Backend[Any]) -> int:
     tasks: list[_Task] = []
     ordinals: dict[Hashable, int] = {}
     launches = []
-    for dispatch in module.find(tsm.DispatchOp):
-        signature, outline = signature_of(dispatch, shapes), outline_of(dispatch)
+    outlines = {dispatch: outline_of(dispatch) for dispatch in module.find(tsm.DispatchOp)}
+    for dispatch, signature in _signatures(outlines, shapes).items():
+        outline = outlines[dispatch]
         parameters = parameters_of(dispatch, signature, varying)
         key = outline.regions, len(dispatch.outputs), signature.key, parameters
         ordinal = ordinals.setdefault(key, len(tasks))
@@ -99,7 +108,7 @@ def generate_kernels(module: Operation, backend: Backend[Any]) -> int:
             name = f"kernel{ordinal}"
             tasks.append(_Task(name, backend, outline, types, locations, signature, parameters))
         launches.append((dispatch, signature, parameters, ordinal))
-    kernels = run_tasks(tasks, cores_here())
+    kernels = run_tasks(tasks, cores_here(), partial(progress.report, "kernels", total=len(tasks)))
     for dispatch, signature, parameters, ordinal in launches:
         _launch(dispatch, signature, parameters, kernels[ordinal], shapes, varying)
     if kernels:
@@ -113,6 +122,21 @@ def generate_kernels(module: Operation, backend: Backend[Any]) -> int:
             executable.body.insert(binary)
     erase_dead_ops(module)
     return len(kernels)
+
+
+def _signatures(
+    outlines: dict[tsm.DispatchOp, Outline], shapes: Shapes
+) -> dict[tsm.DispatchOp, Signature]:
+    """Many dispatches may differ only in where they start, as the parts of a concatenation do."""
+    signatures = {dispatch: signature_of(dispatch, shapes) for dispatch in outlines}
+    groups = defaultdict(list)
+    for dispatch, signature in signatures.items():
+        groups[outlines[dispatch].regions, signature.key_without_offsets].append(dispatch)
+    for group in groups.values():
+        alike = [signatures[dispatch] for dispatch in group]
+        if len({signature.key for signature in alike}) > _MOST_COPIES:
+            signatures.update(zip(group, with_offsets_passed(alike), strict=True))
+    return signatures
 
 
 def _launch(

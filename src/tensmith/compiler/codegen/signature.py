@@ -1,7 +1,8 @@
 """What a kernel must be told about its dispatch, so that equal dispatches share one kernel."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import memref, tsm
@@ -33,6 +34,11 @@ class Signature:
         """Leaves out what only the host needs."""
         return tuple(self.tensors.items()), tuple(self.indices.items())
 
+    @property
+    def key_without_offsets(self) -> Hashable:
+        tensors = {number: _starting_at(tensor, 0) for number, tensor in self.tensors.items()}
+        return replace(self, tensors=tensors).key
+
 
 def signature_of(dispatch: tsm.DispatchOp, shapes: Shapes) -> Signature:
     renamed: dict[str, Index] = {}
@@ -57,6 +63,35 @@ def signature_of(dispatch: tsm.DispatchOp, shapes: Shapes) -> Signature:
         else:
             signature.scalars.append(number)
     return signature
+
+
+def with_offsets_passed(signatures: Sequence[Signature]) -> list[Signature]:
+    """Makes signatures that differ only in their offsets equal, by a variable for each of those."""
+    for number in signatures[0].tensors:
+        starts = [_start(signature.tensors[number]) for signature in signatures]
+        if (first := min(starts)) != max(starts):
+            step = math.gcd(*(start - first for start in starts))  # keeps the alignment known
+            name = f"c{len(signatures[0].variables)}"
+            passed = first + step * expr.var(name, 0, (max(starts) - first) // step + 1)
+            signatures = [
+                replace(
+                    signature,
+                    tensors=signature.tensors
+                    | {number: _starting_at(signature.tensors[number], passed)},
+                    variables=signature.variables | {name: (start - first) // step},
+                )
+                for signature, start in zip(signatures, starts, strict=True)
+            ]
+    return list(signatures)
+
+
+def _start(tensor: Strided) -> int:
+    """The constant part of its offset."""
+    return expr.terms_of(tensor.offset).get((), 0)
+
+
+def _starting_at(tensor: Strided, start: Index) -> Strided:
+    return replace(tensor, offset=tensor.offset - _start(tensor) + start)
 
 
 def buffers_of(dispatch: tsm.DispatchOp, signature: Signature) -> list[Value]:

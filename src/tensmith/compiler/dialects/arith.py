@@ -40,6 +40,10 @@ class ConstantOp(ir.Operation, name="arith.constant"):
     def infer_results(self) -> list[ir.Type]:
         return [self.value.type]
 
+    def erase(self) -> None:
+        super().erase()
+        self.attributes.clear()  # Weights are freed now, and not by the next collection.
+
     def name_hint(self) -> str:
         match self.attributes.get("value"):
             case ir.IntegerAttr(number, ir.types.i1):

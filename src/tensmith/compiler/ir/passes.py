@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
+from tensmith.compiler import progress
 from tensmith.compiler.ir.core import Operation
 from tensmith.errors import Error, InternalError
 
@@ -48,20 +49,21 @@ class PassReport:
 
 
 Observer = Callable[[Operation, PassReport], None]
-"""Called after each pass: to verify, dump, time or show progress."""
+"""Called after each pass: to verify, dump or time."""
 
 
 def run_passes(
     module: Operation, passes: Iterable[Pass], observers: Iterable[Observer] = ()
 ) -> None:
     observers = list(observers)
-    for step in passes:
-        start = time.perf_counter()
-        with collector_paused():
+    with collector_paused():
+        for step in passes:
+            progress.report(step.name)
+            start = time.perf_counter()
             statistics = _run(step, module)
-        report = PassReport(step, time.perf_counter() - start, statistics)
-        for observe in observers:
-            observe(module, report)
+            report = PassReport(step, time.perf_counter() - start, statistics)
+            for observe in observers:
+                observe(module, report)
 
 
 def _run(step: Pass, module: Operation) -> Statistics:

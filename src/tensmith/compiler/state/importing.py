@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+from tensmith.compiler import progress
 from tensmith.compiler.frontends import import_source
 from tensmith.compiler.frontends.entries import has_entries, import_entries, shapes_of
 from tensmith.compiler.ir import Operation
@@ -19,6 +20,7 @@ def import_with_state(
     source: Any, example_inputs: Any, shapes: Any, state: Mapping[str, str] | None, capacity: int
 ) -> Operation:
     _check_options(state, capacity)
+    progress.report("import")
     load = import_entries if has_entries(source) else import_source
     module = load(source, example_inputs, shapes)
     if not state:

@@ -26,6 +26,7 @@ from tensmith.compiler.precision.layers import (
     products_with_gains,
     return_their_inputs,
 )
+from tensmith.compiler.progress import announce, shown
 from tensmith.compiler.state.importing import import_with_state
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import this_cpu
@@ -78,6 +79,7 @@ class Budget:
         raise CompileError("calibration chooses precisions for a CPU, but no target is one")
 
 
+@shown()
 def compile_within(
     budget: Budget,
     source: object,
@@ -88,7 +90,7 @@ def compile_within(
     state: Mapping[str, str] | None = None,
     capacity: int = 2048,
     observers: Sequence[Observer] = (),
-    progress: Progress = lambda *_: None,
+    progress: Progress = announce,
 ) -> Program:
     """`observers` see only the compilation of the program that is returned."""
     module = import_with_state(source, example_inputs, with_values(shapes, values), state, capacity)

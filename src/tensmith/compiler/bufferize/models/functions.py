@@ -109,7 +109,7 @@ class Function(MultiBlock[FunctionLike]):
     def buffer_type(self, value: ir.Value, types: BufferTypes) -> ir.MemRefType:
         if value.block is not self.op.body:
             return super().buffer_type(value, types)
-        type = buffer_signature(self.op, types.options).inputs[value.index]
+        type = _input_type(self.op, value.index, types.options)
         assert isinstance(type, ir.MemRefType)
         return type
 
@@ -220,22 +220,28 @@ def _tensor_positions(types: Sequence[ir.Type]) -> list[int]:
 
 def buffer_signature(function: FunctionLike, options: Options) -> ir.FunctionType:
     """The function's type with buffers for tensors. One that is rewritten already has it."""
+    type = function.function_type
+    inputs = (_input_type(function, n, options) for n in range(len(type.inputs)))
+    results = (_buffer_type(function, result, options) for result in type.results)
+    return ir.FunctionType(tuple(inputs), tuple(results))
 
-    def convert(type: ir.Type, layout: object = None) -> ir.Type:
-        if not isinstance(type, ir.TensorType):
-            return type
-        buffer = ir.MemRefType(type.shape, type.element, None, options.memory_space(type, function))
-        if layout is not None:
-            return replace(buffer, layout=_stated_layout(function, layout, type.rank))
-        if options.function_boundary_type_conversion == IDENTITY_LAYOUT:
-            return buffer
-        return layouts.with_dynamic_layout(buffer)
 
-    inputs = (
-        convert(type, function.argument_attributes(n).get(BUFFER_LAYOUT))
-        for n, type in enumerate(function.function_type.inputs)
-    )
-    return ir.FunctionType(tuple(inputs), tuple(map(convert, function.function_type.results)))
+def _input_type(function: FunctionLike, number: int, options: Options) -> ir.Type:
+    layout = function.argument_attributes(number).get(BUFFER_LAYOUT)
+    return _buffer_type(function, function.function_type.inputs[number], options, layout)
+
+
+def _buffer_type(
+    function: FunctionLike, type: ir.Type, options: Options, layout: object = None
+) -> ir.Type:
+    if not isinstance(type, ir.TensorType):
+        return type
+    buffer = ir.MemRefType(type.shape, type.element, None, options.memory_space(type, function))
+    if layout is not None:
+        return replace(buffer, layout=_stated_layout(function, layout, type.rank))
+    if options.function_boundary_type_conversion == IDENTITY_LAYOUT:
+        return buffer
+    return layouts.with_dynamic_layout(buffer)
 
 
 def _stated_layout(function: FunctionLike, layout: object, rank: int) -> ir.StridedLayout | None:

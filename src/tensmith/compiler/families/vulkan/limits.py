@@ -55,7 +55,9 @@ def index_bits(kernel: Kernel) -> int:
             if value.type.element == types.index:
                 return 64
             sizes.append(expr.product(shapes.of(value)))
-    sizes += [array.address([n - 1 for n in shapes.of(t)]) for t, array in kernel.arrays.items()]
+    for tensor, array in kernel.arrays.items():
+        ends = {v.name: v.end - 1 for v in expr.variables(array.offset) if v.end is not None}
+        sizes.append(expr.substitute(array.address([n - 1 for n in shapes.of(tensor)]), ends))
     bounds: dict[Value, float] = {}
     for op in (nested for outer in dispatch.body for nested in list(outer.walk())[1:]):
         for value in (*op.operands, *op.results):
