@@ -46,6 +46,9 @@ class OnVectors:
     def emit(self) -> None:
         for panel in self.share.panels():
             for span in self.share.spans():
+                if self.summer.decoded:
+                    with self.e.when(self.e.is_less(1, self.share.row_count)):
+                        self.summer.decoded.fill(panel, span)
                 for rows in self.share.row_tiles():
                     self._emit_tile(Piece(rows, panel, span))
 

@@ -13,6 +13,7 @@ from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
     Blocking,
 )
+from tensmith.compiler.codegen.schedules.cpu.contraction.decoding import Decoded
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece, Span
 from tensmith.compiler.codegen.schedules.cpu.contraction.prefetching import Stream
@@ -26,6 +27,7 @@ from tensmith.compiler.ir import Index, Use, Value, expr, types
 from tensmith.compiler.targets.cpu import CpuTarget
 
 _SMALLEST_GROUP = 5  # of weights whose sum is worth scaling as one
+_STEPS_OF_A_LONE_ROW = 4  # that are unrolled together; it leaves registers to spare on any core
 
 
 class Summer:
@@ -40,6 +42,10 @@ class Summer:
         stream = Stream.find(operands, blocking, target)
         self.steps_at_once = blocking.steps_at_once if stream else 1
         self.stream = stream if blocking.streams else None
+        self.decoded = (
+            Decoded.find(operands, blocking, tile, target) if self.steps_at_once == 1 else None
+        )
+        """The span that tiles of several rows read, once it has been filled."""
         instruction = instruction_for_squares(operands.contraction, target)
         self.squares = (
             Squares(operands, instruction) if instruction and self.steps_at_once > 1 else None
@@ -139,7 +145,8 @@ class Summer:
     ) -> Iterator[tuple[int, Position]]:
         """Each step of the span, after its number among those that are unrolled together."""
         e, (*outer_lengths, length) = self.e, piece.span.lengths
-        instructions, usual = length // at_once, self.core.unrolled_steps
+        instructions = length // at_once
+        usual = _STEPS_OF_A_LONE_ROW if piece.rows.height == 1 else self.core.unrolled_steps
         is_short = isinstance(instructions, int) and instructions < 2 * usual
         unrolled = max(1, expr.estimate(instructions)) if is_short else usual
         running = self._running(carried)
@@ -156,7 +163,10 @@ class Summer:
 
     def _add_products(self, sums: list[Value], piece: Piece, step: Position) -> list[Value]:
         panel, operands = piece.panel, self.operands
-        right = [operands.right(panel.column(n), step, v) for n, v in enumerate(panel.vectors)]
+        if self.decoded and piece.rows.height > 1:
+            right = self.decoded.read(panel, piece.span, step)
+        else:
+            right = [operands.right(panel.column(n), step, v) for n, v in enumerate(panel.vectors)]
         add_products(self.e, sums, lambda n: operands.left(piece.rows.row(n), step), right)
         return sums
 
