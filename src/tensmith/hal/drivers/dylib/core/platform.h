@@ -1,4 +1,4 @@
-/* The little that the core needs from the operating system. */
+/* The little that the core needs from the operating system. Each platform_*.c serves one kind. */
 #ifndef TSM_PLATFORM_H
 #define TSM_PLATFORM_H
 
@@ -14,15 +14,19 @@
 typedef HANDLE tsm_thread_handle;
 typedef SRWLOCK tsm_mutex;
 typedef CONDITION_VARIABLE tsm_condition;
+#define TSM_UNLOCKED SRWLOCK_INIT
 #else
 #include <pthread.h>
 typedef pthread_t tsm_thread_handle;
 typedef pthread_mutex_t tsm_mutex;
 typedef pthread_cond_t tsm_condition;
+#define TSM_UNLOCKED PTHREAD_MUTEX_INITIALIZER
 #endif
 
 /* Data that different threads write is kept this far apart. CPUs fetch lines in pairs. */
 #define TSM_CACHE_LINE 128
+
+/* Threads */
 
 typedef struct {
   void (*run)(void *argument);
@@ -35,9 +39,18 @@ bool tsm_thread_start(tsm_thread *thread);
 void tsm_thread_join(tsm_thread *thread);
 void tsm_thread_yield(void);
 
-/* The calling thread's own memory: at least `size` bytes, aligned to a cache line, or NULL.
- * It is allocated only when it has to grow, and freed when the thread ends. */
-void *tsm_thread_scratch(size_t size);
+/* Each thread may keep one block from `tsm_allocate`, which is freed when the thread ends. */
+void *tsm_thread_block(void);
+bool tsm_thread_keep_block(void *block);
+
+/* Has every later fork call these, as `pthread_atfork` does. False if memory ran out. */
+bool tsm_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+
+/* Locks. A mutex starts as `TSM_UNLOCKED`, and needs no destroying. */
+
+void tsm_lock(tsm_mutex *mutex);
+bool tsm_try_lock(tsm_mutex *mutex);
+void tsm_unlock(tsm_mutex *mutex);
 
 /* One thread waits, and any thread rings. A ring that comes before the wait is remembered. */
 typedef struct {
@@ -51,9 +64,22 @@ void tsm_bell_destroy(tsm_bell *bell);
 void tsm_bell_ring(tsm_bell *bell);
 void tsm_bell_wait(tsm_bell *bell);
 
-/* Memory aligned to a cache line, or NULL. */
-void *tsm_aligned_alloc(size_t size);
-void tsm_aligned_free(void *memory);
+/* Memory, for allocator.c alone */
+
+/* Fresh pages, which take memory only as they are written, or NULL. */
+void *tsm_map_pages(size_t size);
+void tsm_unmap_pages(void *pages, size_t size);
+
+/* Asks for huge pages, or for none, where the system takes such advice. `pages` starts one. */
+void tsm_advise_pages(void *pages, size_t size, bool huge);
+
+/* The machine */
+
+/* How many CPUs this process may run on. */
+uint32_t tsm_cpu_count(void);
+
+/* The most that could ever be allocated. */
+int64_t tsm_memory_bytes(void);
 
 /* A monotonic clock. */
 int64_t tsm_now_ns(void);
