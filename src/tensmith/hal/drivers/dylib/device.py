@@ -31,14 +31,14 @@ class DylibDevice(TimelineDevice):
         self._tally = Tally()
         self._queue = DylibQueue(self._timeline, info.threads)
         self.info = info
+        self.state = self._queue.state
         self.allocator = DylibAllocator(self._tally, info.memory_bytes)
         self.queues = (self._queue,)
 
     @property
     def counters(self) -> Counters:
-        state = self._queue.state
-        totals = self._tally.snapshot()
-        return totals._replace(submissions=state.submissions, dispatches_run=state.dispatches)
+        in_python, in_c = self._tally.snapshot()._asdict(), self.state
+        return Counters(*(total + getattr(in_c, name, 0) for name, total in in_python.items()))
 
     def create_command_buffer(
         self, categories: Category = Category.ANY, *, validate: bool = True

@@ -25,12 +25,15 @@ class Outcome(enum.IntEnum):
 
 
 class DeviceState(ctypes.Structure):
-    """python.c's `device_state`."""
+    """replay.h's `tsm_queue`. Each total has the name of its field in `Counters`."""
 
     _fields_ = (
         ("pool", ctypes.c_void_p),
         ("submissions", ctypes.c_int64),
-        ("dispatches", ctypes.c_int64),
+        ("dispatches_run", ctypes.c_int64),
+        ("command_buffers_recorded", ctypes.c_int64),
+        ("buffers_allocated", ctypes.c_int64),
+        ("bytes_allocated", ctypes.c_int64),
     )
 
 
@@ -58,7 +61,7 @@ except (build.BuildError, OSError) as error:
 
 core.tsm_pool_create.argtypes = (ctypes.c_uint32,)
 core.tsm_pool_create.restype = ctypes.c_void_p
-for _function in (core.tsm_pool_stop, core.tsm_pool_destroy, core.tsm_pool_after_fork):
+for _function in (core.tsm_pool_stop, core.tsm_pool_destroy):
     _function.argtypes = (ctypes.c_void_p,)
     _function.restype = None
 

@@ -12,7 +12,6 @@ from tensmith.hal.drivers.dylib.buffer import DylibBuffer
 from tensmith.hal.drivers.dylib.command_buffer import DylibCommandBuffer
 from tensmith.hal.drivers.dylib.native import DeviceState, Outcome, address_of, core, execute
 from tensmith.hal.errors import ClosedError, HalError, KernelError, OutOfMemoryError, UsageError
-from tensmith.hal.fork import call_after_fork
 from tensmith.hal.queue import BindingTable, DispatchTime, explain_slot
 from tensmith.hal.scheduler import ScheduledQueue
 from tensmith.hal.timeline import Timeline
@@ -30,7 +29,6 @@ class DylibQueue(ScheduledQueue):
         weakref.finalize(self, core.tsm_pool_destroy, pool).atexit = False
         self.state = DeviceState(pool)
         self._state_address = ctypes.addressof(self.state)
-        call_after_fork(self)
 
     def execute(
         self,
@@ -61,9 +59,6 @@ class DylibQueue(ScheduledQueue):
     def close(self) -> None:
         super().close()
         core.tsm_pool_stop(self.state.pool)
-
-    def after_fork(self) -> None:
-        core.tsm_pool_after_fork(self.state.pool)
 
     def _checked(self, commands: CommandBuffer) -> DylibCommandBuffer:
         return check_finished(commands, DylibCommandBuffer)

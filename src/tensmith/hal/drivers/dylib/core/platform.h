@@ -26,7 +26,12 @@ typedef pthread_cond_t tsm_condition;
 /* Data that different threads write is kept this far apart. CPUs fetch lines in pairs. */
 #define TSM_CACHE_LINE 128
 
+#define TSM_NS_PER_SECOND 1000000000
+
 /* Threads */
+
+/* What a main thread has on Linux, so that a kernel works wherever it happens to run. */
+#define TSM_STACK_BYTES (8 << 20)
 
 typedef struct {
   void (*run)(void *argument);

@@ -16,6 +16,8 @@
 
 #include <string.h>
 
+#include "allocator.h"
+#include "fork.h"
 #include "waiter.h"
 
 /* A thread takes this fraction of a range at once: few atomics in a large grid, and an even end. */
@@ -47,6 +49,7 @@ struct lane {
 struct tsm_pool {
   uint32_t threads;
   atomic_bool stopping;
+  tsm_fork_watch fork;
   tsm_seat *seats; /* They lie after the lanes. */
   lane lanes[];
 };
@@ -87,8 +90,27 @@ static bool take(lane *from, bool back, tsm_range *taken) {
   return false;
 }
 
+typedef struct {
+  size_t size;
+  _Alignas(TSM_CACHE_LINE) char bytes[];
+} scratch_block;
+
+/* The calling thread's own memory, or NULL. It is allocated only when it has to grow. */
+static void *thread_scratch(size_t size) {
+  scratch_block *old = tsm_thread_block();
+  if (old && old->size >= size) return old->bytes;
+  scratch_block *block = tsm_allocate(sizeof *block + size, TSM_ALIGNED);
+  if (!block || !tsm_thread_keep_block(block)) {
+    tsm_free(block);
+    return NULL;
+  }
+  tsm_free(old);
+  block->size = size;
+  return block->bytes;
+}
+
 static bool run_range(const tsm_job *job, tsm_range work) {
-  void *scratch = tsm_thread_scratch(job->scratch_bytes);
+  void *scratch = thread_scratch(job->scratch_bytes);
   if (!scratch) return false;
   uint32_t width = job->dispatch.workgroup_count[0], height = job->dispatch.workgroup_count[1];
   uint32_t row = work.begin / width;
@@ -240,15 +262,13 @@ bool tsm_pool_run(tsm_caller *caller, const tsm_job *job) {
 
 /* The life of a pool */
 
-static size_t pool_bytes(uint32_t threads) {
-  return sizeof(tsm_pool) + threads * (sizeof(lane) + sizeof(tsm_seat));
-}
+static size_t lanes_bytes(uint32_t threads) { return threads * (sizeof(lane) + sizeof(tsm_seat)); }
 
-static void initialize(tsm_pool *pool, uint32_t threads) {
-  memset(pool, 0, pool_bytes(threads));
-  pool->threads = threads;
-  pool->seats = (tsm_seat *)(pool->lanes + threads);
-  for (lane *each = pool->lanes; each < pool->lanes + threads; each++) {
+/* In a forked child, this forgets the parent's threads. */
+static void empty_lanes(void *subject) {
+  tsm_pool *pool = subject;
+  memset(pool->lanes, 0, lanes_bytes(pool->threads));
+  for (lane *each = pool->lanes; each < pool->lanes + pool->threads; each++) {
     tsm_bell_init(&each->worker.bell);
     tsm_bell_init(&each->caller.bell);
     each->thread = (tsm_thread){.run = worker_main, .argument = each};
@@ -257,9 +277,15 @@ static void initialize(tsm_pool *pool, uint32_t threads) {
 }
 
 tsm_pool *tsm_pool_create(uint32_t threads) {
-  tsm_pool *pool = tsm_aligned_alloc(pool_bytes(threads));
-  if (pool) initialize(pool, threads);
-  return pool;
+  tsm_pool *pool = tsm_allocate(sizeof *pool + lanes_bytes(threads), TSM_ALIGNED);
+  if (!pool) return NULL;
+  *pool = (tsm_pool){.threads = threads,
+                     .fork = {.in_child = empty_lanes, .subject = pool},
+                     .seats = (tsm_seat *)(pool->lanes + threads)};
+  empty_lanes(pool);
+  if (tsm_fork_watch_add(&pool->fork)) return pool;
+  tsm_pool_destroy(pool);
+  return NULL;
 }
 
 void tsm_pool_stop(tsm_pool *pool) {
@@ -276,15 +302,10 @@ void tsm_pool_stop(tsm_pool *pool) {
 
 void tsm_pool_destroy(tsm_pool *pool) {
   tsm_pool_stop(pool);
+  tsm_fork_watch_remove(&pool->fork);
   for (lane *each = pool->lanes; each < pool->lanes + pool->threads; each++) {
     tsm_bell_destroy(&each->worker.bell);
     tsm_bell_destroy(&each->caller.bell);
   }
-  tsm_aligned_free(pool);
-}
-
-void tsm_pool_after_fork(tsm_pool *pool) {
-  bool stopping = pool->stopping;
-  initialize(pool, pool->threads);
-  pool->stopping = stopping;
+  tsm_free(pool);
 }

@@ -20,7 +20,10 @@ typedef struct {
   tsm_range crew; /* The lanes that it holds. */
 } tsm_caller;
 
-/* A pool of `threads` threads, callers included, or NULL. Each worker starts when first needed. */
+#define TSM_MOST_THREADS 1024
+
+/* A pool of `threads` threads, callers included, or NULL. Each worker starts when first needed, and
+ * does so again in a forked child. */
 TSM_EXPORT tsm_pool *tsm_pool_create(uint32_t threads);
 
 /* Runs every workgroup of `job`. On return their writes are visible, and no thread uses `job`.
@@ -36,8 +39,5 @@ TSM_EXPORT void tsm_pool_stop(tsm_pool *pool);
 
 /* Stops and frees a pool that nobody uses any more. */
 TSM_EXPORT void tsm_pool_destroy(tsm_pool *pool);
-
-/* Forgets the parent's threads. Call it in a forked child, before the child starts threads. */
-TSM_EXPORT void tsm_pool_after_fork(tsm_pool *pool);
 
 #endif

@@ -21,12 +21,6 @@ typedef struct {
   } slots[]; /* After these come the commands. */
 } recording;
 
-/* Counting here spares each call a Python lock. */
-typedef struct {
-  tsm_pool *pool;
-  _Atomic int64_t submissions, dispatches;
-} device_state;
-
 static PyObject *memory_name;
 
 static bool get_view(PyObject *object, Py_buffer *view) {
@@ -67,23 +61,23 @@ static PyObject *failure(int outcome, int64_t detail, int64_t begun) {
   return Py_BuildValue("(iLL)", outcome, (long long)detail, (long long)begun);
 }
 
-static PyObject *run(device_state *device, const recording *commands, tsm_submission *submission) {
+static PyObject *run(tsm_queue *queue, const recording *commands, tsm_submission *submission) {
   tsm_outcome outcome;
   do {
     PyThreadState *thread = PyEval_SaveThread();
-    outcome = tsm_replay(device->pool, submission, SIGNAL_CHECK_NS);
+    outcome = tsm_replay(queue->pool, submission, SIGNAL_CHECK_NS);
     PyEval_RestoreThread(thread);
     if (outcome == TSM_PAUSED && PyErr_CheckSignals() < 0) return NULL;
   } while (outcome == TSM_PAUSED);
-  device->submissions++;
+  queue->submissions++;
   if (outcome != TSM_DONE) return failure(outcome, submission->status, submission->begun);
-  device->dispatches += commands->dispatch_count;
+  queue->dispatches_run += commands->dispatch_count;
   return Py_BuildValue(""); /* None */
 }
 
 static PyObject *execute(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
   (void)self, (void)count;
-  device_state *device = PyLong_AsVoidPtr(arguments[0]);
+  tsm_queue *queue = PyLong_AsVoidPtr(arguments[0]);
   const char *words = PyBytes_AsString(arguments[1]);
   PyObject *table = arguments[2], *parameters = arguments[3];
   Py_ssize_t parameter_count = PySequence_Size(parameters);
@@ -112,7 +106,7 @@ static PyObject *execute(PyObject *self, PyObject *const *arguments, Py_ssize_t 
   } else if ((culprit = read_integers(parameters, parameter_count, values)) >= 0) {
     result = failure(BAD_PARAMETER, culprit, 0);
   } else {
-    result = run(device, commands, &submission);
+    result = run(queue, commands, &submission);
   }
   for (int64_t i = 0; i < slot_count; i++) PyBuffer_Release(&views[i]);
   free(views);

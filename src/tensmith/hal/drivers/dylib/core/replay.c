@@ -42,12 +42,14 @@ static tsm_outcome run_next(tsm_caller *caller, tsm_submission *submission) {
 }
 
 static tsm_outcome run_for(tsm_caller *caller, tsm_submission *submission, int64_t budget_ns) {
-  int64_t now = tsm_now_ns(), deadline = now + budget_ns;
+  bool is_timed = submission->times || budget_ns != TSM_NO_BUDGET;
+  int64_t now = is_timed ? tsm_now_ns() : 0;
+  int64_t deadline = budget_ns == TSM_NO_BUDGET ? INT64_MAX : now + budget_ns;
   while (submission->next != submission->end) {
     int64_t start = now;
     tsm_outcome outcome = run_next(caller, submission);
     if (outcome != TSM_DONE) return outcome;
-    now = tsm_now_ns();
+    if (is_timed) now = tsm_now_ns();
     if (submission->times) {
       *submission->times++ = start;
       *submission->times++ = now;

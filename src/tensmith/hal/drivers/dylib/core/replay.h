@@ -44,9 +44,19 @@ typedef enum {
   TSM_GRID_TOO_LARGE,
 } tsm_outcome;
 
+/* A budget that never runs out, which spares reading the clock. */
+#define TSM_NO_BUDGET (-1)
+
 /* Runs commands until all are done, one fails, or `budget_ns` have passed. After TSM_PAUSED, call
  * it again to go on, or drop the submission to cancel it. */
 tsm_outcome tsm_replay(tsm_pool *pool, tsm_submission *submission, int64_t budget_ns);
+
+/* A CPU device as C sees it: its threads, and its running totals. native.py declares it too. */
+typedef struct {
+  tsm_pool *pool;
+  _Atomic int64_t submissions, dispatches_run;
+  _Atomic int64_t command_buffers_recorded, buffers_allocated, bytes_allocated;
+} tsm_queue;
 
 /* The transfer kernels. Their grid's x splits the range; the first constant is its length. */
 TSM_EXPORT tsm_kernel tsm_fill; /* Binds the target. The second constant is a 4-byte pattern. */

@@ -1,0 +1,165 @@
+"""Turns a `Program` into the tables that the virtual machine reads, for loading and for export.
+
+Each tuple here is a structure of `core/program.h` or `core/tensmith.h`, field for field.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensmith.errors import LoadError
+from tensmith.formats.bytecode import Module
+from tensmith.formats.manifest import Dimension, Family, Signature, StateSpec, TensorSpec
+from tensmith.formats.program import Program
+from tensmith.runtime.code_tables import Code, uses_state
+from tensmith.runtime.image import Field, Pointer, array_of, pack
+
+DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *("int2", "int4", "uint2", "uint4", "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"),
+    *("float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", "float8_e4m3fn", "float8_e4m3fnuz"),
+    *("float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+)
+"""NumPy's name for each `tsm_dtype`, from 1 on."""
+
+_NONE = _DYNAMIC = -1
+_MOST_AXES = 64
+_IN_REGISTER, _DRAFTED, _IN_PLACE = range(3)
+_DRAFTED_BYTES = 64 << 10  # of small tensors in all, which lie on the host and each call copies
+
+
+class Tables(NamedTuple):
+    image: bytes
+    weights: tuple[str, ...]
+    """The keys of their blobs, in the order in which the image numbers them."""
+    executables: tuple[str, ...]
+    """Their names in the family, likewise."""
+    needed_later: frozenset[str]
+    """Those of both that may be asked for once the initializers have run."""
+
+
+def tables_of(program: Program, family: str = "cpu", pointer_bytes: int = 8) -> Tables:
+    manifest = program.manifest
+    [code_for_device] = [each for each in manifest.families if each.name == family]
+    module = Module.from_bytes(program.blobs[code_for_device.host_program].tobytes())
+    code, state, failures = Code(module), manifest.state, code_for_device.failures
+    entries = [_entry(each, module, code_for_device, state) for each in manifest.functions]
+    counted = (module.initializers, entries, state, manifest.metadata, failures, module.globals)
+    root = (
+        code.functions,
+        array_of("I", module.initializers),
+        Pointer([*map(_signature, manifest.functions)]),
+        Pointer(entries),
+        Pointer([*map(_state_spec, state)]),
+        Pointer(_state_tensors(state, module, code_for_device)),
+        Pointer([*manifest.metadata.items()]),
+        Pointer(failures),
+        *map(len, counted),
+        _random_global(state, module),
+        any(spec.axis is not None for spec in state),
+    )
+    later = (each for n, each in enumerate(module.functions) if n not in module.initializers)
+    named = frozenset(each for f in later for each in f.constants if isinstance(each, str))
+    return Tables(pack(root, pointer_bytes), (*code.weights,), (*code.executables,), named)
+
+
+def dtype_number(dtype: np.dtype[Any]) -> int:
+    """Its `tsm_dtype`, or 0 if it has none."""
+    return DTYPES.index(dtype.name) + 1 if dtype.name in DTYPES else 0
+
+
+def _spec(name: str, dtype: np.dtype[Any], shape: Sequence[Dimension]) -> Field:
+    if not dtype_number(dtype):
+        raise LoadError(f"{name!r} has the type {dtype.name}, which the runtime does not know")
+    if len(shape) > _MOST_AXES:
+        raise LoadError(f"{name!r} has {len(shape)} axes, and the most are {_MOST_AXES}")
+    sizes = array_of("q", [size if isinstance(size, int) else _DYNAMIC for size in shape])
+    axis_names = Pointer([None if isinstance(size, int) else size for size in shape])
+    return name, dtype_number(dtype), len(shape), sizes, axis_names
+
+
+def _signature(signature: Signature) -> Field:
+    sides = signature.inputs, signature.outputs
+    specs = (Pointer([_spec(each.name, each.dtype, each.shape) for each in s]) for s in sides)
+    return signature.name, *specs, *map(len, sides)
+
+
+def _entry(
+    signature: Signature, module: Module, family: Family, state: Sequence[StateSpec]
+) -> Field:
+    number = [function.name for function in module.functions].index(signature.name)
+    first_axes: dict[str, tuple[int, int]] = {}
+    agreements = [
+        (*first_axes[size], place, axis)
+        for place, spec in enumerate(signature.inputs)
+        for axis, size in enumerate(spec.shape)
+        if isinstance(size, str) and first_axes.setdefault(size, (place, axis)) != (place, axis)
+    ]
+    sides, appended = (signature.inputs, signature.outputs), family.appends.get(signature.name, ())
+    return (
+        *(Pointer([_port(spec, first_axes) for spec in side]) for side in sides),
+        Pointer(agreements),
+        Pointer([spec.variable in appended for spec in state]),
+        len(agreements),
+        number,
+        *map(_register_count, sides),
+        uses_state(module, module.functions[number]),
+    )
+
+
+def _port(spec: TensorSpec, first_axes: dict[str, tuple[int, int]]) -> Field:
+    squeezes = [
+        (
+            Pointer([(*first_axes[name], size) for name, size in sizes]),
+            Pointer([axis in axes for axis in range(len(spec.shape))]),
+            len(sizes),
+        )
+        for sizes, axes in spec.squeezed
+        if all(name in first_axes for name, _ in sizes)
+    ]
+    return Pointer(squeezes), len(squeezes), bool(spec.scalar)
+
+
+def _register_count(specs: Iterable[TensorSpec]) -> int:
+    return sum(1 + sum(not isinstance(size, int) for size in spec.shape) for spec in specs)
+
+
+def _state_spec(spec: StateSpec) -> Field:
+    shape = [None if axis == spec.axis else size for axis, size in enumerate(spec.shape)]
+    return _spec(spec.name, spec.dtype, shape)
+
+
+def _state_tensors(state: Sequence[StateSpec], module: Module, family: Family) -> list[Field]:
+    numbers = {each.name: number for number, each in enumerate(module.globals)}
+    drafted = _smallest(state, {each for names in family.appends.values() for each in names})
+    return [
+        (
+            array_of("q", spec.shape),
+            _IN_REGISTER if spec.scalar else _DRAFTED if spec.variable in drafted else _IN_PLACE,
+            numbers[spec.variable],
+            _NONE if spec.axis is None else spec.axis,
+            _NONE if spec.length is None else numbers[spec.length],
+        )
+        for spec in state
+    ]
+
+
+def _smallest(state: Sequence[StateSpec], appended: set[str]) -> set[str]:
+    """The tensors that a draft copies. There is no need to copy one that is appended to."""
+    sizes = sorted(
+        (math.prod(spec.shape) * spec.dtype.itemsize, spec.variable)
+        for spec in state
+        if not spec.scalar and spec.variable not in appended
+    )
+    totals = accumulate(size for size, _ in sizes)
+    return {name for (_, name), total in zip(sizes, totals, strict=True) if total <= _DRAFTED_BYTES}
+
+
+def _random_global(state: Sequence[StateSpec], module: Module) -> int:
+    mutable = [number for number, each in enumerate(module.globals) if each.mutable]
+    is_all = len(mutable) == 1 and any(spec.is_random_counter for spec in state)
+    return mutable[0] if is_all else _NONE
