@@ -27,7 +27,6 @@ class Code:
             for opcode, results, operands in block:
                 if opcode in numbered:
                     numbers, name = numbered[opcode], str(function.constants[~operands[1]])
-                    constants[~operands[1]] = None  # The image has no more use for the name.
                     constants.append(numbers.setdefault(name, len(numbers)))
                     operands = [operands[0], -len(constants), *operands[2:]]
                 elif opcode is Opcode.ALLOCATE_RESULT:

@@ -30,7 +30,7 @@ typedef struct {
   size_t variant_count;
 } tsm_linked_executable;
 
-typedef struct {
+typedef struct tsm_linked_program {
   const void *image; /* It is copied, and needs no alignment. */
   const tsm_weight *weights;
   const tsm_linked_executable *executables;

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = Path(__file__).with_name("core")
-FOLDERS = (SOURCES,)
+FOLDERS = (SOURCES, SOURCES.parents[3] / "runtime" / "core")
 """Every folder that holds a part of the core."""
 SYSTEM = {"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform)
 _MACHINE = platform.machine().lower()

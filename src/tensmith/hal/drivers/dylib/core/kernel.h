@@ -5,10 +5,12 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#ifndef TSM_EXPORT
 #ifdef _WIN32
 #define TSM_EXPORT __declspec(dllexport)
 #else
 #define TSM_EXPORT __attribute__((visibility("default")))
+#endif
 #endif
 
 /* What the workgroups of one dispatch share. */
