@@ -37,6 +37,8 @@ def products(x, scale, offset):
         tb.conv(real, weights(other, 5, 6, 3, 3), WINDOW),
         tb.conv(real, weights(x.dtype, 4, 3, 3, 3), WINDOW, 2),
         tb.conv(real, weights(other, 6, 1, 3, 3), WINDOW, 6),
+        tb.conv(real[:, :1], weights(other, 5, 1, 3, 3), WINDOW),
+        tb.conv(real[:, 1:2], weights(other, 5, 1, 2, 2), [tb.Slide(2), tb.Slide(2, dilation=2)]),
         whole @ tb.matrix_transpose(whole),
     ]
 

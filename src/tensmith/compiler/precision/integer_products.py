@@ -16,7 +16,17 @@ from tensmith.compiler.dialects.idioms import Access, pads_with_zeros, splat_num
 from tensmith.compiler.dialects.quantized import DOT_DEPTH, DequantizeOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.ir import AffineMap, Builder, Operation, Pass, Type, Use, Value, expr
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    AffineMap,
+    Builder,
+    Operation,
+    Pass,
+    Type,
+    Use,
+    Value,
+    expr,
+)
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.types import i8, i32
 from tensmith.compiler.rewriting import permuting
@@ -66,6 +76,16 @@ def _read(use: Use, parameter: Use, shapes: Shapes) -> Access:
     element = access.Element(use.value, use.op.maps[use.index](point))
     place = parameter.op.maps[parameter.index](access.locate(element, shapes, pads=True).position)
     return parameter.value, AffineMap(len(point), place)
+
+
+def _plus(sizes: Sequence[int], more: Sequence[int]) -> tuple[int, ...]:
+    return tuple(n if n == DYNAMIC else n + k for n, k in zip(sizes, more, strict=True))
+
+
+def _steps_by_one(loop: int, factors: Sequence[Access]) -> bool:
+    """Whether a step of the loop goes to the next element along one axis of each factor."""
+    strides = ([expr.stride_of(index, dim(loop)) for index in m.results] for _, m in factors)
+    return all([n for n in each if n != 0] == [1] for each in strides)
 
 
 @dataclass(frozen=True)
@@ -157,20 +177,33 @@ class _Product:
         return view
 
     def _in_fours(self, *factors: Access) -> Sequence[Access]:
-        """CPUs multiply four channels at once, so an image's three, say, get a fourth, of zeros."""
+        """CPUs multiply four channels at once, so an image's three, say, get a fourth, of zeros.
+
+        With only one channel, they take four neighbours in a row of the window instead.
+        """
         c = match_contraction(self.op, self.shapes)
         channels = set(self.op.reduction_dims).intersection(*(m.positions for _, m in factors))
         if not c or c.batch or not access.is_constant(c.right.value) or len(channels) != 1:
             return factors
-        more, padded = -c.extents[min(channels)] % DOT_DEPTH, []
+        [loop], last = channels, self.op.reduction_dims[-1]
+        if c.extents[loop] == 1 and _steps_by_one(last, factors):
+            loop = last
+        more, padded = -c.extents[loop] % DOT_DEPTH, []
         if not isinstance(more, int):
             return factors
         for x, indexing in factors:
-            high = [more * (loop in channels) for loop in indexing.positions]
-            type = x.shaped.with_shape(n + k for n, k in zip(x.shaped.shape, high, strict=True))
-            pad = tensor.PadOp(x, [0] * len(high), high, self._zero(i8), type)
-            padded.append((self.builder.emit(pad), indexing))
+            high = [more * expr.depends_on(index, dim(loop)) for index in indexing.results]
+            padded.append((self._lengthened(x, high), indexing))
         return padded
+
+    def _lengthened(self, x: Value, more: Sequence[int]) -> Value:
+        """Weights get zeros. So an image may get anything, and a pad that it has can grow."""
+        type = x.shaped.with_shape(_plus(x.shaped.shape, more))
+        if access.is_constant(x) or not isinstance(x.op, tensor.PadOp) or x.op.dynamic_high:
+            return self.builder.emit(tensor.PadOp(x, [0] * len(more), more, self._zero(i8), type))
+        pad = self.builder.insert(x.op.clone())
+        pad.static_high, pad.result.type = _plus(pad.static_high, more), type
+        return pad.result
 
     def _sum(self, factors: Sequence[Access], signs: Sequence[bool]) -> _Term:
         """Of the product of the factors, over all steps."""
