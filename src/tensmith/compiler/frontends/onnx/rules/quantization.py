@@ -1,6 +1,5 @@
 """Quantised tensors. Products are written on their values, and a pass takes them on the codes."""
 
-import math
 from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
@@ -43,8 +42,6 @@ def quantize(
     if output_dtype:
         dtype = numpy_dtype(output_dtype)
     scaled = x.astype(real) / _spread(scale.astype(real), x, axis, block_size)
-    if dtype.kind == "i":  # NaN gets the lowest code, as in ONNX Runtime
-        scaled = tb.where(tb.isnan(scaled), -math.inf, scaled)
     return requantize(scaled, None if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
