@@ -28,7 +28,7 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
 )
 @takes_compilation
 def command(compilation: Compilation, output: Path | None) -> None:
-    """Compile MODEL, an .onnx, .mlir or .pt2 file, to a .tsm file."""
+    """Compile MODEL, an .onnx, .tflite, .mlir or .pt2 file, to a .tsm file."""
     model = compilation.model
     output = output or Path(f"{model.stem}.tsm")
     if is_container(model):

@@ -56,6 +56,10 @@ def _run_frontend(
             from tensmith.compiler.frontends import onnx
 
             return onnx.import_model(source, shapes)
+        case "tflite":
+            from tensmith.compiler.frontends import tflite
+
+            return tflite.import_model(source, shapes, siblings is not None)
         case "pt2":
             from tensmith.compiler.frontends import torch
 

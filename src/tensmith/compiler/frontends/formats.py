@@ -7,7 +7,7 @@ from typing import Literal
 
 from tensmith.errors import CompileError
 
-Format = Literal["onnx", "mlir", "pt2"]
+Format = Literal["onnx", "tflite", "mlir", "pt2"]
 
 _HEAD_BYTES = 64
 _EXPORT_TORCH = (
@@ -15,11 +15,10 @@ _EXPORT_TORCH = (
     "or save torch.export.export(...) as a .pt2 file"
 )
 _EXPORT_ONNX = "export the model to ONNX, and compile that"
-_CONVERT = "convert it to ONNX, for instance with tf2onnx"
+_CONVERT = "convert it to TFLite, or to ONNX with tf2onnx"
 
 # What a file is that has these bytes at this offset, and what to do about it.
 _SIGNATURES = {
-    (4, b"TFL3"): f"a TFLite model; {_CONVERT}",
     (4, b"ORTM"): "in ONNX Runtime's own format; compile the .onnx file that it was made from",
     (0, b"GGUF"): f"a GGUF file, which holds weights but no graph; {_EXPORT_ONNX}",
     (0, b"\x89HDF"): f"a Keras HDF5 file; {_CONVERT}",
@@ -52,6 +51,8 @@ def identify(source: Path | bytes) -> Format:
     refuse_lfs_pointer(source, head)
     path = source if isinstance(source, Path) else Path("model.onnx")
     suffix = path.suffix.lower()
+    if head.startswith(b"TFL3", 4):
+        return "tflite"
     if head.startswith(b"PK\x03\x04"):
         return _identify_archive(source)
     for (offset, signature), advice in _SIGNATURES.items():
@@ -65,7 +66,9 @@ def identify(source: Path | bytes) -> Format:
         return "mlir"
     if suffix == ".onnx" or (head[:1] == b"\x08" and path.name != "saved_model.pb"):
         return "onnx"
-    raise CompileError(f"{path} is not a model that can be compiled: expected .onnx, .mlir or .pt2")
+    raise CompileError(
+        f"{path} is not a model that can be compiled: expected .onnx, .tflite, .mlir or .pt2"
+    )
 
 
 def name_of(source: Path | bytes) -> str:

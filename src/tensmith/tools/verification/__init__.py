@@ -14,6 +14,10 @@ def open_source(path: Path, shapes: Shapes | None, function: str | None) -> Sour
         from tensmith.tools.verification.onnx import open_model
 
         return open_model(path, shapes)
+    if kind == "tflite":
+        from tensmith.tools.verification.tflite import open_file
+
+        return open_file(path, shapes, function)
     if kind == "pt2":
         from tensmith.tools.verification.torch import open_program
 

@@ -120,7 +120,6 @@ def test_a_model_in_memory_cannot_find_its_data(tmp_path):
     ("contents", "message"),
     [
         (LFS_POINTER, "Git LFS pointer"),
-        (b"\x1c\0\0\0TFL3", "TFLite.*convert it to ONNX"),
         (pickle.dumps({"weight": 1}, 2), "state dict.*torch.nn.Module"),
         (b'\x10\0\0\0\0\0\0\0{"weight":{}}', "safetensors"),
         (b"", "is empty"),
@@ -128,7 +127,7 @@ def test_a_model_in_memory_cannot_find_its_data(tmp_path):
         (model().SerializeToString()[:5000], "cut short"),
         (model().SerializeToString().replace(b"MatMul", b"Mat\xfful"), "damaged.*not UTF-8"),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_other_files_are_recognised(tmp_path, contents, message):
     (path := tmp_path / "model.onnx").write_bytes(contents)

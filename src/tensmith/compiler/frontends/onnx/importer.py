@@ -1,10 +1,8 @@
 """Walks an ONNX model, and applies a rule or expands a function for each node."""
 
-import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import onnx
@@ -25,7 +23,7 @@ from tensmith.compiler.frontends.refusals import (
     Unsettled,
     Unsupported,
 )
-from tensmith.compiler.frontends.rule_tables import Rule
+from tensmith.compiler.frontends.rule_tables import apply_rule, signature_of
 from tensmith.errors import CompileError
 
 OLDEST_OPSET = 7
@@ -151,17 +149,19 @@ class Importer:
                 function, inputs, attributes, replace(scope, caller=label, hidden=True)
             )
         keywords = {name: self._decode(proto, scope) for name, proto in attributes.items()}
-        if "node" in _signature(rule).parameters:
+        if "node" in signature_of(rule).parameters:
             keywords["node"] = Node(scope.opsets.get(_domain(node.domain), 1), node.output)
         results = halves.apply_in_f32(
-            node, inputs, scope.leaving, lambda given: _apply(rule, given, keywords)
+            node, inputs, scope.leaving, lambda given: apply_rule(rule, given, keywords)
         )
         if any(node.output[len(results) :]):
             raise Unsupported(
                 f"it has {len(node.output)} outputs, but only {len(results)} are supported"
             )
         if len(results) == 1 and isinstance(y := results[0], tb.Tensor):
-            return [refined(node.op_type, inputs, y, lambda given: _apply(rule, given, keywords))]
+            return [
+                refined(node.op_type, inputs, y, lambda given: apply_rule(rule, given, keywords))
+            ]
         return results
 
     def _call(
@@ -227,24 +227,6 @@ def _check_opset(opset: int, nodes: Iterable[NodeProto]) -> None:
             f"the model has opset {opset}, but only {OLDEST_OPSET} to {newest} are supported; "
             f"{upgrade}convert it with onnx.version_converter, or export it again"
         )
-
-
-def _apply(rule: Rule, inputs: list[Any], keywords: dict[str, Any]) -> Sequence[Any]:
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    try:
-        _signature(rule).bind(*inputs, **keywords)
-    except TypeError as error:
-        raise Unsupported(f"its inputs or attributes are not supported: {error}") from None
-    try:
-        results = rule(*inputs, **keywords)
-    except (ValueError, IndexError, TypeError, AttributeError, ArithmeticError) as error:
-        # Rules read like formulas, so a node of the wrong rank or kind trips over Python itself.
-        raise CompileError(f"it cannot be applied to {inputs}: {error}") from error
-    return results if isinstance(results, tuple | list) else [results]
-
-
-_signature = cache(inspect.signature)
 
 
 def _function_schema(node: NodeProto, opsets: Opsets) -> Any:
