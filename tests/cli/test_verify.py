@@ -13,8 +13,9 @@ from tensmith.cli.main import main
 from tensmith.compiler import pipeline
 from tensmith.compiler.dialects import arith, math, tsm
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder import quantizing
 from tensmith.compiler.frontends.onnx.registry import RULES
-from tensmith.compiler.frontends.onnx.rules import quantization, resizing
+from tensmith.compiler.frontends.onnx.rules import resizing
 
 ENCODER = """(int64[batch, seq] ids, int64[batch, seq] mask) => (float[batch, seq, 4] y) {
     [lookup] rows = Gather(table, ids)
@@ -207,7 +208,7 @@ def test_the_evaluator_settles_ties_too(monkeypatch, without_onnxruntime):
 @pytest.mark.parametrize("quantizer", ["static", "dynamic"])
 def test_a_quantizer_that_rounds_wrongly_is_found(monkeypatch, quantizer):
     save_quantized(quantizer)
-    monkeypatch.setattr(quantization, "round_even", lambda x: tb.floor(x + 0.45))
+    monkeypatch.setattr(quantizing, "round_even", lambda x: tb.floor(x + 0.45))
     assert verify("codes.onnx --json", status=1)["first_wrong_layer"]["layer"] == "round"
 
 
