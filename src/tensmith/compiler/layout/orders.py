@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from tensmith.compiler import ir
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element, counters, locate
-from tensmith.compiler.analysis.contraction import Contraction, match_contraction
+from tensmith.compiler.analysis.combiners import combiner_of
+from tensmith.compiler.analysis.contraction import Contraction, match_contraction, sums_products
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import linalg, memref, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to
@@ -47,6 +48,8 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
         if access.is_view(op) and op.maps[0] == op.maps[1] and op.inputs[0].type == op.result.type:
             op.replace_with(op.inputs)
         return
+    if len(op.reduction_dims) > 1:
+        _reduce_in_memory_order(op, shapes)
     if contraction := match_contraction(op, shapes):
         _lay_out_contraction(contraction, shapes)
     elif leader := _leading_input(op, shapes):
@@ -54,6 +57,18 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
         _reorder(op, shapes, _by_stride([strides[loop] for loop in op.maps[-1].used_dims]))
     elif tables := _tables_like_result(op):
         _reorder(op, shapes, _memory_order(tables[0], shapes))
+
+
+def _reduce_in_memory_order(op: linalg.GenericOp, shapes: Shapes) -> None:
+    """Integers give the same result in any order."""
+    combiner, steps = combiner_of(op), op.reduction_dims
+    is_free = combiner and isinstance(combiner.element, ir.IntegerType)
+    if is_free and not sums_products(op) and not op.find(linalg.IndexOp):
+        for use in access.tensors_read(op)[:1]:
+            strides = _loop_strides(use, shapes)
+            ordered = iter(sorted(steps, key=lambda loop: -strides[loop]))
+            loops = range(len(strides))
+            permuting.permute_loops(op, [next(ordered) if n in steps else n for n in loops])
 
 
 def _tables_like_result(op: linalg.GenericOp) -> list[ir.Value]:

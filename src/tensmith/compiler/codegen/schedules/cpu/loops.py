@@ -23,6 +23,7 @@ from tensmith.compiler.codegen.schedules.cpu.machine import Machine, lanes_of
 from tensmith.compiler.codegen.schedules.cpu.turning import address_of, crosswise_reads, load_turned
 from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr, types
+from tensmith.compiler.targets.cpu import Sharing
 
 _CHUNK = 4096  # elements of a long row that are one piece of work
 _WINDOWS_AT_ONCE = (7, 8, 6, 5, 4, 3)  # which share their loads; the first that divides is taken
@@ -46,17 +47,22 @@ class LoopSchedule:
         chunks = expr.ceildiv(self.nest.inner_size, self.chunk) if self.chunk else 1
         return [*(expr.ceildiv(extent, size) for extent, size in rows), chunks]
 
-    def pieces_per_workgroup(self, instructions: int) -> int:
+    def pieces_per_workgroup(self, sharing: Sharing) -> Index:
+        """Equal shares let each core keep to the rows that it has in the layers around."""
         points = expr.estimate(expr.product([*self.nest.outer, *self.nest.inner]))
         cost = self.nest.cost * points / max(1, expr.estimate(expr.product(self.pieces)))
-        return max(1, int(instructions / max(1.0, cost)))
+        most = max(1, int(sharing.least_instructions / max(1.0, cost)))
+        count, cores = expr.product(self.pieces), sharing.least_cores
+        if not isinstance(count, int) or count <= most // cores:
+            return most
+        return expr.ceildiv(count, expr.ceildiv(count, most * cores) * cores)
 
 
 def emit_loops(kernel: Kernel, machine: Machine) -> Grid:
     schedule = _choose(kernel, lanes_of(machine.leader, types.f32))
     e, nest, pieces = kernel.emitter, schedule.nest, schedule.pieces
     elements = Elements(kernel, machine.lanes())
-    share = schedule.pieces_per_workgroup(machine.leader.sharing.least_instructions)
+    share = schedule.pieces_per_workgroup(machine.leader.sharing)
     is_needed = expr.minimum(1, expr.product([*nest.outer[schedule.row_axes :], *nest.inner]))
     grid = expr.ceildiv(expr.product(pieces), share) * is_needed, 1, 1
     for *numbers, chunk in pieces_of(e, kernel.workgroup(grid)[0], share, pieces):
