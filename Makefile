@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-llm bench-gpu clean
+.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-applications bench-llm bench-gpu clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
@@ -42,6 +42,9 @@ bench: $(VENV)/has-bench ## Time Tensmith beside ONNX Runtime, OpenVINO and IREE
 
 bench-overheads: $(VENV)/has-bench ## Time a call of a tiny model, a load and an import
 	$(BIN)/python -m benchmarks.overheads $(ARGS)
+
+bench-applications: $(VENV)/has-test ## Time packages from PyPI under tensmith.ort, beside ONNX Runtime
+	$(BIN)/python -m benchmarks.applications $(ARGS)
 
 bench-gpu: $(VENV)/has-bench ## Time Tensmith on a GPU, beside PyTorch
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -18,7 +18,7 @@ def expand(given: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
 
     A key that matches no name is kept as it is, for the caller to refuse.
     """
-    expanded = {}
+    expanded: dict[str, T] = {}
     for key in sorted(given, key=lambda key: (key in names, len(str(key).replace("*", "")))):
         found = [] if key in names else [match.string for match in matches(str(key), names)]
         expanded |= dict.fromkeys(found or [key], given[key])

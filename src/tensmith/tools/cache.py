@@ -77,11 +77,12 @@ def remembered(describe: Callable[[], Iterable[Part]], find_out: Callable[[], ob
 def fingerprint(source: Path | bytes) -> str:
     """A hash of all that a source's program depends on, such as a model's external data."""
     if isinstance(source, bytes):
-        return _key([source])
+        return _key([np.frombuffer(source, np.uint8)])
     try:
         own = _key([_mapped(source)])
         quoted, data = remembered(lambda: [own, str(source.absolute())], lambda: _needs(source))
-        return _key([own, str(source) if quoted else "", *map(_mapped, data)])
+        others: list[Part] = [*map(_mapped, data), *[str(source)] * quoted]
+        return _key([own, *others]) if others else own
     except (OSError, ValueError) as error:
         _needs(source)  # It explains best what is wrong with a file.
         raise CompileError(f"cannot read {source}: {error}") from None

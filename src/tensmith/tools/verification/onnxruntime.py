@@ -11,11 +11,13 @@ from onnx import ModelProto, TensorProto, helper, parser
 
 from tensmith.compiler.frontends.onnx.files import Weights
 from tensmith.compiler.frontends.onnx.tensors import inline_external_tensors
+from tensmith.tools import stand_in
 from tensmith.tools.verification.source import Array
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It reads this as it loads.
 
-import onnxruntime
+with stand_in.set_aside():
+    import onnxruntime
 
 _ONLY_FATAL = 4
 _PROVIDERS = ["CPUExecutionProvider"]

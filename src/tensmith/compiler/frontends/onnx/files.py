@@ -60,13 +60,17 @@ def data_files(path: Path, strict: bool = False) -> list[Path]:
     """The files of a model's external data. One that is missing or out of bounds is left out, or
     refused if `strict`."""
     model, weights = load(path)
-    entries = ((e, t.name) for t in external_tensors(model) for e in t.external_data)
-    locations = {entry.value: tensor for entry, tensor in entries if entry.key == "location"}
     paths = []
-    for location in sorted(locations.keys() - {_THIS_FILE}):
+    for location, tensor in sorted(data_locations(model).items()):
         with suppress(*() if strict else (CompileError, ValueError)):
-            paths.append(weights.resolve(location, locations[location]))
+            paths.append(weights.resolve(location, tensor))
     return paths
+
+
+def data_locations(model: onnx.ModelProto) -> dict[str, str]:
+    """The names of its files of external data, each with a tensor that lies there."""
+    entries = ((e, t.name) for t in external_tensors(model) for e in t.external_data)
+    return {e.value: name for e, name in entries if e.key == "location" and e.value != _THIS_FILE}
 
 
 class Weights:

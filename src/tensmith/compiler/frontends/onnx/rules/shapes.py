@@ -32,7 +32,7 @@ def shape_from(source: Integers) -> list[Index]:
 
 
 @rule("Identity")
-def identity(x: Any) -> tuple[Any]:
+def identity(x: Any = None) -> tuple[Any]:
     return (x,)
 
 

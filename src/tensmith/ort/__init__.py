@@ -1,0 +1,85 @@
+"""Tensmith behind ONNX Runtime's Python interface.
+
+    import tensmith.ort as onnxruntime
+
+Or, for code that imports `onnxruntime` itself, call `install` first, or start it with
+`python -m tensmith.ort script.py`.
+"""
+
+import sys
+
+import tensmith
+from tensmith.ort import capi
+from tensmith.ort.binding import IOBinding
+from tensmith.ort.interface import ModelMetadata, NodeArg
+from tensmith.ort.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    OrtAllocatorType,
+    OrtMemType,
+    RunOptions,
+    SessionOptions,
+)
+from tensmith.ort.programs import set_seed
+from tensmith.ort.session import InferenceSession, get_available_providers
+from tensmith.ort.values import OrtValue
+from tensmith.tools import stand_in
+
+__version__ = "1.32.0"
+"""That of the interface, since packages compare it with ONNX Runtime's."""
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtAllocatorType",
+    "OrtMemType",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "capi",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "install",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_seed",
+]
+
+
+def install() -> None:
+    """Later imports of `onnxruntime` get this module, here and in `multiprocessing`'s workers."""
+    inner = {f"{stand_in.NAME}.{name}": capi for name in capi.NAMES}
+    stand_in.put_in_place({stand_in.NAME: sys.modules[__name__], **inner})
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def get_version_string() -> str:
+    return __version__
+
+
+def get_build_info() -> str:
+    return f"Tensmith {tensmith.__version__}"
+
+
+def _do_nothing(*arguments: object, **named: object) -> None:
+    """Tensmith has no telemetry, no log and no libraries to load."""
+
+
+get_all_providers = get_available_providers
+disable_telemetry_events = enable_telemetry_events = preload_dlls = _do_nothing
+set_default_logger_severity = set_default_logger_verbosity = _do_nothing

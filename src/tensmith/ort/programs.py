@@ -1,0 +1,173 @@
+"""Finds a program for each feed: one that is loaded, or else one for the case that it meets."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tensmith
+from tensmith.errors import CompileError, InputError
+from tensmith.formats.manifest import RANDOM_NAME
+from tensmith.hal.fork import call_after_fork
+from tensmith.ort import cases
+from tensmith.ort.cases import Case, Pin
+from tensmith.ort.containers import unpack
+from tensmith.ort.interface import Feed
+from tensmith.ort.source import Source
+
+_MOST_LOADED = 16
+_MOST_BYTES = 1 << 30  # of the programs of a session, beyond two
+
+_seed: int | None = None
+
+
+def set_seed(seed: int) -> None:
+    """Chooses the random numbers of the sessions that open from now on."""
+    global _seed
+    _seed = int(seed)
+
+
+class Programs:
+    """Any number of threads may run. Those that need a new program take turns."""
+
+    def __init__(self, source: Source, threads: int | None) -> None:
+        self._source, self._threads, self._seed = source, threads, _seed
+        self._loaded: tuple[_Loaded, ...] = ()
+        """The latest used comes first. The tuple is replaced whole, so readers need no lock."""
+        self.after_fork()
+        call_after_fork(self)
+        interface = source.interface
+        case = cases.declared(interface)
+        is_ready = case is not None and self._compiles(case)
+        if case is not None and is_ready:
+            self._load(case)
+        elif case is not None and not cases.can_be_narrowed(case):
+            source.check(case)
+        if interface.defaults or not is_ready:
+            source.hold()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def run(self, feed: Feed) -> list[Any]:
+        tried, refusal = self._loaded, None
+        for loaded in tried:
+            if loaded.takes(feed):
+                try:
+                    outputs = loaded.run(feed)
+                except InputError:
+                    continue
+                if loaded is not tried[0]:
+                    self._put_first(loaded)
+                return outputs
+        self._source.interface.check_shapes(feed)
+        for case in self._cases(feed):
+            try:
+                with self._lock:
+                    loaded = self._load(case)
+                return loaded.run(feed)
+            except (CompileError, InputError) as error:
+                refusal = refusal or error
+        assert refusal is not None
+        raise refusal
+
+    def _cases(self, feed: Feed) -> Iterator[Case]:
+        """From wide to narrow. A program may refuse sizes, mostly 0 and 1, that it left open."""
+        general = cases.general(self._source.interface, feed)
+        pins: list[Pin] = []
+        with self._lock:
+            if not self._compiles(general):
+                pins = self._needed(general, feed, general)
+                if not self._compiles(cases.pinned(general, feed, pins)):  # as on another branch
+                    exact = cases.pinned(general, feed, cases.all_pins(general, feed))
+                    pins = self._needed(general, feed, exact)
+        large, small = cases.open_sizes(general, feed)
+        ladder = pins, [*pins, *small], [*pins, *small, *large]
+        return iter(dict.fromkeys(cases.pinned(general, feed, step) for step in ladder))
+
+    def _compiles(self, case: Case) -> bool:
+        def find_out() -> bool:
+            try:
+                self._load(case)
+            except CompileError:
+                if self._imports(case):  # The model is not at fault, so this must not be kept.
+                    raise
+                return False
+            return True
+
+        return bool(self._source.remembered(("compiles", case), find_out))
+
+    def _needed(self, general: Case, feed: Feed, asker: Case) -> list[Pin]:
+        """The fewest pins that the model compiles with. All feeds of the `asker` get one answer."""
+
+        def find_out() -> list[Pin]:
+            pins = cases.all_pins(general, feed)
+            self._source.check(cases.pinned(general, feed, pins))
+            return cases.fewest(pins, lambda some: self._imports(cases.pinned(general, feed, some)))
+
+        return [(n, axis) for n, axis in self._source.remembered(("pins", asker), find_out)]
+
+    def _imports(self, case: Case) -> bool:
+        with suppress(CompileError):
+            self._source.check(case)
+            return True
+        return False
+
+    def _load(self, case: Case) -> _Loaded:
+        loaded = next((each for each in self._loaded if each.case == case), None)
+        loaded = loaded or _Loaded(self._source, case, self._threads, self._seed)
+        self._put_first(loaded)
+        return loaded
+
+    def _put_first(self, loaded: _Loaded) -> None:
+        others = [each for each in self._loaded if each is not loaded]
+        room = min(max(_MOST_BYTES // loaded.bytes, 2), _MOST_LOADED)
+        self._loaded = (loaded, *others)[:room]
+
+
+class _Loaded:
+    def __init__(self, source: Source, case: Case, threads: int | None, seed: int | None) -> None:
+        program = source.program(case)
+        self.case, self.bytes = case, sum(blob.size for blob in program.blobs.values())
+        self._model = tensmith.load(program, threads=threads)
+        if seed is not None and program.manifest.state:
+            _start_from(self._model, seed)
+        self._names = tuple(slot.name for slot in case)
+        self._constants = {n: slot for n, slot in enumerate(case) if slot.value is not None}
+        outputs = source.interface.outputs
+        is_plain = not any(port.is_sequence or port.is_optional for port in outputs)
+        self._containers = None if is_plain else outputs
+
+    def takes(self, feed: Feed) -> bool:
+        """The model itself checks the shapes of its inputs."""
+        if feed.names != self._names:
+            return False
+        for n, slot in self._constants.items():
+            if (feed.arrays[n].shape, feed.arrays[n].tobytes()) != (slot.dims, slot.value):
+                return False
+        return True
+
+    def run(self, feed: Feed) -> list[Any]:
+        arrays = feed.arrays
+        if self._constants:
+            arrays = [x for n, x in enumerate(arrays) if n not in self._constants]
+        results = self._model(*arrays)
+        outputs = list(results) if isinstance(results, tuple) else [results]
+        return unpack(self._containers, outputs) if self._containers else outputs
+
+
+def _start_from(model: tensmith.Model, seed: int) -> None:
+    """Sets the counter of its random numbers, far from where another seed would."""
+    from tempfile import TemporaryDirectory
+
+    from tensmith.formats.safetensors_file import encode
+
+    counter = np.random.default_rng(seed % 2**64).integers(2**62, size=())
+    with TemporaryDirectory() as folder:
+        Path(folder, "state").write_bytes(encode({RANDOM_NAME: counter}, {}))
+        model.load_state(Path(folder, "state"))
