@@ -73,19 +73,20 @@ class Share:
             )
 
     def row_tiles(self) -> Iterator[Rows]:
-        rows = self.contraction.row_count
-        if isinstance(rows, int) and self.blocking.rows % self.tile.rows == 0:
+        rows, size = self.contraction.row_count, self.tile.rows
+        # Whole images often make whole tiles, however many of them there are.
+        if (isinstance(rows, int) or rows % size == 0) and self.blocking.rows % size == 0:
             return self._tiles_of_known_heights(rows)
         return self._tiles_of_any_height()
 
-    def _tiles_of_known_heights(self, rows: int) -> Iterator[Rows]:
+    def _tiles_of_known_heights(self, rows: Index) -> Iterator[Rows]:
         """A loop over whole tiles. One workgroup also has the rows that are left over."""
         e, size = self.e, self.tile.rows
-        (whole, left_over), most = divmod(rows, size), self.blocking.rows // size
+        whole, most = rows // size, self.blocking.rows // size
         first = self.first_row // size
-        for number in e.loop(expr.minimum(most, whole - first) if whole else 0):
+        for number in e.loop(expr.minimum(most, whole - first) if whole != 0 else 0):
             yield self._rows(e.named(first + number, whole) * size, size, size)
-        if left_over:
+        if isinstance(rows, int) and (left_over := rows % size):
             with e.when(rows <= self.blocking.rows or e.less(whole - first, most, unsigned=True)):
                 yield self._rows(whole * size, left_over, left_over)
 
