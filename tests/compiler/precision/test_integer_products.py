@@ -39,6 +39,7 @@ def products(x, scale, offset):
         tb.conv(real, weights(other, 6, 1, 3, 3), WINDOW, 6),
         tb.conv(real[:, :1], weights(other, 5, 1, 3, 3), WINDOW),
         tb.conv(real[:, 1:2], weights(other, 5, 1, 2, 2), [tb.Slide(2), tb.Slide(2, dilation=2)]),
+        tb.conv(real[:, :3], weights(other, 2, 3, 1, 1), [tb.Slide(1), tb.Slide(1, stride=2)]),
         whole @ tb.matrix_transpose(whole),
     ]
 

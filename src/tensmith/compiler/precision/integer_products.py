@@ -9,15 +9,14 @@ from functools import cached_property, reduce
 from itertools import islice
 
 from tensmith.compiler.analysis import access
-from tensmith.compiler.analysis.contraction import match_contraction, sums_products
+from tensmith.compiler.analysis.contraction import sums_products
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, idioms, linalg, tensor
 from tensmith.compiler.dialects.idioms import Access, pads_with_zeros, splat_number
-from tensmith.compiler.dialects.quantized import DOT_DEPTH, DequantizeOp
+from tensmith.compiler.dialects.quantized import DequantizeOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.ir import (
-    DYNAMIC,
     AffineMap,
     Builder,
     Operation,
@@ -29,6 +28,7 @@ from tensmith.compiler.ir import (
 )
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.types import i8, i32
+from tensmith.compiler.precision.fours import in_fours
 from tensmith.compiler.rewriting import permuting
 from tensmith.compiler.simplify.fold import FoldConstants
 
@@ -78,16 +78,6 @@ def _read(use: Use, parameter: Use, shapes: Shapes) -> Access:
     return parameter.value, AffineMap(len(point), place)
 
 
-def _plus(sizes: Sequence[int], more: Sequence[int]) -> tuple[int, ...]:
-    return tuple(n if n == DYNAMIC else n + k for n, k in zip(sizes, more, strict=True))
-
-
-def _steps_by_one(loop: int, factors: Sequence[Access]) -> bool:
-    """Whether a step of the loop goes to the next element along one axis of each factor."""
-    strides = ([expr.stride_of(index, dim(loop)) for index in m.results] for _, m in factors)
-    return all([n for n in each if n != 0] == [1] for each in strides)
-
-
 @dataclass(frozen=True)
 class _Term:
     """A formula of one element of each input."""
@@ -119,7 +109,7 @@ class _Product:
             return
         signs = [signed_left, True] if has_weights else [each.format.signed for each in sources]
         (a, p, r), (b, q, s) = map(self._factor, uses, sources, signs)
-        y = self._sum(self._in_fours(a, b), signs)
+        y = self._sum(in_fours(self.builder, self.shapes, op, a, b), signs)
         if p:
             columns = self._map(Scalar.__mul__, p, self._sum([b], signs[1:]))
             y = self._map(Scalar.__sub__, y, columns)
@@ -175,35 +165,6 @@ class _Product:
         view = builder.emit(op.clone({op.operands[0]: codes}))
         view.type = type
         return view
-
-    def _in_fours(self, *factors: Access) -> Sequence[Access]:
-        """CPUs multiply four channels at once, so an image's three, say, get a fourth, of zeros.
-
-        With only one channel, they take four neighbours in a row of the window instead.
-        """
-        c = match_contraction(self.op, self.shapes)
-        channels = set(self.op.reduction_dims).intersection(*(m.positions for _, m in factors))
-        if not c or c.batch or not access.is_constant(c.right.value) or len(channels) != 1:
-            return factors
-        [loop], last = channels, self.op.reduction_dims[-1]
-        if c.extents[loop] == 1 and _steps_by_one(last, factors):
-            loop = last
-        more, padded = -c.extents[loop] % DOT_DEPTH, []
-        if not isinstance(more, int):
-            return factors
-        for x, indexing in factors:
-            high = [more * expr.depends_on(index, dim(loop)) for index in indexing.results]
-            padded.append((self._lengthened(x, high), indexing))
-        return padded
-
-    def _lengthened(self, x: Value, more: Sequence[int]) -> Value:
-        """Weights get zeros. So an image may get anything, and a pad that it has can grow."""
-        type = x.shaped.with_shape(_plus(x.shaped.shape, more))
-        if access.is_constant(x) or not isinstance(x.op, tensor.PadOp) or x.op.dynamic_high:
-            return self.builder.emit(tensor.PadOp(x, [0] * len(more), more, self._zero(i8), type))
-        pad = self.builder.insert(x.op.clone())
-        pad.static_high, pad.result.type = _plus(pad.static_high, more), type
-        return pad.result
 
     def _sum(self, factors: Sequence[Access], signs: Sequence[bool]) -> _Term:
         """Of the product of the factors, over all steps."""
