@@ -1,6 +1,10 @@
-from support.models import dispatches, normal, weights
+import numpy as np
+import pytest
+from support.models import check_model, dispatches, normal, weights
 
+from tensmith.compiler.dialects import tensor
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder.dtypes import int8, int32
 
 POINT = [tb.Slide(1)] * 2
 
@@ -32,3 +36,31 @@ def test_a_right_operand_is_copied_only_if_its_columns_are_apart():
     assert len(dispatches(tb.matmul, a, b)) == 1
     assert len(dispatches(lambda x, y: x @ tb.transpose(y, (1, 0)), a, b)) == 2
     assert len(dispatches(lambda x, y: x @ tb.transpose(y, (1, 0)), a[:1], b)) == 1
+
+
+@pytest.mark.parametrize("is_channels_last", [False, True])
+def test_a_lone_filter_sums_its_image_in_memory_order(is_channels_last):
+    def model(x):
+        image = tb.moveaxis(x, -1, 1) if is_channels_last else x
+        return tb.conv(image, weights(1, 6, 3, 2), [tb.Slide(3, low=1, high=1), tb.Slide(2, low=1)])
+
+    x = normal(2, 6, 6, 6)
+    *_, last = dispatches(model, x)
+    padded, filter = (x.shaped.shape for x in last.inputs)
+    assert padded == ((2, 8, 7, 6) if is_channels_last else (2, 6, 8, 7))
+    assert filter == ((1, 3, 2, 6) if is_channels_last else (1, 6, 3, 2))
+    check_model(model, x, dims={2: "batch"})
+
+
+def test_bytes_are_computed_into_the_middle_of_their_padding():
+    def layer(x):
+        codes = (weights(4, 4, 3, 3) * 40).astype(int8)
+        image, filters = (tb.dequantize(y, None, None, int32) for y in (x, codes))
+        return (tb.conv(image, filters, [tb.Slide(3, low=1, high=1)] * 2) // 64).astype(int8)
+
+    def model(x):
+        return layer(layer(x))
+
+    x = (normal(2, 4, 5, 7) * 40).astype(np.int8)
+    assert sum(len(each.find(tensor.PadOp)) for each in dispatches(model, x)) == 1
+    check_model(model, x, dims={2: "batch"})

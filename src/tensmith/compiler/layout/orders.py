@@ -17,6 +17,7 @@ from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import linalg, memref, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.layout.padding import pad_in_place, producer_of
 from tensmith.compiler.rewriting import permuting
 
 
@@ -52,6 +53,8 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
         _reduce_in_memory_order(op, shapes)
     if contraction := match_contraction(op, shapes):
         _lay_out_contraction(contraction, shapes)
+    elif image := _image_of_single_filter(op, shapes):
+        _lay_out_single_filter(op, image, shapes)
     elif leader := _leading_input(op, shapes):
         strides = _loop_strides(leader, shapes)
         _reorder(op, shapes, _by_stride([strides[loop] for loop in op.maps[-1].used_dims]))
@@ -61,14 +64,35 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
 
 def _reduce_in_memory_order(op: linalg.GenericOp, shapes: Shapes) -> None:
     """Integers give the same result in any order."""
-    combiner, steps = combiner_of(op), op.reduction_dims
+    combiner = combiner_of(op)
     is_free = combiner and isinstance(combiner.element, ir.IntegerType)
     if is_free and not sums_products(op) and not op.find(linalg.IndexOp):
         for use in access.tensors_read(op)[:1]:
-            strides = _loop_strides(use, shapes)
-            ordered = iter(sorted(steps, key=lambda loop: -strides[loop]))
-            loops = range(len(strides))
-            permuting.permute_loops(op, [next(ordered) if n in steps else n for n in loops])
+            _sum_in_order_of(op, use, shapes)
+
+
+def _image_of_single_filter(op: linalg.GenericOp, shapes: Shapes) -> ir.Use | None:
+    """The input of a convolution from several channels to one."""
+    if not sums_products(op) or not access.is_windowed(op):
+        return None
+    image, weights = sorted(op.uses[:2], key=lambda use: access.is_constant(use.value))
+    long = {loop for loop, extent in enumerate(shapes.loops(op)) if extent != 1}
+    channels = long.intersection(op.reduction_dims, op.maps[image.index].positions)
+    filters = long.intersection(op.maps[-1].used_dims, op.maps[weights.index].used_dims)
+    return image if channels and not filters else None
+
+
+def _lay_out_single_filter(op: linalg.GenericOp, image: ir.Use, shapes: Shapes) -> None:
+    """Lanes can then run along a channels-last window's rows, or else along the result's."""
+    if _is_padded(image, shapes):
+        _store(image, shapes, _memory_order(image.value, shapes))
+    _sum_in_order_of(op, image, shapes)
+
+
+def _sum_in_order_of(op: linalg.GenericOp, use: ir.Use, shapes: Shapes) -> None:
+    strides, steps = _loop_strides(use, shapes), op.reduction_dims
+    ordered = iter(sorted(steps, key=lambda loop: -strides[loop]))
+    permuting.permute_loops(op, [next(ordered) if n in steps else n for n in range(len(strides))])
 
 
 def _tables_like_result(op: linalg.GenericOp) -> list[ir.Value]:
@@ -235,7 +259,15 @@ def _make_contiguous(use: ir.Use, axis: int, shapes: Shapes) -> None:
 
 def _store(use: ir.Use, shapes: Shapes, order: Sequence[int] | None) -> None:
     order = range(use.value.shaped.rank) if order is None else order
-    use.set(permuting.stored(ir.Builder.before(use.op), shapes, use.value, order))
+    pad = use.value.op
+    if (
+        isinstance(pad, tensor.PadOp)
+        and producer_of(pad, shapes)
+        and _memory_order(pad.source, shapes) == list(order)
+    ):
+        pad_in_place(pad, shapes, order)
+    else:
+        use.set(permuting.stored(ir.Builder.before(use.op), shapes, use.value, order))
 
 
 def _is_padded(use: ir.Use, shapes: Shapes) -> bool:

@@ -103,17 +103,21 @@ def _panels(array: NDArray[Any], axis: int, width: int) -> NDArray[Any]:
 
 
 def _follow_result(op: linalg.GenericOp, use: ir.Use, shapes: Shapes) -> None:
-    """Puts last the axis along which lanes will run, as for a depthwise convolution's filter."""
+    """Puts last the axis along which lanes will run, as for a depthwise convolution's filter.
+
+    A lone filter has no such axis, and lies in the order of its sum.
+    """
     weights, loops = _weights(use.value), op.maps[use.index].positions
-    extents = shapes.loops(op)
+    extents, slides = shapes.loops(op), access.is_windowed(op)
     varying = [loop for loop in op.maps[-1].used_dims if extents[loop] != 1]
-    if weights is None or not varying or varying[-1] not in loops:
+    if weights is None or not varying or (op.reduction_dims and not slides):
         return
-    axis = loops.index(varying[-1])
-    slides = access.is_windowed(op)
-    if np.prod(weights.type.shape[axis + 1 :]) == 1 or (op.reduction_dims and not slides):
+    if varying[-1] in loops or set(varying) & set(loops) or not op.reduction_dims:
+        order = sorted(range(len(loops)), key=lambda axis: loops[axis] == varying[-1])
+    else:
+        order = sorted(range(len(loops)), key=lambda axis: loops[axis] or 0)
+    if (long := [axis for axis in order if weights.type.shape[axis] != 1]) == sorted(long):
         return
-    order = [*(other for other in range(len(loops)) if other != axis), axis]
     array, indexing = weights.array.transpose(order), op.maps[use.index]
     moved = ir.DenseElements(array, weights.type.with_shape(array.shape))
     use.set(ir.Builder.before(op).emit(arith.ConstantOp(moved)))

@@ -92,7 +92,7 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
             if kernel.memory.has_masks and nearby_places(offsets, motion.lane):
                 return kernel.core.shuffle_cost
             return kernel.core.gather_cost * motion.width + motion.overhead(address)
-        return 1 / (shared if _is_walked_in_order(address) else 1) + motion.overhead(address)
+        return 1 / min(shared, _run_of(address)) + motion.overhead(address)
     if isinstance(op, tensor.PadOp):
         return sum(map(motion.overhead, element.position))
     if not isinstance(op, linalg.GenericOp) or access.is_view(op):
@@ -104,6 +104,11 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
     return 1 / shared
 
 
-def _is_walked_in_order(address: Index) -> bool:
+def _run_of(address: Index) -> int:
+    """About how many neighbours in memory a reduction's steps walk through without a gap."""
     steps = filter(access.is_step, expr.variables(address))
-    return any(expr.stride_of(address, expr.var(v.name, v.low, v.end)) == 1 for v in steps)
+    lengths = {expr.stride_of(address, expr.var(v.name, v.low, v.end)): v.end for v in steps}
+    run = 1
+    while (length := lengths.pop(run, None)) is not None:
+        run *= max(1, expr.estimate(length))
+    return run
