@@ -55,6 +55,11 @@ def test_results_come_from_workers_too_and_in_order(mark):
     assert first == second == os.getpid() != third == int(mark.read_text())
 
 
+def test_a_worker_that_stands_by_is_used_however_quick_the_tasks_look(tmp_path):
+    with workers.one_standing_by("os", 2):
+        assert set(run_tasks(shared([os.getpid] * 3, tmp_path / "mark"), 1)) != {os.getpid()}
+
+
 def test_what_a_dead_worker_took_is_done_here(mark):
     tasks = shared([partial(die_away_from, os.getpid())] * 5, mark)
     assert run_tasks(tasks, 2) == ["at home"] * 5

@@ -6,7 +6,9 @@ its docstring. Only the command that runs is imported. To fail, it raises a `ten
 """
 
 import ast
+import atexit
 import errno
+import gc
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -64,3 +66,4 @@ def _summary(name: str) -> str:
 @click.version_option(__version__, message="tensmith %(version)s")
 def main() -> None:
     """Compile machine-learning models ahead of time, and run them."""
+    atexit.register(gc.freeze)  # or Python would go through all of a model's IR as it exits

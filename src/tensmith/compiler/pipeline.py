@@ -6,6 +6,7 @@ from dataclasses import replace
 from tensmith.compiler import progress
 from tensmith.compiler.bufferize import EliminateEmptyTensors, OneShotBufferize
 from tensmith.compiler.bufferize.inputs import ProtectInputs
+from tensmith.compiler.codegen.kernels import getting_ready
 from tensmith.compiler.families import families_for
 from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.passes import DecomposeUnscheduled, GenerateKernels
@@ -98,7 +99,7 @@ def passes(
     targets: str | Sequence[str] = "cpu", precision: str = "f32", weights: str | None = None
 ) -> list[Pass]:
     """Every pass, in the order in which they run. For one family, all run on one module."""
-    forks = _forks(targets, precision, weights).values()
+    forks = map(lowering, families_for(targets, precision, weights))
     return [*simplification(), *(step for fork in forks for step in fork)]
 
 
@@ -117,7 +118,7 @@ def compile_model(
     capacity: int = 2048,
     observers: Iterable[Observer] = (),
 ) -> Program:
-    _forks(targets, precision, weights)  # so that a wrong option is refused at once
+    passes(targets, precision, weights)  # so that a wrong option is refused at once
     module = import_with_state(source, example_inputs, with_values(shapes, values), state, capacity)
     program = compile_module(
         module, targets=targets, precision=precision, weights=weights, observers=observers
@@ -153,18 +154,13 @@ def lower(
     observers: Sequence[Observer] = (),
 ) -> Program:
     """Uses up a simplified module."""
-    forks, programs = _forks(targets, precision, weights), []
-    for number, (family, steps) in enumerate(forks.items(), 1):
-        copy = module.clone() if number < len(forks) else module
-        run_passes(copy, steps, observers)
+    chosen, programs = families_for(targets, precision, weights), []
+    for family in chosen:
+        copy = module if family is chosen[-1] else module.clone()
+        with getting_ready(copy, family.backend()):
+            run_passes(copy, lowering(family), observers)
         progress.report("serialize")
-        programs.append(serialize(copy, family))
+        programs.append(serialize(copy, family.name))
     families = tuple(family for program in programs for family in program.manifest.families)
     blobs = Blobs(item for program in programs for item in program.blobs.items())
     return Program(replace(programs[0].manifest, families=families), blobs)
-
-
-def _forks(
-    targets: str | Sequence[str], precision: str, weights: str | None
-) -> dict[str, list[Pass]]:
-    return {family.name: lowering(family) for family in families_for(targets, precision, weights)}

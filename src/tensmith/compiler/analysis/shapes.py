@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
@@ -25,6 +25,18 @@ from tensmith.compiler.ir import (
 Shape = tuple[Index, ...]
 
 
+class _Emitted(dict[Hashable, Value]):
+    """Index arithmetic, of which only that counts as present which `builder` can use."""
+
+    builder: Builder
+
+    def __contains__(self, key: object) -> bool:
+        op, anchor = self[key].op if super().__contains__(key) else None, self.builder.anchor
+        if op is None or op.parent is not self.builder.block:
+            return False
+        return anchor is None or op.is_before(anchor)
+
+
 class Shapes:
     """Answers on demand, so it also knows ops that were made after it.
 
@@ -34,6 +46,7 @@ class Shapes:
     def __init__(self, scope: Operation) -> None:
         self._known: dict[Value, Shape] = {}  # an index value is kept as a shape of one axis
         self._sources: dict[str, tuple[Value, int | None]] = {}
+        self._emitted = _Emitted()
         for function in scope.body if not isinstance(scope, func.FunctionLike) else [scope]:
             if isinstance(function, func.FunctionLike) and not function.is_declaration:
                 self._name_arguments(function)
@@ -60,6 +73,8 @@ class Shapes:
         self._known[value] = known if isinstance(known, tuple) else (known,)
 
     def emit(self, builder: Builder, index: Index) -> Value:
+        """Builds on what it emitted earlier in the block, so that a deep size is spelled once."""
+
         def lookup(name: str) -> Value:
             source, axis = self._sources[name]
             if axis is None:
@@ -67,7 +82,8 @@ class Shapes:
             dim = memref.DimOp if isinstance(source.type, MemRefType) else tensor.DimOp
             return builder.emit(dim(source, arith.constant(builder, axis)))
 
-        value = emit_index(builder, index, lookup)
+        self._emitted.builder = builder
+        value = emit_index(builder, index, lookup, known=self._emitted)
         self._known[value] = (index,)
         return value
 

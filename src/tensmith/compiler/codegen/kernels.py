@@ -3,6 +3,7 @@
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar, cast
@@ -20,14 +21,15 @@ from tensmith.compiler.codegen.signature import (
     with_offsets_passed,
 )
 from tensmith.compiler.codegen.work import count_work, layers_of
-from tensmith.compiler.dialects import func, hal, tsm
+from tensmith.compiler.dialects import func, hal, linalg, tsm
 from tensmith.compiler.ir import Block, Builder, Index, Location, Operation, SymbolRef, Type, expr
 from tensmith.compiler.ir.outline import Outline, outline_of, rebuild
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.targets.cpu_names import cores_here
-from tensmith.compiler.workers import run_tasks
+from tensmith.compiler.workers import one_standing_by, run_tasks
 
 EXECUTABLE = "kernels"
+_OPS_WORTH_A_WORKER = 100
 _MOST_COPIES = 8  # of a kernel, that differ only in the offsets that are compiled into them
 
 Code = TypeVar("Code")
@@ -87,6 +89,12 @@ class _Task:
         constants = len(variants[0].body.arguments) - len(signature.tensors)
         code = self.backend.compile(variants)
         return _Generated(self.name, code, constants, grid, failures, schedule, work)
+
+
+def getting_ready(module: Operation, backend: Backend[Any]) -> AbstractContextManager[None]:
+    """For the passes before `generate_kernels`, which leave all other cores idle."""
+    is_large = len(module.find(linalg.GenericOp)) >= _OPS_WORTH_A_WORKER
+    return one_standing_by(type(backend).__module__, cores_here() if is_large else 1)
 
 
 def generate_kernels(module: Operation, backend: Backend[Any]) -> int:

@@ -11,7 +11,7 @@ from tensmith.compiler.ir.attributes import UNKNOWN, Location
 from tensmith.compiler.ir.core import Block, Operation, OpT, Value
 
 
-@dataclass
+@dataclass(slots=True)
 class Builder:
     """Inserts ops into `block`, in front of `anchor` or else at the end, and locates them."""
 

@@ -84,6 +84,11 @@ class Operation:
     Its `__init__` takes what a caller naturally has; `create` takes the generic parts.
     """
 
+    __slots__ = (
+        *("uses", "results", "attributes", "regions", "successors", "location"),
+        *("parent", "previous", "next", "_order"),
+    )
+
     registry: ClassVar[dict[str, type[Operation]]] = {}
     name: str
     pure: ClassVar[bool] = False
@@ -261,7 +266,15 @@ class Operation:
                         yield op
 
     def find(self, kind: type[OpT]) -> list[OpT]:
-        return [op for op in self.walk() if isinstance(op, kind)]
+        found = [self] if isinstance(self, kind) else []
+        for region in self.regions:
+            for block in region.blocks:
+                for op in block.ops:
+                    if op.regions:
+                        found += op.find(kind)
+                    elif isinstance(op, kind):
+                        found.append(op)
+        return found
 
     def defined_values(self) -> list[Value]:
         """The results, and the arguments of the op's own blocks."""
@@ -328,7 +341,7 @@ class UnregisteredOp(Operation):
 class Block:
     """A list of ops, linked so that inserting and erasing take constant time."""
 
-    __slots__ = ("_numbered", "arguments", "first", "last", "parent")
+    __slots__ = ("_listed", "_numbered", "arguments", "first", "last", "parent")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments = [Value(type, self, n) for n, type in enumerate(argument_types)]
@@ -336,6 +349,7 @@ class Block:
         self.last: Operation | None = None
         self.parent: Region | None = None
         self._numbered = True
+        self._listed: list[Operation] | None = None  # its ops, until they change
 
     def __iter__(self) -> Iterator[Operation]:
         """The ops as they were when iteration began, less those that have left since."""
@@ -343,11 +357,12 @@ class Block:
 
     @property
     def ops(self) -> list[Operation]:
-        ops, op = [], self.first
-        while op is not None:
-            ops.append(op)
-            op = op.next
-        return ops
+        if self._listed is None:
+            self._listed, op = [], self.first
+            while op is not None:
+                self._listed.append(op)
+                op = op.next
+        return self._listed.copy()
 
     @property
     def terminator(self) -> Operation:
@@ -372,7 +387,7 @@ class Block:
         """Moves `op` here: in front of `before`, or else to the end."""
         if op.parent is not None:
             op.parent.unlink(op)
-        op.parent, op.next = self, before
+        op.parent, op.next, self._listed = self, before, None
         op.previous = self.last if before is None else before.previous
         if op.previous is None:
             self.first = op
@@ -396,7 +411,7 @@ class Block:
             self.last = op.previous
         else:
             op.next.previous = op.previous
-        op.parent = op.previous = op.next = None
+        op.parent = op.previous = op.next = self._listed = None
 
     def number_ops(self) -> None:
         if not self._numbered:

@@ -254,6 +254,7 @@ def _substitute(index: Expr, *replacements: Index | None) -> Index:
     return total(product(map(replace, monomial)) * c for monomial, c in index.terms.items())
 
 
+@_remembered
 def is_small(index: Index) -> bool:
     """Whether it is worth going on with symbolically: repeated squaring, say, soon is not."""
     terms = terms_of(index)

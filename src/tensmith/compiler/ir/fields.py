@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args, get_origin, is_typeddict
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, get_origin, is_typeddict
 
 from tensmith.compiler.ir import types
 from tensmith.compiler.ir.attributes import (
@@ -94,9 +94,9 @@ class Property(Generic[T]):
         owner.property_fields = {**owner.property_fields, name: self}
 
     def __get__(self, op: Operation, owner: object = None) -> T:
-        if self.key not in op.attributes and self.default is not self.REQUIRED:
-            return self.default
-        return self.decode(op.attributes[self.key])
+        if self.key in op.attributes or self.default is self.REQUIRED:
+            return self.decode(op.attributes[self.key])
+        return self.default
 
     def __set__(self, op: Operation, value: T) -> None:
         op.attributes[self.key] = self.encode(value)
@@ -104,7 +104,8 @@ class Property(Generic[T]):
             del op.attributes[self.key]
 
     def decode(self, attribute: Any) -> T:
-        return cast(T, attribute)
+        decoded: T = attribute
+        return decoded
 
     def encode(self, value: T) -> Any:
         return value

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from typing import Any
 
@@ -29,12 +30,10 @@ def rule(root: type[OpT]) -> Callable[[Callable[[OpT, Builder], Replacement]], R
 def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
     """Sweeps top to bottom, so a rule sees its operands' producers and its regions rewritten."""
     rules = list(rules)
-    by_class: dict[type[Operation], list[Rule]] = {}
 
+    @cache
     def rules_for(kind: type[Operation]) -> list[Rule]:
-        if kind not in by_class:
-            by_class[kind] = [rule for rule in rules if issubclass(kind, rule.root)]
-        return by_class[kind]
+        return [rule for rule in rules if issubclass(kind, rule.root)]
 
     for _ in range(_MAX_SWEEPS):
         erase_dead_ops(scope)
@@ -52,7 +51,7 @@ def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]])
             if op.regions:
                 changed |= _sweep(op, rules_for)
             previous = op.previous
-            if _try(rules_for(type(op)), op):
+            if (rules := rules_for(type(op))) and _try(rules, op):
                 changed = True
                 op = previous.next if previous else block.first
             else:
@@ -61,8 +60,9 @@ def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]])
 
 
 def _try(rules: list[Rule], op: Operation) -> bool:
+    builder = Builder.before(op)
     for rule in rules:
-        replacement = rule.rewrite(op, Builder.before(op))
+        replacement = rule.rewrite(op, builder)
         if replacement is not None:
             op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
             return True

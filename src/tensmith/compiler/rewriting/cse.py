@@ -1,14 +1,12 @@
 """Computes equal values once."""
 
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tensmith.compiler.dialects import linalg, scf, tensor
 from tensmith.compiler.ir import Attribute, Block, MemRefType, Operation, Pass, Statistics, Value
 from tensmith.compiler.ir.rewrite import erase_dead_ops, has_no_effect
-
-Seen = ChainMap[Hashable, Operation]
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class CommonSubexpressions(Pass, name="cse"):
 
     def run(self, module: Operation) -> Statistics:
         merger = _Merger()
-        merger.visit(module.body, ChainMap())
+        merger.visit(module.body, {})
         erase_dead_ops(module)
         return Counter({"num-cse'd": merger.merged})
 
@@ -28,12 +26,15 @@ class _Merger:
     # Destinations are not shared, since each is to become its own buffer, but they compare equal.
     first_alike: dict[Value, Value] = field(default_factory=dict)
 
-    def visit(self, block: Block, seen: Seen) -> None:
+    def visit(self, block: Block, seen: dict[Hashable, Operation]) -> None:
+        """Leaves `seen` as it found it."""
+        from_outside = len(seen)
         for op in block:
-            # A body that becomes a kernel keeps its own constants.
-            sees_outside = isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp)
-            for inner in (inner for region in op.regions for inner in region.blocks):
-                self.visit(inner, seen.new_child() if sees_outside else ChainMap())
+            for region in op.regions:
+                # A body that becomes a kernel keeps its own constants.
+                sees_outside = isinstance(op, scf.ForOp | scf.IfOp | scf.WhileOp)
+                for inner in region.blocks:
+                    self.visit(inner, seen if sees_outside else {})
             if not _is_candidate(op):
                 continue
             earlier = seen.setdefault(self._key(op, {}), op)
@@ -42,6 +43,8 @@ class _Merger:
             elif earlier is not op:
                 op.replace_with(earlier.results)
                 self.merged += 1
+        while len(seen) > from_outside:
+            seen.popitem()
 
     def _key(self, op: Operation, local: dict[Value, int]) -> Hashable:
         """Equal for ops that compute the same. Values defined inside are known by number."""
@@ -63,7 +66,9 @@ def _is_candidate(op: Operation) -> bool:
         return False
     if any(isinstance(value.type, MemRefType) for value in (*op.operands, *op.results)):
         return False
-    return has_no_effect(op) and not any(nested.successors for nested in op.walk())
+    return not op.regions or (
+        has_no_effect(op) and not any(nested.successors for nested in op.walk())
+    )
 
 
 def _frozen(attribute: Attribute) -> Hashable:

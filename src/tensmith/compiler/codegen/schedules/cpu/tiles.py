@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tensmith.compiler.codegen.emit.emitter import Emitter, Lanes
 from tensmith.compiler.dialects import math
@@ -24,6 +25,7 @@ class Tile:
         return self.vectors * self.width
 
 
+@lru_cache(maxsize=1 << 10)
 def choose_tile(
     core: Core,
     registers: int,
