@@ -5,6 +5,7 @@ from support.compiled import compile_verified
 from support.models import build, normal, run_until, weights
 
 import tensmith
+from tensmith.compiler import interpreter
 from tensmith.compiler.dialects import arith, tsm
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.ir import types
@@ -68,3 +69,17 @@ def test_attention_takes_narrow_operands_unless_a_cache_would_have_to_be_rounded
 
     assert elements(lambda cache: cache @ weights(32, 32)) == {types.bf16}
     assert elements(lambda cache: cache) == {types.f32}
+
+
+@pytest.mark.parametrize(("side", "element"), [(16, types.f32), (130, types.bf16)])
+def test_only_a_large_image_is_narrow_on_its_way_to_a_depthwise_convolution(side, element):
+    def model(x):
+        wide = tb.relu(tb.conv(x, weights(16, 16, 1, 1), [tb.Slide(1)] * 2))
+        return tb.conv(wide, weights(16, 1, 3, 3), [tb.Slide(3, 2, 1, 1, 1)] * 2, groups=16)
+
+    x, options = normal(1, 16, side, side), {"precision": "bf16"}
+    fused = run_until(build(model, x), "form-dispatches", targets="cpu:znver4", **options)
+    assert fused.find(tsm.DispatchOp)[1].results[0].shaped.element == element
+    [expected] = interpreter.run(build(model, x), "main", [x])
+    actual = run(model, x, ["cpu:znver4", "cpu:x86-64"])
+    assert np.linalg.norm(actual - expected) < 2**-8 * np.linalg.norm(expected)

@@ -16,6 +16,7 @@ from tensmith.compiler.analysis.contraction import Contraction, match_contractio
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import linalg, memref, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to
+from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.layout.padding import pad_in_place, producer_of
 from tensmith.compiler.rewriting import permuting
@@ -168,13 +169,15 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
 
 
 def _put_narrow_steps_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
-    """An instruction multiplies a word of channels of an image, but not of taps of a window."""
+    """An instruction multiplies a word of channels of an image, or else of its last taps."""
     op, left = contraction.op, contraction.left
     if left.value.shaped.element not in (ir.types.i8, ir.types.bf16) or not access.is_windowed(op):
         return
     steps = 4 // ir.types.byte_width(left.value.shaped.element)
     in_words = [loop for loop in contraction.depth if contraction.extents[loop] % steps == 0]
     axes = [axis for axis, loop in enumerate(op.maps[left.index].positions) if loop in in_words]
+    reads = reversed([*enumerate(op.maps[left.index].results)])
+    axes += [n for n, read in reads if any(ir.expr.depends_on(read, dim(k)) for k in in_words)]
     if axes:
         _make_contiguous(left, axes[0], shapes)
 

@@ -39,6 +39,8 @@ class MultiplyInBf16(Pass, name="multiply-in-bf16"):
     default: str = "bf16"
     """The precision of the products that have none of their own."""
     attention: bool = False
+    cache_bytes: int = 0
+    """If given, a larger image is stored narrow between a product and a pool or depthwise sum."""
 
     def run(self, module: Operation) -> Statistics:
         ops = [
@@ -52,8 +54,12 @@ class MultiplyInBf16(Pass, name="multiply-in-bf16"):
         chosen = [c for c in found if c and repays(c)]
         images = {before_moves(c.left.value) for c in chosen if _reads_image(c)}
         narrower = _Narrower(shapes, images)
-        for contraction in [*chosen, *_of_bytes(module, shapes, self.default)]:
-            _make_epilogue_rough(contraction, shapes)
+        narrow = [*chosen, *_of_bytes(module, shapes, self.default)]
+        epilogues = [step for c in narrow for step in find_epilogue(c.op, (), shapes)]
+        for step in epilogues:
+            _make_rough(step)
+        for use in self._large_windows(epilogues, shapes):
+            narrower.narrow_factor(use)
         for contraction in chosen:
             for use in (contraction.left, contraction.right):
                 narrower.narrow_factor(use)
@@ -63,16 +69,26 @@ class MultiplyInBf16(Pass, name="multiply-in-bf16"):
         erase_dead_ops(module)
         return Statistics({"num-narrowed": len(chosen) + len(attentions)})
 
+    def _large_windows(self, epilogues: list[Operation], shapes: Shapes) -> list[Use]:
+        def is_past_the_cache(image: Value) -> bool:
+            size = expr.estimate(expr.product(shapes.of(image))) * types.byte_width(types.f32)
+            return image.shaped.element == types.f32 and 0 < self.cache_bytes < size
+
+        readers = map(_only_reader, filter(is_past_the_cache, (op.result for op in epilogues)))
+        return [use for use in readers if use and _sums_windows_apart(use, shapes)]
+
 
 def repays(c: Contraction) -> bool:
+    return is_large(c) and any(c.extents[loop] % 2 == 0 for loop in c.depth)
+
+
+def is_large(c: Contraction) -> bool:
+    """Whether it multiplies by enough weights to gain."""
     weights = arith.constant_elements(before_moves(c.right.value))
     if weights is None or c.sum_type != types.f32 or c.right.value.shaped.element == types.f64:
         return False
-    has_pairs = any(c.extents[loop] % 2 == 0 for loop in c.depth)
-    is_large = expr.at_most(_LEAST_STEPS, c.step_count) and expr.at_most(
-        _LEAST_COLUMNS, c.column_count
-    )
-    return has_pairs and is_large and not access.is_constant(c.left.value)
+    sizes = (_LEAST_STEPS, c.step_count), (_LEAST_COLUMNS, c.column_count)
+    return all(expr.at_most(*pair) for pair in sizes) and not access.is_constant(c.left.value)
 
 
 def _of_bytes(module: Operation, shapes: Shapes, precision: str) -> list[Contraction]:
@@ -81,11 +97,25 @@ def _of_bytes(module: Operation, shapes: Shapes, precision: str) -> list[Contrac
     return [c for c in found if c and c.left.value.shaped.element == types.i8]
 
 
-def _make_epilogue_rough(c: Contraction, shapes: Shapes) -> None:
+def _make_rough(step: Operation) -> None:
     """The sums have under three good digits, so an activation function needs no more than four."""
-    for step in find_epilogue(c.op, (), shapes):
-        for op in step.find(arith.ElementwiseOp):
-            op.rough = isinstance(op, math.ExpOp | math.ErfOp) and op.result.type == types.f32
+    for op in step.find(arith.ElementwiseOp):
+        op.rough = isinstance(op, math.ExpOp | math.ErfOp) and op.result.type == types.f32
+
+
+def _only_reader(value: Value) -> Use | None:
+    uses = [use for use in value.uses if not isinstance(use.op, tensor.DimOp)]
+    if len(uses) != 1:
+        return None
+    return _only_reader(uses[0].op.result) if _is_move(uses[0].op) else uses[0]
+
+
+def _sums_windows_apart(use: Use, shapes: Shapes) -> bool:
+    """Whether its op works on each channel's windows alone, and so waits for memory."""
+    op = use.op
+    if not isinstance(op, linalg.GenericOp) or use.index >= len(op.inputs) or len(op.results) != 1:
+        return False
+    return bool(op.reduction_dims) and access.is_windowed(op) and not match_contraction(op, shapes)
 
 
 def _attention_repays(op: tsm.AttentionOp, shapes: Shapes) -> bool:
@@ -121,8 +151,10 @@ class _Narrower:
         factor = use.op.body.arguments[use.index]
         was_wide, factor.type = factor.type == types.f32, types.bf16
         if was_wide:
-            [product] = factor.uses
-            product.set(Builder.at_start(use.op.body).emit(arith.ExtFOp(factor, types.f32)))
+            readers = list(factor.uses)
+            wide = Builder.at_start(use.op.body).emit(arith.ExtFOp(factor, types.f32))
+            for reader in readers:
+                reader.set(wide)
 
     def narrowed(self, value: Value) -> Value:
         if value.shaped.element == types.bf16:

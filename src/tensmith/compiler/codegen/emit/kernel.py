@@ -34,6 +34,8 @@ class Kernel:
         self.function = func.FuncOp(name, [], [])
         self.emitter = Emitter(self.function.body)
         self.memory = Memory(self.emitter, has_masks)
+        self.counts_on_masks = has_masks
+        """In estimates of cost, on which all variants must agree to have the same grid."""
         self.shapes = Shapes(self.function)
         self.arrays: dict[Value, Array] = {}
         self.scalars: dict[Value, Value | Index] = {}

@@ -89,7 +89,7 @@ def _price(kernel: Kernel, element: Element, motion: _Motion, shared: int) -> fl
         address = array.address(element.position)
         if expr.stride_of(address, motion.lane) not in (0, 1):
             offsets = address - expr.substitute(address, {"lane": 0})
-            if kernel.memory.has_masks and nearby_places(offsets, motion.lane):
+            if kernel.counts_on_masks and nearby_places(offsets, motion.lane):
                 return kernel.core.shuffle_cost
             return kernel.core.gather_cost * motion.width + motion.overhead(address)
         return 1 / min(shared, _run_of(address)) + motion.overhead(address)

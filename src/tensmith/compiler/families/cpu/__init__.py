@@ -15,6 +15,8 @@ from tensmith.compiler.layout.winograd import UseWinograd
 from tensmith.compiler.precision.bf16 import MultiplyInBf16
 from tensmith.compiler.precision.int8 import QuantizeProducts
 from tensmith.compiler.precision.integer_products import MultiplyCodes
+from tensmith.compiler.precision.taps import PairTaps
+from tensmith.compiler.precision.twins import StoreBothWidths
 from tensmith.compiler.precision.widening import WidenActivations
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import parse_targets
@@ -52,15 +54,23 @@ class Cpu(Family):
 
     def before_layouts(self) -> list[Pass]:
         leader = self.variants()[0]
-        is_narrow = self.precision in ("bf16", "int8") and leader.multiplies_bf16
-        narrowing = MultiplyInBf16(self.precision, attention=is_narrow)
         widening = WidenActivations(keeps_bf16=leader.multiplies_bf16)
         # Winograd's method would make narrow weights larger.
         winograd = [] if self.weights or self.precision == "bf16" else [UseWinograd(leader.name)]
-        return [narrowing, *winograd, widening]
+        return [*self._narrowing(leader), *winograd, widening]
+
+    def _narrowing(self, leader: CpuTarget) -> list[Pass]:
+        if self.precision not in ("bf16", "int8") or not leader.multiplies_bf16:
+            return [MultiplyInBf16(self.precision)]
+        # A matrix unit has no use for so short a sum.
+        has_unit = any(instruction.has_registers for instruction in leader.instructions)
+        return [
+            *([] if has_unit else [PairTaps(self.precision)]),
+            MultiplyInBf16(self.precision, attention=True, cache_bytes=leader.l2_bytes),
+        ]
 
     def after_layouts(self) -> list[Pass]:
-        return [PackWeights(self.variants()[0].name)]
+        return [PackWeights(self.variants()[0].name), StoreBothWidths()]
 
     def backend(self) -> CpuBackend:
         return CpuBackend(self.variants())

@@ -14,7 +14,7 @@ from tensmith.compiler.dialects import tsm
 
 def emit_kernel(kernel: Kernel, machine: Machine) -> tuple[str, Grid]:
     """Returns the schedule's name, and the grid of workgroups that it needs."""
-    kernel.core = machine.leader.core
+    kernel.core, kernel.counts_on_masks = machine.leader.core, machine.leader.has_masks
     _compute_single_numbers(kernel, machine)
     for op in kernel.dispatch.body:
         if isinstance(op, tsm.ProcedureOp):

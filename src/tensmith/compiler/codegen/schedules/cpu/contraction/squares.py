@@ -25,7 +25,7 @@ from tensmith.compiler.targets.instructions import MatrixInstruction
 
 def instruction_for_squares(c: Contraction, target: CpuTarget) -> MatrixInstruction | None:
     """A lone row would leave half of each square empty."""
-    wanted = c.dtype_of(c.left), c.dtype_of(c.right)
+    wanted = c.dtype_of(c.left).type, c.dtype_of(c.right).type
     fitting = (
         each
         for each in target.instructions
@@ -58,7 +58,7 @@ class Squares:
             words = [self.operands.words(c.right, 0, column, lanes, at, word) for at in steps]
             halves.append(self._interleaved(words[0], words[1], word))
         rights = [*itertools.chain(*zip(*halves, strict=True))]
-        signs, added = (c.is_unsigned(c.left), c.is_unsigned(c.right)), []
+        signs, added = (c.is_unsigned(c.left), c.is_unsigned(c.right)), list[Value]()
         for top in range(0, piece.rows.height, 2):
             rows = (piece.rows.row(top + n) for n in range(2))
             upper, lower = (self.operands.words(c.left, row, 0, ONE, step, depth) for row in rows)
