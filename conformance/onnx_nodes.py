@@ -79,12 +79,12 @@ def cases() -> list[TestCase]:
 def check(case: TestCase, device: str = "cpu") -> None:
     with tensmith.load(tensmith.compile(case.model, targets=device), device=device) as model:
         for inputs, outputs in case.data_sets:
-            results = model(*map(_array, inputs))
+            results = model(*map(as_array, inputs))
             results = results if isinstance(results, tuple) else (results,)
-            Runner.assert_similar_outputs([*map(_array, outputs)], results, case.rtol, case.atol)
+            Runner.assert_similar_outputs([*map(as_array, outputs)], results, case.rtol, case.atol)
 
 
-def _array(value: object) -> np.ndarray:
+def as_array(value: object) -> np.ndarray:
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 

@@ -13,6 +13,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 from support.onnx_models import normal, parse
+from support.tools import require
 
 from tensmith.cli.main import main
 
@@ -88,6 +89,8 @@ def run_shell(text):
     """Plain calls of `tensmith` stay in this process, which saves a second of imports each."""
     text = re.sub(r"(?m)^pip install .*\n", "", text)
     assert not re.search(r"(?m)^make ", text), "it installs packages: mark the block with needs="
+    for tool in re.findall(r"(?m)^(cc|cmake) ", text):
+        require(tool)
     lines = text.replace("\\\n", "").splitlines()
     if not all(re.fullmatch(r"tensmith [^|<>$&;*]*", line) for line in lines):
         tensmith = f'tensmith() {{ {shlex.quote(sys.executable)} -m tensmith "$@"; }}\n'

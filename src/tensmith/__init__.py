@@ -18,6 +18,7 @@ from tensmith.errors import CompileError, Error, InputError, InternalError, Load
 if TYPE_CHECKING:
     from tensmith.formats.program import Program
     from tensmith.runtime.model import Model, load
+    from tensmith.tools.export import export
 
     _Shapes = Mapping[str, Sequence[int | str]]
 
@@ -32,11 +33,17 @@ __all__ = [
     "Program",
     "RunError",
     "compile",
+    "export",
     "load",
 ]
 
 # These are imported at their first use, so that the command line starts without NumPy.
-_HOMES = {"Program": "formats.program", "Model": "runtime.model", "load": "runtime.model"}
+_HOMES = {
+    "Program": "formats.program",
+    "Model": "runtime.model",
+    "load": "runtime.model",
+    "export": "tools.export",
+}
 
 
 def compile(

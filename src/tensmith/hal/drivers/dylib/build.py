@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import zlib
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -113,6 +114,24 @@ def run(*command: str | Path, folder: Path | None = None, **variables: str) -> N
         raise BuildError(f"the C compiler failed:\n{done.stderr}")
 
 
+def compile_each(
+    compiler: Sequence[str], sources: Sequence[Path], folder: Path, **variables: str
+) -> list[str]:
+    """Puts an object for each source in `folder`, and returns their names."""
+    from concurrent.futures import ThreadPoolExecutor  # Loading a model should not pay for it.
+
+    def compile(source: Path) -> str:
+        run(*compiler, "-c", source, "-o", object_name(source), folder=folder, **variables)
+        return object_name(source)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(compile, sources))
+
+
+def object_name(source: Path) -> str:
+    return f"{source.stem}.o"
+
+
 def build(folder: Path, target: Platform | None = None) -> Path:
     """Puts the library in `folder`, atomically, so that several processes may do so at once."""
     target = target or this_platform()
@@ -120,7 +139,7 @@ def build(folder: Path, target: Platform | None = None) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         output = Path(scratch, library.name)
-        inputs = [*include_flags(), *source_files(), *_link_flags(target, Path(scratch))]
+        inputs = [*include_flags(), *map(str, source_files()), *_link_flags(target, Path(scratch))]
         run(*c_compiler(target), *FLAGS, "-shared", *inputs, "-o", output)
         os.replace(output, library)
     return library
