@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-applications bench-llm bench-gpu clean
+.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-c bench-applications bench-llm bench-gpu clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
@@ -45,6 +45,9 @@ bench-overheads: $(VENV)/has-bench ## Time a call of a tiny model, a load and an
 
 bench-applications: $(VENV)/has-test ## Time packages from PyPI under tensmith.ort, beside ONNX Runtime
 	$(BIN)/python -m benchmarks.applications $(ARGS)
+
+bench-c: $(VENV)/has-bench ## Time exported C programs, beside the same models in Python
+	$(BIN)/python -m benchmarks.exported $(ARGS)
 
 bench-gpu: $(VENV)/has-bench ## Time Tensmith on a GPU, beside PyTorch
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensmith.runtime.tables import DTYPES
-from tensmith.tools.export.variants import cpu_family
 
 import tensmith
 from tensmith.formats import bytecode, safetensors_file
+from tensmith.runtime.tables import DTYPES
+from tensmith.tools.export.variants import cpu_family
 
 Action = enum.IntEnum("Action", "CALL RESET CLONE TRUNCATE LENGTH SAVE RESTORE CLOSE", start=0)
 _STATUSES = {tensmith.LoadError: 1, tensmith.InputError: 2, tensmith.RunError: 3}
