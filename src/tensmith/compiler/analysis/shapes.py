@@ -11,7 +11,6 @@ from tensmith.compiler.dialects.indices import emit_index
 from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.ir import (
     DYNAMIC,
-    Block,
     Builder,
     Index,
     MemRefType,
@@ -139,7 +138,8 @@ class Shapes:
             if value in self._known:
                 pending.pop()
                 continue
-            rule = None if isinstance(value.owner, Block) else _rule_for(type(value.owner))
+            kind: type = type(value.owner)
+            rule = _rule_for(kind)
             operands = value.op.operands if value.op and rule else []
             missing = [v for v in operands if v not in self._known and _is_symbolic(v)]
             if missing:
@@ -267,5 +267,5 @@ _RULES: dict[type[Operation], Rule] = {
 
 
 @cache
-def _rule_for(kind: type[Operation]) -> Rule | None:
+def _rule_for(kind: type) -> Rule | None:
     return next((_RULES[base] for base in kind.__mro__ if base in _RULES), None)

@@ -32,7 +32,7 @@ def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
     rules = list(rules)
 
     @cache
-    def rules_for(kind: type[Operation]) -> list[Rule]:
+    def rules_for(kind: type) -> list[Rule]:
         return [rule for rule in rules if issubclass(kind, rule.root)]
 
     for _ in range(_MAX_SWEEPS):
@@ -42,7 +42,7 @@ def apply_rules(scope: Operation, rules: Iterable[Rule]) -> None:
     raise InternalError(f"rewriting did not settle after {_MAX_SWEEPS} sweeps")
 
 
-def _sweep(scope: Operation, rules_for: Callable[[type[Operation]], list[Rule]]) -> bool:
+def _sweep(scope: Operation, rules_for: Callable[[type], list[Rule]]) -> bool:
     """Goes back over what a rule has made, so that a long cascade takes one sweep."""
     changed = False
     for block in scope.blocks:

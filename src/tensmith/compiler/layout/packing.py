@@ -4,6 +4,7 @@ Each is replaced by a view of its packed form, so nothing later needs to know of
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,9 @@ from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
+from tensmith.compiler.targets.cpu_names import cores_here
+
+_BYTES_WORTH_A_THREAD = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -96,9 +100,19 @@ def _panels(array: NDArray[Any], axis: int, width: int) -> NDArray[Any]:
     batch, columns, (*depth, group) = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
     panels = np.zeros((*batch, -(-columns // width), *depth, width, group), array.dtype)
     everything = (slice(None),) * axis
-    for number, start in enumerate(range(0, columns, width)):
-        panel = np.moveaxis(array[(*everything, slice(start, start + width))], axis, -2)
-        np.moveaxis(panels, axis, 0)[number, ..., : panel.shape[-2], :] = panel
+
+    def fill(starts: range) -> None:
+        for start in starts:
+            panel = np.moveaxis(array[(*everything, slice(start, start + width))], axis, -2)
+            np.moveaxis(panels, axis, 0)[start // width, ..., : panel.shape[-2], :] = panel
+
+    starts = range(0, columns, width)
+    threads = max(1, min(cores_here(), len(starts), panels.nbytes // _BYTES_WORTH_A_THREAD))
+    share = max(1, -(-len(starts) // threads))
+    with ThreadPoolExecutor(threads) as pool:
+        others = pool.map(fill, (starts[n : n + share] for n in range(share, len(starts), share)))
+        fill(starts[:share])
+        list(others)
     return panels
 
 

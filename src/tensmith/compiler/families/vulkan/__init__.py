@@ -1,11 +1,12 @@
 """GPUs, through Vulkan."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
+from tensmith.compiler.codegen.kernels import Backend
 from tensmith.compiler.codegen.schedules.gpu import attention
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.families.family import Family
-from tensmith.compiler.families.vulkan.backend import VulkanBackend
 from tensmith.compiler.families.vulkan.limits import GuardSizes
 from tensmith.compiler.families.vulkan.narrowing import NarrowActivations
 from tensmith.compiler.families.vulkan.packing import PackGpuWeights
@@ -51,6 +52,9 @@ class Vulkan(Family):
     def before_kernels(self) -> list[Pass]:
         return [GuardSizes()]
 
-    def backend(self) -> VulkanBackend:
+    def backend(self) -> Backend[Any]:
+        # Other families start sooner without the printer of SPIR-V.
+        from tensmith.compiler.families.vulkan.backend import VulkanBackend
+
         variants = MATRICES if self._is_f16 else SUBGROUPS, USUAL, LEAST
         return VulkanBackend(*(replace(each, is_f16=self._is_f16) for each in variants))
