@@ -51,8 +51,8 @@ def test_the_arena_is_what_a_call_takes():
     [arena] = inspect("model.tsm --shape x=3x5x16 --json")["families"][0]["arenas"]
     with tensmith.load("model.tsm") as model:
         model(np.zeros((3, 5, 16), np.float32))
-        [taken] = model.functions["main"].machine.resources.scratch.small
-        assert (arena["bytes"], arena["buffers"]) == (taken.size, 2)
+        assert model.functions["main"].machine.idle_arenas == (1, arena["bytes"])
+        assert arena["buffers"] == 2
     assert "no input 'x' has rank 1" in inspect("model.tsm --shape x=3", status=2)
 
 

@@ -3,7 +3,6 @@ import pickle
 import platform
 import subprocess
 import sys
-import tracemalloc
 import weakref
 from dataclasses import replace
 
@@ -24,7 +23,6 @@ from support.programs import (
 import tensmith
 from tensmith.formats.manifest import Signature
 from tensmith.hal.drivers.dylib import features
-from tensmith.runtime.function import MAX_REPLAYS
 
 
 @pytest.fixture
@@ -51,29 +49,30 @@ def test_first_and_later_calls_are_right(model, shape):
         check_embedder(model, *embedder_inputs(*shape, seed))
 
 
-def test_a_second_call_records_nothing_prepares_nothing_and_allocates_only_outputs(model):
+def test_a_second_call_records_nothing_prepares_nothing_and_allocates_no_buffer(model):
     inputs = embedder_inputs(64, 64)
     model(*inputs)
     before = device_of(model).counters
     assert before.command_buffers_recorded == before.executables_prepared == 1
-    tracemalloc.start()
-    outputs = model(*inputs)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    model(*inputs)
     assert device_of(model).counters == before._replace(
         submissions=2 * before.submissions, dispatches_run=2 * before.dispatches_run
     )
-    assert 0 <= peak - sum(output.nbytes for output in outputs) < 2048
 
 
-def test_a_second_call_skips_the_interpreter(model, monkeypatch):
-    model(*embedder_inputs(2, 3))
-    monkeypatch.setattr(model.functions["main"].machine, "call", None)
-    check_embedder(model, *embedder_inputs(2, 3, seed=1))
+def test_a_new_shape_is_recorded_without_python(model):
+    inputs, called = embedder_inputs(2, 3), set()
+    sys.setprofile(lambda frame, event, _: called.add(frame.f_code.co_name))
+    try:
+        model(*inputs)
+    finally:
+        sys.setprofile(None)
+    assert called == {"__call__", sys._getframe().f_code.co_name}
+    assert device_of(model).counters.command_buffers_recorded == 1
 
 
 def test_shapes_that_left_the_caches_are_right_again(model):
-    for seq in [*range(1, 3 * MAX_REPLAYS)] * 2:
+    for seq in [*range(1, 300)] * 2:
         check_embedder(model, *embedder_inputs(1, seq))
 
 

@@ -1,12 +1,12 @@
 """What a server does to a model: threads, forks, interrupts and ever-new shapes."""
 
-import gc
+import ctypes
 import multiprocessing
 import os
+import platform
 import random
 import signal
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -46,9 +46,19 @@ def test_eight_threads_with_mixed_shapes():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(serve, range(8)))
-    assert len(model.functions["main"].machine.resources.scratch.small) <= 8
+    assert model.functions["main"].machine.idle_arenas[0] <= 8
 
 
+def heap_in_use():
+    class Totals(ctypes.Structure):
+        _fields_ = (("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3))
+
+    totals = ctypes.CDLL(None).mallinfo2
+    totals.restype = Totals
+    return totals().used[0]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")
 def test_memory_is_flat_under_ever_new_shapes():
     model = tensmith.load(embedder(), threads=1)
     device = model.functions["main"].machine.resources.device
@@ -59,15 +69,10 @@ def test_memory_is_flat_under_ever_new_shapes():
     def memory_after(shapes):
         for batch, seq in shapes:
             model(ids[:batch, :seq], scale[:batch, :seq])
-        gc.collect()  # which also empties Python's lists of spare tuples
-        return tracemalloc.get_traced_memory()[0], device.counters.bytes_allocated
+        return heap_in_use(), device.counters.bytes_allocated
 
-    tracemalloc.start()
-    try:
-        full, later = memory_after(shapes[:400]), memory_after(shapes[400:])
-    finally:
-        tracemalloc.stop()
-    assert later[0] - full[0] < 50_000, "keeping 500 more recordings would take megabytes"
+    full, later = memory_after(shapes[:400]), memory_after(shapes[400:])
+    assert later[0] - full[0] < 50_000, "keeping 500 more recordings would take ten times as much"
     assert later[1] == full[1]
 
 
@@ -94,9 +99,7 @@ def test_a_forked_child_can_call_while_the_parent_is_busy():
         busy.result()
 
 
-def test_ctrl_c_ends_a_call_and_the_next_one_works():
-    model = tensmith.load(embedder(), threads=2)
-    inputs = embedder_inputs(64, 512)
+def call_until_ctrl_c(model, *inputs):
     interrupt = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -106,6 +109,11 @@ def test_ctrl_c_ends_a_call_and_the_next_one_works():
                 model(*inputs)
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_ends_a_call_and_the_next_one_works():
+    model, inputs = tensmith.load(embedder(), threads=2), embedder_inputs(64, 512)
+    call_until_ctrl_c(model, *inputs)
     check_embedder(model, *inputs)
 
 
@@ -133,7 +141,8 @@ def slow_counter():
     main = assemble(
         "main",
         "delay",
-        "n = LOAD_GLOBAL 0 \n JUMP 1",
+        """n = LOAD_GLOBAL 0 \n device = DEVICE \n nothing = CREATE_COMMANDS device
+        FINISH nothing \n EXECUTE device nothing 0 \n JUMP 1""",
         "delay = SUBTRACT delay 1 \n BRANCH delay 1 2",
         "n = ADD n 1 \n STORE_GLOBAL 0 n \n RETURN n",
     )
@@ -149,12 +158,24 @@ def test_a_child_forked_in_the_middle_of_a_stateful_call_has_the_state_from_befo
     def in_child():
         assert model(1) == 1
 
-    with model.functions["main"].state.lock:
-        run_forked(in_child)
+    main, meet = model.functions["main"], threading.Barrier(2)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(main.observe, [1], lambda *_: (meet.wait(), meet.wait()))
+        meet.wait()
+        try:
+            run_forked(in_child)
+        finally:
+            meet.wait()
+        assert call.result() == 1
+
+
+def test_ctrl_c_ends_an_endless_loop_and_leaves_the_state():
+    model = slow_counter()
+    call_until_ctrl_c(model, -1)
     assert model(1) == 1
 
 
 def test_calls_of_a_stateful_model_take_turns():
     model = slow_counter()
     with ThreadPoolExecutor(4) as pool:
-        assert sorted(map(int, pool.map(model, [10_000] * 8))) == list(range(1, 9))
+        assert sorted(map(int, pool.map(model, [200_000] * 8))) == list(range(1, 9))

@@ -14,12 +14,11 @@ from support.compiled import compile_verified
 from support.decoders import STATE, VOCABULARY, Conversation, counters, decoder, decoder_onnx
 from support.mlir import parse as parse_mlir
 from support.onnx_models import parse
-from support.programs import check_embedder, embedder, embedder_inputs
+from support.programs import check_embedder, embedder, embedder_inputs, interrupt_after_the_kernels
 from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler.state import identity
-from tensmith.runtime.operations import Context
 
 LARGE = 100_000  # elements, which no call copies
 
@@ -47,6 +46,22 @@ def test_reset_empties_the_cache(talking):
     model, _ = talking
     model.reset()
     Conversation().say(3, model)
+
+
+def test_truncate_goes_back_to_an_earlier_length(device):
+    model, talk = tensmith.load(decoder(device), device), Conversation()
+    talk.say(3, model)
+    earlier = copy.copy(talk)
+    talk.say(4, model)
+    assert model.length == 7
+    for wrong in (8, -1, 2**70, 1.0):
+        with pytest.raises(tensmith.InputError, match=f"cannot truncate to {wrong}"):
+            model.truncate(wrong)
+    model.truncate(np.int32(3))
+    assert model.length == 3
+    earlier.say(2, model.clone(), model)
+    model.truncate(0)
+    Conversation().say(2, model)
 
 
 def test_a_clone_goes_its_own_way_with_the_same_recordings(talking):
@@ -154,25 +169,13 @@ def test_a_refused_input_leaves_the_state(talking):
     talk.say(2, model)
 
 
-def interrupt_after_the_kernels(model, monkeypatch, *inputs):
-    execute = Context.execute
-
-    def interrupted(*arguments):
-        execute(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Context, "execute", interrupted)
-        model(*inputs)
-
-
-def test_a_failed_call_that_only_appended_leaves_the_state(device, monkeypatch):
+def test_a_failed_call_that_only_appended_leaves_the_state(device):
     model, talk = tensmith.load(decoder(device), device), Conversation()
     for count in 3, 1:
         ids, mask = talk.inputs(count + 2)
         with pytest.raises(tensmith.RunError, match="out of range"):
             model(ids + VOCABULARY, mask)
-        interrupt_after_the_kernels(model, monkeypatch, ids, mask)
+        interrupt_after_the_kernels(model, ids, mask)
         talk.say(count, model.clone(), model)
 
 
@@ -182,12 +185,12 @@ def stateful(body, size, device="cpu", **weights):
     return tensmith.load(tensmith.compile(source, targets=device, state={"old": "new"}), device)
 
 
-def test_a_failed_call_leaves_a_small_state_that_it_overwrote(device, monkeypatch):
+def test_a_failed_call_leaves_a_small_state_that_it_overwrote(device):
     model = stateful("new = Add(old, one)  y = Gather(new, ids)", 100, device)
     assert model([0]) == 1
     with pytest.raises(tensmith.RunError, match="out of range"):
         model([100])
-    interrupt_after_the_kernels(model, monkeypatch, [0])
+    interrupt_after_the_kernels(model, [0])
     assert model([0]) == 2
 
 
@@ -236,27 +239,25 @@ def noisy(device):
     return tensmith.compile(parse(text, table=np.float32([0, 1])), targets=device)
 
 
-def test_a_failure_takes_nothing_from_the_random_sequence(device, monkeypatch):
+def test_a_failure_takes_nothing_from_the_random_sequence(device):
     model, untroubled = (tensmith.load(noisy(device), device) for _ in range(2))
     for _ in range(2):
         with pytest.raises(tensmith.RunError, match="out of range"):
             model([2])
-        interrupt_after_the_kernels(model, monkeypatch, [0])
+        interrupt_after_the_kernels(model, [0])
         np.testing.assert_array_equal(model([0, 1]), untroubled([0, 1]))
 
 
-def test_calls_that_draw_run_side_by_side_and_draw_different_numbers(device, monkeypatch):
-    model, execute, together = tensmith.load(noisy(device), device), Context.execute, Barrier(4)
+def test_calls_that_draw_run_side_by_side_and_draw_different_numbers(device):
+    model, together = tensmith.load(noisy(device), device), Barrier(4)
     sequence = [model([0] * 4) for _ in range(2)]
     model.reset()
 
-    def meeting(*arguments):
-        together.wait(60)
-        execute(*arguments)
+    def draw(ids):
+        return model.functions["main"].observe([ids], lambda *times: together.wait(60))
 
-    with monkeypatch.context() as patch, ThreadPoolExecutor(4) as pool:
-        patch.setattr(Context, "execute", meeting)
-        drawn = {each.tobytes() for each in pool.map(model, [[0] * 4] * 4)}
+    with ThreadPoolExecutor(4) as pool:
+        drawn = {each.tobytes() for each in pool.map(draw, [[0] * 4] * 4)}
     assert len(drawn) == 4
     assert sequence[0].tobytes() in drawn
     np.testing.assert_array_equal(model([0] * 4), sequence[1])
@@ -309,4 +310,6 @@ def test_a_stateless_model_has_an_empty_state(path):
     model.load_state(path)
     model.reset()
     check_embedder(model.clone(), *embedder_inputs(2, 3))
-    assert load_file(path) == {}
+    assert (load_file(path), model.length) == ({}, 0)
+    with pytest.raises(tensmith.InputError, match="no state that grows"):
+        model.truncate(0)

@@ -1,3 +1,5 @@
+import operator
+
 import numpy as np
 import pytest
 from support.programs import assemble, program_of, scalar, tensor
@@ -44,6 +46,68 @@ def binary(opcode):
 )
 def test_arithmetic(opcode, left, right, expected):
     assert binary(opcode)(left, right) == expected
+
+
+def truncated(left, right):
+    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+
+
+def shift(count):
+    return count if 0 <= count <= 64 else 64
+
+
+EDGES = [0, 1, 63, 64, 2**32, 2**63 - 1, 2**63, 2**64 - 1, 2**64, 3**100]
+INTEGERS = sorted({*EDGES, *(-each for each in EDGES)})
+EXACT = {
+    "ADD": operator.add,
+    "SUBTRACT": operator.sub,
+    "MULTIPLY": operator.mul,
+    "DIVIDE": truncated,
+    "REMAINDER": lambda a, b: a - b * truncated(a, b),
+    "FLOOR_DIVIDE": operator.floordiv,
+    "CEIL_DIVIDE": lambda a, b: -(-a // b),
+    "MINIMUM": min,
+    "MAXIMUM": max,
+    "AND": operator.and_,
+    "OR": operator.or_,
+    "XOR": operator.xor,
+    "SHIFT_LEFT": lambda a, b: a << shift(b),
+    "SHIFT_RIGHT": lambda a, b: a >> shift(b),
+    "EQUAL": operator.eq,
+    "NOT_EQUAL": operator.ne,
+    "LESS": operator.lt,
+    "LESS_EQUAL": operator.le,
+    "SIGNED": lambda a, b: (a + 2 ** (b - 1)) % 2**b - 2 ** (b - 1),
+    "UNSIGNED": lambda a, b: a % 2**b,
+}
+
+
+@pytest.mark.parametrize("opcode", EXACT)
+def test_integers_are_exact_at_any_size(opcode):
+    rights = [1, 8, 32, 33, 64, 128] if "SIGNED" in opcode else INTEGERS
+    divides = "DIVIDE" in opcode or opcode == "REMAINDER"
+    lines = [
+        f"c = {opcode} {a} {b} \n ok = EQUAL c {int(EXACT[opcode](a, b))} \n ASSERT ok 0 c"
+        for a in INTEGERS
+        for b in rights
+        if b or not divides
+    ]
+    assert load((), (), assemble("main", "", "\n".join([*lines, "RETURN"])))() == ()
+
+
+def test_a_large_integer_is_spelled_out_and_an_endless_one_refused():
+    main = assemble(
+        "main",
+        "n",
+        "x = MOVE -3 \n JUMP 1",
+        "x = MULTIPLY x x \n n = SUBTRACT n 1 \n BRANCH n 1 2",
+        "x = SUBTRACT 0 x \n ASSERT 0 0 x \n RETURN",
+    )
+    model = load((scalar("n"),), (), main)
+    with pytest.raises(tensmith.RunError, match=f"^{-(3**128)}$"):
+        model(7)
+    with pytest.raises(tensmith.RunError, match="grows past"):
+        model(30)
 
 
 @pytest.mark.parametrize("opcode", ["DIVIDE", "REMAINDER", "FLOOR_DIVIDE", "CEIL_DIVIDE"])
@@ -101,7 +165,7 @@ def test_assert(blame, error):
         model(7)
 
 
-def test_a_call_that_reads_its_input_on_the_host_is_never_replayed():
+def test_a_call_that_reads_its_input_on_the_host_follows_its_values():
     main = assemble(
         "main",
         "x",

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pytest
 
 import tensmith
 from tensmith.formats.blobs import Blobs
@@ -45,6 +46,14 @@ def program_of(signatures, functions, globals=(), initializers=(), blobs=None):
     blobs = Blobs(blobs or {})
     host_program = blobs.add(Module(functions, globals, initializers).to_bytes())
     return Program(Manifest(tuple(signatures), (Family("cpu", host_program, {}),)), blobs)
+
+
+def interrupt_after_the_kernels(model, *inputs):
+    def interrupt(*times):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        model.functions["main"].observe(inputs, interrupt)
 
 
 def copier(*specs):

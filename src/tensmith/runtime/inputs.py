@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats.manifest import TensorSpec, describe_tensor, named_dtype
+from tensmith.runtime import native
+from tensmith.runtime.tables import signature_image
 
 _PYTHON_VALUES = (list, tuple, range, bool, int, float, complex)
 
@@ -120,22 +122,8 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 
 def check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -> None:
-    first_seen: dict[str, tuple[int, str, int]] = {}
-    for spec, array in zip(specs, arrays, strict=True):
-        if array.ndim != len(spec.shape):
-            cause = f"its rank is {array.ndim}, not {len(spec.shape)}"
-            raise _mismatch(spec, f"{describe_tensor(array.dtype, array.shape)}: {cause}")
-        for axis, (expected, size) in enumerate(zip(spec.shape, array.shape, strict=True)):
-            if isinstance(expected, int) and size != expected:
-                cause = f"axis {axis} is {size}, not {expected}"
-                raise _mismatch(spec, f"{describe_tensor(array.dtype, array.shape)}: {cause}")
-            if isinstance(expected, str):
-                known, other, other_axis = first_seen.setdefault(expected, (size, spec.name, axis))
-                if size != known:
-                    raise InputError(
-                        f"dimension {expected!r} is {known} in input {other!r} "
-                        f"(axis {other_axis}), but {size} in input {spec.name!r} (axis {axis})"
-                    )
+    """Refuses what a call would, among arrays from `convert`, with no model at hand."""
+    native.check_inputs(signature_image(specs), arrays, tuple(spec.dtype for spec in specs))
 
 
 def _mismatch(spec: TensorSpec, got: str) -> InputError:

@@ -18,10 +18,12 @@ from tensmith.formats.container import Bytes
 from tensmith.formats.identity import may_be_same_model
 from tensmith.formats.manifest import Manifest, TensorSpec
 from tensmith.formats.program import Program
+from tensmith.hal.errors import is_within
+from tensmith.runtime import native
 from tensmith.runtime.devices import Choice, choose
 from tensmith.runtime.function import Function
+from tensmith.runtime.machine import Machine, explaining_failures
 from tensmith.runtime.state import State
-from tensmith.runtime.vm import Machine
 
 _IDENTITY = "tensmith.identity"  # in the metadata of a saved state
 
@@ -42,7 +44,7 @@ class Model:
     ) -> None:
         self._manifest, self._clones, self._sources = manifest, clones, sources
         self._state: State | None = state
-        entries = [Function(signature, state) for signature in manifest.functions]
+        entries = [Function(each, number, state) for number, each in enumerate(manifest.functions)]
         self.functions = MappingProxyType({entry.name: entry for entry in entries})
         self.metadata = MappingProxyType(manifest.metadata)
         self._main = entries[0] if len(entries) == 1 else self.functions.get("main")
@@ -56,6 +58,12 @@ class Model:
     def outputs(self) -> tuple[TensorSpec, ...]:
         return (self._main or self._refuse_call()).outputs
 
+    @property
+    def length(self) -> int:
+        """How far the state has grown, such as the tokens in a cache. It is 0 if none grows."""
+        with self._open_state() as state:
+            return native.length(state.handle)
+
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         return (self._main or self._refuse_call()).__call__(*positional, **named)
 
@@ -63,6 +71,13 @@ class Model:
         """Puts the state back to what it was at load. A cache that grows is empty again."""
         with self._open_state() as state:
             state.reset()
+
+    def truncate(self, length: int) -> None:
+        """Forgets all but the first `length` positions of the state that grows."""
+        if not is_within(length, -(2**63), 2**63 - 1):
+            raise InputError(f"cannot truncate to {length!r}: expected an integer of 64 bits")
+        with self._open_state() as state:
+            native.truncate(state.handle, length)
 
     def clone(self) -> Model:
         """Another model with the same code, weights and threads, and its own copy of the state."""
@@ -97,7 +112,7 @@ class Model:
         state, self._state = self._state, None  # A GPU's driver keeps threads while it is held.
         self._clones.discard(self)
         if state is not None and not self._clones:
-            state.resources.device.close()
+            state.machine.resources.device.close()
 
     def __enter__(self) -> Self:
         return self
@@ -115,10 +130,8 @@ class Model:
     def _open_state(self) -> Iterator[State]:
         if (state := self._state) is None:
             raise RunError("the model is closed")
-        try:
+        with explaining_failures():
             yield state
-        except (hal.HalError, MemoryError) as error:
-            raise state.machine.explain(error) from None
 
     def _refuse_call(self) -> NoReturn:
         names = ", ".join(map(repr, self.functions)) or "it has none"
@@ -167,8 +180,7 @@ def _start(program: Program, choice: Choice, threads: int | None) -> State:
     family = next(each for each in program.manifest.families if each.name == choice.family)
     with ExitStack() as on_failure:
         device = on_failure.enter_context(choice.open(threads))
-        grows = any(spec.axis is not None for spec in program.manifest.state)
-        machine = Machine(family, program.blobs, device, grows)
-        state = State(machine, program.manifest.state)
+        machine = Machine(program, family, device)
+        state = State(machine, program.manifest.state, native.create_model(machine.handle))
         on_failure.pop_all()
     return state

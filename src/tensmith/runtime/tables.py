@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensmith.errors import LoadError
-from tensmith.formats.bytecode import Module
-from tensmith.formats.manifest import Dimension, Family, Signature, StateSpec, TensorSpec
+from tensmith.formats.blobs import Blobs
+from tensmith.formats.bytecode import Function, Module
+from tensmith.formats.manifest import Dimension, Family, Manifest, Signature, StateSpec, TensorSpec
 from tensmith.formats.program import Program
 from tensmith.runtime.code_tables import Code, uses_state
 from tensmith.runtime.image import Field, Pointer, array_of, pack
@@ -65,6 +66,14 @@ def tables_of(program: Program, family: str = "cpu", pointer_bytes: int = 8) -> 
     later = (each for n, each in enumerate(module.functions) if n not in module.initializers)
     named = frozenset(each for f in later for each in f.constants if isinstance(each, str))
     return Tables(pack(root, pointer_bytes), (*code.weights,), (*code.executables,), named)
+
+
+def signature_image(inputs: Sequence[TensorSpec]) -> bytes:
+    """The image of a program that takes `inputs`, and has no code."""
+    blobs, signature = Blobs(), Signature("main", tuple(inputs), ())
+    host_program = blobs.add(Module([Function(signature.name, 0, 0, (), ())]).to_bytes())
+    manifest = Manifest((signature,), (Family("cpu", host_program, {}),))
+    return tables_of(Program(manifest, blobs)).image
 
 
 def dtype_number(dtype: np.dtype[Any]) -> int:

@@ -5,13 +5,13 @@ import onnxruntime
 import pytest
 from support.decoders import HEADS, STATE, WIDTH, Conversation, counters, decoder, decoder_onnx
 from support.onnx_models import normal, parse
+from support.programs import interrupt_after_the_kernels
 from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir.verifier import verify
 from tensmith.compiler.pipeline import compile_model
-from tensmith.runtime.operations import Context
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
@@ -137,7 +137,7 @@ def test_group_query_attention_writes_into_its_cache():
 
 
 @pytest.mark.parametrize("given", [False, True], ids=["total of the mask", "total as an input"])
-def test_interrupted_group_query_attention_keeps_its_cache_unless_it_rewound(given, monkeypatch):
+def test_interrupted_group_query_attention_keeps_its_cache_unless_it_rewound(given):
     source = parse(
         f"""(float[1, n, 16] q, int32[1, t] mask, {"int32 total, " * given}
             float[1, 1, m, 16] k0, float[1, 1, m, 16] v0)
@@ -150,19 +150,16 @@ def test_interrupted_group_query_attention_keeps_its_cache_unless_it_rewound(giv
         second=[1],
         one=np.int32(1),
     )
-    model, execute = tensmith.load(tensmith.compile(source, state={"*0": "*1"})), Context.execute
+    model = tensmith.load(tensmith.compile(source, state={"*0": "*1"}))
 
-    def say(model, count, total, seed=0):
-        return model(normal(1, count, 16, seed=seed), [[1] * total], *[total] * given)
+    def inputs(count, total, seed):
+        return normal(1, count, 16, seed=seed), [[1] * total], *[total] * given
 
-    def interrupted(*arguments):
-        execute(*arguments)
-        raise KeyboardInterrupt
+    def say(model, count, total):
+        return model(*inputs(count, total, seed=0))
 
     def interrupt(count, total):
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Context, "execute", interrupted)
-            say(model, count, total, seed=1)
+        interrupt_after_the_kernels(model, *inputs(count, total, seed=1))
 
     say(model, 3, 3)
     untroubled = model.clone()

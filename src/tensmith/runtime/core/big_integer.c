@@ -6,7 +6,7 @@
 #include "integer.h"
 
 #define LIMB_BITS 32
-#define MOST_BITS (1 << 20)
+#define MOST_BITS (1 << 18)
 #define MOST_SPELLED_LIMBS 8
 
 /* Any integer, as an endless row of limbs */
