@@ -1,9 +1,7 @@
 """What a server does to a model: threads, forks, interrupts and ever-new shapes."""
 
-import ctypes
 import multiprocessing
 import os
-import platform
 import random
 import signal
 import threading
@@ -11,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.heap import heap_in_use
 from support.programs import (
     assemble,
     check_embedder,
@@ -49,16 +48,6 @@ def test_eight_threads_with_mixed_shapes():
     assert model.functions["main"].machine.idle_arenas[0] <= 8
 
 
-def heap_in_use():
-    class Totals(ctypes.Structure):
-        _fields_ = (("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3))
-
-    totals = ctypes.CDLL(None).mallinfo2
-    totals.restype = Totals
-    return totals().used[0]
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc about its heap")
 def test_memory_is_flat_under_ever_new_shapes():
     model = tensmith.load(embedder(), threads=1)
     device = model.functions["main"].machine.resources.device

@@ -1,12 +1,12 @@
 """Compiled loops, branches, calls and host accesses, against the interpreter."""
 
 import itertools
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support.compiled import compile_verified
+from support.heap import peak_memory
 from support.mlir import cases, parse
 
 import tensmith
@@ -23,15 +23,6 @@ def load(text, **options):
 
 def case_named(name):
     return next(case.values[0] for case in CASES if case.id == name)
-
-
-def peak_memory(model, *inputs):
-    tracemalloc.start()
-    try:
-        results = model(*inputs)
-        return tracemalloc.get_traced_memory()[1], results
-    finally:
-        tracemalloc.stop()
 
 
 def argument(spec, length, count, rng):
