@@ -43,6 +43,6 @@ class State:
             raise LoadError(
                 f"the model has no state {name!r}" if name in arrays else f"it lacks {name!r}"
             )
-        ordered = [np.require(arrays[spec.name], requirements="CAE") for spec in self.specs]
+        ordered = [np.require(arrays[spec.name], requirements=["C", "A"]) for spec in self.specs]
         dtypes = tuple(array.dtype for array in ordered)
         native.restore_state(self.handle, ordered, dtypes, bytes(map(dtype_number, dtypes)))

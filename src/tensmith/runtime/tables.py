@@ -50,7 +50,7 @@ def tables_of(program: Program, family: str = "cpu", pointer_bytes: int = 8) -> 
     code, state, failures = Code(module), manifest.state, code_for_device.failures
     entries = [_entry(each, module, code_for_device, state) for each in manifest.functions]
     counted = (module.initializers, entries, state, manifest.metadata, failures, module.globals)
-    root = (
+    root: tuple[Field, ...] = (
         code.functions,
         array_of("I", module.initializers),
         Pointer([*map(_signature, manifest.functions)]),
