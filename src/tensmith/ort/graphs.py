@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -75,9 +74,9 @@ class Graph:
             "version": model.model_version if model.HasField("model_version") else _NO_VERSION,
         }
         return {
-            "inputs": [asdict(port) for port in inputs if port.name not in stored],
-            "defaults": [asdict(port) for port in inputs if port.name in stored and has_defaults],
-            "outputs": [asdict(port) for port in self._outputs()],
+            "inputs": [port for port in inputs if port.name not in stored],
+            "defaults": [port for port in inputs if port.name in stored and has_defaults],
+            "outputs": list(self._outputs()),
             "metadata": metadata,
             "stands_alone": not files.data_locations(model),
         }
@@ -126,7 +125,7 @@ class Graph:
             dims = found.dims and [
                 d if isinstance(d, int) or d in names else None for d in found.dims
             ]
-            yield replace(found, dims=_merged(stated.dims, dims))
+            yield found._replace(dims=_merged(stated.dims, dims))
 
     def _as_tensors(self, port: Port) -> list[str]:
         """Adds what computes the tensors that `containers.unpack` reads, and gives their names."""

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +13,7 @@ from tensmith.ort import dtypes, errors
 from tensmith.ort.values import OrtValue
 
 
-@dataclass(frozen=True)
-class NodeArg:
+class NodeArg(NamedTuple):
     name: str
     type: str
     """Such as `tensor(float)` or `seq(tensor(int64))`."""
@@ -24,8 +21,7 @@ class NodeArg:
     """It is empty for a scalar, and where the rank is unknown. Either takes any shape."""
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
+class ModelMetadata(NamedTuple):
     custom_metadata_map: dict[str, str]
     description: str
     domain: str
@@ -35,8 +31,7 @@ class ModelMetadata:
     version: int
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     """An input or an output, as the model declares it."""
 
     name: str
@@ -45,11 +40,11 @@ class Port:
     element: str
     """NumPy's name for the type of the tensors in it."""
 
-    @cached_property
+    @property
     def dtype(self) -> np.dtype[Any]:
         return named_dtype(self.element)
 
-    @cached_property
+    @property
     def is_sequence(self) -> bool:
         return "seq(tensor" in self.type
 
@@ -71,7 +66,7 @@ class Interface:
     ) -> None:
         """The arguments are JSON, from `graphs.describe`. `defaults` are inputs that have one."""
         self.inputs, self.defaults, self.outputs = (
-            [Port(**fields) for fields in ports] for ports in (inputs, defaults, outputs)
+            [Port(*fields) for fields in ports] for ports in (inputs, defaults, outputs)
         )
         self.metadata = ModelMetadata(**metadata)
         self.ports = {port.name: port for port in (*self.inputs, *self.defaults)}

@@ -1,7 +1,6 @@
 """The options of a session and of a run. Those that say nothing else here have no effect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
 
 from tensmith.ort import errors
@@ -40,12 +39,18 @@ class OrtMemType(IntEnum):
     DEFAULT = 0
 
 
-@dataclass(slots=True, eq=False)
 class _Options:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
-    _entries: dict[str, str] = field(default_factory=dict)
+
+    def __init__(self) -> None:
+        self._entries: dict[str, str] = {}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (name.startswith("_") or hasattr(type(self), name)):
+            raise AttributeError(f"{type(self).__name__} has no option {name!r}")
+        super().__setattr__(name, value)
 
     def _set_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -56,7 +61,6 @@ class _Options:
         return self._entries[key]
 
 
-@dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
     intra_op_num_threads: int = 0
     """The threads of a call. With 0, there is one for each CPU that the process may use."""
@@ -73,8 +77,15 @@ class SessionOptions(_Options):
     profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
-    edits: Edits = field(default_factory=lambda: Edits({}, {}, {}))
-    """What the methods have gathered. ONNX Runtime has no such attribute."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._edits = Edits({}, {}, {})
+
+    @property
+    def edits(self) -> Edits:
+        """What the methods have gathered, for the session."""
+        return self._edits
 
     add_session_config_entry = _Options._set_entry
     get_session_config_entry = _Options._get_entry
@@ -103,7 +114,6 @@ class SessionOptions(_Options):
         return False
 
 
-@dataclass(slots=True, eq=False)
 class RunOptions(_Options):
     terminate: bool = False
     """Makes later runs fail. One that has begun is not stopped."""

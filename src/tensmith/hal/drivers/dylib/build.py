@@ -4,9 +4,7 @@ import os
 import platform
 import re
 import shutil
-import subprocess
 import sys
-import sysconfig
 import tempfile
 import zlib
 from collections.abc import Sequence
@@ -62,6 +60,8 @@ PLATFORMS = {
 
 
 def this_platform() -> Platform:
+    import sysconfig  # Like `subprocess`, it would slow the start of every model.
+
     is_musl = "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or "")
     return Platform(ARCHITECTURE, SYSTEM, is_musl)
 
@@ -107,6 +107,8 @@ def c_compiler(target: Platform | None = None) -> list[str]:
 
 
 def run(*command: str | Path, folder: Path | None = None, **variables: str) -> None:
+    import subprocess
+
     done = subprocess.run(
         command, cwd=folder, env=os.environ | variables, capture_output=True, errors="replace"
     )
