@@ -22,7 +22,7 @@ from tensmith.ort.options import (
     SessionOptions,
 )
 from tensmith.ort.programs import set_seed
-from tensmith.ort.session import InferenceSession, get_available_providers
+from tensmith.ort.session import InferenceSession, get_available_providers, get_device
 from tensmith.ort.values import OrtValue
 from tensmith.tools import stand_in
 
@@ -38,11 +38,14 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "OrtAllocatorType",
+    "OrtArenaCfg",
     "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "capi",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -54,6 +57,7 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
     "set_seed",
 ]
 
@@ -62,10 +66,6 @@ def install() -> None:
     """Later imports of `onnxruntime` get this module, here and in `multiprocessing`'s workers."""
     inner = {f"{stand_in.NAME}.{name}": capi for name in capi.NAMES}
     stand_in.put_in_place({stand_in.NAME: sys.modules[__name__], **inner})
-
-
-def get_device() -> str:
-    return "CPU"
 
 
 def get_version_string() -> str:
@@ -77,9 +77,11 @@ def get_build_info() -> str:
 
 
 def _do_nothing(*arguments: object, **named: object) -> None:
-    """Tensmith has no telemetry, no log and no libraries to load."""
+    """Tensmith has no telemetry, no log, no libraries to load, and nothing that sessions share."""
 
 
 get_all_providers = get_available_providers
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _do_nothing
 set_default_logger_severity = set_default_logger_verbosity = _do_nothing
+OrtArenaCfg = OrtMemoryInfo = create_and_register_allocator = _do_nothing
+set_global_thread_pool_sizes = _do_nothing

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensmith.ort.interface import Port
+from tensmith.ort.interface import NodeArg
 
 DOMAIN = "tensmith.ort"
 FUNCTIONS = (
@@ -44,7 +44,7 @@ FUNCTIONS = (
 """In ONNX's syntax. `Join` gives the items' elements end to end, and the rank and sizes of each."""
 
 
-def unpack(ports: Sequence[Port], results: Sequence[Any]) -> list[Any]:
+def unpack(ports: Sequence[NodeArg], results: Sequence[Any]) -> list[Any]:
     rest, outputs = iter(results), []
     for port in ports:
         is_there = next(rest) if port.is_optional else True

@@ -8,6 +8,9 @@ class OrtError(Error):
 
     status = "1 : FAIL"
 
+    def __init__(self, cause: object = "") -> None:
+        super().__init__(str(cause))
+
     def __str__(self) -> str:
         return f"[ONNXRuntimeError] : {self.status} : {super().__str__()}"
 

@@ -18,7 +18,7 @@ from tensmith.errors import CompileError
 from tensmith.formats.manifest import Dimension
 from tensmith.ort import containers, errors
 from tensmith.ort.cases import Case
-from tensmith.ort.interface import Interface, Port
+from tensmith.ort.interface import Interface, NodeArg
 
 _Dims: TypeAlias = Sequence[Dimension] | None
 
@@ -111,7 +111,7 @@ class Graph:
     def check(self, case: Case, interface: Interface) -> None:
         import_source(self.of_case(case, interface))
 
-    def _outputs(self) -> Iterator[Port]:
+    def _outputs(self) -> Iterator[NodeArg]:
         """As in ONNX Runtime, inference adds to what the model declares."""
         graph = self._graph
         declared = [_port(value) for value in graph.output]
@@ -127,7 +127,7 @@ class Graph:
             ]
             yield found._replace(dims=_merged(stated.dims, dims))
 
-    def _as_tensors(self, port: Port) -> list[str]:
+    def _as_tensors(self, port: NodeArg) -> list[str]:
         """Adds what computes the tensors that `containers.unpack` reads, and gives their names."""
         if not (port.is_optional or port.is_sequence):
             return [port.name]
@@ -150,7 +150,7 @@ class Graph:
         self._graph.node.append(helper.make_node(op, inputs, outputs, **attributes))
 
 
-def _element(port: Port) -> int:
+def _element(port: NodeArg) -> int:
     return helper.np_dtype_to_tensor_dtype(port.dtype)
 
 
@@ -158,14 +158,14 @@ def _dims_of(values: Iterable[ValueInfoProto]) -> list[onnx.TensorShapeProto.Dim
     return [dim for value in values for dim in value.type.tensor_type.shape.dim]
 
 
-def _port(value: ValueInfoProto) -> Port:
+def _port(value: ValueInfoProto) -> NodeArg:
     type = (
         value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
     )
     tensor, items = type.tensor_type, type.sequence_type.elem_type.tensor_type
     dims = list(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
     dtype = numpy_dtype(tensor.elem_type or items.elem_type or TensorProto.FLOAT)
-    return Port(value.name, _spelled(value.type), dims, dtype.name)
+    return NodeArg(value.name, _spelled(value.type), dims, dtype.name)
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:

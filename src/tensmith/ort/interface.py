@@ -13,14 +13,6 @@ from tensmith.ort import dtypes, errors
 from tensmith.ort.values import OrtValue
 
 
-class NodeArg(NamedTuple):
-    name: str
-    type: str
-    """Such as `tensor(float)` or `seq(tensor(int64))`."""
-    shape: list[Dimension]
-    """It is empty for a scalar, and where the rank is unknown. Either takes any shape."""
-
-
 class ModelMetadata(NamedTuple):
     custom_metadata_map: dict[str, str]
     description: str
@@ -31,14 +23,20 @@ class ModelMetadata(NamedTuple):
     version: int
 
 
-class Port(NamedTuple):
+class NodeArg(NamedTuple):
     """An input or an output, as the model declares it."""
 
     name: str
     type: str
+    """Such as `tensor(float)` or `seq(tensor(int64))`."""
     dims: Sequence[Dimension] | None
     element: str
     """NumPy's name for the type of the tensors in it."""
+
+    @property
+    def shape(self) -> list[Dimension]:
+        """It is empty for a scalar, and where the rank is unknown. Either takes any shape."""
+        return list(self.dims or ())
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -51,6 +49,9 @@ class Port(NamedTuple):
     @property
     def is_optional(self) -> bool:
         return self.type.startswith("optional")
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 class Feed(NamedTuple):
@@ -66,7 +67,7 @@ class Interface:
     ) -> None:
         """The arguments are JSON, from `graphs.describe`. `defaults` are inputs that have one."""
         self.inputs, self.defaults, self.outputs = (
-            [Port(*fields) for fields in ports] for ports in (inputs, defaults, outputs)
+            [NodeArg(*fields) for fields in ports] for ports in (inputs, defaults, outputs)
         )
         self.metadata = ModelMetadata(**metadata)
         self.ports = {port.name: port for port in (*self.inputs, *self.defaults)}
@@ -127,11 +128,7 @@ class Interface:
             raise errors.InvalidArgument(f"Invalid input name: {unknown[0]}; {known}")
 
 
-def node_args(ports: Iterable[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, port.type, list(port.dims or ())) for port in ports]
-
-
-def _tensors(port: Port, value: Any) -> list[NDArray[Any]]:
+def _tensors(port: NodeArg, value: Any) -> list[NDArray[Any]]:
     value = value.contents if isinstance(value, OrtValue) else value
     if not port.is_sequence:
         return [_tensor(port, value)]
@@ -142,7 +139,7 @@ def _tensors(port: Port, value: Any) -> list[NDArray[Any]]:
     return [_tensor(port, item) for item in value]
 
 
-def _tensor(port: Port, value: Any) -> NDArray[Any]:
+def _tensor(port: NodeArg, value: Any) -> NDArray[Any]:
     """A list takes the input's type, and an array must have it."""
     if isinstance(value, list):
         try:
@@ -160,7 +157,7 @@ def _tensor(port: Port, value: Any) -> NDArray[Any]:
     return np.asarray(value, port.dtype)
 
 
-def _wrong_type(port: Port, actual: str) -> errors.InvalidArgument:
+def _wrong_type(port: NodeArg, actual: str) -> errors.InvalidArgument:
     return errors.InvalidArgument(
         f"Unexpected input data type. Actual: ({actual}) , expected: ({port.type}), "
         f"for input {port.name!r}"

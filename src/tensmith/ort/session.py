@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from tensmith.errors import CompileError, InputError, LoadError, RunError
 from tensmith.ort import errors
 from tensmith.ort.binding import IOBinding
-from tensmith.ort.interface import ModelMetadata, NodeArg, node_args
+from tensmith.ort.interface import ModelMetadata, NodeArg
 from tensmith.ort.options import RunOptions, SessionOptions
 from tensmith.ort.programs import Programs
 from tensmith.ort.source import Source
@@ -24,6 +24,10 @@ _CPU = "CPUExecutionProvider"
 
 def get_available_providers() -> list[str]:
     return [_CPU]
+
+
+def get_device() -> str:
+    return "CPU"
 
 
 class InferenceSession:
@@ -56,9 +60,9 @@ class InferenceSession:
         if options.optimized_model_filepath:
             source.copy_to(options.optimized_model_filepath)
         self.__interface = interface = source.interface
-        self._inputs_meta = node_args(interface.inputs)
-        self._outputs_meta = node_args(interface.outputs)
-        self._overridable_initializers = node_args(interface.defaults)
+        self._inputs_meta = list(interface.inputs)
+        self._outputs_meta = list(interface.outputs)
+        self._overridable_initializers = list(interface.defaults)
         self._model_meta = interface.metadata
 
     def run(
@@ -128,7 +132,9 @@ class InferenceSession:
         return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._model_meta
+        return self._model_meta._replace(
+            custom_metadata_map={**self._model_meta.custom_metadata_map}
+        )
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options

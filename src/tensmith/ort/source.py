@@ -59,10 +59,8 @@ class Source:
             self._file = self._file.read_bytes()
 
     def copy_to(self, path: str) -> None:
-        if not self._stands_alone:
-            raise errors.NotImplemented(
-                "a model with external data cannot be saved; copy its files"
-            )
+        if self._edits.initializers or not self._stands_alone:
+            raise errors.NotImplemented("a model whose weights lie elsewhere cannot be saved")
         if isinstance(self._file, bytes) or not is_same_file(self._file, path):
             with atomic_write(path) as copy:
                 copy.write(self._file if isinstance(self._file, bytes) else self._file.read_bytes())
