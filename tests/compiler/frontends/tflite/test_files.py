@@ -46,6 +46,14 @@ def test_a_path_compiles_with_the_names_of_its_signature(tmp_path):
     assert_alike([model(x=X)], [X + BIAS])
 
 
+@pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
+def test_an_op_may_be_named_in_either_field(field):
+    file = File()
+    file.main.returns(file.main.op("MUL", file.main.input(Spec(shape=X.shape)), BIAS))
+    setattr(file.model.operatorCodes[0], field, 0)
+    assert_alike(interpreted(bytes(file), X), [X * BIAS])
+
+
 def test_weights_after_the_flatbuffer():
     file, start = adding(), 4096
     file.model.buffers[1] = table("Buffer", offset=start, size=BIAS.nbytes)

@@ -162,6 +162,23 @@ def test_parts_with_other_scales_are_requantised_to_be_joined():
     assert_like_litert(*model, steps=1)
 
 
+def test_a_quantised_lstm_is_within_a_few_steps():
+    file, step = File(), step_of("int8")
+    graph, out = file.main, Spec("int8", (2, 5, 4), scale=1 / 128)
+    forward = [fixed((normal(4, 3, seed=n) * 30).astype(np.int8), 0.01) for n in range(4)]
+    recurrent = [fixed((normal(4, 4, seed=n) * 30).astype(np.int8), 0.01) for n in range(4)]
+    biases = [fixed((normal(4, seed=n) * 2000).astype(np.int32), 0.01 * step) for n in range(4)]
+    h = Spec("int8", (2, 4), scale=out.scale, fields={"is_variable": True})
+    c = Spec("int16", (2, 4), scale=2**-12, fields={"is_variable": True})
+    x = graph.input(Spec("int8", (2, 5, 3), scale=step, zero=3))
+    operands = x, *forward, *recurrent, *[None] * 3, *biases, None, None, h, c, *[None] * 4
+    options = table("UnidirectionalSequenceLSTMOptions", fused_activation_function=4)
+    graph.returns(graph.op("UNIDIRECTIONAL_SEQUENCE_LSTM", *operands, to=out, options=options))
+    gates = [graph.tensor(Spec("int16", scale=2**-12)) for _ in range(4)]
+    graph.table.operators[0].intermediates = [*gates, graph.tensor(Spec("int8", scale=out.scale))]
+    assert_like_litert(bytes(file), codes(np.int8, 2, 5, 3), steps=2, run=compiled)
+
+
 def test_a_cast_takes_codes_as_they_are():
     assert_like_litert(*one_op("CAST", activations("uint8", 5)))
 

@@ -213,7 +213,9 @@ def test_a_spectrum_can_be_reshaped_and_taken_apart(lengths):
     graph = file.main
     z = graph.op("RFFT2D", graph.input(Spec(shape=(2, 3, 4))), ints(*lengths), to=spectrum)
     z = graph.op("RESHAPE", z, ints(2, -1), to=spectrum)
-    graph.returns(*(graph.op(op, z) for op in ("REAL", "IMAG", "COMPLEX_ABS")))
+    z = graph.op("MUL", z, graph.op("CAST", graph.op("IMAG", z), to=spectrum), to=spectrum)
+    z = graph.op("MUL", z, np.complex64([0.1 - 0.2j]), to=spectrum)
+    graph.returns(*(graph.op(op, z) for op in ("REAL", "IMAG", "COMPLEX_ABS", "CAST")))
     assert_like_litert(bytes(file), X.array)
 
 

@@ -34,6 +34,7 @@ _NUMBERS = (
 _DTYPES = {name: np.dtype(name) for name in _NUMBERS} | {"int4": dtypes.int8}
 _NO_BYTES = np.empty(0, np.uint8)
 _BLOCKWISE = 2  # a kind of quantisation that is newer than the `tflite` package
+_BUILTIN_CODE = 10  # the place of that field in its table
 _LARGEST_ATTACHMENT = 2**24
 
 
@@ -190,7 +191,8 @@ def _level(dimension: Any) -> storage.Level:
 
 
 def _op_name(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    """A writer may fill in either field, but the package's `BuiltinCode` trusts the older one."""
+    number = max(code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags), code.DeprecatedBuiltinCode())
     if number == tflite.BuiltinOperator.CUSTOM:
         return _text(code.CustomCode())
     return _names(tflite.BuiltinOperator).get(number, f"builtin op {number}")

@@ -3,16 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.quantizing import round_away
 from tensmith.compiler.frontends.tflite.model import Layer
-from tensmith.compiler.frontends.tflite.registry import (
-    moves,
-    raw,
-    rule,
-)
+from tensmith.compiler.frontends.tflite.registry import Complex, moves, raw, rule
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "ABS": tb.absolute,
@@ -40,7 +37,6 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "LOGICAL_NOT": tb.invert,
     "LOGICAL_OR": tb.bitwise_or,
     "LOGISTIC": tb.sigmoid,
-    "MUL": tb.multiply,
     "NEG": tb.negative,
     "NOT_EQUAL": tb.not_equal,
     "POW": tb.power,
@@ -87,8 +83,20 @@ def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
 
 
 @raw("CAST")
-def cast(x: Tensor, *, layer: Layer) -> Tensor:
-    return x.astype(layer.outputs[0].real_dtype)
+def cast(x: Tensor | Complex, *, layer: Layer) -> list[Tensor | Complex]:
+    if layer.outputs[0].type != "complex64":
+        return [(x.real if isinstance(x, Complex) else x).astype(layer.outputs[0].real_dtype)]
+    if isinstance(x, Complex):
+        return [x]
+    return [Complex(x.astype(dtypes.float32), tb.full(x.shape, 0, dtypes.float32))]
+
+
+@rule("MUL")
+def multiply(a: Any, b: Any) -> list[Tensor | Complex]:
+    if not isinstance(a, Complex):
+        return [tb.multiply(a, b)]
+    real = a.real * b.real - a.imaginary * b.imaginary
+    return [Complex(real, a.real * b.imaginary + a.imaginary * b.real)]
 
 
 @raw("BITCAST")

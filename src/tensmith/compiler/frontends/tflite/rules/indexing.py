@@ -10,12 +10,7 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, sizes
 from tensmith.compiler.frontends.builder.indexing import Combine, Point
 from tensmith.compiler.frontends.builder.procedures import as_index
-from tensmith.compiler.frontends.tflite.registry import (
-    moves,
-    rule,
-    shape_from,
-    size_from,
-)
+from tensmith.compiler.frontends.tflite.registry import moves, rule, shape_from, size_from
 
 moves("EMBEDDING_LOOKUP")(lambda ids, table: tb.take(table, ids, 0))
 moves("GATHER_ND")(lambda x, indices: tb.gather_nd(x, indices))

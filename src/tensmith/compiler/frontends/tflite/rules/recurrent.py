@@ -8,10 +8,7 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor
 from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.compiler.frontends.tflite.model import Layer
-from tensmith.compiler.frontends.tflite.registry import (
-    activated,
-    rule,
-)
+from tensmith.compiler.frontends.tflite.registry import activated, rule
 from tensmith.compiler.frontends.tflite.rules.products import as_multiplied
 
 _NORM_EPSILON = 1e-8

@@ -5,13 +5,7 @@ from collections.abc import Callable
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Slide, Tensor
 from tensmith.compiler.frontends.rule_tables import Rule
-from tensmith.compiler.frontends.tflite.registry import (
-    axis_from,
-    fixed,
-    moves,
-    raw,
-    rule,
-)
+from tensmith.compiler.frontends.tflite.registry import axis_from, fixed, moves, raw, rule
 
 
 def _over_axes(reduce: Callable[[Tensor, list[int], bool], Tensor]) -> Rule:

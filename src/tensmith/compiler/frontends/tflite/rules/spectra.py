@@ -3,11 +3,7 @@
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor
 from tensmith.compiler.frontends.builder.fourier import fourier
-from tensmith.compiler.frontends.tflite.registry import (
-    Complex,
-    rule,
-    shape_from,
-)
+from tensmith.compiler.frontends.tflite.registry import Complex, rule, shape_from
 from tensmith.compiler.ir import expr
 
 rule("REAL")(lambda z: z.real)

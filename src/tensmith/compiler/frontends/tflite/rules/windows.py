@@ -10,11 +10,7 @@ from tensmith.compiler.frontends.builder.quantizing import round_away
 from tensmith.compiler.frontends.builder.windows import pad_for
 from tensmith.compiler.frontends.rule_tables import Rule, option
 from tensmith.compiler.frontends.tflite.model import Layer
-from tensmith.compiler.frontends.tflite.registry import (
-    moves,
-    rule,
-    shape_from,
-)
+from tensmith.compiler.frontends.tflite.registry import moves, rule, shape_from
 from tensmith.compiler.frontends.tflite.rules.products import as_multiplied
 from tensmith.compiler.ir import Index
 
