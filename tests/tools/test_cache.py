@@ -142,3 +142,22 @@ def test_readers_writers_and_evictions_overlap(folder, monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda name: ask(name, []), "aabbccdd" * 10))
     assert sum(path.stat().st_size for path in folder.iterdir()) <= 10**6
+
+
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_other_code_is_another_compiler(is_installed, tmp_path, monkeypatch):
+    (source := tmp_path / "tensmith" / "__init__.py").parent.mkdir()
+    (records := tmp_path / "tensmith-1.dist-info").mkdir()
+    monkeypatch.setattr(tensmith, "__file__", str(source))
+    monkeypatch.setattr(tensmith.__spec__, "origin", str(source))
+    keys = []
+    for moment, text in enumerate("aba"):
+        source.write_text(text)
+        os.utime(source, (moment, moment))
+        if is_installed:
+            (records / "RECORD").write_text(
+                f"tensmith/__init__.py,sha256={text},1\n../bin,{moment}"
+            )
+        keys.append(cache._compiler.__wrapped__())
+    assert keys[0] != keys[1]
+    assert (keys[0] == keys[2]) == is_installed, "an equal install shares the cache"

@@ -7,6 +7,7 @@ A hit imports nothing of the compiler, which takes longer than loading most prog
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -133,20 +134,33 @@ def _key(parts: Iterable[Part]) -> str:
 def _compiler() -> bytes:
     """Tells compilers and CPUs apart. In a checkout, the code changes and the version does not."""
     [cpu] = hal.get_driver("dylib").list_devices()
-    releases = [tensmith.__version__, *map(_release_of, _TRANSLATORS)]
-    digest = xxh3_128(str([cpu.name, cpu.platform, cpu.features, releases]).encode())
+    releases = [[record.name for record in _records_of(package)] for package in _TRANSLATORS]
+    machine = cpu.name, cpu.platform, cpu.features
+    return xxh3_128(ascii([tensmith.__version__, *_code(), releases, machine]).encode()).digest()
+
+
+def _code() -> Iterator[object]:
+    """The hashes that an installer has listed, or else what shows an edit, as for `.pyc` files.
+
+    Reading every file would take as long as loading a small model.
+    """
+    for record in _records_of("tensmith"):
+        with suppress(OSError):
+            lines = (record / "RECORD").read_bytes().splitlines()
+            yield sorted(line for line in lines if re.match(rb"tensmith/.*\.py,", line))
+            return
     for folder, folders, names in os.walk(os.path.dirname(tensmith.__file__)):
         folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with suppress(OSError), open(f"{folder}/{name}", "rb", buffering=0) as file:
-                digest.update(file.read())
-    return digest.digest()
+        for path in sorted(f"{folder}/{name}" for name in names if name.endswith(".py")):
+            with suppress(OSError):
+                status = os.stat(path)
+                yield path, status.st_size, status.st_mtime_ns
 
 
-def _release_of(package: str) -> list[str]:
-    """The names of its records, which hold its version. `importlib.metadata` is slow to import."""
+def _records_of(package: str) -> list[Path]:
+    """The folders that an installer left beside it. `importlib.metadata` is slow to import."""
     spec = find_spec(package)
-    folders = (os.path.dirname(path) for path in (spec and spec.submodule_search_locations) or ())
-    return sorted(
-        n for folder in folders for n in os.listdir(folder) if n.startswith(f"{package}-")
-    )
+    if spec is None or spec.origin is None:
+        return []
+    parent = Path(spec.origin).parents[1]
+    return [parent / name for name in sorted(os.listdir(parent)) if name.startswith(f"{package}-")]
