@@ -14,12 +14,14 @@ from pathlib import Path
 
 import click
 import numpy as np
+import onnx
 
 import tensmith
 from benchmarks import workloads
 from benchmarks.engines import ENGINES
 
 _CALLS = 20_000
+_LSTM_UNITS, _LSTM_STEPS, _LSTM_CALLS = 64, 100, 500
 _IMPORT = """
 import numpy, time
 start = time.perf_counter()
@@ -58,6 +60,32 @@ def _call_trials(workload: Path, threads: int) -> dict[str, Callable[[], float]]
     for call in calls.values():
         _check(call(), expected)
     return {name: lambda c=c: timeit.timeit(c, number=_CALLS) / _CALLS for name, c in calls.items()}
+
+
+def _lstm() -> onnx.ModelProto:
+    units, rng = _LSTM_UNITS, np.random.default_rng(0)
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        lstm (float[steps, batch, {units}] x) => (float[steps, 1, batch, {units}] y) {{
+            y = LSTM <hidden_size = {units}> (x, w, r, b) }}""")
+    shapes = {"w": (1, 4 * units, units), "r": (1, 4 * units, units), "b": (1, 8 * units)}
+    for name, shape in shapes.items():
+        weight = rng.standard_normal(shape, np.float32) / units**0.5
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    return model
+
+
+def _lstm_trials(source: Path, threads: int) -> dict[str, Callable[[], float]]:
+    onnx.save(_lstm(), source)
+    x = np.random.default_rng(1).standard_normal((_LSTM_STEPS, 1, _LSTM_UNITS), np.float32)
+    theirs = partial(ENGINES["onnxruntime"]().load(source, threads), {"x": x})
+    ours = partial(tensmith.load(tensmith.compile(source), threads=threads), x)
+    _check(ours(), theirs())
+
+    def seconds(call: Callable[[], object]) -> float:
+        time.sleep(0.2)  # until the other engine's threads have stopped spinning
+        return timeit.timeit(call, number=_LSTM_CALLS) / _LSTM_CALLS
+
+    return {"ONNX Runtime": partial(seconds, theirs), "Tensmith": partial(seconds, ours)}
 
 
 def _first_result(engine: str, path: Path, workload: Path, threads: int, **options: bool) -> float:
@@ -118,10 +146,13 @@ def _report(title: str, seconds: dict[str, float], unit: str) -> None:
     help="Missing ones are exported.",
 )
 def main(threads: int, rounds: int, models_dir: Path) -> None:
-    """Time a tiny model's call, a large model's load, and start-up. Each figure is a median."""
+    """Time two tiny models' calls, a large model's load, and start-up. Each figure is a median."""
     mlp, bert = (workloads.exported(models_dir / name) for name in ("mlp", "bert-base"))
     _report("A call of a 3-layer, 32-wide MLP", _medians(_call_trials(mlp, threads), rounds), "us")
     with tempfile.TemporaryDirectory(dir=models_dir) as folder:
+        trials = _lstm_trials(Path(folder, "lstm.onnx"), threads)
+        title = f"{_LSTM_STEPS} steps of an LSTM of {_LSTM_UNITS} units, at batch 1"
+        _report(title, _medians(trials, rounds), "us")
         trials = _load_trials(bert, Path(folder, "bert-base.tsm"), threads)
         _report("From load to bert-base's first result", _medians(trials, rounds), "ms")
     start_up = {

@@ -10,7 +10,7 @@ from tensmith.hal.drivers.dylib import build
 
 HERE = Path(__file__).parent
 CC = os.environ.get("CC", "cc")
-FLAGS = ("-std=c11", "-O1", "-g", "-pthread", "-fno-sanitize-recover=all", f"-I{build.SOURCES}")
+FLAGS = ("-std=c11", "-O1", "-g", "-pthread", "-fno-sanitize-recover=all", *build.include_flags())
 ADDRESS = "address,undefined"
 
 # Runs pytest with the driver on the library that the first argument names.
@@ -40,11 +40,14 @@ def stress(sanitizers, folder):
 
 def conformance(folder):
     """This reaches the part of the core that talks to Python."""
-    print(f"the conformance suite under -fsanitize={ADDRESS}", flush=True)
-    library, sources = folder / "core.so", build.SOURCES.glob("*.c")
+    print(f"the conformance suite and the runtime's tests under -fsanitize={ADDRESS}", flush=True)
+    library, sources = folder / "core.so", build.source_files()
     run(CC, *FLAGS, f"-fsanitize={ADDRESS}", "-shared", "-fPIC", *sources, "-o", library)
     runtime = subprocess.check_output([CC, "-print-file-name=libasan.so"], text=True).strip()
-    tests = ("-q", "--capture=sys", "-k", "dylib", HERE.with_name("conformance"))
+    suites = (HERE.with_name("conformance"), HERE.parents[1] / "runtime")
+    # The sanitizer has a heap of its own, and holds on to what is freed.
+    chosen = "(dylib or runtime) and not (memory_is_flat or memory_follows or torch or vulkan)"
+    tests = ("-q", "--capture=sys", "-k", chosen, *suites)
     variables = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     run(sys.executable, "-c", PYTEST, library, *tests, **variables)
 

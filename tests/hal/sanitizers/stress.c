@@ -85,7 +85,7 @@ static void submit(caller *self) {
   };
   tsm_outcome outcome;
   do {
-    outcome = tsm_replay(self->pool, &submission, below(self, 200000));
+    outcome = tsm_replay(self->pool, &submission, below(self, 2) * 200000);
   } while (outcome == TSM_PAUSED && !cancels);
 
   if (outcome != TSM_PAUSED) {

@@ -1,6 +1,7 @@
 #include "machine.h"
 
 #include "failure.h"
+#include "rough_clock.h"
 
 static void finalize_machine(tsm_object *self) {
   tsm_machine *machine = (tsm_machine *)self;
@@ -56,7 +57,7 @@ tsm_status tsm_machine_create(const void *image, tsm_device *device, tsm_status 
 
 tsm_status tsm_check_interrupt(tsm_interrupter *interrupter) {
   if (!interrupter->poll) return TSM_OK;
-  int64_t now = tsm_now_ns(), due_ns = interrupter->due_ns;
+  int64_t now = tsm_rough_now_ns(), due_ns = interrupter->due_ns;
   if (now < due_ns) return TSM_OK;
   interrupter->due_ns = now + TSM_POLL_EVERY_NS;
   return due_ns ? interrupter->poll() : TSM_OK;

@@ -27,6 +27,7 @@ bool tsm_arrays_init(PyObject *ndarray) {
                                 {0, NULL}};
   static PyType_Spec spec = {"tensmith.Memory", sizeof(memory_object), 0,
                              Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  if (dtype_name) return true;
   Py_IncRef(array_type = ndarray);
   return (memory_type = PyType_FromSpec(&spec)) && (dtype_name = PyUnicode_InternFromString("dtype"));
 }

@@ -5,7 +5,7 @@
 #include "outputs.h"
 #include "python_tuples.h"
 
-/* Call it once, with `numpy.ndarray`. A failure raises. */
+/* Call it first, with `numpy.ndarray`. A failure raises. */
 bool tsm_arrays_init(PyObject *ndarray);
 
 /* Arrays that are kept alive and in place. */

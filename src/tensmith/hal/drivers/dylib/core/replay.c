@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "rough_clock.h"
+
 static void *resolve(const tsm_submission *submission, tsm_ref ref) {
   intptr_t base = ref.slot == TSM_NO_SLOT ? 0 : (intptr_t)submission->slots[ref.slot];
   return (void *)(base + ref.offset);
@@ -42,19 +44,17 @@ static tsm_outcome run_next(tsm_caller *caller, tsm_submission *submission) {
 }
 
 static tsm_outcome run_for(tsm_caller *caller, tsm_submission *submission, int64_t budget_ns) {
-  bool is_timed = submission->times || budget_ns != TSM_NO_BUDGET;
-  int64_t now = is_timed ? tsm_now_ns() : 0;
-  int64_t deadline = budget_ns == TSM_NO_BUDGET ? INT64_MAX : now + budget_ns;
+  bool has_budget = budget_ns != TSM_NO_BUDGET;
+  int64_t deadline = has_budget ? tsm_rough_now_ns() + budget_ns : 0;
+  int64_t start = submission->times ? tsm_now_ns() : 0;
   while (submission->next != submission->end) {
-    int64_t start = now;
     tsm_outcome outcome = run_next(caller, submission);
     if (outcome != TSM_DONE) return outcome;
-    if (is_timed) now = tsm_now_ns();
     if (submission->times) {
       *submission->times++ = start;
-      *submission->times++ = now;
+      *submission->times++ = start = tsm_now_ns();
     }
-    if (now >= deadline) return TSM_PAUSED;
+    if (has_budget && tsm_rough_now_ns() >= deadline) return TSM_PAUSED;
   }
   return TSM_DONE;
 }
