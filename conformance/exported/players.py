@@ -11,7 +11,7 @@ from pathlib import Path
 import tensmith
 from conformance.exported.sessions import Session, script
 from tensmith.hal.drivers.dylib import build
-from tensmith.tools.export.c.libraries import runtime_sources
+from tensmith.tools.export.toolchain import runtime_sources
 
 CC = os.environ.get("CC", "cc")
 SANITIZERS = "address,undefined", "thread"

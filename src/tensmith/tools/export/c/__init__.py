@@ -12,8 +12,8 @@ from tensmith.formats.program import Program
 from tensmith.hal.drivers.dylib import build
 from tensmith.hal.drivers.dylib.build import Platform
 from tensmith.tools.export.c import embedding, libraries, platforms, sample
-from tensmith.tools.export.c.text import commented, fill
 from tensmith.tools.export.folders import write_sample
+from tensmith.tools.export.text import commented, fill
 
 
 def targets_for(given: Sequence[str]) -> Sequence[str]:
@@ -38,7 +38,7 @@ def write(program: Program, name: str, folder: Path, targets: Sequence[str]) -> 
     facts = {"name": name, "version": __version__, "platform": platform}
     [header] = build.source_files("tensmith.h")
     shutil.copyfile(header, include / header.name)
-    (include / f"{name}.h").write_text(fill("model.h", signatures=signatures, **facts))
+    (include / f"{name}.h").write_text(fill("c", "model.h", signatures=signatures, **facts))
     write_sample(folder / "main.c", sample.main_c(name, functions), "/* {} */")
     _write_packages(name, platform, lib)
 
@@ -50,10 +50,12 @@ def _write_packages(name: str, platform: Platform, lib: Path) -> None:
     if platform.system == "windows":
         linked = f"{name}.lib"
         detail = f'IMPORTED_IMPLIB "${{_tensmith_prefix}}/lib/{linked}"'
-    config = fill("Config.cmake", name=name, shared=shared, shared_property=detail)
+    config = fill("c", "Config.cmake", name=name, shared=shared, shared_property=detail)
     (lib / "cmake" / name / f"{name}Config.cmake").write_text(config)
     for package, library in ((name, f"lib{name}.a"), (f"{name}-shared", linked)):
-        text = fill("package.pc", name=name, package=package, library=library, version=__version__)
+        text = fill(
+            "c", "package.pc", name=name, package=package, library=library, version=__version__
+        )
         (lib / "pkgconfig" / f"{package}.pc").write_text(text)
 
 

@@ -3,24 +3,23 @@
 They are files that the assembler copies in, so their bytes never pass through the C parser.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blob
 from tensmith.formats.dlib import DylibExecutable
 from tensmith.formats.manifest import Variant
 from tensmith.formats.program import Program
 from tensmith.runtime.tables import tables_of
+from tensmith.tools.export import weights
 from tensmith.tools.export.c import images
-from tensmith.tools.export.c.text import fill, literal
+from tensmith.tools.export.text import Definitions, fill, literal
 from tensmith.tools.export.variants import cpu_family
 
 MOST_WEIGHT_BYTES = 2 * 10**9
 """Code reaches its data by offsets of 32 bits, and the weights lie between the two."""
 
 _FILE = "embedded.c"  # No file of the runtime may have this name.
-_WEIGHT_ALIGNMENT = 64
 # The directives that start code, that start constants, and that end either.
 _SECTIONS = {
     "linux": ('.pushsection .text.kernels,"ax"', '.pushsection .rodata.model,"a"', ".popsection"),
@@ -33,19 +32,21 @@ def write_source(program: Program, name: str, system: str, folder: Path) -> Path
     """The source file is to be compiled in `folder`, where its other files are."""
     tables, source = tables_of(program), _Source(program, system, folder)
     source.embed("tables", [tables.image])
-    weights = source.add_weights([program.blobs[key] for key in tables.weights])
+    stored = source.add_weights([program.blobs[key] for key in tables.weights])
     variants = (cpu_family(program).executables[each] for each in tables.executables)
     rows = [source.add_executable(f"executable{n}", each) for n, each in enumerate(variants)]
     executables = source.add_array("tsm_linked_executable", "executables", rows)
     definitions = "\n".join(source.lines)
-    text = fill(_FILE, name=name, definitions=definitions, weights=weights, executables=executables)
+    text = fill(
+        "c", _FILE, name=name, definitions=definitions, weights=stored, executables=executables
+    )
     (folder / _FILE).write_text(text)
     return folder / _FILE
 
 
-class _Source:
+class _Source(Definitions):
     def __init__(self, program: Program, system: str, folder: Path) -> None:
-        self.lines: list[str] = []
+        super().__init__()
         self._program, self._system, self._folder = program, system, folder
 
     def embed(self, label: str, parts: Iterable[bytes | memoryview], is_code: bool = False) -> None:
@@ -53,29 +54,16 @@ class _Source:
         with open(self._folder / f"{label}.bin", "wb") as file:
             file.writelines(parts)
         code, constants, end = _SECTIONS[self._system]
-        start, alignment = (code, images.ALIGNMENT) if is_code else (constants, _WEIGHT_ALIGNMENT)
+        start, alignment = (code, images.ALIGNMENT) if is_code else (constants, weights.ALIGNMENT)
         directives = start, f".balign {alignment}", f"{label}:", f'.incbin "{label}.bin"', end
         assembly = "".join(f"{line}\n" for line in directives)
         self.lines += [f"__asm__({literal(assembly)});", f"EMBEDDED({label});"]
 
-    def add_array(self, type: str, label: str, rows: Sequence[str]) -> str:
-        """Returns what points to it. C has no empty arrays."""
-        if rows:
-            self.lines += [f"static const {type} {label}[] = {{", *(f"  {r}," for r in rows), "};"]
-        return label if rows else "NULL"
-
     def add_weights(self, blobs: Sequence[Blob]) -> str:
-        if (total := sum(blob.size for blob in blobs)) > MOST_WEIGHT_BYTES:
-            raise CompileError(
-                f"a C library holds {MOST_WEIGHT_BYTES:,} bytes of weights, but this model has "
-                f"{total:,}; `weights` stores them in fewer bits"
-            )
-        rows, offset = [], 0
-        for blob in blobs:
-            rows.append(f"{{weight_bytes + {offset}, {blob.size}}}")
-            offset += blob.size + -blob.size % _WEIGHT_ALIGNMENT
+        weights.check_size(blobs, MOST_WEIGHT_BYTES, "a C library")
+        rows = [f"{{weight_bytes + {offset}, {size}}}" for offset, size in weights.ranges(blobs)]
         if blobs:
-            self.embed("weight_bytes", _padded(blobs))
+            self.embed("weight_bytes", weights.padded(blobs))
         return self.add_array("tsm_weight", "weights", rows)
 
     def add_executable(self, label: str, variants: Sequence[Variant]) -> str:
@@ -95,10 +83,3 @@ class _Source:
         names = [*map(literal, executable.cpu_features), "NULL"]
         features = self.add_array("char *const", f"{label}_features", names)
         return f"{{{literal(variant.target)}, {features}, {entry_points}}}"
-
-
-def _padded(blobs: Iterable[Blob]) -> Iterator[bytes | memoryview]:
-    """A last empty blob still gets an address within the section."""
-    for blob in blobs:
-        yield from (blob.data, bytes(-blob.size % _WEIGHT_ALIGNMENT))
-    yield bytes(_WEIGHT_ALIGNMENT)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from tensmith.formats.manifest import Signature, TensorSpec
-from tensmith.tools.export.c.text import commented, fill, literal
+from tensmith.tools.export.text import commented, fill, literal
 
 _FLOATS = {"float32": "float", "float64": "double"}
 _C_TYPES = _FLOATS | {
@@ -17,6 +17,7 @@ def main_c(name: str, functions: Sequence[Signature]) -> str:
     function = next((each for each in functions if each.name == "main"), functions[0])
     is_default = len(functions) == 1 or function.name == "main"
     return fill(
+        "c",
         "main.c",
         name=name,
         function="NULL" if is_default else literal(function.name),
