@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NPM_INSTALL := npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-c bench-applications bench-llm bench-gpu clean
+.PHONY: help demo test test-install wheels lint format conformance sanitize bench bench-overheads bench-c bench-web bench-applications bench-llm bench-gpu clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-18s%s\n", $$1, $$2 }' Makefile
@@ -21,15 +22,18 @@ test-install: $(VENV)/has-test ## Install with the lowest and the newest depende
 wheels: $(VENV)/has-wheels ## Build the wheels for every platform, into dist/
 	$(BIN)/python scripts/build_wheels.py $(ARGS)
 
-lint: $(VENV)/has-lint ## Check format, style, types and imports
+lint: $(VENV)/has-lint node_modules ## Check format, style, types and imports
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/biome ci --error-on-warnings
+	node_modules/.bin/tsc
 
-format: $(VENV)/has-lint ## Format the code
+format: $(VENV)/has-lint node_modules ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	node_modules/.bin/biome check --write
 
 conformance: $(VENV)/has-test ## Run the conformance suites, with the corpora in $TENSMITH_CORPORA
 	$(BIN)/python -m conformance $(ARGS)
@@ -49,18 +53,26 @@ bench-applications: $(VENV)/has-test ## Time packages from PyPI under tensmith.o
 bench-c: $(VENV)/has-bench ## Time exported C programs, beside the same models in Python
 	$(BIN)/python -m benchmarks.exported $(ARGS)
 
+bench-web: $(VENV)/has-bench ## Time exports for the web, beside onnxruntime-web
+	$(NPM_INSTALL) --prefix build/web onnxruntime-web@1.31.1
+	$(BIN)/python -m benchmarks.web $(ARGS)
+
 bench-gpu: $(VENV)/has-bench ## Time Tensmith on a GPU, beside PyTorch
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 bench-llm: $(VENV)/has-bench ## Time text generation beside ONNX Runtime and llama.cpp
 	$(BIN)/python -m benchmarks.llm speed $(ARGS)
 
-clean: ## Remove .venv, and the models and results under build/
-	rm -rf .venv build dist
+clean: ## Remove .venv, node_modules, and the models and results under build/
+	rm -rf .venv node_modules build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
+
+node_modules: package.json
+	$(NPM_INSTALL)
 	@touch $@

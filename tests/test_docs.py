@@ -89,7 +89,7 @@ def run_shell(text):
     """Plain calls of `tensmith` stay in this process, which saves a second of imports each."""
     text = re.sub(r"(?m)^pip install .*\n", "", text)
     assert not re.search(r"(?m)^make ", text), "it installs packages: mark the block with needs="
-    for tool in re.findall(r"(?m)^(cc|cmake) ", text):
+    for tool in re.findall(r"(?m)^(cc|cmake|node) ", text):
         require(tool)
     lines = text.replace("\\\n", "").splitlines()
     if not all(re.fullmatch(r"tensmith [^|<>$&;*]*", line) for line in lines):

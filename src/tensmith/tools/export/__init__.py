@@ -19,7 +19,7 @@ from tensmith.hal.drivers.dylib.build import BuildError
 from tensmith.tools.export import names, variants
 from tensmith.tools.export.folders import Outcome, check_folder, write_folder
 
-FORMATS = ("c",)
+FORMATS = ("c", "web")
 """Each is a package beside this file, with the functions of a `Format`."""
 
 
@@ -34,7 +34,7 @@ class Format(Protocol):
 def export(
     source: object, folder: AnyPath, to: str = "c", *, name: str | None = None, **options: Any
 ) -> None:
-    """Writes a model into `folder` as a C library, or raises a `CompileError` or an `OSError`.
+    """Writes a model into `folder`, for C or the web, or raises a `CompileError` or an `OSError`.
 
     `source` and `options` are as for `compile`. The source may also be a `Program` or a `.tsm`
     file, and then only `targets` may be given, to choose among its variants.

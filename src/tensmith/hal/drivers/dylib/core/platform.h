@@ -15,6 +15,14 @@ typedef HANDLE tsm_thread_handle;
 typedef SRWLOCK tsm_mutex;
 typedef CONDITION_VARIABLE tsm_condition;
 #define TSM_UNLOCKED SRWLOCK_INIT
+#elif defined(__wasm__) /* Its platform_wasm.c is with the web's exporter. */
+typedef struct {
+  struct tsm_thread *next;
+  atomic_bool has_ended;
+} tsm_thread_handle;
+typedef atomic_bool tsm_mutex;
+typedef atomic_int tsm_condition;
+#define TSM_UNLOCKED false
 #else
 #include <pthread.h>
 typedef pthread_t tsm_thread_handle;
@@ -33,7 +41,7 @@ typedef pthread_cond_t tsm_condition;
 /* What a main thread has on Linux, so that a kernel works wherever it happens to run. */
 #define TSM_STACK_BYTES (8 << 20)
 
-typedef struct {
+typedef struct tsm_thread {
   void (*run)(void *argument);
   void *argument;
   tsm_thread_handle handle;
