@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, per_channel, sizes
 from tensmith.compiler.frontends.builder.dtypes import float32, int32
@@ -73,10 +75,19 @@ def computable(x: Tensor) -> Tensor:
 
 @rule("DynamicQuantizeLinear")
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = tb.minimum(tb.min(x), 0), tb.maximum(tb.max(x), 0)
+    low, high = _range_with_zero(x)
     scale = tb.where(tb.equal(low, high), 1, (high - low) / 255)
     zero = requantize(0 - low / scale, None)
     return requantize(x / scale, zero), scale, zero
+
+
+def _range_with_zero(x: Tensor) -> tuple[Tensor, Tensor]:
+    """One kernel finds both ends of each row. Positive floats are ordered as their bits are."""
+    reals = (x if x.rank else x[None]).astype(float32)[..., None, :]
+    signs = tb.constant(np.array([[-(2**31)], [0]], np.int32))
+    rows = tb.max(tb.elementwise(lambda e, sign: e.bitcast(sign.element) ^ sign, reals, signs), -1)
+    ends = tb.bitcast(tb.maximum(tb.max(rows, range(rows.rank - 1)), 0), float32).astype(x.dtype)
+    return -ends[0], ends[1]
 
 
 def per_row(parameter: Tensor) -> Tensor:
