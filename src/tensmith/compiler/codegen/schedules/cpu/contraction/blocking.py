@@ -82,25 +82,29 @@ def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
         return Blocking(
             tile, plan.rows, plan.columns, work.at_once, band, streams=work.streams, plan=plan
         )
-    if not work.streams and work.rows > work.columns:
-        return work.by_rows()
+    # A batch whose size is not known may well be one, and must then still occupy all cores.
+    rows = contraction.row_count
+    few = rows if isinstance(rows, int) else max(expr.estimate(rows, 1), _MIN_BAND_ROWS)
+    if not work.streams and few > work.columns:
+        return _Work(contraction, target, few).by_rows()
     return work.by_bands()
 
 
 class _Work:
     """A contraction's likely sizes, counted in tiles."""
 
-    def __init__(self, contraction: Contraction, target: CpuTarget) -> None:
+    def __init__(self, contraction: Contraction, target: CpuTarget, rows: int = 0) -> None:
         c, self.core, self.sharing = contraction, target.core, target.sharing
         self.contraction, self.at_once = c, steps_per_instruction(c, target)
         self.tile = tile_for(c, target, self.at_once)
-        sizes = expr.product(c.sizes(c.batch)), c.row_count, c.column_count, c.step_count
+        sizes = expr.product(c.sizes(c.batch)), rows or c.row_count, c.column_count, c.step_count
         self.batch, self.rows, self.columns, self.steps = (max(1, expr.estimate(n)) for n in sizes)
         self.row_tiles = math.ceil(self.rows / self.tile.rows)
         self.panels = math.ceil(self.columns / self.tile.columns)
         self.cache = target.l2_bytes * self.at_once // types.dtype_of(c.sum_type).itemsize
         """In elements of the operands."""
-        self.streams = self.batch * self.columns * self.steps > self.cache // 4
+        # Narrow weights are used up sooner, so as many of them are as much worth prefetching.
+        self.streams = self.batch * self.columns * self.steps * self.at_once > self.cache // 4
 
     def by_rows(self) -> Blocking:
         """The right operand is small, so a workgroup takes all the columns of a few rows."""
