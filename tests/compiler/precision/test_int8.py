@@ -107,6 +107,20 @@ def test_some_products_stay_in_floats():
     assert sum_types(module) == ["f32"] * 6
 
 
+def test_convolutions_with_few_channels_get_bf16_where_the_target_has_it():
+    def model(x):
+        pixels = [tb.Slide(1)] * 2
+        for channels in 32, 96, 256:
+            x = tb.conv(x, weights(channels, x.shape[1], 1, 1), pixels)
+        return x
+
+    for target, wanted in ("cpu:znver4", "bf16 bf16 i8"), ("cpu:cascadelake", "f32 i8 i8"):
+        module = build(model, normal(1, 16, 4, 4))
+        module = run_until(module, "multiply-in-bf16", targets=target, precision="int8")
+        products = filter(sums_products, module.find(linalg.GenericOp))
+        assert [str(op.inputs[0].type.element) for op in products] == wanted.split()
+
+
 def test_a_products_own_precision_counts():
     def model(x):
         for _ in range(3):

@@ -35,9 +35,15 @@ from tensmith.compiler.ir import (
     types,
 )
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.precision import bf16
 from tensmith.compiler.precision.integer_products import MOST_TERMS, decoder_of
-from tensmith.compiler.precision.rows import quantize_rows
+from tensmith.compiler.precision.rows import cost_to_quantize, quantize_rows
 from tensmith.compiler.rewriting import permuting
+
+COST_TO_SCALE = 4
+"""An element of the result, in the time of so many f32 products."""
+_COST_OF_A_GRID = 640  # for a row
+_SAVED_OVER_BF16 = 1 / 2 - 1 / 4  # by each product
 
 # Smaller products would not repay quantising their input, and tend to compute positions or angles.
 _LEAST_STEPS, _LEAST_COLUMNS = 32, 32
@@ -56,6 +62,8 @@ class QuantizeProducts(Pass, name="quantize-products"):
     """Whether activations get signed codes. Weights always do."""
     default: str = "int8"
     """The precision of the products that have none of their own."""
+    has_bf16: bool = False
+    """Whether the target multiplies bf16 too. Convolutions with few channels then get it."""
 
     def run(self, module: Operation) -> Statistics:
         ops = [
@@ -64,6 +72,9 @@ class QuantizeProducts(Pass, name="quantize-products"):
         if not ops:
             return Statistics()
         shapes = Shapes(module)
+        if self.has_bf16:
+            _leave_some_to_bf16(ops, shapes)
+        ops = [op for op in ops if op.precision != "bf16"]
         count = sum(self._quantize(products, shapes) for products in by_input(ops, shapes))
         erase_dead_ops(module)
         return Statistics({"num-quantized": count})
@@ -90,6 +101,29 @@ class QuantizeProducts(Pass, name="quantize-products"):
         for c, reals in weights.items():
             c.right.set(_quantized_weights(c, reals, gains, shapes))
         return len(products)
+
+
+def _leave_some_to_bf16(ops: Iterable[linalg.GenericOp], shapes: Shapes) -> None:
+    readers: dict[Value, list[Contraction]] = defaultdict(list)
+    for op in ops:
+        if not op.precision and (c := match_contraction(op, shapes)):
+            readers[c.left.value].append(c)
+    for products in filter(prefers_bf16, readers.values()):
+        for c in products:
+            c.op.precision = "bf16"
+
+
+def prefers_bf16(products: Sequence[Contraction]) -> bool:
+    """Of one input. The kernel that makes an image can store bf16, but bytes take another pass."""
+    if any(len(c.depth) == 1 or not bf16.repays(c) or _gives_positions(c) for c in products):
+        return False
+    saved = sum(
+        expr.estimate(c.column_count)
+        * (_SAVED_OVER_BF16 * expr.estimate(c.step_count) - COST_TO_SCALE)
+        for c in filter(repays, products)
+    )
+    first = products[0]
+    return saved < _COST_OF_A_GRID + cost_to_quantize(first.left.value) * _channels(first)
 
 
 def by_input(ops: Iterable[Operation], shapes: Shapes) -> list[list[Contraction]]:
@@ -173,16 +207,20 @@ def repays(c: Contraction) -> bool:
     weights = c.right.value
     if c.sum_type != types.f32 or not access.is_constant(weights) or not _is_known(weights):
         return False
-    plain = c.op.maps[c.left.index].positions
-    channels = expr.estimate(expr.product(c.extents[loop] for loop in c.depth if loop in plain))
+    channels = _channels(c)
     fills_dots = channels % DOT_DEPTH == 0 or (channels >= _LEAST_CHANNELS and not c.batch)
     return (
         fills_dots
         and _LEAST_STEPS <= expr.estimate(c.step_count) <= MOST_TERMS
         and expr.estimate(c.column_count) >= _LEAST_COLUMNS
         and not _has_groups(weights)
-        and not _gives_positions(c.op.result)
+        and not _gives_positions(c)
     )
+
+
+def _channels(c: Contraction) -> int:
+    plain = c.op.maps[c.left.index].positions
+    return expr.estimate(expr.product(c.extents[loop] for loop in c.depth if loop in plain))
 
 
 def _is_known(value: Value) -> bool:
@@ -202,9 +240,9 @@ def _has_groups(weights: Value) -> bool:
     return op is not None and access.is_view(op) and _has_groups(op.operands[0])
 
 
-def _gives_positions(result: Value) -> bool:
-    """Whether it is soon cut to an index, which a small error would turn into another."""
-    pending, seen = [result], set[Operation]()
+def _gives_positions(c: Contraction) -> bool:
+    """Whether its result is soon cut to an index, which a small error would turn into another."""
+    pending, seen = [c.op.result], set[Operation]()
     while pending:
         for user in set(pending.pop().users) - seen:
             seen.add(user)

@@ -79,6 +79,11 @@ def quantize_rows(
     return cast_to(builder, builder.emit(decoded), x.type)
 
 
+def cost_to_quantize(x: Value) -> int:
+    """An element, in the time of so many f32 products. Each end of a range takes a pass."""
+    return 16 if _may_be_negative(x.op) else 8
+
+
 @dataclass(frozen=True)
 class _Rows:
     """Makes tensors whose first `rank` axes count the rows."""

@@ -19,6 +19,7 @@ from tensmith.compiler.frontends.pinning import with_values
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer
+from tensmith.compiler.precision.int8 import prefers_bf16
 from tensmith.compiler.precision.layers import (
     Layer,
     add_switches,
@@ -105,7 +106,7 @@ def compile_within(
     program, errors = trials.best
     if observers or len(families_for(budget.targets)) > 1 or trials.targets != budget.cpu().targets:
         progress("compile for the targets", 0, 1)
-        program = pipeline.lower(trials.planned(plan), budget.targets, observers=observers)
+        program = trials.compile(plan, budget.targets, observers)
     names = [spec.name for spec in program.manifest.functions[0].outputs]
     chosen = zip(trials.layers, plan, strict=True)
     record = Calibration(
@@ -164,26 +165,36 @@ class _Trials:
         return menu
 
     def mostly_int8(self) -> Plan:
-        wanted = [n for n, layer in enumerate(self.layers) if "int8" in layer.precisions]
+        plan = ["bf16" if self._is_faster(layer, "bf16") else "f32" for layer in self.layers]
+        wanted = [
+            n
+            for n, layer in enumerate(self.layers)
+            if "int8" in layer.precisions
+            and not (plan[n] == "bf16" and prefers_bf16(layer.products))
+        ]
         harms = [harm for _, _, harm in self._harms({"int8": wanted})]
         spared = most_harmful(harms, [self._costs.products(self.layers[n]) for n in wanted])
-        plan = ["f32"] * len(self.layers)
         for place, n in enumerate(wanted):
-            wide = "bf16" if self._is_faster(self.layers[n], "bf16") else "f32"
-            plan[n] = wide if place in spared else "int8"
+            if place not in spared:
+                plan[n] = "int8"
         return tuple(plan)
 
-    def planned(self, plan: Plan) -> Operation:
+    def compile(
+        self, plan: Plan, targets: str | Sequence[str], observers: Sequence[Observer] = ()
+    ) -> Program:
+        """If all layers are narrow, attention is too, unless this machine cannot measure that."""
         module = self._module.clone()
         for layer, precision in zip(find_layers(module), plan, strict=True):
             layer.assign(precision)
-        return module
+        is_narrow = plan and "f32" not in plan and self.targets == self._budget.cpu().targets
+        rest = ("int8" if "int8" in plan else "bf16") if is_narrow else "f32"
+        return pipeline.lower(module, targets, rest, observers=observers)
 
     def measure(self, plan: Plan) -> float:
         self._count += 1
         title = f"measure choice {self._count}"
         self._progress(title, 0, len(self.samples))
-        program, rows = pipeline.lower(self.planned(plan), self.targets), []
+        program, rows = self.compile(plan, self.targets), []
         with load(program) as model:
             for done, sample in enumerate(self.samples):
                 self._progress(title, done, len(self.samples))

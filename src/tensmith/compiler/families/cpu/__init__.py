@@ -44,7 +44,8 @@ class Cpu(Family):
         """Activations get the sign that more of the variants' instructions take with weights."""
         pairs = [(each.left, each.right) for cpu in self.variants() for each in cpu.instructions]
         signed = pairs.count((np.int8, np.int8)) >= max(1, pairs.count((np.uint8, np.int8)))
-        return [QuantizeProducts(signed, self.precision), MultiplyCodes(signed)]
+        has_bf16 = self.variants()[0].multiplies_bf16
+        return [QuantizeProducts(signed, self.precision, has_bf16), MultiplyCodes(signed)]
 
     def can_schedule(self, op: tsm.AttentionOp) -> bool:
         return attention.can_schedule(op)

@@ -12,7 +12,9 @@ from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.ir import Operation, expr
 from tensmith.compiler.layout import winograd
+from tensmith.compiler.precision.int8 import COST_TO_SCALE
 from tensmith.compiler.precision.layers import Layer, entry_point
+from tensmith.compiler.precision.rows import cost_to_quantize
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.instructions import MatrixInstruction
 
@@ -21,7 +23,6 @@ _OPERANDS = {"f32": (), "bf16": (bfloat16,), "int8": (np.int8, np.uint8, np.int1
 _SPEED_WITH_WIDENING = 0.9  # of narrow numbers that no instruction takes as they are
 _COST_OF_ADDING = 1.5  # for an instruction that leaves its products to another
 _COST_OF_SHUFFLING = 1.4  # for one that takes two rows
-_COST_TO_QUANTIZE, _COST_TO_SCALE = 16, 4  # an element of the input, and one of the result
 _LEAST_ROWS_FOR_MATRICES = 4
 
 
@@ -40,9 +41,10 @@ class Costs:
     def of(self, layer: Layer, precision: str) -> float:
         cost = sum(self._product(c, precision) for c in layer.products)
         if precision == "int8":
-            cost += _COST_TO_QUANTIZE * _count(self._typical.of(layer.products[0].left.value))
+            x = layer.products[0].left.value
+            cost += cost_to_quantize(x) * _count(self._typical.of(x))
             results = sum(_count(self._typical.of(c.op.result)) for c in layer.products)
-            cost += _COST_TO_SCALE * results
+            cost += COST_TO_SCALE * results
         return cost
 
     def products(self, layer: Layer) -> int:
