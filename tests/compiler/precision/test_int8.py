@@ -19,7 +19,10 @@ SAME = [tb.Slide(3, low=1, high=1)] * 2
 
 
 def compiled(model, *arrays, dims=None):
+    """In bytes, also where this machine would prefer bf16."""
     module = build(model, *arrays, dims=dims)
+    for op in filter(sums_products, module.find(linalg.GenericOp)):
+        op.precision = "int8"
     return tensmith.load(pipeline.compile_module(module, precision="int8"))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache, wraps
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from tensmith.cli.common.values import files_in, gather_named
 from tensmith.compiler import mlir, pipeline, progress
 from tensmith.compiler.families import PRECISIONS, TARGET_EXAMPLES
 from tensmith.compiler.frontends.source_files import files_of
-from tensmith.compiler.ir import Operation
+from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, PassReport
 from tensmith.compiler.precision.compression import FORMATS
 from tensmith.formats.atomic import atomic_write
@@ -56,7 +57,7 @@ class Compilation:
     @contextmanager
     def run(self, last_step: str) -> Iterator[Program]:
         """The terminal shows `last_step` during the block."""
-        observers = [_dumper(self._dumps())] if self.dump_ir else []
+        observers = [_dumper(self.dump_ir)] if self.dump_ir else []
         choices: Any = {
             "targets": self.targets,
             "precision": self.precision,
@@ -94,12 +95,16 @@ class Compilation:
         print_once = cache(lambda task: click.echo(task, err=True))
         return lambda task, *_: print_once(task)
 
-    def _passes(self) -> list[str]:
-        return [step.name for step in pipeline.passes(self.targets, self.precision, self.weights)]
-
     def _dumps(self) -> list[Path]:
-        numbered = [f"{number:02}-{name}.mlir" for number, name in enumerate(self._passes(), 1)]
-        return [self.dump_ir / name for name in numbered] if self.dump_ir else []
+        """All that it may write. Calibration goes on with the passes of what it has chosen."""
+        chosen = ("f32", "bf16", "int8") if self.calibration and not self.weights else ()
+        paths = {
+            _dump_path(self.dump_ir, number, step)
+            for precision in (self.precision, *chosen)
+            for number, step in enumerate(pipeline.passes(self.targets, precision, self.weights), 1)
+            if self.dump_ir
+        }
+        return sorted(paths)
 
 
 def _parse_state(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
@@ -184,13 +189,17 @@ def takes_compilation(command: Callable[..., None]) -> Callable[..., None]:
     return decorated
 
 
-def _dumper(paths: list[Path]) -> Observer:
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
-    remaining = iter(paths)
+def _dump_path(folder: Path, number: int, step: Pass) -> Path:
+    return folder / f"{number:02}-{step.name}.mlir"
 
-    def dump(module: Operation, _: PassReport) -> None:
+
+def _dumper(folder: Path) -> Observer:
+    folder.mkdir(parents=True, exist_ok=True)
+    numbers = count(1)
+
+    def dump(module: Operation, report: PassReport) -> None:
         text = mlir.to_text(module, locations=True, elide_above=_LARGEST_DUMPED_CONSTANT)
-        with atomic_write(next(remaining)) as file:
+        with atomic_write(_dump_path(folder, next(numbers), report.step)) as file:
             file.write(text.encode())
 
     return dump

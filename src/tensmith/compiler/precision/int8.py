@@ -115,7 +115,7 @@ def _leave_some_to_bf16(ops: Iterable[linalg.GenericOp], shapes: Shapes) -> None
 
 def prefers_bf16(products: Sequence[Contraction]) -> bool:
     """Of one input. The kernel that makes an image can store bf16, but bytes take another pass."""
-    if any(len(c.depth) == 1 or not bf16.repays(c) or _gives_positions(c) for c in products):
+    if any(len(c.depth) == 1 or not bf16.is_large(c) or _gives_positions(c) for c in products):
         return False
     saved = sum(
         expr.estimate(c.column_count)

@@ -210,3 +210,11 @@ def test_a_loop_of_no_turns_over_a_sequence_stacks_nothing():
         zero=0,
     )
     assert_like_onnxruntime(model, normal(3))
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (2, 3, 37)])
+def test_a_dynamic_quantisers_range_holds_zero(shape):
+    x = np.asarray(normal(*shape))
+    model, _ = one_node("DynamicQuantizeLinear", x, outputs=3)
+    for each in x, abs(x), -abs(x), 0 * x:
+        assert_like_onnxruntime(model, np.asarray(each))
