@@ -161,6 +161,7 @@ def lower(
             run_passes(copy, lowering(family), observers)
         progress.report("serialize")
         programs.append(serialize(copy, family.name))
+        copy.dispose()
     families = tuple(family for program in programs for family in program.manifest.families)
     blobs = Blobs(item for program in programs for item in program.blobs.items())
     return Program(replace(programs[0].manifest, families=families), blobs)

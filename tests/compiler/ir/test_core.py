@@ -1,4 +1,5 @@
 import random
+import weakref
 from itertools import pairwise
 
 from support.mlir import parse
@@ -7,6 +8,7 @@ from tensmith.compiler import mlir
 from tensmith.compiler.dialects import arith, cf
 from tensmith.compiler.ir import Block, Builder, Region, types
 from tensmith.compiler.ir.dominance import dominator_tree, successors
+from tensmith.compiler.ir.passes import collector_paused
 from tensmith.compiler.ir.rewrite import has_no_effect
 
 
@@ -75,3 +77,21 @@ def test_an_assertion_is_an_effect_except_in_a_structured_op():
         }
     """).body.first
     assert [has_no_effect(op) for op in function.body.ops[:2]] == [False, True]
+
+
+def test_a_disposed_op_is_freed_without_the_collector():
+    module = parse("""
+        func.func @f(%x: f32, %c: i1) -> f32 {
+          %y = scf.if %c -> f32 {
+            %z = arith.negf %x : f32
+            scf.yield %z : f32
+          } else {
+            scf.yield %x : f32
+          }
+          return %y : f32
+        }
+    """).clone()
+    ops = [weakref.ref(op) for op in module.walk() if op is not module]
+    with collector_paused():
+        module.dispose()
+        assert [op() for op in ops] == [None] * 6

@@ -73,7 +73,7 @@ class _Task:
 
     def __call__(self) -> _Generated:
         generated = self._generate()
-        gc.collect(0)  # frees the kernel's ops, while they are still in the processor's cache
+        gc.collect(0)  # while what is left of the kernel is still in the processor's cache
         return generated
 
     def _generate(self) -> _Generated:
@@ -88,6 +88,8 @@ class _Task:
             read_parameters(variant, signature, grid, self.parameters)
         constants = len(variants[0].body.arguments) - len(signature.tensors)
         code = self.backend.compile(variants)
+        for op in dispatch, *variants:
+            op.dispose()
         return _Generated(self.name, code, constants, grid, failures, schedule, work)
 
 

@@ -303,6 +303,21 @@ class Operation:
         assert not any(result.uses for result in self.results), f"{self.name} is still used"
         self.detach().regions = []
 
+    def dispose(self) -> None:
+        """Cuts all links in an op that nothing will look at again, which frees it at once.
+
+        Python's collector would take several times as long over the cycles that they form.
+        """
+        for use in self.uses:
+            del use.value.uses[use]
+        for block in self.blocks if self.regions else ():
+            for op in block.ops:
+                op.dispose()
+            block.arguments, block.parent = [], None
+            block.first = block.last = block._listed = None
+        self.uses, self.results, self.regions = [], [], []
+        self.parent = self.previous = self.next = None
+
     def replace_with(self, values: Sequence[Value]) -> None:
         for result, value in zip(self.results, values, strict=True):
             result.replace_with(value)

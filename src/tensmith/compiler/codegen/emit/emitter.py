@@ -72,7 +72,7 @@ class Emitter(Builder):
             return super().emit(op)
         key = (type(op), op.result.type, *op.operands, *op.attributes.items())
         if (earlier := self.known.get(key)) is not None:
-            op.set_operands(())
+            op.dispose()
             return earlier  # type: ignore[no-any-return]
         self.known[key] = result = super().emit(op)
         return result

@@ -41,8 +41,11 @@ def entry_point(
     It may be called twice.
     """
     graph = _build(name, inputs, body, {})
+    if not graph.least:
+        return graph.function
+    graph.function.dispose()
     # Knowing from the start how small the sizes can be settles signs that a first pass could not.
-    return (_build(name, inputs, body, graph.least) if graph.least else graph).function
+    return _build(name, inputs, body, graph.least).function
 
 
 def _build(
