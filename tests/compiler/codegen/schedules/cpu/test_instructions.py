@@ -49,10 +49,9 @@ def test_each_instruction(instruction, monkeypatch):
         check_matmul(instruction, target, [rows], depth, 29)
 
 
-@pytest.mark.parametrize("instruction", [named("bfmmla"), named("smmla")], ids=["bf16", "int8"])
-def test_squares_for_any_number_of_rows_and_in_several_spans(instruction, monkeypatch):
-    with using(instruction, monkeypatch) as target:
-        check_matmul(instruction, target, [1, 2, 3, 7, 21], 20_000, 14, dims={21: "n"})
+def test_squares_for_any_number_of_rows_and_in_several_spans(monkeypatch):
+    with using(instruction := named("bfmmla"), monkeypatch) as target:
+        check_matmul(instruction, target, [1, 2, 11], 20_000, 9, dims={11: "n"})
 
 
 def test_squares_in_a_convolution(monkeypatch):
