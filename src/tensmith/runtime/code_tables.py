@@ -1,5 +1,6 @@
 """A host program's functions, as `core/program.h` and `core/bytecode.h` describe them."""
 
+import struct
 from collections.abc import Iterator, Sequence
 
 from tensmith.formats.bytecode import Constant, Function, Instruction, Module, Opcode
@@ -7,6 +8,7 @@ from tensmith.runtime.image import Field, Pointer, Wide, array_of
 
 _INTEGER, _BIG_INTEGER, _TEXT = range(3)
 _NONE = -1
+_VALUE = struct.Struct("<i?3xq")
 
 
 class Code:
@@ -18,7 +20,9 @@ class Code:
         self.functions = Pointer([*map(self._function, module.functions)])
 
     def _function(self, function: Function) -> Field:
-        constants, places = list(function.constants), _result_places(function)
+        # Of all text, only the pieces of messages are needed.
+        constants: list[Constant] = [0 if isinstance(c, str) else c for c in function.constants]
+        places = _result_places(function)
         numbered = {Opcode.CONSTANT_BUFFER: self.weights, Opcode.PREPARE: self.executables}
         words: list[int] = []
         starts, most_operands = [], 0
@@ -32,6 +36,9 @@ class Code:
                 elif opcode is Opcode.ALLOCATE_RESULT:
                     constants.append(places.get(results[0], _NONE))
                     operands = [operands[0], -len(constants)]
+                elif opcode is Opcode.ASSERT:
+                    for piece in (~operand for operand in operands if operand < 0):
+                        constants[piece] = function.constants[piece]
                 words += (opcode, len(results), len(operands), *results, *operands)
                 most_operands = max(most_operands, len(operands))
         tables = array_of("i", words), array_of("I", starts), Pointer([*map(_value, constants)])
@@ -52,7 +59,7 @@ def _value(constant: Constant) -> Field:
     if isinstance(constant, str):
         return _TEXT, False, Wide(constant)
     if constant is None or -(2**63) <= constant < 2**63:
-        return _INTEGER, False, Wide(constant or 0)
+        return _VALUE.pack(_INTEGER, False, constant or 0)
     count = max(constant, ~constant).bit_length() // 32 + 1
     limbs = Pointer(constant.to_bytes(4 * count, "little", signed=True))
     return _BIG_INTEGER, False, Wide(Pointer([((0, None), count, limbs)]))

@@ -18,13 +18,14 @@ class Pointer(NamedTuple):
 
 
 class Wide(NamedTuple):
-    """A field of 64 bits, whatever the size of a pointer."""
+    """A pointer in a field of 64 bits, whatever its own size."""
 
-    content: int | str | Pointer
+    content: str | Pointer
 
 
-Field: TypeAlias = "bool | int | str | Pointer | Wide | tuple[Field, ...] | None"
-"""An int has 32 bits. Text is a pointer to its UTF-8, None is NULL, and a tuple is a structure."""
+Field: TypeAlias = "bool | int | str | bytes | Pointer | Wide | tuple[Field, ...] | None"
+"""An int has 32 bits. Text is a pointer to its UTF-8, None is NULL, and a tuple is a structure.
+Bytes are a structure that is packed already, and aligned to 64 bits."""
 
 
 def array_of(code: str, numbers: Sequence[int]) -> Pointer:
@@ -64,7 +65,9 @@ class _Packer:
         alignment = self._alignment(field)
         place = self._align(alignment)
         content = field.content if isinstance(field, Wide) else field
-        if isinstance(content, int):
+        if isinstance(content, bytes):
+            self._tables += content
+        elif isinstance(content, int):
             self._tables += content.to_bytes(alignment, "little", signed=True)
         elif content is None or isinstance(content, str | Pointer):
             self._tables += bytes(alignment)
@@ -81,9 +84,9 @@ class _Packer:
         """It is also the size of any field but a structure."""
         if isinstance(field, int):
             return 1 if isinstance(field, bool) else 4
-        if isinstance(field, Wide):
+        if isinstance(field, (bytes, Wide)):
             return 8
-        if field is None or isinstance(field, str | Pointer):
+        if field is None or isinstance(field, (str, Pointer)):
             return self._pointer_bytes
         return max(map(self._alignment, field))
 
