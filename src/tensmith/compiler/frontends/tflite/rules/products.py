@@ -5,15 +5,18 @@ from collections.abc import Iterable
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.quantizing import requantize, round_away
+from tensmith.compiler.frontends.builder.slicing import Padding
 from tensmith.compiler.frontends.rule_tables import option
 from tensmith.compiler.frontends.tflite.model import Layer
 from tensmith.compiler.frontends.tflite.registry import rule
 
 
-def as_multiplied(x: Tensor, layer: Layer, axes: int | Iterable[int], has_offset: bool) -> Tensor:
+def as_multiplied(
+    x: Tensor, layer: Layer, axes: int | Iterable[int], has_offset: bool, padding: Padding = ()
+) -> Tensor:
     """A dynamic-range layer rounds its input to 8 bits, with a scale for all along `axes`."""
     if not layer.has_dynamic_range:
-        return x
+        return tb.pad(x, padding)
     if has_offset:
         low = tb.minimum(tb.min(x, axes, keepdims=True), 0)
         span = tb.maximum(tb.max(x, axes, keepdims=True), 0) - low
@@ -22,7 +25,8 @@ def as_multiplied(x: Tensor, layer: Layer, axes: int | Iterable[int], has_offset
     else:
         peak = tb.max(abs(x), axes, keepdims=True)
         scale, zero = tb.where(peak > 0, peak / 127, 1), None
-    return tb.dequantize(requantize(x * (1 / scale), zero, dtypes.int8), scale, zero, x.dtype)
+    codes = requantize(tb.pad(x, padding) * (1 / scale), zero, dtypes.int8)
+    return tb.dequantize(codes, scale, zero, x.dtype)
 
 
 @rule("FULLY_CONNECTED")

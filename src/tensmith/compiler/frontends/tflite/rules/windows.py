@@ -7,7 +7,6 @@ from dataclasses import replace
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Slide, Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.quantizing import round_away
-from tensmith.compiler.frontends.builder.windows import pad_for
 from tensmith.compiler.frontends.rule_tables import Rule, option
 from tensmith.compiler.frontends.tflite.model import Layer
 from tensmith.compiler.frontends.tflite.registry import moves, rule, shape_from
@@ -39,12 +38,13 @@ def _convolved(
     x: Tensor, weight: Tensor, bias: Tensor | None, layer: Layer, has_offset: bool = True
 ) -> Tensor:
     """`weight` is as the builder has it."""
-    x, window = _first(x), _window(layer, x.shape[1:-1], weight.shape[2:])
+    window = _window(layer, x.shape[1:-1], weight.shape[2:])
     if layer.has_dynamic_range:  # Each image has its own code for zero, so pads must come first.
-        x = as_multiplied(pad_for(x, window), layer, range(1, x.rank), has_offset)
+        padding = [*((slide.low, slide.high) for slide in window), (0, 0)]
+        x = as_multiplied(x, layer, range(1, x.rank), has_offset, padding)
         window = [replace(slide, low=0, high=0) for slide in window]
-    [groups] = sizes.fixed([x.shape[1] // weight.shape[1]], "the number of channels")
-    return _last(tb.conv(x, weight, window, groups), bias)
+    [groups] = sizes.fixed([x.shape[-1] // weight.shape[1]], "the number of channels")
+    return _last(tb.conv(_first(x), weight, window, groups), bias)
 
 
 @rule("CONV_2D")
