@@ -69,7 +69,8 @@ def _by_factors(x: Tensor, a: int, b: Index, sign: int, parts: int) -> Tensor:
     padded = tb.pad(x, [(0, a * b - used), (0, 0), (0, 0)])
     columns = _transform(tb.regroup(padded, (outer, a, b * inner, given)), a, a, sign)
     grid = tb.regroup(columns, (outer, a, b, inner, 2))
-    turned = tb.einsum("oabic,cabd->oabid", grid, _rotations(a, b, a * b, sign, x.dtype))
+    rotations = _rotations(a, b, a * b, sign, x.dtype)[:, :, :, None]
+    turned = grid[..., :1] * rotations[0] + grid[..., 1:] * rotations[1]
     y = tb.unflatten(_transform(tb.flatten(turned, 0, 2), b, b, sign, parts), 0, (outer, a))
     return tb.flatten(tb.moveaxis(y, 1, 2), 1, 3)
 
