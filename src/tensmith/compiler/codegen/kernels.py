@@ -175,7 +175,7 @@ def _launch(
     }
     launch.work = cast(tsm.Work, counts) | {"layers": layers, "schedule": kernel.schedule}
     builder.insert(launch)
-    dispatch.erase()
+    dispatch.detach().dispose()
 
 
 def _layer_of(op: Operation) -> str:
