@@ -110,7 +110,8 @@ def _lacking(place: Elsewhere) -> str | None:
 
 
 def _play_at(place: Elsewhere, exports: dict[int, Exported], folder: Path) -> dict[str, str]:
-    compiler = c_compiler(PLATFORMS[place.platform])
+    # With the flags of an export, Zig need not build the platform's C library again.
+    compiler = [*c_compiler(PLATFORMS[place.platform]), "-O2", "-s"]
     player = players.link(exports, folder / "lib" / "player.exe", compiler, place.library)
     if "wine" not in place.launcher:
         return players.play(exports, player, place.launcher) if place.launcher else {}

@@ -113,6 +113,8 @@ def _converse(model: Witness) -> None:
     model([[6]])
     model([[50]])  # no such token
     model([[7] * 7])  # past the capacity
+    for length in 7, -1, 3:
+        model.truncate(length)
     model([[8, 9]])
     model.restore_state(saved)
     model([[6]])

@@ -60,6 +60,10 @@ class Witness:
     def reset(self) -> None:
         self._note(Action.RESET, self.model.reset)
 
+    def truncate(self, length: int) -> None:
+        self._note(Action.TRUNCATE, lambda: self.model.truncate(length), length)
+        self._note(Action.LENGTH, lambda: None, self.model.length)
+
     def clone(self) -> "Witness":
         slot, self._session.slots = self._session.slots, self._session.slots + 1
         self._note(Action.CLONE, lambda: None, slot)
