@@ -27,19 +27,22 @@ lint: $(VENV)/has-lint node_modules ## Check format, style, types and imports
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/lint_c.py
 	node_modules/.bin/biome ci --error-on-warnings
 	node_modules/.bin/tsc
 
 format: $(VENV)/has-lint node_modules ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python scripts/lint_c.py --fix
 	node_modules/.bin/biome check --write
 
 conformance: $(VENV)/has-test ## Run the conformance suites, with the corpora in $TENSMITH_CORPORA
 	$(BIN)/python -m conformance $(ARGS)
 
-sanitize: $(VENV)/has-test ## Run the CPU driver's core under ThreadSanitizer and AddressSanitizer
+sanitize: $(VENV)/has-test ## Run the C core and exported libraries under the sanitizers
 	$(BIN)/python tests/hal/sanitizers/run.py
+	$(BIN)/python -m conformance.exported --sanitize --every 100
 
 bench: $(VENV)/has-bench ## Time Tensmith beside ONNX Runtime, OpenVINO and IREE
 	$(BIN)/python -m benchmarks $(ARGS)

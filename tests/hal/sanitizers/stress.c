@@ -40,11 +40,11 @@ typedef struct {
 
 static int64_t below(caller *self, int64_t limit) { return rand_r(&self->seed) / 7 % limit; }
 
-#define RECORD(self, ...)                                          \
-  do {                                                             \
-    int64_t words[] = {__VA_ARGS__};                               \
-    memcpy((self)->words + (self)->length, words, sizeof words);   \
-    (self)->length += sizeof words / sizeof *words;                \
+#define RECORD(self, ...)                                        \
+  do {                                                           \
+    int64_t words[] = {__VA_ARGS__};                             \
+    memcpy((self)->words + (self)->length, words, sizeof words); \
+    (self)->length += sizeof words / sizeof *words;              \
   } while (0)
 
 /* Fills slot 0 with ones, mirrors it back and forth with slot 1, and copies it to slot 2. */

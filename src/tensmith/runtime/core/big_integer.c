@@ -147,18 +147,12 @@ static uint32_t narrowed(tsm_value integer, int64_t width, bool is_signed, int64
 static uint32_t bitwise(tsm_opcode opcode, tsm_value left, tsm_value right, int64_t index) {
   int64_t amount = tsm_clamped(right), shift = amount >= 0 && amount <= 64 ? amount : 64;
   switch (opcode) {
-    case TSM_OP_AND:
-      return limb_of(left, index) & limb_of(right, index);
-    case TSM_OP_OR:
-      return limb_of(left, index) | limb_of(right, index);
-    case TSM_OP_XOR:
-      return limb_of(left, index) ^ limb_of(right, index);
-    case TSM_OP_SHIFT_LEFT:
-      return bits_at(left, LIMB_BITS * index - shift);
-    case TSM_OP_SHIFT_RIGHT:
-      return bits_at(left, LIMB_BITS * index + shift);
-    default:
-      return narrowed(left, amount, opcode == TSM_OP_SIGNED, index);
+    case TSM_OP_AND: return limb_of(left, index) & limb_of(right, index);
+    case TSM_OP_OR: return limb_of(left, index) | limb_of(right, index);
+    case TSM_OP_XOR: return limb_of(left, index) ^ limb_of(right, index);
+    case TSM_OP_SHIFT_LEFT: return bits_at(left, LIMB_BITS * index - shift);
+    case TSM_OP_SHIFT_RIGHT: return bits_at(left, LIMB_BITS * index + shift);
+    default: return narrowed(left, amount, opcode == TSM_OP_SIGNED, index);
   }
 }
 

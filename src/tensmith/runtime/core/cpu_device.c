@@ -129,16 +129,12 @@ static tsm_status replay(tsm_queue *queue, tsm_execution *execution, tsm_submiss
   execution->failure = submission->status;
   execution->begun = submission->begun;
   switch (outcome) {
-    case TSM_KERNEL_FAILED:
-      return TSM_RUN_ERROR;
-    case TSM_OUT_OF_MEMORY:
-      return tsm_fail(TSM_RUN_ERROR, "out of memory for a kernel's scratch");
+    case TSM_KERNEL_FAILED: return TSM_RUN_ERROR;
+    case TSM_OUT_OF_MEMORY: return tsm_fail(TSM_RUN_ERROR, "out of memory for a kernel's scratch");
     case TSM_GRID_TOO_LARGE:
       return tsm_fail(TSM_RUN_ERROR, "a grid has from 0 to %s workgroups",
                       tsm_decimal(UINT32_MAX).text);
-    default:
-      tally(&queue->dispatches_run, execution->recording->dispatch_count);
-      return TSM_OK;
+    default: tally(&queue->dispatches_run, execution->recording->dispatch_count); return TSM_OK;
   }
 }
 

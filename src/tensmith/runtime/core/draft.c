@@ -27,7 +27,8 @@ static tsm_status draw_elsewhere(tsm_machine *machine, tsm_context *context, tsm
   context->globals = draft->globals->items;
   uint64_t place = random_place();
   tsm_buffer *counter;
-  tsm_status status = machine->device->allocate(machine->device, TSM_ON_HOST, sizeof place, &counter);
+  tsm_status status =
+      machine->device->allocate(machine->device, TSM_ON_HOST, sizeof place, &counter);
   if (status) return status;
   context->globals[machine->program->random_global] = tsm_reference(TSM_BUFFER, counter);
   return tsm_buffer_write(machine->device, counter, 0, sizeof place, &place);

@@ -81,7 +81,8 @@ static tsm_status submit_observed(tsm_context *context, tsm_execution *execution
   int64_t submitted_ns = tsm_now_ns();
   tsm_observer observer = context->observer;
   tsm_status status = submit(context, execution);
-  if (!status) status = observer.observe(observer.subject, recording, submitted_ns, execution->times);
+  if (!status)
+    status = observer.observe(observer.subject, recording, submitted_ns, execution->times);
   tsm_free(execution->times);
   return status;
 }

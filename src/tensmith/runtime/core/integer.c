@@ -29,26 +29,15 @@ static int64_t divided(tsm_opcode opcode, int64_t left, int64_t right) {
 /* Returns false if 64 bits may not do. */
 static bool compute_small(tsm_opcode opcode, int64_t left, int64_t right, int64_t *result) {
   switch (opcode) {
-    case TSM_OP_ADD:
-      return !__builtin_add_overflow(left, right, result);
-    case TSM_OP_SUBTRACT:
-      return !__builtin_sub_overflow(left, right, result);
-    case TSM_OP_MULTIPLY:
-      return !__builtin_mul_overflow(left, right, result);
-    case TSM_OP_AND:
-      *result = left & right;
-      return true;
-    case TSM_OP_OR:
-      *result = left | right;
-      return true;
-    case TSM_OP_XOR:
-      *result = left ^ right;
-      return true;
+    case TSM_OP_ADD: return !__builtin_add_overflow(left, right, result);
+    case TSM_OP_SUBTRACT: return !__builtin_sub_overflow(left, right, result);
+    case TSM_OP_MULTIPLY: return !__builtin_mul_overflow(left, right, result);
+    case TSM_OP_AND: *result = left & right; return true;
+    case TSM_OP_OR: *result = left | right; return true;
+    case TSM_OP_XOR: *result = left ^ right; return true;
     case TSM_OP_SHIFT_LEFT:
       return right >= 0 && right < 63 && !__builtin_mul_overflow(left, INT64_C(1) << right, result);
-    case TSM_OP_SHIFT_RIGHT:
-      *result = left >> (right >= 0 && right < 63 ? right : 63);
-      return true;
+    case TSM_OP_SHIFT_RIGHT: *result = left >> (right >= 0 && right < 63 ? right : 63); return true;
     case TSM_OP_SIGNED:
       if (right < 1 || right > 64) return false;
       *result = sign_extended((uint64_t)left, right);

@@ -111,16 +111,13 @@ static tsm_status run_plain(tsm_context *context, frame *top) {
   tsm_value *operands = top->operands;
   uint32_t count = top->current->operand_count;
   switch (opcode) {
-    case TSM_OP_MOVE:
-      return yield_all(top, operands, count);
-    case TSM_OP_SELECT:
-      return yield_all(top, &operands[operands[0].bits ? 1 : 2], 1);
+    case TSM_OP_MOVE: return yield_all(top, operands, count);
+    case TSM_OP_SELECT: return yield_all(top, &operands[operands[0].bits ? 1 : 2], 1);
     case TSM_OP_LOAD_GLOBAL:
     case TSM_OP_LOAD_GLOBALS:
       for (uint32_t i = 0; i < count; i++) operands[i] = context->globals[operands[i].bits];
       return yield_all(top, operands, count);
-    case TSM_OP_CALL_CACHED:
-      return call_memoized(context, top);
+    case TSM_OP_CALL_CACHED: return call_memoized(context, top);
     default: {
       tsm_operation operation = {.opcode = opcode, .count = count, .operands = operands};
       tsm_status status = opcode >= TSM_OP_ADD && opcode <= TSM_OP_UNSIGNED
@@ -150,15 +147,11 @@ static tsm_status run(tsm_context *context, frame **stack) {
       case TSM_OP_CALL:
         status = enter(&functions[operands[0].bits], operands + 1, count - 1, stack);
         break;
-      case TSM_OP_JUMP:
-        top->current = block_of(top->function, operands[0].bits);
-        break;
+      case TSM_OP_JUMP: top->current = block_of(top->function, operands[0].bits); break;
       case TSM_OP_BRANCH:
         top->current = block_of(top->function, operands[operands[0].bits ? 1 : 2].bits);
         break;
-      default:
-        status = run_plain(context, top);
-        continue;
+      default: status = run_plain(context, top); continue;
     }
     if (!status && ++jumps % JUMPS_PER_INTERRUPT_CHECK == 0) {
       status = tsm_check_interrupt(&context->interrupter);

@@ -32,7 +32,8 @@ static tsm_status flatten_inputs(const tsm_invocation *call, tsm_value *next) {
     }
     tsm_handle handle = {.pointer = call->input_handles ? call->input_handles[i] : NULL};
     tsm_buffer *buffer;
-    tsm_status status = tsm_buffer_wrap(TSM_BORROWED, bytes_of(input), input->data, handle, &buffer);
+    tsm_status status =
+        tsm_buffer_wrap(TSM_BORROWED, bytes_of(input), input->data, handle, &buffer);
     if (status) return status;
     *next++ = tsm_reference(TSM_BUFFER, buffer);
     const int64_t *declared = signature_of(call)->inputs[i].shape;
@@ -149,7 +150,8 @@ static tsm_status unflatten_outputs(tsm_invocation *call, const tsm_tuple *resul
       output->shape[axis] = is_dynamic ? tsm_clamped(*next++) : spec->shape[axis];
     }
     int64_t size = tsm_size_of(output->dtype, output->rank, output->shape);
-    tsm_status status = size < 0 ? refuse_shape(spec, result + 1) : fill_output(call, i, *result, size);
+    tsm_status status =
+        size < 0 ? refuse_shape(spec, result + 1) : fill_output(call, i, *result, size);
     if (status) return status;
     squeeze_output(&entry_of(call)->outputs[i], call->inputs, output);
   }

@@ -84,7 +84,7 @@ static tsm_status import_weight(tsm_context *context, tsm_operation *op) {
 
 static tsm_status allocate(tsm_context *context, tsm_operation *op) {
   tsm_device *device = context->machine->device;
-  tsm_buffer *buffer;
+  tsm_buffer *buffer = NULL;
   tsm_status status = tsm_check_size(device, op->operands[1], "a tensor");
   if (!status) status = device->allocate(device, TSM_ON_DEVICE, op->operands[1].bits, &buffer);
   return status ? status : yield_object(op, TSM_BUFFER, buffer);

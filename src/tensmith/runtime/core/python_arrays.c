@@ -29,7 +29,8 @@ bool tsm_arrays_init(PyObject *ndarray) {
                              Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
   if (dtype_name) return true;
   Py_IncRef(array_type = ndarray);
-  return (memory_type = PyType_FromSpec(&spec)) && (dtype_name = PyUnicode_InternFromString("dtype"));
+  return (memory_type = PyType_FromSpec(&spec)) &&
+         (dtype_name = PyUnicode_InternFromString("dtype"));
 }
 
 static bool is_array_of(PyObject *object, PyObject *dtype) {
@@ -49,8 +50,8 @@ static bool view_next(PyObject *object, PyObject *dtype, tsm_arrays *arrays) {
     return false;
   }
   arrays->objects[arrays->count] = object;
-  arrays->tensors[arrays->count++] = (tsm_tensor){
-      .rank = view->ndim, .shape = (const int64_t *)view->shape, .data = view->buf};
+  arrays->tensors[arrays->count++] =
+      (tsm_tensor){.rank = view->ndim, .shape = (const int64_t *)view->shape, .data = view->buf};
   return true;
 }
 

@@ -54,7 +54,8 @@ static tsm_status conclude_with_buffer(PyGILState_STATE gil, PyObject *answer,
   tsm_status wrapped = TSM_OK;
   *buffer = NULL;
   if (answer && PyArg_ParseTuple(answer, "OLL", &object, &size, &address)) {
-    wrapped = tsm_buffer_wrap(placement, size, (void *)(intptr_t)address, handle_of(object), buffer);
+    wrapped =
+        tsm_buffer_wrap(placement, size, (void *)(intptr_t)address, handle_of(object), buffer);
   }
   tsm_status status = conclude(gil, answer);
   return status ? status : wrapped;
@@ -71,7 +72,8 @@ static tsm_status allocate(tsm_device *self, tsm_placement placement, int64_t si
 
 static tsm_status import_weight(tsm_device *self, uint32_t number, tsm_buffer **buffer) {
   PyGILState_STATE gil = PyGILState_Ensure();
-  return conclude_with_buffer(gil, ask(self, "import_weight", "(I)", number), TSM_ON_DEVICE, buffer);
+  return conclude_with_buffer(gil, ask(self, "import_weight", "(I)", number), TSM_ON_DEVICE,
+                              buffer);
 }
 
 static tsm_status read_buffer(tsm_device *self, tsm_buffer *from, int64_t offset, size_t size,
@@ -153,8 +155,9 @@ static PyObject *describe(const tsm_step *step) {
   PyObject *ranges = ranges_of(step);
   PyObject *constants = ranges ? tsm_python_integers(step->constants, step->constant_count) : NULL;
   if (!step->executable) return Py_BuildValue("(iNN)", step->opcode, ranges, constants);
-  return Py_BuildValue("(iNNOLN)", step->opcode, ranges, constants, step->executable->handle.pointer,
-                       (long long)step->ordinal, tsm_python_integers(step->grid, 3));
+  return Py_BuildValue("(iNNOLN)", step->opcode, ranges, constants,
+                       step->executable->handle.pointer, (long long)step->ordinal,
+                       tsm_python_integers(step->grid, 3));
 }
 
 static tsm_status record(tsm_device *self, tsm_recording *recording) {
@@ -182,18 +185,19 @@ static PyObject *blank_slots(const tsm_execution *execution) {
   }
   PyObject *slots = PyTuple_New((Py_ssize_t)count);
   for (uint32_t slot = 0; slots && slot < execution->slot_count; slot++) {
-    if (is_blank(execution->table[slot])) tsm_python_put(&slots, place++, PyLong_FromLongLong(slot));
+    if (is_blank(execution->table[slot]))
+      tsm_python_put(&slots, place++, PyLong_FromLongLong(slot));
   }
   return slots;
 }
 
 static tsm_status execute(tsm_device *self, tsm_execution *execution) {
   PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject *answer = ask(self, "execute", "(ONNNLi)", execution->recording->handle.pointer,
-                         objects_of(execution->table, execution->slot_count),
-                         objects_of(execution->parameters, execution->parameter_count),
-                         blank_slots(execution), (long long)execution->checkpoint,
-                         execution->times != NULL);
+  PyObject *answer =
+      ask(self, "execute", "(ONNNLi)", execution->recording->handle.pointer,
+          objects_of(execution->table, execution->slot_count),
+          objects_of(execution->parameters, execution->parameter_count), blank_slots(execution),
+          (long long)execution->checkpoint, execution->times != NULL);
   PyObject *times;
   long long begun;
   if (answer && PyArg_ParseTuple(answer, "iLO", &execution->failure, &begun, &times)) {

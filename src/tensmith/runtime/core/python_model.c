@@ -49,8 +49,9 @@ static PyObject *start_machine(PyObject *self, PyObject *const *arguments, Py_ss
   tsm_queue *queue = PyLong_AsVoidPtr(arguments[4]);
   const tsm_weight *weights = PyLong_AsVoidPtr(arguments[5]);
   if (PyErr_Occurred()) return NULL;
-  tsm_device *device = queue ? tsm_python_cpu_create(resources, memory_bytes, queue, weights)
-                             : tsm_python_device_create(resources, memory_bytes, shares_host_memory);
+  tsm_device *device = queue
+                           ? tsm_python_cpu_create(resources, memory_bytes, queue, weights)
+                           : tsm_python_device_create(resources, memory_bytes, shares_host_memory);
   if (!device) return PyErr_NoMemory();
   tsm_machine *machine;
   PyThreadState *thread = PyEval_SaveThread();

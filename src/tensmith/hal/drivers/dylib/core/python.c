@@ -70,7 +70,7 @@ static PyObject *run(tsm_queue *queue, const recording *commands, tsm_submission
     if (outcome == TSM_PAUSED && PyErr_CheckSignals() < 0) return NULL;
   } while (outcome == TSM_PAUSED);
   queue->submissions++;
-  if (outcome != TSM_DONE) return failure(outcome, submission->status, submission->begun);
+  if (outcome != TSM_DONE) return failure((int)outcome, submission->status, submission->begun);
   queue->dispatches_run += commands->dispatch_count;
   return Py_BuildValue(""); /* None */
 }
@@ -86,7 +86,8 @@ static PyObject *execute(PyObject *self, PyObject *const *arguments, Py_ssize_t 
   const recording *commands = (const recording *)words;
   int64_t slot_count = commands->slot_count;
   int64_t word_count = slot_count + commands->most_bindings + parameter_count;
-  Py_buffer *views = calloc(1, (slot_count + 1) * sizeof *views + word_count * sizeof(int64_t));
+  size_t view_bytes = (size_t)(slot_count + 1) * sizeof(Py_buffer);
+  Py_buffer *views = calloc(1, view_bytes + (size_t)word_count * sizeof(int64_t));
   if (!views) return PyErr_NoMemory();
   void **slots = (void **)(views + slot_count);
   int64_t *values = (int64_t *)(slots + slot_count + commands->most_bindings);
