@@ -1,6 +1,6 @@
 /* Times an exported model, whose one output is float32.
  *
- *     exported THREADS SECONDS
+ *     exported THREADS MMAP SECONDS
  *
  * It reads the inputs from files named 0, 1, ..., and writes the file `output`. It prints the clock
  * at its start and at the first result, and the median time of a call, all in nanoseconds. */
@@ -47,15 +47,15 @@ static int compare(const void *a, const void *b) {
 
 int main(int argc, char **argv) {
   long long start = now();
-  if (argc != 3) return 2;
+  if (argc != 4) return 2;
   tsm_model *model;
-  check(model_load(&(tsm_options){.threads = atoi(argv[1])}, &model));
+  check(model_load(&(tsm_options){.threads = atoi(argv[1]), .mmap = atoi(argv[2])}, &model));
   const tsm_signature *signature = tsm_find_signature(model, NULL);
   tsm_tensor inputs[MOST_INPUTS], output = {0};
   uint32_t count = signature->input_count;
   for (uint32_t n = 0; n < count; n++) inputs[n] = read_input(&signature->inputs[n], n);
   check(tsm_call(model, NULL, inputs, count, &output, 1));
-  long long first = now(), end = first + (long long)(atof(argv[2]) * 1e9);
+  long long first = now(), end = first + (long long)(atof(argv[3]) * 1e9);
 
   /* Each call allocates its output, as one from Python does. Short calls are timed in batches. */
   static double times[MOST_BATCHES];

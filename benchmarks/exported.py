@@ -26,10 +26,10 @@ def _build(workload: Path, folder: Path) -> None:
     subprocess.run([os.environ.get("CC", "cc"), "-O2", "-s", *files, "-pthread"], check=True)
 
 
-def _time_c(threads: int, seconds: float) -> tuple[float, float, float]:
+def _time_c(threads: int, mmap: bool, seconds: float) -> tuple[float, float, float]:
     """Seconds to the first result, from the spawning and from `main`; and those of a call."""
     with open("times", "w+") as times:
-        arguments = ["timer", str(threads), str(seconds)]
+        arguments = ["timer", str(threads), str(int(mmap)), str(seconds)]
         actions = [(os.POSIX_SPAWN_DUP2, times.fileno(), 1)]
         spawned = time.monotonic_ns()
         if os.waitpid(os.posix_spawn("timer", arguments, {}, file_actions=actions), 0)[1]:
@@ -48,7 +48,7 @@ def _time_python(model: tensmith.Model, inputs: list[np.ndarray], seconds: float
     return statistics.median(times)
 
 
-def _measure(workload: Path, threads: int, rounds: int, seconds: float) -> str:
+def _measure(workload: Path, threads: int, mmap: bool, rounds: int, seconds: float) -> str:
     """In the folder of its build. C and Python take turns."""
     [(inputs, expected)] = workloads.calls(workload)
     with tensmith.load("model.tsm", threads=threads) as model:
@@ -56,7 +56,7 @@ def _measure(workload: Path, threads: int, rounds: int, seconds: float) -> str:
         for number, array in enumerate(arrays):
             array.tofile(str(number))
         trials = [
-            (*_time_c(threads, seconds), _time_python(model, arrays, seconds))
+            (*_time_c(threads, mmap, seconds), _time_python(model, arrays, seconds))
             for _ in range(rounds)
         ]
     wanted = np.load(expected)["output"].reshape(-1)
@@ -65,7 +65,7 @@ def _measure(workload: Path, threads: int, rounds: int, seconds: float) -> str:
         raise click.ClickException(f"{workload.name} answered wrongly from C")
     spawned, entered, in_c, in_python = map(statistics.median, zip(*trials, strict=True))
     if spawned < seconds / _STARTS:
-        starts = [_time_c(threads, 0) for _ in range(_STARTS)]
+        starts = [_time_c(threads, mmap, 0) for _ in range(_STARTS)]
         spawned, entered, _ = map(statistics.median, zip(*starts, strict=True))
     return (
         f"{workload.name:12}{os.path.getsize('timer') / 1e3:12,.0f}{spawned * 1e3:12.2f}"
@@ -76,6 +76,7 @@ def _measure(workload: Path, threads: int, rounds: int, seconds: float) -> str:
 @click.command(context_settings={"show_default": True})
 @click.argument("names", nargs=-1, type=click.Choice(["mlp", *workloads.MAIN]))
 @click.option("-t", "--threads", type=click.IntRange(1), default=2)
+@click.option("--mmap", is_flag=True, help="Leave the weights in the C program's file.")
 @click.option("--rounds", type=click.IntRange(1), default=5)
 @click.option("--seconds", type=float, default=0.5, help="For each language in each round.")
 @click.option("--models-dir", type=Path, default="build/models", help="Missing ones are exported.")
@@ -84,6 +85,7 @@ def _measure(workload: Path, threads: int, rounds: int, seconds: float) -> str:
 def main(
     names: tuple[str, ...],
     threads: int,
+    mmap: bool,
     rounds: int,
     seconds: float,
     models_dir: Path,
@@ -98,7 +100,7 @@ def main(
         if not reuse:
             _build(workload, build_dir / name)
         with chdir(build_dir / name):
-            click.echo(_measure(workload, threads, rounds, seconds))
+            click.echo(_measure(workload, threads, mmap, rounds, seconds))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,26 @@
 #include "linked.h"
 
+#include <string.h>
+
+#include "allocator.h"
 #include "cpu.h"
 #include "cpu_device.h"
 #include "failure.h"
 #include "integer.h"
 #include "state.h"
 
+#define WEIGHT_ALIGNMENT ((size_t)64)
+#ifdef __linux__
+#define LEAST_COPIED_BYTES ((size_t)4 << 20)
+#else
+#define LEAST_COPIED_BYTES SIZE_MAX /* There are no huge pages to gain. */
+#endif
+
 typedef struct {
   tsm_cpu_device cpu;
   tsm_queue queue;
   const tsm_linked_executable *executables;
+  tsm_weight *copied_weights;
 } linked_device;
 
 static bool runs_here(const tsm_variant *variant) {
@@ -44,19 +55,40 @@ static tsm_status choose_variant(tsm_device *self, uint32_t number, int64_t cach
   return TSM_LOAD_ERROR;
 }
 
+static size_t padded(size_t size) { return size + (-size & (WEIGHT_ALIGNMENT - 1)); }
+
+/* One block with a table and then the weights, or NULL if they are better left where they are, or
+ * have to be. */
+static tsm_weight *copy_weights(const tsm_linked_program *program) {
+  size_t table_bytes = padded(program->weight_count * sizeof(tsm_weight)), bytes = table_bytes;
+  for (size_t i = 0; i < program->weight_count; i++) bytes += padded(program->weights[i].size);
+  tsm_weight *table = bytes < LEAST_COPIED_BYTES ? NULL : tsm_allocate(bytes, TSM_DENSE);
+  if (!table) return NULL;
+  char *place = (char *)table + table_bytes;
+  for (size_t i = 0; i < program->weight_count; i++) {
+    tsm_weight weight = program->weights[i];
+    table[i] = (tsm_weight){memcpy(place, weight.data, weight.size), weight.size};
+    place += padded(weight.size);
+  }
+  return table;
+}
+
 static void finalize_linked_device(tsm_object *self) {
   tsm_pool *pool = ((linked_device *)self)->queue.pool;
   if (pool) tsm_pool_destroy(pool);
+  tsm_free(((linked_device *)self)->copied_weights);
 }
 
 /* The caller owns it. */
-static tsm_device *create_linked_device(const tsm_linked_program *program, uint32_t threads) {
+static tsm_device *create_linked_device(const tsm_linked_program *program, tsm_options options) {
+  uint32_t threads = options.threads ? (uint32_t)options.threads : tsm_cpu_count();
   linked_device *linked = tsm_object_create(sizeof *linked, finalize_linked_device);
   if (!linked) return NULL;
   tsm_cpu_device_init(&linked->cpu, tsm_memory_bytes());
   linked->cpu.device.prepare = choose_variant;
   linked->cpu.queue = &linked->queue;
-  linked->cpu.weights = program->weights;
+  linked->copied_weights = options.mmap ? NULL : copy_weights(program);
+  linked->cpu.weights = linked->copied_weights ? linked->copied_weights : program->weights;
   linked->executables = program->executables;
   linked->queue.pool = tsm_pool_create(threads < TSM_MOST_THREADS ? threads : TSM_MOST_THREADS);
   if (linked->queue.pool) return &linked->cpu.device;
@@ -73,7 +105,7 @@ tsm_status tsm_load(const tsm_linked_program *program, const tsm_options *option
     return tsm_fail(TSM_LOAD_ERROR, "threads is a number from 1 to %s, got %s",
                     tsm_decimal(TSM_MOST_THREADS).text, tsm_decimal(threads).text);
   }
-  tsm_device *device = create_linked_device(program, threads ? (uint32_t)threads : tsm_cpu_count());
+  tsm_device *device = create_linked_device(program, options ? *options : (tsm_options){0});
   tsm_machine *machine = NULL;
   tsm_status status =
       device ? tsm_machine_create(program->image, device, NULL, &machine) : tsm_out_of_memory();

@@ -34,6 +34,7 @@ typedef struct tsm_linked_program {
   const void *image; /* It is copied, and needs no alignment. */
   const tsm_weight *weights;
   const tsm_linked_executable *executables;
+  size_t weight_count; /* Or 0, if they are never to be copied. */
 } tsm_linked_program;
 
 /* Makes a model that runs on the CPU, which the caller closes. `options` may be NULL. The weights,

@@ -90,6 +90,9 @@ typedef struct {
   /* How many threads work on a call, the caller's included. By default, one for each CPU that the
    * process may run on. */
   int32_t threads;
+  /* On Linux, large weights are copied to huge pages, where kernels read them faster. Anything but
+   * zero leaves them in the program's file: loading is then instant, and processes share them. */
+  int32_t mmap;
 } tsm_options;
 
 /* Calls the entry point named `function`. NULL names the only one, or else "main".
@@ -164,7 +167,7 @@ TSM_API tsm_status tsm_length(tsm_model *model, int64_t *length);
 /* Forgets all but the first `length` positions of the state that grows. */
 TSM_API tsm_status tsm_truncate(tsm_model *model, int64_t length);
 
-/* Copies the state, in the order of `tsm_state_specs`, to tensors that are like a call's outputs. */
+/* Copies the state, in the order of `tsm_state_specs`, to tensors like a call's outputs. */
 TSM_API tsm_status tsm_save_state(tsm_model *model, tsm_tensor *tensors, size_t count);
 
 /* Copies into the state what `tsm_save_state` gave. It changes nothing unless all of it fits. */

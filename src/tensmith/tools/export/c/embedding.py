@@ -37,9 +37,8 @@ def write_source(program: Program, name: str, system: str, folder: Path) -> Path
     rows = [source.add_executable(f"executable{n}", each) for n, each in enumerate(variants)]
     executables = source.add_array("tsm_linked_executable", "executables", rows)
     definitions = "\n".join(source.lines)
-    text = fill(
-        "c", _FILE, name=name, definitions=definitions, weights=stored, executables=executables
-    )
+    fields = {"weights": stored, "executables": executables, "weight_count": len(tables.weights)}
+    text = fill("c", _FILE, name=name, definitions=definitions, **fields)
     (folder / _FILE).write_text(text)
     return folder / _FILE
 

@@ -26,7 +26,15 @@ def write_libraries(source: Path, name: str, platform: Platform, folder: Path) -
     shared = folder / shared_name(name, platform)
     flags = _shared_flags(name, shared, platform, scratch)
     build.run(
-        *build.c_compiler(platform), "-shared", "-s", *objects, *flags, "-o", shared, folder=scratch
+        *build.c_compiler(platform),
+        "-shared",
+        "-O2",
+        "-s",
+        *objects,
+        *flags,
+        "-o",
+        shared,
+        folder=scratch,
     )
 
 

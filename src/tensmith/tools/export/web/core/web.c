@@ -16,6 +16,6 @@ tsm_status tsm_web_load(const char *weights, int32_t threads, tsm_model **model)
     tsm_weight_range range = tsm_program.ranges[n];
     tsm_weights[n] = (tsm_weight){weights + range.offset, range.size};
   }
-  tsm_linked_program linked = {tsm_program.image, tsm_weights, tsm_program.executables};
+  tsm_linked_program linked = {tsm_program.image, tsm_weights, tsm_program.executables, 0};
   return tsm_load(&linked, &(tsm_options){.threads = threads}, model);
 }
