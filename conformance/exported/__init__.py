@@ -34,13 +34,22 @@ class Elsewhere:
     platform: str
     launcher: tuple[str, ...] = ()
     library: str = "lib{}.a"
+    files: tuple[str, ...] = ()
+    """That the launcher needs."""
 
 
+_ARM_LIBRARIES = "/usr/aarch64-linux-gnu"  # Debian's libc6-arm64-cross
 ELSEWHERE = (
-    Elsewhere(
-        "AArch64, QEMU's oldest", "aarch64-linux-musl", ("qemu-aarch64", "-cpu", "cortex-a53")
+    *(
+        Elsewhere(
+            f"AArch64 under QEMU, {cpu}",
+            "aarch64-linux",
+            ("qemu-aarch64", "-L", _ARM_LIBRARIES, "-cpu", cpu),
+            files=(f"{_ARM_LIBRARIES}/lib/libc.so.6",),
+        )
+        for cpu in ("cortex-a53", "max,sve=off")
     ),
-    Elsewhere("AArch64, QEMU's newest", "aarch64-linux-musl", ("qemu-aarch64", "-cpu", "max")),
+    Elsewhere("musl", f"{ARCHITECTURE}-linux-musl", (f"/lib/ld-musl-{ARCHITECTURE}.so.1",)),
     Elsewhere("Windows under Wine", "x86_64-windows", ("wine",)),
     Elsewhere("Windows under Wine, DLLs", "x86_64-windows", ("wine",), "{}.lib"),
     Elsewhere("macOS, only linked", "aarch64-macos"),
@@ -106,12 +115,14 @@ def elsewhere(places: Sequence[Elsewhere]) -> Iterator[Suite]:
 def _lacking(place: Elsewhere) -> str | None:
     if place.launcher and not shutil.which(place.launcher[0]):
         return f"{place.launcher[0]} is not installed"
+    if absent := [file for file in place.files if not os.path.exists(file)]:
+        return f"there is no {absent[0]}"
     return "Wine needs x86-64" if "wine" in place.launcher and ARCHITECTURE != "x86_64" else None
 
 
 def _play_at(place: Elsewhere, exports: dict[int, Exported], folder: Path) -> dict[str, str]:
     # With the flags of an export, Zig need not build the platform's C library again.
-    compiler = [*c_compiler(PLATFORMS[place.platform]), "-O2", "-s"]
+    compiler = [*c_compiler(PLATFORMS[place.platform]), "-O2", "-s", "-dynamic"]
     player = players.link(exports, folder / "lib" / "player.exe", compiler, place.library)
     if "wine" not in place.launcher:
         return players.play(exports, player, place.launcher) if place.launcher else {}
