@@ -21,7 +21,8 @@ FOLDERS = "src", "tests", "conformance", "benchmarks", "examples"
 OTHER_PLATFORMS = "aarch64-linux-musl", "aarch64-macos", "x86_64-windows", "aarch64-windows"
 WARNINGS = (
     "all extra pedantic error shadow conversion undef vla format=2 strict-prototypes "
-    "implicit-fallthrough conditional-uninitialized unreachable-code no-unused-command-line-argument"
+    "implicit-fallthrough conditional-uninitialized unreachable-code "
+    "no-unused-command-line-argument"
 )
 
 
