@@ -48,6 +48,9 @@ class Engine:
         module = f"data:text/javascript,{quote(f'export default {function}')}"
         task = {"module": module, "arguments": arguments}
         self.tasks.put(json.dumps(task, default=_encode).encode())
+        return self.answer()
+
+    def answer(self) -> Any:
         answer = json.loads(self.answers.get(timeout=_PATIENCE_SECONDS), object_hook=_decode)
         if "error" in answer:
             raise JavaScriptError(*answer["error"])
@@ -78,9 +81,10 @@ def start(
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         engine.origin = f"http://127.0.0.1:{server.server_port}"
         log = None if name == "node" else subprocess.DEVNULL
-        process = subprocess.Popen(_command(engine, profile), stderr=log, start_new_session=True)
+        process = subprocess.Popen(_command(engine, profile), stderr=log, process_group=0)
+        threading.Thread(target=_report_end, args=[process, engine], daemon=True).start()
         try:
-            engine.answers.get(timeout=_PATIENCE_SECONDS)
+            engine.answer()
             yield engine
         finally:
             with suppress(ProcessLookupError):
@@ -90,11 +94,16 @@ def start(
             server.shutdown()
 
 
+def _report_end(process: subprocess.Popen[bytes], engine: Engine) -> None:
+    error = "Exit", f"{engine.name} ended with status {process.wait()}"
+    engine.answers.put(json.dumps({"error": error}).encode())
+
+
 def _command(engine: Engine, profile: str) -> list[str]:
     program = find(engine.name) or engine.name
     if engine.name == "node":
-        script = f"{_AGENT}; await serve('{engine.origin}')"
-        return [program, "--expose-gc", "--input-type=module", "--eval", script]
+        (script := Path(profile, "agent.mjs")).write_text(f"{_AGENT}; serve('{engine.origin}')")
+        return [program, str(script)]
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     return [program, *_CHROMIUM, *as_root, f"--user-data-dir={profile}", f"{engine.origin}/.page"]
 

@@ -273,8 +273,8 @@ def test_the_page(chromium, odd):
     assert chromium(read, "img") == []
     assert chromium(read, "h2") == [ODD, "Metadata"]
     cells = chromium(read, "td")
-    assert cells[:4] == [f"{ODD}x", signature, "", "__proto__"] and cells[-1] == ODD
-    assert re.fullmatch(r"(-0\.\d+, ){3}…", cells[5])
+    assert cells[:3] == [f"{ODD}x", signature, "__proto__"] and cells[-1] == ODD
+    assert re.fullmatch(r"(-0\.\d+, ){3}…", *chromium(read, ".values"))
     assert re.fullmatch(r"[\d.]+ [mµ]s", *chromium(read, "output strong"))
 
 

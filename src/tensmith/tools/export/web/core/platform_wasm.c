@@ -1,7 +1,7 @@
 /* The platform of a browser, or of Node.
  *
  * JavaScript starts the workers beforehand, and each waits in `tsm_serve_thread` for a thread to
- * run. Only they may sleep: a page's own thread is forbidden to, so a caller always spins. */
+ * run. A page's own thread is forbidden to sleep, so it spins where any other would. */
 #include <stdlib.h>
 
 #include "allocator.h"
@@ -11,9 +11,9 @@
 #define NS_PER_MS 1e6
 
 __attribute__((import_name("now"))) double tsm_now_ms(void);
+__attribute__((import_name("maySleep"))) bool tsm_may_sleep(void);
 
 static _Atomic(tsm_thread *) unserved; /* A stack, of threads that each come only once. */
-static _Thread_local bool is_worker;
 static _Thread_local void *own_block;
 
 static void sleep_while_zero(void *word) { __builtin_wasm_memory_atomic_wait32(word, 0, FOR_EVER); }
@@ -23,7 +23,6 @@ static void wake_all(void *word) { __builtin_wasm_memory_atomic_notify(word, UIN
 /* Threads */
 
 TSM_EXPORT void tsm_serve_thread(void) {
-  is_worker = true;
   tsm_thread *thread;
   do {
     while (!(thread = unserved)) sleep_while_zero(&unserved);
@@ -80,7 +79,7 @@ void tsm_bell_ring(tsm_bell *bell) {
 
 void tsm_bell_wait(tsm_bell *bell) {
   while (!atomic_exchange(&bell->condition, 0)) {
-    if (is_worker) sleep_while_zero(&bell->condition);
+    if (tsm_may_sleep()) sleep_while_zero(&bell->condition);
   }
 }
 

@@ -49,10 +49,10 @@ function card(model, name, entry) {
     field.oninput = () => sizes.set(label, field.valueAsNumber);
     return element("label", {}, label, field);
   });
-  const values = entry.outputs.map(() => element("td", { className: "values" }));
+  const values = entry.outputs.map(() => element("div", { className: "values" }));
   const rows = [
-    ...entry.inputs.map((spec) => row("input", spec.name, describe(spec), "")),
-    ...entry.outputs.map((spec, n) => row("output", spec.name, describe(spec), values[n])),
+    ...entry.inputs.map((spec) => row("input", spec.name, describe(spec))),
+    ...entry.outputs.map((spec, n) => row("output", spec.name, [describe(spec), values[n]])),
   ];
   const [button, result] = [element("button", {}, "Run"), element("output", {})];
   const form = element("form", {}, button, ...fields, result);
@@ -65,10 +65,10 @@ function card(model, name, entry) {
       for (const [n, spec] of entry.outputs.entries()) {
         values[n].textContent = glimpse(spec, outputs[spec.name]);
       }
-      const detail = calls > 1 ? `the median of ${calls} calls` : "one call";
+      const detail = calls > 1 ? `a call, over ${calls} calls` : "for one call";
       result.replaceChildren(
         element("strong", {}, duration(median)),
-        ` ${detail}, on made-up inputs`,
+        ` ${detail} on made-up inputs`,
       );
     } catch (error) {
       result.replaceChildren(complaint(error));
@@ -81,7 +81,12 @@ function card(model, name, entry) {
 /** @param {Model} model */
 function metadataCard({ metadata }) {
   const rows = Object.entries(metadata).map(([key, value]) => row(key, value));
-  return element("section", {}, element("h2", {}, "Metadata"), element("table", {}, ...rows));
+  return element(
+    "section",
+    { id: "metadata" },
+    element("h2", {}, "Metadata"),
+    element("table", {}, ...rows),
+  );
 }
 
 /**
@@ -92,16 +97,20 @@ function metadataCard({ metadata }) {
  */
 async function time(model, entry, sizes) {
   const inputs = Object.fromEntries(entry.inputs.map((spec) => [spec.name, madeUp(spec, sizes)]));
+  const call = () => {
+    model.reset(); // or a cache would fill up
+    return entry.run(inputs);
+  };
+  await redraw();
+  const outputs = await call(); // The first is slow, since the engine has yet to optimise the code.
   const end = performance.now() + TIMING_MS;
   const readings = [];
   let calls = 0;
-  let outputs;
   do {
-    await new Promise((resume) => setTimeout(resume)); // The page may be drawn meanwhile.
+    await redraw();
     const [start, before] = [performance.now(), calls];
     do {
-      model.reset();
-      outputs = await entry.run(inputs);
+      await call();
       calls += 1;
     } while (performance.now() < start + READING_MS);
     readings.push((performance.now() - start) / (calls - before));
@@ -126,11 +135,15 @@ function element(tag, properties, ...children) {
 
 /**
  * @param {string} heading
- * @param {(HTMLElement | string)[]} cells
+ * @param {(string | (Node | string)[])[]} cells
  */
 function row(heading, ...cells) {
-  const made = cells.map((cell) => (typeof cell === "string" ? element("td", {}, cell) : cell));
+  const made = cells.map((cell) => element("td", {}, ...[cell].flat()));
   return element("tr", {}, element("th", { scope: "row" }, heading), ...made);
+}
+
+function redraw() {
+  return new Promise((resume) => setTimeout(resume));
 }
 
 /** @param {string} selector */

@@ -18,9 +18,19 @@ const ENTRY_BYTES = 8;
  * @param {WebAssembly.Memory} memory
  */
 export async function instantiate(module, memory) {
-  const env = { memory, now: () => performance.now() };
+  const sleeps = maySleep(memory);
+  const env = { memory, now: () => performance.now(), maySleep: () => sleeps };
   const { exports } = await WebAssembly.instantiate(module, { env });
   return /** @type {Exports} */ (/** @type {unknown} */ (exports));
+}
+
+/** @param {WebAssembly.Memory} memory */
+function maySleep(memory) {
+  try {
+    return Boolean(Atomics.wait(new Int32Array(memory.buffer), 0, 0, 0));
+  } catch {
+    return false;
+  }
 }
 
 /** Addresses past 2 GiB come out of WebAssembly as negative numbers, which `>>> 0` puts right. */
