@@ -1,3 +1,5 @@
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -6,10 +8,14 @@ from support.mlir import parse
 from support.models import assert_matches, build, check_model, normal, weights
 
 import tensmith
+from tensmith import hal
 from tensmith.compiler import interpreter
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.targets.cpu_names import parse_target
+from tensmith.formats.bytecode import Opcode
 from tensmith.hal.drivers.dylib import features
+from tensmith.hal.drivers.dylib.device import DylibDevice
+from tensmith.runtime.resources import Resources
 
 
 def layer(depth, columns, activation=tb.relu):
@@ -32,6 +38,25 @@ def test_a_long_epilogue_runs_in_a_loop(target):
 def test_dynamic_rows(depth):
     others = [[normal(2, rows, depth)] for rows in (0, 1, 2, 7, 150)]
     check_model(layer(depth, 130), normal(2, 3, depth), dims={3: "rows"}, also=others)
+
+
+def test_few_rows_take_few_workgroups(monkeypatch):
+    grids, original = [], Resources.record
+
+    def record(resources, steps):
+        grids.extend(math.prod(step[-1]) for step in steps if step[0] == Opcode.DISPATCH)
+        return original(resources, steps)
+
+    # Any other class of device is reached through Python, where its grids can be seen.
+    device = type("Spied", (DylibDevice,), {})(hal.get_driver("dylib").list_devices()[0])
+    monkeypatch.setattr(hal, "create_device", lambda *_, **__: device)
+    monkeypatch.setattr(Resources, "record", record)
+    module = build(layer(64, 250), normal(3, 64), dims={3: "rows"})
+    expected = {rows: interpreter.run(module, "main", [normal(rows, 64)]) for rows in (1, 20, 70)}
+    model = tensmith.load(compile_verified(module))
+    for rows, wanted in expected.items():
+        assert_matches(model(normal(rows, 64)), wanted, 1e-4)
+    assert grids[:2] == [1, 2] and grids[2] > 2
 
 
 def test_all_sizes_dynamic(target):

@@ -41,6 +41,9 @@ class Blocking:
     """Whether the right operand is too large to stay in the cache, and so is worth prefetching."""
     plan: Plan | None = None
     """For the variants that have a matrix unit."""
+    least_rows: int = 1
+    """If the rows turn out to be few, a workgroup takes more columns: as much work as so many whole
+    rows. Another core would only delay a step of a small recurrent layer."""
 
 
 def steps_per_instruction(contraction: Contraction, target: CpuTarget) -> int:
@@ -129,7 +132,16 @@ class _Work:
             depth_loop=depth_loop,
             depth=depth,
             streams=self.streams,
+            least_rows=self._least_rows(),
         )
+
+    def _least_rows(self) -> int:
+        c = self.contraction
+        is_row_known = isinstance(c.column_count * c.step_count, int)
+        if self.streams or not is_row_known or isinstance(c.row_count, int):
+            return 1
+        products = self.batch * self.columns * self.steps
+        return math.ceil(self.sharing.least_products * self.at_once / products)
 
     def _least_tiles(self) -> int:
         """So many repay starting a workgroup."""

@@ -18,9 +18,17 @@ def grid_of(contraction: Contraction, blocking: Blocking) -> Grid:
     row_groups = expr.ceildiv(contraction.row_count, blocking.rows)
     return (
         expr.minimum(blocking.workgroups_per_band, row_groups),
-        expr.ceildiv(contraction.column_count, blocking.columns),
+        _workgroups_across(contraction, blocking),
         expr.product(_batches_and_bands(contraction, blocking)),
     )
+
+
+def _workgroups_across(contraction: Contraction, blocking: Blocking) -> Index:
+    column_groups = expr.ceildiv(contraction.column_count, blocking.columns)
+    if blocking.least_rows == 1 or column_groups == 1:
+        return column_groups
+    repaid = expr.ceildiv(contraction.row_count, blocking.least_rows)
+    return expr.minimum(column_groups, expr.maximum(1, repaid))
 
 
 def _batches_and_bands(contraction: Contraction, blocking: Blocking) -> list[Index]:
@@ -52,9 +60,19 @@ class Share:
 
     def panels(self, carried: list[Value] | None = None) -> Iterator[Panel]:
         e, columns = self.e, self.contraction.column_count
-        for start, length in e.tile(self._column_group, columns, self.blocking.columns, carried):
-            for offset, count in e.tiles(length, self.tile.columns, carried):
-                yield Panel(start + offset, vectors_of(e, count, self.tile))
+        for group in self._column_groups(carried):
+            for start, length in e.tile(group, columns, self.blocking.columns, carried):
+                for offset, count in e.tiles(length, self.tile.columns, carried):
+                    yield Panel(start + offset, vectors_of(e, count, self.tile))
+
+    def _column_groups(self, carried: list[Value] | None) -> Iterator[Index]:
+        """Its own, and those that the grid has no workgroup for."""
+        groups = expr.ceildiv(self.contraction.column_count, self.blocking.columns)
+        if (across := _workgroups_across(self.contraction, self.blocking)) == groups:
+            yield self._column_group
+            return
+        for turn in self.e.loop(expr.ceildiv(groups - self._column_group, across), carried):
+            yield self.e.named(self._column_group + turn * across, groups)
 
     def spans(self) -> Iterator[Span]:
         e, loop, size = self.e, self.blocking.depth_loop, self.blocking.depth
