@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.engines import OnnxRuntime
 from benchmarks.worker import relative_error
-from benchmarks.workloads import BATCHED, MAIN, MODEL
+from benchmarks.workloads import BATCHED, MAIN, MODEL, TREES
 
 _XENOVA = "Xenova/all-MiniLM-L6-v2"
 _QUANTISED_MARGIN = 1.1  # over ONNX Runtime's own error against the f32 model
@@ -82,6 +82,10 @@ def export(destination: Path, random_weights: bool = False) -> None:
             module, inputs = (gpu_workloads if random_weights else export_torch).create(model)
             inputs = {key: x.repeat_interleave(batch, 0) for key, x in inputs.items()}
             export_torch.write(module, inputs, folder)
+        elif name in TREES:
+            from benchmarks import export_trees
+
+            export_trees.write(TREES[name], folder)
         elif name == "mlp":
             _mlp(folder)
         else:

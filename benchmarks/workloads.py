@@ -11,7 +11,8 @@ from pathlib import Path
 MAIN = ("minilm", "bert-base", "vit-base", "gpt2", "resnet50", "mobilenetv2")
 """Static shapes, batch 1, f32. The geometric mean is taken over these."""
 BATCHED = {"minilm-32": ("minilm", 32), "resnet50-16": ("resnet50", 16)}
-ALL = (*MAIN, *BATCHED, "xenova", "xenova-int8", "mlp")
+TREES = {"lightgbm-100": 100, "lightgbm-500": 500}
+ALL = (*MAIN, *BATCHED, "xenova", "xenova-int8", "mlp", *TREES)
 
 MODEL = "model.onnx"
 TOLERANCE = 1e-4

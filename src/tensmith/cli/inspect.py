@@ -14,7 +14,7 @@ from tensmith.cli.common import calibration
 from tensmith.cli.common.display import printable, size, table
 from tensmith.cli.common.options import Shapes, json_option, shape_option
 from tensmith.formats import dlib, formulas, patterns, spirv
-from tensmith.formats.manifest import Family, Manifest, Variant, describe_tensor
+from tensmith.formats.manifest import Family, Manifest, TensorSpec, Variant, describe_tensor
 from tensmith.formats.program import Program
 from tensmith.formats.spirv_module import read_requirements
 
@@ -46,8 +46,8 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
         return
     click.echo(f"{file}: {size(total)}, with {size(weights)} of weights")
     for function in manifest.functions:
-        rows = [["in", str(spec)] for spec in function.inputs]
-        _section(f"function {function.name}", rows + [["out", str(s)] for s in function.outputs])
+        rows = [["in", _port(spec)] for spec in function.inputs]
+        _section(f"function {function.name}", rows + [["out", _port(s)] for s in function.outputs])
     if manifest.state:
         _section("state", [[s.name, describe_tensor(s.dtype, s.shape)] for s in manifest.state])
     if manifest.metadata:
@@ -60,6 +60,11 @@ def command(file: Path, shapes: Shapes, lists: bool, as_json: bool) -> None:
         _section(f"family {family['name']}", [*_wrapped(_summary(family))])
         if lists:
             _section(f"dispatches of {family['name']}", [*_dispatch_rows(family["dispatches"])])
+
+
+def _port(spec: TensorSpec) -> str:
+    table = [*spec.keys, *dict(spec.strings)]
+    return f"{spec}, of {_brief(', '.join(map(repr, table)))}" if table else str(spec)
 
 
 def _sizes(manifest: Manifest, shapes: Shapes) -> dict[str, int]:

@@ -14,6 +14,7 @@ from tensmith.cli.common.tensor_files import WRITABLE_SUFFIXES, widen, write_ten
 from tensmith.cli.common.values import gather
 from tensmith.formats.manifest import describe_tensor
 from tensmith.runtime.inputs import is_inexact
+from tensmith.runtime.tabular import arrays_of
 
 
 def _parse_files(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> list[Path]:
@@ -64,12 +65,13 @@ def command(
         names = [spec.name for spec in function.outputs]
         plan = _plan_files(files, names)
         expected = gather(expectations, function.outputs, "output")
-        results = function(**request.given_inputs(function))
-    outputs = dict(zip(names, [results] if len(names) == 1 else results, strict=True))
+        results = arrays_of(function.outputs, function(**request.given_inputs(function)))
+    outputs = dict(zip(names, results, strict=True))
     for path, chosen in plan:
         write_tensors(path, {name: outputs[name] for name in chosen})
-    for name, array in outputs.items():
-        click.echo(f"{printable(name)}: {describe_tensor(array.dtype, array.shape)}")
+    for spec, array in zip(function.outputs, results, strict=True):
+        keys = f", for the keys {list(spec.keys)}" if spec.keys else ""
+        click.echo(printable(f"{spec.name}: {describe_tensor(array.dtype, array.shape)}{keys}"))
         if not files and not expectations:
             click.echo(np.array2string(widen(array), max_line_width=100))
     if expectations:
@@ -107,7 +109,7 @@ def _check(
 def _difference(actual: NDArray[Any], expected: NDArray[Any], atol: float, rtol: float) -> str:
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, expected {expected.shape}"
-    if expected.dtype.kind not in "biufc":
+    if expected.dtype.kind not in ("U" if actual.dtype.kind == "U" else "biufc"):
         return f"cannot be compared with values of type {expected.dtype}"
     if is_inexact(actual.dtype):
         wrong = ~np.isclose(actual, expected, rtol, atol, equal_nan=True)

@@ -29,7 +29,8 @@ from tensmith.formats.pages import ALIGNMENT
 Bytes: TypeAlias = bytes | bytearray | memoryview
 _File: TypeAlias = BufferedReader | BytesIO
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_WITHOUT_TABLES = 1  # the version of a file that has no strings or dictionaries in its signatures
 _MANIFEST = "tensmith.json"
 _MAX_MANIFEST_BYTES = 1 << 28
 _CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that a read left it in.
@@ -50,8 +51,9 @@ _SYMPTOMS = (
 
 def write(file: BinaryIO, manifest: Manifest, blobs: Blobs) -> None:
     """Equal programs give equal bytes."""
+    has_tables = any(function.has_tables for function in manifest.functions)
     header = {
-        "format": FORMAT_VERSION,
+        "format": FORMAT_VERSION if has_tables else _WITHOUT_TABLES,
         "producer": f"tensmith {tensmith.__version__}",
         **manifest.to_json(),
         "blobs": {key: blob.size for key, blob in blobs.items()},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,10 @@ Squeezes: TypeAlias = tuple[tuple[tuple[tuple[str, int], ...], tuple[int, ...]],
 
 RANDOM_VARIABLE, RANDOM_NAME = "random.counter", "random"
 """The state that random numbers are hashed from. Any value of it gives numbers as good."""
+
+STRING_DTYPE, CODE_DTYPE = np.dtype(object), np.dtype(np.int32)
+"""What callers hold strings in, and what compiled code gets for them."""
+UNKNOWN_CODE = -1
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,24 @@ class TensorSpec:
     """Whether the host program holds it in a register. To callers it is a 0-d array either way."""
     squeezed: Squeezes = ()
     """Of an output: the axes that it lacks, by the first of these named sizes that a call has."""
+    strings: tuple[tuple[str, int], ...] = field(default=(), repr=False)
+    """If it holds strings: those that matter to the model, each with its code."""
+    keys: tuple[int | str, ...] = field(default=(), repr=False)
+    """If callers see each row as a dictionary: the key of each column."""
 
     def __str__(self) -> str:
-        return f"{self.name}: {describe_tensor(self.dtype, self.shape)}"
+        form = " as dictionaries" if self.keys else ""
+        return f"{self.name}: {describe_tensor(self.dtype, self.shape)}{form}"
+
+    @property
+    def has_table(self) -> bool:
+        return self.dtype == STRING_DTYPE or bool(self.keys)
+
+    @property
+    def coded(self) -> TensorSpec:
+        """As compiled code has it."""
+        dtype = CODE_DTYPE if self.dtype == STRING_DTYPE else self.dtype
+        return replace(self, dtype=dtype, strings=(), keys=()) if self.has_table else self
 
 
 @dataclass(frozen=True)
@@ -39,6 +58,15 @@ class Signature:
     name: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+
+    @property
+    def has_tables(self) -> bool:
+        return any(spec.has_table for spec in (*self.inputs, *self.outputs))
+
+    @property
+    def coded(self) -> Signature:
+        inputs, outputs = (tuple(s.coded for s in side) for side in (self.inputs, self.outputs))
+        return Signature(self.name, inputs, outputs)
 
 
 @dataclass(frozen=True)
@@ -154,7 +182,8 @@ def named_dtype(name: DTypeLike) -> np.dtype[Any]:
 
 def describe_tensor(dtype: np.dtype[Any], shape: tuple[Dimension, ...]) -> str:
     """Such as `float32[batch, 3]`."""
-    return f"{dtype.name}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    name = "string" if dtype.kind in "OU" else dtype.name
+    return f"{name}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def _signature(data: Mapping[str, Any]) -> Signature:
@@ -165,7 +194,9 @@ def _signature(data: Mapping[str, Any]) -> Signature:
 def _tensor(data: Mapping[str, Any]) -> TensorSpec:
     dtype = named_dtype(data["dtype"])
     squeezed = squeezes(data.get("squeezed", ()))
-    return TensorSpec(data["name"], dtype, tuple(data["shape"]), data["scalar"], squeezed)
+    strings = tuple((str(text), int(code)) for text, code in data.get("strings", ()))
+    shape, keys = tuple(data["shape"]), tuple(data.get("keys", ()))
+    return TensorSpec(data["name"], dtype, shape, data["scalar"], squeezed, strings, keys)
 
 
 def squeezes(data: Any) -> Squeezes:

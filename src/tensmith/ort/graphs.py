@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -87,13 +88,16 @@ class Graph:
         for position in reversed(range(len(graph.initializer))):
             if graph.initializer[position].name in fed:
                 del graph.initializer[position]
+        maps = {x.name: deepcopy(x) for x in graph.input if x.type.HasField("map_type")}
         graph.ClearField("input")
         items: dict[str, list[str]] = {name: [] for name in interface.ports}
         for input, dims, value in case:
             port = interface.ports[input]
             name = f"{input}[{len(items[input])}]" if port.is_sequence else input
             items[input].append(name)
-            if value is None:
+            if port.is_map:
+                graph.input.append(maps[name])
+            elif value is None:
                 graph.input.append(helper.make_tensor_value_info(name, _element(port), dims))
             else:
                 array = np.frombuffer(value, port.dtype).reshape(cast(tuple[int, ...], dims))
@@ -165,7 +169,9 @@ def _port(value: ValueInfoProto) -> NodeArg:
     tensor, items = type.tensor_type, type.sequence_type.elem_type.tensor_type
     dims = list(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
     dtype = numpy_dtype(tensor.elem_type or items.elem_type or TensorProto.FLOAT)
-    return NodeArg(value.name, _spelled(value.type), dims, dtype.name)
+    return NodeArg(
+        value.name, _spelled(value.type), [] if type.HasField("map_type") else dims, dtype.name
+    )
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:

@@ -47,6 +47,10 @@ class NodeArg(NamedTuple):
         return "seq(tensor" in self.type
 
     @property
+    def is_map(self) -> bool:
+        return self.type.startswith("map")
+
+    @property
     def is_optional(self) -> bool:
         return self.type.startswith("optional")
 
@@ -55,7 +59,10 @@ class NodeArg(NamedTuple):
 
 
 class Feed(NamedTuple):
-    """The tensors of a run, each with the name of its input. A sequence has one for each item."""
+    """The tensors of a run, each with the name of its input. A sequence has one for each item.
+
+    A dictionary lies in an array without axes.
+    """
 
     names: tuple[str, ...]
     arrays: list[NDArray[Any]]
@@ -73,7 +80,9 @@ class Interface:
         self.ports = {port.name: port for port in (*self.inputs, *self.defaults)}
         self._positions = {port.name: n for n, port in enumerate(self.outputs)}
         self._names = tuple(port.name for port in self.inputs)
-        self._plain = [(port.name, port.dtype) for port in self.inputs if not port.is_sequence]
+        self._plain = [
+            (port.name, port.dtype) for port in self.inputs if not (port.is_sequence or port.is_map)
+        ]
 
     def feed(self, given: Mapping[str, Any]) -> Feed:
         """Checks names and types. Shapes are left to the program, which checks them anyway."""
@@ -130,6 +139,10 @@ class Interface:
 
 def _tensors(port: NodeArg, value: Any) -> list[NDArray[Any]]:
     value = value.contents if isinstance(value, OrtValue) else value
+    if port.is_map:
+        if not isinstance(value, dict):
+            raise _wrong_type(port, type(value).__name__)
+        return [np.array(value, object)]
     if not port.is_sequence:
         return [_tensor(port, value)]
     if not isinstance(value, list):
@@ -154,7 +167,7 @@ def _tensor(port: NodeArg, value: Any) -> NDArray[Any]:
         )
     if dtypes.name_of(value.dtype) != dtypes.name_of(port.dtype):
         raise _wrong_type(port, f"tensor({dtypes.name_of(value.dtype)})")
-    return np.asarray(value, port.dtype)
+    return value if value.dtype.kind == "S" else np.asarray(value, port.dtype)
 
 
 def _wrong_type(port: NodeArg, actual: str) -> errors.InvalidArgument:

@@ -139,6 +139,9 @@ class _Loaded:
             _start_from(self._model, seed)
         self._names = tuple(slot.name for slot in case)
         self._constants = {n: slot for n, slot in enumerate(case) if slot.value is not None}
+        self._maps = {
+            n for n, name in enumerate(self._names) if source.interface.ports[name].is_map
+        }
         outputs = source.interface.outputs
         is_plain = not any(port.is_sequence or port.is_optional for port in outputs)
         self._containers = None if is_plain else outputs
@@ -154,6 +157,8 @@ class _Loaded:
 
     def run(self, feed: Feed) -> list[Any]:
         arrays = feed.arrays
+        if self._maps:
+            arrays = [x.item() if n in self._maps else x for n, x in enumerate(arrays)]
         if self._constants:
             arrays = [x for n, x in enumerate(arrays) if n not in self._constants]
         results = self._model(*arrays)

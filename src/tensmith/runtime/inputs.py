@@ -9,7 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.errors import InputError
-from tensmith.formats.manifest import TensorSpec, describe_tensor, named_dtype
+from tensmith.formats.manifest import (
+    CODE_DTYPE,
+    STRING_DTYPE,
+    TensorSpec,
+    describe_tensor,
+    named_dtype,
+)
 from tensmith.runtime import native
 from tensmith.runtime.tables import signature_image
 
@@ -21,7 +27,11 @@ def bind(
 ) -> list[object]:
     """The arguments in the order of `specs`."""
     names = [spec.name for spec in specs]
-    if len(positional) == 1 and isinstance(positional[0], Mapping):
+    if (
+        len(positional) == 1
+        and isinstance(positional[0], Mapping)
+        and not (specs and specs[0].keys)
+    ):
         raise InputError("got a mapping as an input; to pass inputs by name, write model(**inputs)")
     if len(positional) > len(specs):
         raise _binding_error(
@@ -49,6 +59,10 @@ def _binding_error(cause: str, specs: Sequence[TensorSpec]) -> InputError:
 
 def convert(spec: TensorSpec, value: object) -> NDArray[Any]:
     """A contiguous, aligned array of the spec's type. It is `value` itself where that will do."""
+    if spec.dtype == STRING_DTYPE:
+        return _as_strings(spec, value)
+    if spec.keys and isinstance(value, Mapping):
+        value = [[value.get(key, 0) for key in spec.keys]]
     array = _as_array(spec, value)
     typed = not isinstance(value, _PYTHON_VALUES)
     if not typed and array.dtype.kind == "f" and spec.dtype.kind in "iu":
@@ -56,6 +70,20 @@ def convert(spec: TensorSpec, value: object) -> NDArray[Any]:
     if array.dtype != spec.dtype:
         array = _cast(spec, array, typed)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _as_strings(spec: TensorSpec, value: object) -> NDArray[Any]:
+    """As in ONNX Runtime, any object among strings stands for its `str`, such as "nan"."""
+    try:
+        array = np.asarray(value)
+        texts = array.astype(str) if array.dtype.kind == "S" else array
+    except (TypeError, ValueError) as error:
+        raise _mismatch(
+            spec, f"a {type(value).__name__} that is no array of text: {error}"
+        ) from None
+    if texts.size and texts.dtype.kind not in "OUT":
+        raise _mismatch(spec, describe_tensor(array.dtype, array.shape))
+    return texts.astype(STRING_DTYPE, copy=False)
 
 
 def _as_array(spec: TensorSpec, value: Any) -> NDArray[Any]:
@@ -123,7 +151,8 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 def check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) -> None:
     """Refuses what a call would, among arrays from `convert`, with no model at hand."""
-    native.check_inputs(signature_image(specs), arrays, tuple(spec.dtype for spec in specs))
+    coded = [np.empty(x.shape, CODE_DTYPE) if x.dtype == STRING_DTYPE else x for x in arrays]
+    native.check_inputs(signature_image(specs), coded, tuple(spec.coded.dtype for spec in specs))
 
 
 def _mismatch(spec: TensorSpec, got: str) -> InputError:

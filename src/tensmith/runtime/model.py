@@ -24,6 +24,7 @@ from tensmith.runtime.devices import Choice, choose
 from tensmith.runtime.function import Function
 from tensmith.runtime.machine import Machine, explaining_failures
 from tensmith.runtime.state import State
+from tensmith.runtime.tabular import TabularFunction
 
 _IDENTITY = "tensmith.identity"  # in the metadata of a saved state
 
@@ -44,7 +45,10 @@ class Model:
     ) -> None:
         self._manifest, self._clones, self._sources = manifest, clones, sources
         self._state: State | None = state
-        entries = [Function(each, number, state) for number, each in enumerate(manifest.functions)]
+        entries = [
+            (TabularFunction if each.has_tables else Function)(each, number, state)
+            for number, each in enumerate(manifest.functions)
+        ]
         self.functions = MappingProxyType({entry.name: entry for entry in entries})
         self.metadata = MappingProxyType(manifest.metadata)
         self._main = entries[0] if len(entries) == 1 else self.functions.get("main")

@@ -93,7 +93,7 @@ def _spec(name: str, dtype: np.dtype[Any], shape: Sequence[Dimension]) -> Field:
 
 def _signature(signature: Signature) -> Field:
     sides = signature.inputs, signature.outputs
-    specs = (Pointer([_spec(each.name, each.dtype, each.shape) for each in s]) for s in sides)
+    specs = (Pointer([_spec(each.name, each.coded.dtype, each.shape) for each in s]) for s in sides)
     return signature.name, *specs, *map(len, sides)
 
 

@@ -1,7 +1,9 @@
 """Tensors as typed on the command line: `2x2xf32=1 2 3 4`, `2x2xf32=@raw.bin` or `[[1, 2]]`."""
 
+import json
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensmith.errors import InputError
-from tensmith.formats.manifest import TensorSpec, named_dtype
+from tensmith.formats.manifest import STRING_DTYPE, TensorSpec, named_dtype
 from tensmith.runtime.inputs import convert
 
 _TYPES = {
@@ -24,6 +26,7 @@ _TYPES = {
 }
 _TYPED = re.compile(r"((?:\d+\s*x\s*)*)([a-z]\w*)\s*(?:=(.*))?", re.DOTALL | re.IGNORECASE)
 _TOKEN = re.compile(r"[\[\]]|[^\[\],\s]+")
+_WORD = re.compile(rf'"(?:[^"\\]|\\.)*"|{_TOKEN.pattern}')
 _TRUTHS = {"true": 1, "false": 0}
 
 
@@ -37,7 +40,7 @@ def parse_literal(text: str, spec: TensorSpec) -> NDArray[Any]:
     """`spec` gives the type and the shape where the text does not."""
     typed = _TYPED.fullmatch(text.strip())
     try:
-        if typed and is_type(typed[1] + typed[2]):
+        if typed and spec.dtype != STRING_DTYPE and is_type(typed[1] + typed[2]):
             shape = tuple(map(int, re.findall(r"\d+", typed[1])))
             return _typed(shape, _dtype(typed[2], spec), (typed[3] or "0").strip(), spec.name)
         return _untyped(text, spec)
@@ -51,7 +54,7 @@ def parse_alone(text: str, name: str) -> object:
     if is_type(text.partition("=")[0].strip()):
         return parse_literal(text, TensorSpec(name, np.dtype(np.float32), ()))
     try:
-        nested = _nest(_TOKEN.findall(text))
+        nested = _nest(_WORD.findall(text), lambda t: _text(t) if t[0] == '"' else _number(t))
     except ValueError as error:
         raise InputError(f"cannot read {text!r:.60} for {name!r}: {error}") from None
     return nested[0] if len(nested) == 1 else nested
@@ -86,8 +89,9 @@ def _typed(shape: tuple[int, ...], dtype: np.dtype[Any], text: str, name: str) -
 
 def _untyped(text: str, spec: TensorSpec) -> NDArray[Any]:
     """Brackets give the shape. Without them, the values fill the spec's, if there is one way to."""
-    nested = _nest(_TOKEN.findall(text))
-    if "[" in text:
+    tokens = _WORD.findall(text)
+    nested = _nest(tokens, _text if spec.dtype == STRING_DTYPE else _number)
+    if "[" in tokens:
         return convert(spec, nested[0] if len(nested) == 1 else nested)
     if not nested:
         raise ValueError("there are no values")
@@ -102,13 +106,13 @@ def _untyped(text: str, spec: TensorSpec) -> NDArray[Any]:
         ) from None
 
 
-def _nest(tokens: list[str]) -> list[Any]:
+def _nest(tokens: list[str], read: Callable[[str], object]) -> list[Any]:
     open_lists: list[list[Any]] = [[]]
     for token in tokens:
         if token == "[":
             open_lists.append([])
         elif token != "]":
-            open_lists[-1].append(_number(token))
+            open_lists[-1].append(read(token))
         elif len(open_lists) > 1:
             closed = open_lists.pop()
             open_lists[-1].append(closed)
@@ -117,6 +121,11 @@ def _nest(tokens: list[str]) -> list[Any]:
     if len(open_lists) > 1:
         raise ValueError("a '[' has no ']'")
     return open_lists[0]
+
+
+def _text(token: str) -> str:
+    """A bare word, or a string as in JSON."""
+    return str(json.loads(token)) if token.startswith('"') else token
 
 
 def _number(token: str) -> float:

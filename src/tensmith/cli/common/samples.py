@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats import patterns
-from tensmith.formats.manifest import Dimension, TensorSpec
+from tensmith.formats.manifest import STRING_DTYPE, Dimension, TensorSpec
 from tensmith.runtime.inputs import is_inexact
 
 _CHANNELS = 3
@@ -76,7 +76,7 @@ def in_batches_of(
     batched = dict(given)
     for spec in filter(has_batch, specs):
         if (array := given.get(spec.name)) is not None and array.ndim:
-            turns = [0] * count if _is_mask(spec) else range(count)
+            turns = [0] * count if _is_mask(spec) or spec.has_table else range(count)
             batched[spec.name] = np.concatenate([np.roll(array, turn, -1) for turn in turns])
     return batched
 
@@ -99,6 +99,8 @@ def _values(
     spec: TensorSpec, shape: tuple[int, ...], ids: int, random: np.random.Generator
 ) -> NDArray[Any]:
     name, places = spec.name.lower(), np.arange(shape[-1]) if shape else np.array(0)
+    if spec.dtype == STRING_DTYPE:
+        return random.choice(np.array([text for text, _ in spec.strings] or [""], object), shape)
     if _is_mask(spec) and len(shape) == 2:  # Every row but the first is padded at its end.
         lengths = random.integers((shape[1] + 1) // 2, shape[1] + 1, (shape[0], 1))
         lengths[:1] = shape[1]

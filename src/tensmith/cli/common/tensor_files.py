@@ -81,6 +81,8 @@ def write_tensors(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Writes the format that the suffix names, which is one of `WRITABLE_SUFFIXES`."""
     with atomic_write(path) as file:
         if path.suffix.lower() == ".safetensors":
+            if texts := [name for name, array in arrays.items() if array.dtype.kind == "O"]:
+                raise InputError(f"{path} cannot hold the strings of {texts[0]!r}; use a .npz file")
             file.write(safetensors_file.encode(arrays))
         elif path.suffix.lower() == ".npz":
             with zipfile.ZipFile(file, "w") as archive:  # np.savez reserves some names.
@@ -97,5 +99,10 @@ def _write_npy(file: BinaryIO | Any, array: NDArray[Any]) -> None:
 
 
 def widen(array: NDArray[Any]) -> NDArray[Any]:
-    """NumPy can neither save nor print bfloat16 and its kin, but float32 holds them all."""
+    """NumPy can neither save nor print bfloat16 and its kin, but float32 holds them all.
+
+    Nor can it save Python's strings, but it has a type of its own for text.
+    """
+    if array.dtype.kind == "O":
+        return array.astype(str)
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)

@@ -9,6 +9,7 @@ from tensmith.cli.common.display import describe_arrays
 from tensmith.cli.common.options import Request
 from tensmith.compiler import pipeline
 from tensmith.runtime.devices import families_for
+from tensmith.runtime.tabular import arrays_of
 from tensmith.tools.verification.comparison import TOLERANCE, Difference, compare
 from tensmith.tools.verification.source import Array, Quantizing, Source
 
@@ -50,8 +51,7 @@ class Trial:
     def _run(self, program: tensmith.Program, case: Case) -> list[Array]:
         """Each case gets a model of its own, whose state is as new."""
         with tensmith.load(program, self._request.device, self._request.threads) as model:
-            results = model(*case.inputs.values())
-        return list(results) if isinstance(results, tuple) else [results]
+            return arrays_of(model.outputs, model(*case.inputs.values()))
 
     def _compare(self, outputs: list[Array], case: Case) -> list[Difference]:
         pairs = zip(outputs, case.expected, strict=True)

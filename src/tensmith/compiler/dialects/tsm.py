@@ -19,6 +19,8 @@ DIMS = "tensmith.dims"  # one name for each axis, "" where there is none; equal 
 DTYPE = "tensmith.dtype"  # NumPy's name, where the signless element type does not say it
 TYPE = "tensmith.type"  # once the value itself has become a buffer
 SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
+STRINGS = "tensmith.strings"  # where the elements are codes of strings: a JSON object of those
+KEYS = "tensmith.keys"  # where each row is a dictionary: the keys of the columns, as JSON
 CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's length, else 0
 
 

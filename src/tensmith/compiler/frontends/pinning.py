@@ -18,6 +18,13 @@ class Pinned:
 
     def array(self, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
         """A copy in the input's type. Floats are rounded, and any other change is refused."""
+        if dtype.kind == "O":
+            texts = np.array(self.value, dtype)
+            if not all(isinstance(text, str) for text in texts.flat):
+                raise CompileError(
+                    f"input {name!r} holds strings, but values gives it {self.value!r:.60}"
+                )
+            return texts
         try:
             given = np.asarray(self.value)
             with np.errstate(all="ignore"):

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from tensmith.compiler import ir
 from tensmith.compiler.dialects import func, tsm, util
-from tensmith.formats.manifest import Signature, StateSpec, TensorSpec, named_dtype, squeezes
+from tensmith.formats.manifest import (
+    STRING_DTYPE,
+    Signature,
+    StateSpec,
+    TensorSpec,
+    named_dtype,
+    squeezes,
+)
 
 
 def signature_of(entry: func.FunctionLike) -> Signature:
@@ -43,4 +50,8 @@ def _spec(default_name: str, attributes: Mapping[str, ir.Attribute]) -> TensorSp
     shape = tuple(name or None if size == ir.DYNAMIC else size for size, name in axes)
     name = attributes.get(tsm.NAME, default_name)
     squeezed = squeezes(json.loads(attributes.get(tsm.SQUEEZED, "[]")))
-    return TensorSpec(name, dtype, shape, not isinstance(type, ir.ShapedType), squeezed)
+    strings = tuple(json.loads(attributes.get(tsm.STRINGS, "{}")).items())
+    keys = tuple(json.loads(attributes.get(tsm.KEYS, "[]")))
+    dtype = STRING_DTYPE if tsm.STRINGS in attributes else dtype
+    is_scalar = not isinstance(type, ir.ShapedType)
+    return TensorSpec(name, dtype, shape, is_scalar, squeezed, strings, keys)

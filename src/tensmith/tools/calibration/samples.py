@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tensmith.errors import CompileError, InputError, RunError
 from tensmith.runtime.function import Function
+from tensmith.runtime.tabular import arrays_of
 
 Arrays: TypeAlias = Sequence[NDArray[Any]]
 Named: TypeAlias = tuple[str, object]
@@ -62,8 +63,7 @@ def take_sample(reference: Function, name: str, given: object) -> Sample:
 
 
 def outputs_of(function: Function, inputs: Arrays) -> Arrays:
-    results = function(*inputs)
-    return results if isinstance(results, tuple) else (results,)
+    return arrays_of(function.outputs, function(*inputs))
 
 
 def errors_of(function: Function, sample: Sample) -> list[float]:
@@ -89,6 +89,8 @@ def _relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """In L2. What is not finite must be the same in both."""
     if actual.shape != expected.shape:
         return math.inf
+    if expected.dtype.kind == "O":
+        return 0.0 if np.array_equal(actual, expected) else math.inf
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual, expected = actual.astype(wide), expected.astype(wide)
     finite = np.isfinite(expected)

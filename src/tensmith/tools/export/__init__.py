@@ -17,6 +17,7 @@ from tensmith.formats.container import is_container
 from tensmith.formats.program import Program
 from tensmith.hal.drivers.dylib.build import BuildError
 from tensmith.tools.export import names, variants
+from tensmith.tools.export.codes import with_codes
 from tensmith.tools.export.folders import Outcome, check_folder, write_folder
 
 FORMATS = ("c", "web")
@@ -86,6 +87,7 @@ class Export:
             return cls(format, name, folder, targets, format.targets_for(targets))
 
     def write(self, program: Program, files_read: Iterable[AnyPath] = ()) -> Outcome:
+        program = with_codes(program)
         with _explained(self.name):
             return write_folder(
                 self.folder,

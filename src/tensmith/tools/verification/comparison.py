@@ -22,10 +22,11 @@ class Difference(NamedTuple):
 
 
 def compare(actual: Array, expected: Array, tolerance: float | None = None) -> Difference:
-    """Integers must be equal. A NaN or an infinity matches only itself."""
+    """Integers and strings must be equal. A NaN or an infinity matches only itself."""
     if actual.shape != expected.shape:
         return Difference(math.inf, math.inf, f"has shape {actual.shape}, not {expected.shape}")
-    a, b = (np.ravel(each).astype(np.float64) for each in (actual, expected))
+    numbers = (actual != expected, 0 * (actual != expected)) if actual.dtype.kind == "O" else None
+    a, b = (np.ravel(each).astype(np.float64) for each in numbers or (actual, expected))
     with np.errstate(all="ignore"):
         absolute = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b))
         relative = np.where(absolute == 0, 0, absolute / (abs(b) + _typical(b)))

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, parser
 
 from tensmith.compiler.frontends.onnx.files import Weights
+from tensmith.compiler.frontends.onnx.ports import keys_of
 from tensmith.compiler.frontends.onnx.tensors import inline_external_tensors
 from tensmith.tools import stand_in
 from tensmith.tools.verification.source import Array
@@ -20,6 +21,7 @@ with stand_in.set_aside():
     import onnxruntime
 
 _ONLY_FATAL = 4
+_ALWAYS_FINE = (TensorProto.UNDEFINED, TensorProto.STRING)
 _PROVIDERS = ["CPUExecutionProvider"]
 _BYTE_PRODUCTS = {
     *("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QAttention", "QGemm"),
@@ -35,10 +37,13 @@ class Session:
     def __init__(self, model: ModelProto, weights: Weights) -> None:
         graph = model.graph
         for value in (*graph.input, *graph.output):
-            if (code := value.type.tensor_type.elem_type) and not _is_numpy(code):
+            if (code := value.type.tensor_type.elem_type) not in _ALWAYS_FINE and not _is_numpy(
+                code
+            ):
                 raise TypeError(f"its Python interface has no {TensorProto.DataType.Name(code)}")
         if any(node.op_type in _BYTE_PRODUCTS for node in graph.node) and _saturates():
             raise ValueError("its sums of 8-bit products saturate on this CPU")
+        self._keys = {x.name: keys for x in graph.input if (keys := keys_of(x.name, graph))}
         _as_tensmith_reads(model)
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -60,7 +65,18 @@ class Session:
         )
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        return [np.asarray(output) for output in self._session.run(None, feeds)]
+        """As elsewhere in `verify`, a dictionary is a row of numbers."""
+        maps = {
+            name: dict(zip(keys, feeds[name][0].tolist(), strict=True))
+            for name, keys in self._keys.items()
+        }
+        return list(map(_as_array, self._session.run(None, {**feeds, **maps})))
+
+
+def _as_array(output: object) -> Array:
+    if isinstance(output, list) and all(isinstance(each, dict) for each in output):
+        return np.array([list(each.values()) for each in output], np.float32)
+    return np.asarray(output)
 
 
 def _saturates() -> bool:

@@ -1,7 +1,15 @@
 import numpy as np
 import pytest
 from support.compiled import run_compiled
-from support.onnx_models import assert_like_onnxruntime, compiled, imported, normal, one_node
+from support.onnx_models import (
+    assert_like_onnxruntime,
+    by_onnxruntime,
+    compiled,
+    imported,
+    interpreted,
+    normal,
+    one_node,
+)
 from support.vulkan import require_vulkan
 
 import tensmith
@@ -71,7 +79,7 @@ def test_trees_on_vulkan():
     ],
 )
 def test_classification_trees(labels, attributes):
-    assert_like_onnxruntime(*classifier(classlabels_int64s=labels, **attributes))
+    assert_like_onnxruntime(*classifier(classlabels_int64s=labels, **attributes), run=compiled)
 
 
 @pytest.mark.parametrize(
@@ -89,11 +97,49 @@ def test_broken_trees_are_refused(change, message):
         imported(regressor(**trees | change(trees["nodes_nodeids"]))[0])
 
 
-def test_what_gives_no_tensor_is_refused_with_advice():
-    with pytest.raises(tensmith.CompileError, match="classes are strings"):
-        imported(classifier(classlabels_strings=["a", "b", "c"], **forest("class", 3))[0])
-    with pytest.raises(tensmith.CompileError, match="zipmap=False"):
-        imported(one_node("ai.onnx.ml.ZipMap", ROWS, classlabels_int64s=[0, 1, 2, 3])[0])
+def test_trees_that_vote_for_one_class_each():
+    trees = forest("class", 4)
+    votes = zip(trees["class_treeids"], trees["class_ids"], trees["class_weights"], strict=True)
+    trees["class_weights"] = [weight * (tree % 4 == k) for tree, k, weight in votes]
+    assert_like_onnxruntime(*classifier(classlabels_int64s=[0, 1, 2, 3], **trees), run=compiled)
+
+
+def test_dictionaries_have_their_keys_in_order():
+    source, x = one_node("ai.onnx.ml.ZipMap", normal(2, 3), classlabels_int64s=[5, -1, 2])
+    ours, [theirs] = tensmith.load(tensmith.compile(source))(x), by_onnxruntime(source, x)
+    assert [[*each.items()] for each in ours] == [[*each.items()] for each in theirs]
+
+
+def machine(op, rows_of_coefficients, pairs, **attributes):
+    return one_node(
+        f"ai.onnx.ml.{op}",
+        normal(9, 4),
+        symbolic=[0],
+        support_vectors=normal(7 * 4).tolist(),
+        coefficients=normal(7 * rows_of_coefficients).tolist(),
+        rho=normal(pairs).tolist(),
+        kernel_params=[0.25, 0.5, 3.0],
+        **attributes,
+    )
+
+
+@pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF", "SIGMOID"])
+def test_support_vector_regression(kernel):
+    attributes = {"kernel_type": kernel, "one_class": int(kernel == "LINEAR")}
+    assert_like_onnxruntime(*machine("SVMRegressor", 1, 1, n_supports=7, **attributes))
+
+
+@pytest.mark.parametrize("has_probabilities", [False, True])
+@pytest.mark.parametrize("counts", [[3, 4], [2, 1, 3, 1]])
+def test_support_vector_classes(counts, has_probabilities):
+    pairs = len(counts) * (len(counts) - 1) // 2
+    attributes = {"vectors_per_class": counts, "classlabels_ints": [9, 4, 6, 1][: len(counts)]}
+    if has_probabilities:
+        attributes |= {"prob_a": [-2.0] * pairs, "prob_b": normal(pairs, seed=1).tolist()}
+    case = machine(
+        "SVMClassifier", len(counts) - 1, pairs, kernel_type="RBF", outputs=2, **attributes
+    )
+    assert_like_onnxruntime(*case, run=compiled if has_probabilities else interpreted)
 
 
 LINEAR = {"coefficients": normal(12).tolist(), "intercepts": [0.5, 0.0, -1.0]}

@@ -133,7 +133,7 @@ def test_refused_attributes_and_types_are_in_the_same_list():
         ("Dropout", "'drop'"),
         ("Gelu", "'act'"),
         ("Relu", "'block/leak'"),
-        ("an", "'words'"),
+        ("an", "'same'"),
         ("local.Magic:", "'spell'"),
     ]
 

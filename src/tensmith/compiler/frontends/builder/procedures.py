@@ -112,26 +112,37 @@ def fold_range_many(
     initials: Sequence[Scalar],
     step: Callable[[list[Scalar], Scalar], Sequence[Scalar]],
 ) -> list[Scalar]:
-    def numbers(values: Sequence[Value]) -> list[Scalar]:
-        return [replace(like, value=value) for like, value in zip(initials, values, strict=True)]
-
     builder = body().builder
     bounds = as_index(start).value, as_index(stop).value, scalar(1).value
     op = builder.insert(scf.ForOp(*bounds, [initial.value for initial in initials]))
     with builder.inside(op.body) as (n, *so_far):
-        results = step(numbers(so_far), Scalar(builder, n))
+        results = step(_numbers(initials, so_far), Scalar(builder, n))
         builder.insert(scf.YieldOp([result.value for result in results]))
-    return numbers(op.results)
+    return _numbers(initials, op.results)
 
 
 def repeat_while(
     initial: Scalar, holds: Callable[[Scalar], Scalar], step: Callable[[Scalar], Scalar]
 ) -> Scalar:
     """In a body: carries a number through `step` for as long as `holds` is true of it."""
-    builder = body().builder
-    op = builder.insert(scf.WhileOp([initial.value], [initial.value.type]))
-    with builder.inside(op.before) as (state,):
-        builder.insert(scf.ConditionOp(holds(replace(initial, value=state)).value, [state]))
-    with builder.inside(op.after) as (state,):
-        builder.insert(scf.YieldOp([step(replace(initial, value=state)).value]))
-    return replace(initial, value=op.result)
+    return repeat_while_many([initial], lambda state: holds(*state), lambda state: [step(*state)])[
+        0
+    ]
+
+
+def repeat_while_many(
+    initials: Sequence[Scalar],
+    holds: Callable[[list[Scalar]], Scalar],
+    step: Callable[[list[Scalar]], Sequence[Scalar]],
+) -> list[Scalar]:
+    builder, values = body().builder, [initial.value for initial in initials]
+    op = builder.insert(scf.WhileOp(values, [value.type for value in values]))
+    with builder.inside(op.before) as state:
+        builder.insert(scf.ConditionOp(holds(_numbers(initials, state)).value, list(state)))
+    with builder.inside(op.after) as state:
+        builder.insert(scf.YieldOp([result.value for result in step(_numbers(initials, state))]))
+    return _numbers(initials, op.results)
+
+
+def _numbers(likes: Sequence[Scalar], values: Sequence[Value]) -> list[Scalar]:
+    return [replace(like, value=value) for like, value in zip(likes, values, strict=True)]

@@ -16,6 +16,7 @@ from tensmith.compiler.frontends.onnx.order import in_execution_order, output_na
 from tensmith.compiler.frontends.onnx.outlines import refined
 from tensmith.compiler.frontends.onnx.registry import RULES, Node, Subgraph, numpy_dtype
 from tensmith.compiler.frontends.onnx.sequences import TensorList
+from tensmith.compiler.frontends.onnx.strings import Strings, apply_to_codes, constant_of
 from tensmith.compiler.frontends.refusals import (
     LayerError,
     Misfit,
@@ -53,7 +54,7 @@ class Importer:
         declared = (*model.graph.value_info, *model.graph.output)
         self._declared = {value.name: value.type.tensor_type for value in declared}
 
-    def run(self, inputs: Mapping[str, tb.Tensor]) -> list[Any]:
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         return self._graph(self.model.graph, inputs, _Scope(ChainMap(), self.opsets, {}))
 
     def check_support(self) -> None:
@@ -85,7 +86,7 @@ class Importer:
                     pending.append((function, {**opsets, **_opsets(function.opset_import)}))
 
     def _graph(self, graph: GraphProto, inputs: Mapping[str, Any], outer: _Scope) -> list[Any]:
-        values = {t.name: tb.constant(self.weights.array(t)) for t in graph.initializer}
+        values = {t.name: constant_of(self.weights.array(t)) for t in graph.initializer}
         values |= {
             t.values.name: tb.constant(self.weights.dense(t)) for t in graph.sparse_initializer
         }
@@ -151,6 +152,11 @@ class Importer:
         keywords = {name: self._decode(proto, scope) for name, proto in attributes.items()}
         if "node" in signature_of(rule).parameters:
             keywords["node"] = Node(scope.opsets.get(_domain(node.domain), 1), node.output)
+        if any(isinstance(x, Strings) for x in inputs):
+            to_strings = keywords.get("to") == onnx.TensorProto.STRING
+            return apply_to_codes(
+                node.op_type, inputs, lambda given: apply_rule(rule, given, keywords), to_strings
+            )
         results = halves.apply_in_f32(
             node, inputs, scope.leaving, lambda given: apply_rule(rule, given, keywords)
         )
@@ -184,7 +190,7 @@ class Importer:
     def _decode(self, proto: AttributeProto, scope: _Scope) -> Any:
         match proto.type:
             case AttributeProto.TENSOR:
-                return tb.constant(self.weights.array(proto.t))
+                return constant_of(self.weights.array(proto.t))
             case AttributeProto.SPARSE_TENSOR:
                 return tb.constant(self.weights.dense(proto.sparse_tensor))
             case AttributeProto.GRAPH:

@@ -6,6 +6,7 @@ from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
     control,
     detection,
     elementwise,
+    encoders,
     grids,
     indexing,
     microsoft_attention,
@@ -20,6 +21,7 @@ from tensmith.compiler.frontends.onnx.rules import (  # noqa: F401
     resizing,
     sampling,
     shapes,
+    svms,
     trees,
     windows,
 )

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.onnx.registry import CLASSICAL, option, rule
-from tensmith.compiler.frontends.refusals import Unsupported
+from tensmith.compiler.frontends.onnx.strings import Strings, mapped, strings
 from tensmith.errors import CompileError
 
 _TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -27,10 +26,9 @@ def transformed(scores: Tensor, post_transform: str) -> Tensor:
     return option("post_transform", post_transform, _TRANSFORMS)(scores)
 
 
-def labelled(classes: Tensor, labels: Sequence[int], texts: Sequence[str]) -> Tensor:
-    if texts:
-        raise Unsupported("its classes are strings; number them before training, or exporting")
-    return tb.take(tb.constant(labels, dtypes.int64), classes, 0)
+def labelled(classes: Tensor, labels: Sequence[int], texts: Sequence[str]) -> Tensor | Strings:
+    names = strings(texts) if texts else tb.constant(labels, dtypes.int64)
+    return mapped(names, lambda listed: tb.take(listed, classes, 0))
 
 
 def _affine(x: Tensor, coefficients: Sequence[float], intercepts: Sequence[float]) -> Tensor:
@@ -62,7 +60,7 @@ def linear_classifier(
     classlabels_strings: Sequence[str] = (),
     multi_class: int = 0,
     post_transform: str = "NONE",
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor | Strings, Tensor]:
     if len(intercepts) != len(classlabels_ints or classlabels_strings):
         raise CompileError("it must have coefficients and an intercept for each class")
     scores = _affine(x, coefficients, intercepts)
@@ -111,8 +109,3 @@ def imputer(
 @rule("ArrayFeatureExtractor", domain=CLASSICAL)
 def extract_features(x: Tensor, indices: Tensor) -> Tensor:
     return tb.take(x[None] if x.rank == 1 else x, tb.flatten(indices), -1)
-
-
-@rule("ZipMap", domain=CLASSICAL)
-def zip_map(x: Tensor, **_: object) -> NoReturn:
-    raise Unsupported("its result is a list of dictionaries; export with the option zipmap=False")

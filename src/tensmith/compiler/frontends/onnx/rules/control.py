@@ -22,7 +22,9 @@ _MOST_UNROLLED = 1024
 
 def _tensors(values: Sequence[Any]) -> Sequence[Tensor]:
     if not all(isinstance(value, Tensor) for value in values):
-        raise Unsupported("sequences and optionals cannot pass control flow that depends on data")
+        raise Unsupported(
+            "sequences, optionals and strings cannot pass control flow that depends on data"
+        )
     return values
 
 

@@ -20,6 +20,7 @@ from tensmith.compiler.frontends.onnx.registry import (
     rule,
 )
 from tensmith.compiler.frontends.onnx.rules.axes import checked_axes, marked, spread, without
+from tensmith.compiler.frontends.onnx.strings import Strings, strings
 from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
@@ -37,10 +38,12 @@ def identity(x: Any = None) -> tuple[Any]:
 
 
 @rule("Constant")
-def constant(**attributes: Any) -> Tensor:
+def constant(**attributes: Any) -> Tensor | Strings:
     [(name, value)] = attributes.items()
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor | Strings):
         return value
+    if name.startswith("value_string"):
+        return strings(value)
     kinds = {"value_int": dtypes.int64, "value_float": dtypes.float32}
     return tb.constant(value, option("the attribute", name.removesuffix("s"), kinds))
 

@@ -13,6 +13,7 @@ from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.forests import Forest
 from tensmith.compiler.frontends.onnx.registry import CLASSICAL, option, rule
 from tensmith.compiler.frontends.onnx.rules.classical import as_rows, labelled, transformed
+from tensmith.compiler.frontends.onnx.strings import Strings
 from tensmith.compiler.frontends.refusals import Unsupported
 from tensmith.errors import CompileError
 
@@ -118,7 +119,7 @@ def tree_classifier(
     classlabels_strings: Sequence[str] = (),
     post_transform: str = "NONE",
     **trees: Any,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor | Strings, Tensor]:
     x, count = as_rows(x), len(classlabels_int64s or classlabels_strings)
     bases, voted = _numbers(trees, "base_values", [0]), set(_numbers(trees, "class_ids"))
     if count == 2 and len(voted) == 1:
