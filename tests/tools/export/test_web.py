@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from support import web
-from support.onnx_models import normal, parse
+from support.onnx_models import Fixed, codes, normal, one_node, parse
 from support.tools import missing
 
 import tensmith
@@ -110,16 +110,35 @@ def test_it_does_without_workers_that_cannot_start(engine, plain, root):
     assert remote(normal(2, 4), np.int64([1, 2]))[1].tolist() == [2, 3]
 
 
+def test_it_is_a_package(node, plain, tmp_path):
+    name = json.loads(plain.with_name("package.json").read_text())["name"]
+    shutil.copytree(plain.parent, tmp_path / "node_modules" / name)
+    (tmp_path / "app.mjs").write_text('export * from "tensmith-net";')
+    assert Remote.load(node, tmp_path / "app.mjs").ask("(model) => model.inputs[1]") == {
+        "name": "ids",
+        "dtype": "int64",
+        "shape": ["n"],
+    }
+
+
 def test_a_nan_stays_one(engine, plain):
     x = np.float32([[np.nan, 0, 0, 0], [-np.nan, 1, 1, 1]])
     assert np.isnan(Remote.load(engine, plain)(x, np.int64([1, 2]))[0]).all()
 
 
+def test_products_of_bytes_are_exact(chromium, root):
+    """Relaxed SIMD has a dot product that is not."""
+    x, w = codes(np.uint8, 9, 64), codes(np.int8, 64, 21)
+    tensmith.export(one_node("MatMulInteger", x, Fixed(w))[0], root / "bytes", to="web")
+    [y] = Remote.load(chromium, root / "bytes/model.js", threads=1)(x)
+    np.testing.assert_array_equal(y, x.astype(np.int32) @ w, strict=True)
+
+
 def test_every_kind_of_element(node, root):
     dtypes = [*map(named_dtype, DTYPES.split())]
-    codes = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes]
-    nodes = [helper.make_node("Transpose", [f"x{n}"], [f"y{n}"]) for n in codes]
-    sides = ([helper.make_tensor_value_info(f"{s}{n}", n, [2, 2]) for n in codes] for s in "xy")
+    types = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes]
+    nodes = [helper.make_node("Transpose", [f"x{n}"], [f"y{n}"]) for n in types]
+    sides = ([helper.make_tensor_value_info(f"{s}{n}", n, [2, 2]) for n in types] for s in "xy")
     source = helper.make_model(helper.make_graph(nodes, "each", *sides))
     tensmith.export(source, root / "dtypes", to="web", targets="cpu:wasm32")
     assert not list(root.glob("dtypes/*relaxed*"))

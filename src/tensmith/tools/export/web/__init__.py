@@ -74,7 +74,7 @@ def _targets_in(program: Program) -> list[str]:
 def _package(name: str) -> dict[str, object]:
     module = {"types": f"./{name}.d.ts", "default": f"./{name}.js"}
     return {
-        "name": name.lower(),
+        "name": f"tensmith-{name.lower()}",  # Node's own `net` or `os` would hide a bare one.
         "version": "0.0.0",
         "type": "module",
         "exports": {".": module, "./*": "./*"},

@@ -30,7 +30,7 @@ export async function* chunksOf(source, signal) {
     if (!source.ok) throw new Error(`the server answered ${source.status} ${source.statusText}`);
     yield* chunksIn(source.body ?? new Blob().stream());
   } else {
-    yield new Uint8Array(source);
+    yield ArrayBuffer.isView(source) ? source : new Uint8Array(source);
   }
 }
 

@@ -74,7 +74,8 @@ function fromTyped(spec, data, shape) {
     return new kind.array(buffer, byteOffset, length);
   }
   const isTruths = dtype === "uint8" && spec.dtype === "bool";
-  if (isTruths || holdsAll(kind, KINDS[dtype])) return fromValues(spec, data);
+  const isWidened = dtype === "float16" && kind.float;
+  if (isTruths || isWidened || holdsAll(kind, KINDS[dtype])) return fromValues(spec, data);
   const fix = kind.digits
     ? `the conversion can lose values, so make it yourself with ${kind.array.name}.from`
     : `pass its bits in a ${kind.array.name}`;

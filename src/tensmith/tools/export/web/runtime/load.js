@@ -91,9 +91,9 @@ async function readWeights(core, source, { onProgress, signal }) {
   onProgress?.({ loaded, total });
   for await (const chunk of chunksOf(source, signal)) {
     signal?.throwIfAborted();
-    if (loaded + chunk.length > total) throw new Error(`expected ${total} bytes, got more`);
+    if (loaded + chunk.byteLength > total) throw new Error(`expected ${total} bytes, got more`);
     core.write(address + loaded, chunk);
-    loaded += chunk.length;
+    loaded += chunk.byteLength;
     onProgress?.({ loaded, total });
   }
   if (loaded < total) throw new Error(`expected ${total} bytes, got ${loaded}`);
