@@ -40,8 +40,9 @@ def fit_gains(
     """Each list of `found` shares an input, which `probe` returns. Its ops get their gains."""
     random, seen = np.random.default_rng(0), [list[_Rows]() for _ in found]
     for sample in samples:
-        for (c, *_), x, parts in zip(found, outputs_of(probe, sample.inputs), seen, strict=True):
-            rows = int8.input_in_rows(c, x)
+        inputs = outputs_of(probe, sample.inputs)
+        for (c, *_), array, parts in zip(found, inputs, seen, strict=True):
+            rows = int8.input_in_rows(c, array)
             kept = random.permutation(len(rows))[: -(-_KEPT_ROWS // len(samples))]
             parts.append(_Rows.of(rows[kept]))
     for products, parts in zip(found, seen, strict=True):
