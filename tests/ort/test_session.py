@@ -270,6 +270,9 @@ def test_the_optimized_model_can_be_opened(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     tensmith.ort.InferenceSession(MODEL.SerializeToString(), options)
     assert_alike(lambda engine: opened(engine, tmp_path / "optimized.onnx").run(None, FEED))
+    before = (tmp_path / "optimized.onnx").stat().st_ino
+    tensmith.ort.InferenceSession(tmp_path / "optimized.onnx", options)
+    assert (tmp_path / "optimized.onnx").stat().st_ino == before, "a source is never replaced"
 
 
 def test_a_seed_chooses_the_random_numbers(monkeypatch):

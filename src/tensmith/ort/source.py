@@ -39,6 +39,7 @@ class Edits(NamedTuple):
 class Source:
     def __init__(self, file: Path | bytes, edits: Edits) -> None:
         self._file = file.absolute() if isinstance(file, Path) else file
+        self._path = self._file if isinstance(self._file, Path) else None
         arrays = {name: np.array(x) for name, x in edits.initializers.items()}
         self._edits = Edits(dict(edits.sizes_by_name), dict(edits.sizes_by_denotation), arrays)
         try:
@@ -61,7 +62,7 @@ class Source:
     def copy_to(self, path: str) -> None:
         if self._edits.initializers or not self._stands_alone:
             raise errors.NotImplemented("a model whose weights lie elsewhere cannot be saved")
-        if isinstance(self._file, bytes) or not is_same_file(self._file, path):
+        if self._path is None or not is_same_file(self._path, path):
             with atomic_write(path) as copy:
                 copy.write(self._file if isinstance(self._file, bytes) else self._file.read_bytes())
 
