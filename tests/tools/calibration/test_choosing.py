@@ -10,6 +10,10 @@ from support.onnx_models import by_onnxruntime, normal, parse
 
 import tensmith
 from tensmith.cli.main import main
+from tensmith.compiler.dialects import tsm
+from tensmith.compiler.ir import types
+from tensmith.compiler.targets.cpu_names import parse_target
+from tensmith.tools.calibration.choosing import Budget, compile_within
 
 # The second runs anywhere, and the first has instructions for both narrow types.
 TARGETS = ["cpu:znver4", "cpu:x86-64"]
@@ -83,6 +87,24 @@ def test_a_foreign_target_gets_what_its_instructions_repay(target, precision):
     assert [how for _, how in program.calibration.layers] == [precision] * 2
     [variants] = program.manifest.families[0].executables.values()
     assert [variant.target for variant in variants] == [target]
+
+
+@pytest.mark.parametrize("here", ["cpu:x86-64", "cpu"])
+def test_attention_is_narrow_only_if_the_code_that_runs_here_rounds_it_too(here):
+    text = """(float[64, 32] x) => (float[64, 32] y) {
+        q = MatMul(x, w) k = Transpose(q) s = MatMul(q, k) p = Softmax(s) y = MatMul(p, q)
+    }"""
+    elements = []
+
+    def observe(module, report):
+        if report.step.name == "multiply-in-bf16":
+            elements.extend(op.query.shaped.element for op in module.find(tsm.AttentionOp))
+
+    samples = [("x", (normal(64, 32),))]
+    budget = Budget(0.1, samples, ["cpu:sapphirerapids-macos", here], "bf16")
+    program = compile_within(budget, parse(text, w=normal(32, 32) / 8), observers=[observe])
+    assert [how for _, how in program.calibration.layers] == ["bf16"]
+    assert elements == [types.bf16 if parse_target(here).multiplies_bf16 else types.f32]
 
 
 def test_a_layer_that_no_sample_reaches_stays_wide():

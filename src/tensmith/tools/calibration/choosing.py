@@ -125,8 +125,13 @@ class _Trials:
     def __init__(self, module: Operation, budget: Budget, progress: Progress) -> None:
         self._module, self._budget, self._progress, self._count = module, budget, progress, 0
         variants = budget.cpu().variants()
+        running = next(filter(_runs_here, variants), None)
         # Every CPU rounds operands alike, so this one can stand in for those whose code it lacks.
-        self.targets = budget.cpu().targets if any(map(_runs_here, variants)) else ("cpu",)
+        self.targets = budget.cpu().targets if running else ("cpu",)
+        # Only bf16 instructions round the weights of attention's softmax.
+        self._measures_attention = running is not None and (
+            running.multiplies_bf16 or not variants[0].multiplies_bf16
+        )
         progress("compile in f32", 0, 1)
         program = pipeline.lower(module.clone(), self.targets)
         _check_measurable(program.manifest)
@@ -186,7 +191,7 @@ class _Trials:
         module = self._module.clone()
         for layer, precision in zip(find_layers(module), plan, strict=True):
             layer.assign(precision)
-        is_narrow = plan and "f32" not in plan and self.targets == self._budget.cpu().targets
+        is_narrow = plan and "f32" not in plan and self._measures_attention
         rest = ("int8" if "int8" in plan else "bf16") if is_narrow else "f32"
         return pipeline.lower(module, targets, rest, observers=observers)
 
