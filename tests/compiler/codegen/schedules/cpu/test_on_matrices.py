@@ -1,5 +1,7 @@
 """The schedule for matrix units: on this CPU's if it has one, and else on emulated registers."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -9,7 +11,9 @@ from support.models import assert_matches, build, normal, run_until, weights
 
 import tensmith
 from tensmith.compiler import interpreter
+from tensmith.compiler.codegen.backends.llvm import assembly, compile_kernel
 from tensmith.compiler.codegen.schedules.cpu.contraction import matrix_plan
+from tensmith.compiler.families.cpu import backend
 from tensmith.compiler.frontends import builder as tb
 
 
@@ -109,6 +113,14 @@ def test_f32_keeps_infinities_and_nans_where_they_belong(used):
     assert used
 
 
+def test_an_infinity_in_the_last_step_of_bf16_does_not_meet_the_padding(used):
+    x, w = abs(normal(20, 40)), normal(40, 32)
+    w[39, 3] = np.inf
+    with load(lambda x: x @ tb.constant(w), x, precision="bf16") as model:
+        np.testing.assert_array_equal(model(x)[:, 3], np.inf)
+    assert used
+
+
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
 def test_a_variant_without_the_unit_shares_its_weights_and_grid(precision):
     model, x = layer(128, 100), normal(70, 128)
@@ -117,6 +129,27 @@ def test_a_variant_without_the_unit_shares_its_weights_and_grid(precision):
     )
     rounded = run_until(build(model, x), "widen-activations", precision=precision)
     assert_matches(tensmith.load(program)(x), interpreter.run(rounded, "main", [x]))
+
+
+def test_llvm_takes_the_real_instructions(monkeypatch):
+    """Emulated registers would not show that."""
+
+    def compile_and_list(kernel, target):
+        listings.append(assembly([kernel], target))
+        return compile_kernel(kernel, target)
+
+    def model(x):
+        y = x @ weights(64, 32)
+        return tb.attention(y, y, y, None, 0.2)
+
+    listings = []
+    monkeypatch.setattr(backend, "compile_kernel", compile_and_list)
+    compile_verified(build(model, normal(32, 64)), WITH_AMX, precision="int8")
+    found = [list(dict.fromkeys(re.findall(r"\t(\w*tile(?!load)\w+|tdp\w+)", x))) for x in listings]
+    assert [*filter(None, found)] == [
+        ["ldtilecfg", "tilezero", product, "tilestored", "tilerelease"]
+        for product in ("tdpbusd", "tdpbf16ps")
+    ]
 
 
 def test_f32_is_split_only_where_its_staging_is_repaid(monkeypatch):

@@ -105,7 +105,10 @@ class Stage:
     def _of_columns(
         self, panel: Panel, half: int, outer: Sequence[Index], step: Index
     ) -> list[Value]:
-        """A word for each column. Steps past the last repeat it, and meet the other's zeros."""
+        """A word for each column. Steps past the last repeat it, and meet the other's zeros.
+
+        That would make NaN of an infinity. In f32 the sum is then taken again, and bf16 gets zeros.
+        """
         e, lanes, group = self.e, panel.vectors[half], self.group
 
         def inside(step: Index) -> Index:
@@ -115,14 +118,18 @@ class Stage:
         if self.plan.splits:
             steps = ((*outer, inside(step + n)) for n in (0, SIDE))
             return self._split(*(self.operands.right(panel.column(half), s, lanes) for s in steps))
-        first, right = inside(step), self.operands.contraction.right
+        words = e.scalar(self._words(panel, half, outer, inside(step)))
+        if words.is_float and self.last_extent % self.plan.instruction.depth:
+            words = (e.scalar(e.index(step)) < self.last_extent).select(words, 0)
+        return [words.value]
+
+    def _words(self, panel: Panel, half: int, outer: Sequence[Index], first: Index) -> Value:
+        operands, lanes, group = self.operands, panel.vectors[half], self.group
         if self._has_words():
-            column = panel.start + half * SIDE
-            return [self.operands.words(right, 0, column, lanes, (*outer, first), group)]
-        weights = (
-            self.operands.weight(panel.column(half), (*outer, first + n)) for n in range(group)
-        )
-        return [_interleaved(e, [self.operands.read(each, lanes) for each in weights])]
+            right, column = operands.contraction.right, panel.start + half * SIDE
+            return operands.words(right, 0, column, lanes, (*outer, first), group)
+        weights = (operands.weight(panel.column(half), (*outer, first + n)) for n in range(group))
+        return _interleaved(self.e, [operands.read(each, lanes) for each in weights])
 
     def _has_words(self) -> bool:
         """Whether the right operand's steps lie side by side already."""
