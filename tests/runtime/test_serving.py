@@ -65,6 +65,13 @@ def test_memory_is_flat_under_ever_new_shapes():
     assert later[1] == full[1]
 
 
+def test_small_outputs_are_cheap_to_keep():
+    model, inputs = tensmith.load(embedder(), threads=1), embedder_inputs(1, 1)
+    contents = sum(each.nbytes for each in model(*inputs))
+    before, kept = heap_in_use(), [model(*inputs) for _ in range(1000)]
+    assert (heap_in_use() - before) / len(kept) < contents + 500 * len(model.outputs)
+
+
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 def test_a_forked_child_can_call_while_the_parent_is_busy():
     model = tensmith.load(embedder(), threads=2)

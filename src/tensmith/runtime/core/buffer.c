@@ -6,28 +6,31 @@
 #include "integer.h"
 #include "platform.h"
 
-/* The buffer and its label, in whole cache lines. */
-#define HEADER_BYTES \
-  ((sizeof(tsm_buffer) + sizeof(tsm_label) + TSM_CACHE_LINE - 1) / TSM_CACHE_LINE * TSM_CACHE_LINE)
+/* What comes before the contents, in whole cache lines. */
+static size_t header_bytes(bool has_label) {
+  size_t bytes = sizeof(tsm_buffer) + (has_label ? sizeof(tsm_label) : 0);
+  return bytes + (-bytes & (TSM_CACHE_LINE - 1));
+}
 
 static void finalize_buffer(tsm_object *self) { tsm_handle_close(((tsm_buffer *)self)->handle); }
 
 tsm_status tsm_buffer_create(tsm_placement placement, int64_t size, tsm_memory_kind kind,
-                             tsm_buffer **buffer) {
-  bool is_addressable = (uint64_t)size <= SIZE_MAX - HEADER_BYTES;
-  *buffer = is_addressable ? tsm_allocate(HEADER_BYTES + (size_t)size, kind) : NULL;
+                             bool has_label, tsm_buffer **buffer) {
+  size_t header = header_bytes(has_label);
+  bool is_addressable = (uint64_t)size <= SIZE_MAX - header;
+  *buffer = is_addressable ? tsm_allocate(header + (size_t)size, kind) : NULL;
   if (!*buffer) {
     return tsm_fail(TSM_RUN_ERROR, "cannot allocate %s bytes: out of memory",
                     tsm_grouped(size).text);
   }
   **buffer = (tsm_buffer){.object = {.references = 1},
                           .size = size,
-                          .host = (char *)*buffer + HEADER_BYTES,
+                          .host = (char *)*buffer + header,
                           .placement = placement};
   return TSM_OK;
 }
 
-tsm_buffer *tsm_buffer_at(void *host) { return (void *)((char *)host - HEADER_BYTES); }
+tsm_buffer *tsm_buffer_at(void *host) { return (void *)((char *)host - header_bytes(true)); }
 
 tsm_status tsm_buffer_wrap(tsm_placement placement, int64_t size, const void *host,
                            tsm_handle handle, tsm_buffer **buffer) {

@@ -20,7 +20,7 @@ struct tsm_buffer {
   int64_t acquired_in, kept_until;
 };
 
-/* What lies just before the contents of a buffer from `tsm_buffer_create`, so that a `tsm_tensor`
+/* What lies just before the contents of a buffer that a C caller may get, so that a `tsm_tensor`
  * can point to its shape, and lead back to the buffer. */
 typedef struct {
   int64_t shape[TSM_MOST_AXES]; /* The last of them are used. */
@@ -29,11 +29,11 @@ typedef struct {
 
 /* For devices. Each makes a buffer that the caller owns. A failure closes `handle`. */
 tsm_status tsm_buffer_create(tsm_placement placement, int64_t size, tsm_memory_kind kind,
-                             tsm_buffer **buffer);
+                             bool has_label, tsm_buffer **buffer);
 tsm_status tsm_buffer_wrap(tsm_placement placement, int64_t size, const void *host,
                            tsm_handle handle, tsm_buffer **buffer);
 
-/* The buffer from `tsm_buffer_create` whose contents start at `host`. */
+/* The buffer with a label whose contents start at `host`. */
 tsm_buffer *tsm_buffer_at(void *host);
 
 /* Refuses a size that the device cannot have. `what` is such as "a tensor". */

@@ -17,9 +17,12 @@ static tsm_queue *queue_of(tsm_device *device) { return ((tsm_cpu_device *)devic
 
 static tsm_status cpu_allocate(tsm_device *self, tsm_placement placement, int64_t size,
                                tsm_buffer **buffer) {
-  if (placement == TSM_ON_HOST) return tsm_buffer_create(placement, size, TSM_ALIGNED, buffer);
+  if (placement == TSM_ON_HOST) {
+    bool has_label = ((tsm_cpu_device *)self)->labels_outputs;
+    return tsm_buffer_create(placement, size, TSM_ALIGNED, has_label, buffer);
+  }
   tsm_memory_kind kind = placement == TSM_RESERVED ? TSM_SPARSE : TSM_DENSE;
-  tsm_status status = tsm_buffer_create(placement, size, kind, buffer);
+  tsm_status status = tsm_buffer_create(placement, size, kind, false, buffer);
   if (status) return status;
   tally(&queue_of(self)->buffers_allocated, 1);
   tally(&queue_of(self)->bytes_allocated, size);

@@ -12,6 +12,7 @@ typedef struct {
   tsm_device device;
   tsm_queue *queue;
   const tsm_weight *weights;
+  bool labels_outputs; /* They go to C. A label is far larger than a small output. */
 } tsm_cpu_device;
 
 /* Fills in all else of the device's table. */

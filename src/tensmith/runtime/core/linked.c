@@ -87,6 +87,7 @@ static tsm_device *create_linked_device(const tsm_linked_program *program, tsm_o
   tsm_cpu_device_init(&linked->cpu, tsm_memory_bytes());
   linked->cpu.device.prepare = choose_variant;
   linked->cpu.queue = &linked->queue;
+  linked->cpu.labels_outputs = true;
   linked->copied_weights = options.mmap ? NULL : copy_weights(program);
   linked->cpu.weights = linked->copied_weights ? linked->copied_weights : program->weights;
   linked->executables = program->executables;
