@@ -22,6 +22,7 @@ from tensmith.tools.export.c import embedding
 pytestmark = pytest.mark.skipif(SYSTEM != "linux", reason="they build as on Linux")
 on_x86 = pytest.mark.skipif(ARCHITECTURE != "x86_64", reason="its code is for x86-64")
 
+HERE = Path(__file__).parent
 STRICT = "-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Werror"
 BIAS = "(float[n, 2] x) => (float[n, 2] y) { y = Add(x, bias) }"
 PRINTED = "y: float32[1, 2] 1.5 -2\n"
@@ -98,6 +99,35 @@ def test_the_shared_library_serves_a_language_that_reads_no_headers(out):
     library.tsm_close(model)
 
 
+def test_arguments_that_only_c_can_give_are_refused(out, tmp_path):
+    files = HERE / "misuse.c", out / "lib/libnet.a"
+    output_of(require("cc"), *STRICT, f"-I{out}/include", *files, "-pthread", "-o", tmp_path / "a")
+    assert output_of(tmp_path / "a").splitlines() == [
+        "1 threads is a number from 1 to 1024, got -1",
+        "1 the place for the model is NULL",
+        "2 the model is NULL",
+        "2 the inputs are NULL",
+        "2 missing output 'y': expected 1, got 0; the model has (y: float32[n, 2])",
+        "2 input 'x': expected float32[n, 2], got unknown[1, 2]",
+        "2 input 'x': its rank is not from 0 to 64",
+        "2 input 'x': its shape is NULL",
+        *["2 input 'x': its shape is negative, or too large"] * 2,
+        "2 input 'x': its data is NULL",
+        "2 input 'x': its data is not aligned for its type",
+        "2 output 'y': expected float32[1, 2], got float32[2, 1]",
+        "2 output 'y': expected float32[1, 2], got int32[1, 2]",
+        "in place: 2.5 0",
+    ]
+
+
+def test_a_thread_outlives_a_plug_in_that_it_called(out, tmp_path):
+    plug_in, cc = tmp_path / "plug-in.so", require("cc")
+    files = out / "main.c", out / "lib/libnet.a"
+    output_of(cc, "-shared", "-fPIC", f"-I{out}/include", *files, "-pthread", "-o", plug_in)
+    output_of(cc, HERE / "plug_in_host.c", "-pthread", "-ldl", "-o", tmp_path / "host")
+    assert output_of(tmp_path / "host", plug_in) == PRINTED
+
+
 @pytest.mark.parametrize("package", ["net", "net-shared"])
 def test_pkg_config_builds_it_as_c_plus_plus(out, package, tmp_path):
     query = require("pkg-config"), "--cflags", "--libs", package
@@ -147,7 +177,7 @@ def test_the_sample_calls_any_signature(tmp_path, text, printed):
 
 @on_x86
 def test_a_file_of_format_1_exports(tmp_path):
-    path = Path(__file__).parents[2] / "formats/format1/model.tsm"
+    path = HERE.parents[1] / "formats/format1/model.tsm"
     model = (session := Session("old", tensmith.Program.open(path))).load()
     for ids in [2, 0], [3]:
         model(ids, function="embed")

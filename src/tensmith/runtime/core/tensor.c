@@ -1,5 +1,7 @@
 #include "tensor.h"
 
+#include <string.h>
+
 #include "failure.h"
 #include "integer.h"
 
@@ -49,8 +51,8 @@ tsm_status tsm_check_count(const tsm_tensor *tensors, size_t count, const tsm_te
     tsm_fail(TSM_INPUT_ERROR, "missing %s '%s'", role, specs[count].name);
     for (size_t i = count + 1; i < expected; i++) tsm_explain(", '%s'", specs[i].name);
   }
-  tsm_explain(": expected %s, got %s; the model takes (", tsm_decimal(expected).text,
-              tsm_decimal((int64_t)count).text);
+  tsm_explain(": expected %s, got %s; the model %s (", tsm_decimal(expected).text,
+              tsm_decimal((int64_t)count).text, strcmp(role, "input") == 0 ? "takes" : "has");
   for (const tsm_tensor_spec *spec = specs; spec < specs + expected; spec++) {
     tsm_explain("%s%s: ", spec > specs ? ", " : "", spec->name);
     tsm_explain_type(spec->dtype, spec->rank, spec->shape, spec->axis_names);

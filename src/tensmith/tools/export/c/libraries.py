@@ -47,7 +47,7 @@ def _toolchain(platform: Platform) -> Toolchain:
 
 def _shared_flags(name: str, library: Path, platform: Platform, scratch: Path) -> list[str]:
     if platform.system == "linux":
-        # It is never unloaded, because each thread frees its scratch memory as it ends.
+        # It is never unloaded, so that each thread can free its scratch memory as it ends.
         return ["-pthread", f"-Wl,-soname,{library.name}", "-Wl,-z,nodelete", "-Wl,--no-undefined"]
     if platform.system == "macos":
         return ["-install_name", f"@rpath/{library.name}"]

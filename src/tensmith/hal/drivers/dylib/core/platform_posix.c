@@ -50,6 +50,11 @@ static void create_block_key(void) {
   has_block_key = pthread_key_create(&block_key, tsm_free) == 0;
 }
 
+/* In a plug-in that is unloaded, `tsm_free` is gone by the time that the host's threads end. */
+__attribute__((destructor)) static void delete_block_key(void) {
+  if (has_block_key) pthread_key_delete(block_key);
+}
+
 static bool can_keep_blocks(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, create_block_key);

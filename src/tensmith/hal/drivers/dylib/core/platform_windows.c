@@ -25,6 +25,10 @@ void tsm_thread_yield(void) { SwitchToThread(); }
 
 static BOOL CALLBACK create_block_key(INIT_ONCE *once, void *key, void **unused) {
   (void)once, (void)unused;
+  /* Threads call `tsm_free` as they end, so whichever DLL holds it must never be unloaded. */
+  const DWORD flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN;
+  HMODULE holder;
+  GetModuleHandleExW(flags, key, &holder);
   *(DWORD *)key = FlsAlloc(tsm_free);
   return TRUE;
 }
