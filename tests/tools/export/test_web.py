@@ -121,6 +121,19 @@ def test_it_is_a_package(node, plain, tmp_path):
     }
 
 
+def test_a_project_keeps_its_own_package_and_page(tmp_path):
+    source = parse("(float[2] x) => (y) { y = Identity(x) }")
+    program, package = tensmith.compile(source, targets="cpu:wasm32"), tmp_path / "package.json"
+    for name in "first", "second":
+        tensmith.export(program, tmp_path, to="web", name=name)
+        assert json.loads(package.read_text())["name"] == f"tensmith-{name}"
+    own = {package: '{"name": "mine"}', tmp_path / "index.html": "<p>mine"}
+    for file, text in own.items():
+        file.write_text(text)
+    tensmith.export(program, tmp_path, to="web")
+    assert {file: file.read_text() for file in own} == own
+
+
 def test_a_nan_stays_one(engine, plain):
     x = np.float32([[np.nan, 0, 0, 0], [-np.nan, 1, 1, 1]])
     assert np.isnan(Remote.load(engine, plain)(x, np.int64([1, 2]))[0]).all()

@@ -53,7 +53,9 @@ def write(program: Program, name: str, folder: Path, targets: Sequence[str]) -> 
     types = fill("web", "model.d.ts", **declarations.of(program.manifest.functions), **facts)
     (folder / f"{name}.js").write_text(module)
     (folder / f"{name}.d.ts").write_text(types)
-    (folder / "package.json").write_text(json.dumps(_package(name), indent=2) + "\n")
+    # The folder may be a project with its own. JSON has no comments, so npm ignores the key "//".
+    package = json.dumps(_package(name), indent=2).removesuffix("\n}")
+    write_sample(folder / "package.json", f"{package},\n", '  "//": "{}" }}')
     write_sample(folder / "index.html", fill("web", "index.html", **facts), "<!-- {} -->")
     for part in ("runtime", "page"):
         shutil.copytree(_HERE / part, folder / part, copy_function=shutil.copyfile)
