@@ -139,6 +139,16 @@ def nearby_places(offsets: Index, lane: Index) -> list[int] | None:
     return places if max(places) - min(places) < _MAX_SHUFFLED_STRIDE * count else None
 
 
+def weave(emitter: Emitter, vectors: Sequence[Value]) -> Value:
+    """One vector, which takes a lane from each in turn. Their number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    even, odd = weave(emitter, vectors[::2]), weave(emitter, vectors[1::2])
+    width = even.shaped.size
+    order = [n // 2 + n % 2 * width for n in range(2 * width)]
+    return emitter.emit(vector.ShuffleOp(even, odd, order))
+
+
 def transpose(emitter: Emitter, rows: Sequence[Value]) -> list[Value]:
     """Turns a square of vectors in registers, by interleaving its halves log2(n) times.
 

@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16
 
 from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.analysis.shapes import Shape, Shapes
+from tensmith.compiler.codegen.schedules.cpu.contraction import matrix_plan
 from tensmith.compiler.ir import Operation, expr
 from tensmith.compiler.layout import winograd
 from tensmith.compiler.precision.int8 import COST_TO_SCALE
@@ -23,7 +24,6 @@ _OPERANDS = {"f32": (), "bf16": (bfloat16,), "int8": (np.int8, np.uint8, np.int1
 _SPEED_WITH_WIDENING = 0.9  # of narrow numbers that no instruction takes as they are
 _COST_OF_ADDING = 1.5  # for an instruction that leaves its products to another
 _COST_OF_SHUFFLING = 1.4  # for one that takes two rows
-_LEAST_ROWS_FOR_MATRICES = 4
 
 
 class Costs:
@@ -68,8 +68,7 @@ class Costs:
         usable = (
             each
             for each in self._target.instructions
-            if each.left in _OPERANDS[precision]
-            and rows >= min(each.rows, _LEAST_ROWS_FOR_MATRICES)
+            if each.left in _OPERANDS[precision] and rows >= min(each.rows, matrix_plan.LEAST_ROWS)
         )
         return max(map(self._speed_of, usable), default=_SPEED_WITH_WIDENING)
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tensmith.compiler.codegen.emit.emitter import Lanes
+from tensmith.compiler.codegen.emit.memory import weave
 from tensmith.compiler.codegen.schedules.cpu.attention.block import Block
 from tensmith.compiler.codegen.schedules.cpu.attention.head import KEYS, QUERIES
 from tensmith.compiler.codegen.schedules.cpu.attention.products import Products, Sums
-from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.idioms import to_bf16_factor
 from tensmith.compiler.dialects.math import ExpOp
 from tensmith.compiler.dialects.quantized import DotOp
@@ -40,7 +40,9 @@ class InPairs(Products):
     def keep(self, weights: Sequence[Scalar], key: Index, query: Index) -> None:
         narrow = [to_bf16_factor(weight).value for weight in weights]
         for n, pair in enumerate(zip(narrow[::2], narrow[1::2], strict=True)):
-            self.head.store(self._weave(*pair), self.weights, key // 2 + n, 2 * query)
+            self.head.store(
+                self.e.scalar(weave(self.e, pair)), self.weights, key // 2 + n, 2 * query
+            )
 
     def weighted_values(self, first: Index, count: Index) -> Iterator[Sums]:
         self.weave_values(first, count)
@@ -53,17 +55,12 @@ class InPairs(Products):
             for start, lanes in head.vectors(head.features):
                 read = partial(head.read_narrow, self.op.value, column=start, lanes=lanes)
                 pair = read(first + key), read(first + key + 1) if length == 2 else zeros
-                head.store(self._weave(*pair), self.woven, key // 2, 2 * start)
+                head.store(self.e.scalar(weave(self.e, pair)), self.woven, key // 2, 2 * start)
 
     def scaled(self, dots: Value) -> Value:
         """Scaling the queries instead would round them again."""
         scale = self.op.scale.value
         return dots if scale == 1 else (self.e.scalar(dots) * scale).value
-
-    def _weave(self, even: Value, odd: Value) -> Scalar:
-        width = self.head.width
-        order = [n // 2 + n % 2 * width for n in range(2 * width)]
-        return self.e.scalar(self.e.emit(vector.ShuffleOp(even, odd, order)))
 
     def _dots(self, keys: list[Index], queries: list[Index]) -> list[Value]:
         return [*map(self.scaled, super()._dots(keys, queries))]

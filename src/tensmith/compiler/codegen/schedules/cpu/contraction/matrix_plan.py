@@ -24,7 +24,9 @@ PAIRS_OF_PARTS = ((2, 0), (1, 0), (1, 1), (0, 1), (0, 2), (0, 0))
 From each pair to the next, one operand stays in its registers.
 """
 
-_LEAST_ROWS = 4
+LEAST_ROWS = 4
+"""With fewer, vectors are faster."""
+
 _LEAST_USE = 0.3  # of the unit's products, the rest being those of padding
 _MOST_BLOCKS = 24  # along each side of a workgroup's share
 _STRAGGLING = 0.5  # of a workgroup: cores differ in speed, so some wait for the last one
@@ -52,7 +54,7 @@ def plan_for(contraction: Contraction, target: CpuTarget) -> Plan | None:
         return None
     splits = {operand.shaped.element for operand in c.op.operands} == {types.f32}
     instruction = _instruction(c, target, splits)
-    if instruction is None or expr.at_most(c.row_count, _LEAST_ROWS - 1):
+    if instruction is None or expr.at_most(c.row_count, LEAST_ROWS - 1):
         return None
     costs = _Costs(c, target, instruction, splits)
     height, width = costs.best_share()

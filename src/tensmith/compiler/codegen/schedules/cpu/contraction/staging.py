@@ -10,13 +10,12 @@ from collections.abc import Sequence
 
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Position
-from tensmith.compiler.codegen.emit.emitter import Emitter, Lanes
-from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.emit.emitter import Lanes
+from tensmith.compiler.codegen.emit.memory import Array, weave
 from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import BLOCK, Plan
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel
 from tensmith.compiler.codegen.schedules.cpu.matrix_registers import Place
-from tensmith.compiler.dialects import vector
 from tensmith.compiler.dialects.matrices import SIDE
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
@@ -129,7 +128,7 @@ class Stage:
             right, column = operands.contraction.right, panel.start + half * SIDE
             return operands.words(right, 0, column, lanes, (*outer, first), group)
         weights = (operands.weight(panel.column(half), (*outer, first + n)) for n in range(group))
-        return _interleaved(self.e, [operands.read(each, lanes) for each in weights])
+        return weave(self.e, [operands.read(each, lanes) for each in weights])
 
     def _has_words(self) -> bool:
         """Whether the right operand's steps lie side by side already."""
@@ -170,14 +169,6 @@ class Stage:
         place = self.operands.weight_place(column, step)
         assert place is not None
         return place[1]
-
-
-def _interleaved(e: Emitter, vectors: list[Value]) -> Value:
-    if len(vectors) == 1:
-        return vectors[0]
-    even, odd = _interleaved(e, vectors[::2]), _interleaved(e, vectors[1::2])
-    width = even.shaped.size
-    return e.emit(vector.ShuffleOp(even, odd, [n // 2 + n % 2 * width for n in range(2 * width)]))
 
 
 def _parts(x: Scalar) -> list[Scalar]:
