@@ -1,7 +1,7 @@
 """An entry point with strings or dictionaries, which become numbers at its edge."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from tensmith.formats.manifest import CODE_DTYPE, STRING_DTYPE, UNKNOWN_CODE, Si
 from tensmith.runtime.function import Function, Observer
 from tensmith.runtime.inputs import bind, convert
 from tensmith.runtime.state import State
+
+_MANY_ROWS = 8
 
 
 class TabularFunction(Function):
@@ -55,19 +57,30 @@ def _encoder(spec: TensorSpec) -> Callable[[object], NDArray[Any]]:
 
     def encode(value: object) -> NDArray[Any]:
         texts = convert(spec, value)
-        codes = map(code_of, map(str, texts.flat), repeat(UNKNOWN_CODE))
+        codes = [code_of(str(text), UNKNOWN_CODE) for text in texts.ravel().tolist()]
         return np.fromiter(codes, CODE_DTYPE, texts.size).reshape(texts.shape)
 
     return encode
 
 
 def _decoder(spec: TensorSpec) -> Callable[[NDArray[Any]], Any]:
-    if keys := spec.keys:
-        return lambda rows: [*map(dict, map(zip, repeat(keys), rows.tolist()))]
+    if spec.keys:
+        return partial(_dictionaries, dict.fromkeys(spec.keys, 0.0))
     texts = np.empty(1 + max((code for _, code in spec.strings), default=0), STRING_DTYPE)
     for text, code in spec.strings:
         texts[code] = text
     return lambda codes: texts[codes.ravel()].reshape(codes.shape)
+
+
+def _dictionaries(blank: dict[Any, float], rows: NDArray[Any]) -> list[dict[Any, float]]:
+    """For many rows, filling copies column by column takes half the time."""
+    if len(rows) < _MANY_ROWS:
+        return [dict(zip(blank, row, strict=True)) for row in rows.tolist()]
+    maps = [blank.copy() for _ in range(len(rows))]
+    for key, column in zip(blank, rows.T.tolist(), strict=True):
+        for each, number in zip(maps, column, strict=True):
+            each[key] = number
+    return maps
 
 
 def arrays_of(specs: Sequence[TensorSpec], results: Any) -> list[NDArray[Any]]:
