@@ -43,7 +43,7 @@ def nodes(numbers: Sequence[int]) -> Iterator[Suite]:
             list(pool.map(partial(_export_node, root=Path(name)), numbers, chunksize=4))
         cases = (onnx_nodes.cases()[number] for number in numbers)
         checks = {case.name: partial(_check_node, case) for case in cases}
-        for suite in _in_each_engine("ONNX nodes", Path(name), checks):
+        for suite in _in_each_engine("ONNX nodes", Path(name), checks, threads=1):
             suite.skipped = len(onnx_nodes.cases()) - len(numbers)
             yield suite
 
@@ -53,7 +53,7 @@ def played(chosen: Sequence[scenarios.Scenario]) -> Iterator[Suite]:
         for each in chosen:
             tensmith.export(each.compile(targets=TARGETS), Path(name, each.name), to="web")
         checks = {each.name: partial(_play, each, each.compile(targets="cpu")) for each in chosen}
-        yield from _in_each_engine("control flow and state", Path(name), checks)
+        yield from _in_each_engine("control flow and state", Path(name), checks, threads=2)
 
 
 def _export_node(number: int, root: Path) -> None:
@@ -73,7 +73,7 @@ def _play(scenario: scenarios.Scenario, program: tensmith.Program, model: Remote
 
 
 def _in_each_engine(
-    title: str, root: Path, checks: dict[str, Callable[[Remote], None]]
+    title: str, root: Path, checks: dict[str, Callable[[Remote], None]], threads: int
 ) -> Iterator[Suite]:
     """Each check has the name of its export's folder."""
     for name in engines.PROGRAMS:
@@ -82,7 +82,7 @@ def _in_each_engine(
             for folder, check in checks.items():
                 try:
                     with closing(
-                        Remote.load(engine, root / folder / "model.js", threads=2)
+                        Remote.load(engine, root / folder / "model.js", threads=threads)
                     ) as model:
                         check(model)
                     suite.passed += 1
