@@ -102,6 +102,15 @@ def test_other_pages(root, isolated, in_worker, threads):
         assert remote.ask("(model) => [model.threads, model.relaxedSimd]") == [threads, True]
 
 
+def test_workers_wake_from_their_sleep(engine):
+    """Closing waits for each of them to end."""
+    close = "(model) => new Promise((resume) => setTimeout(resume, 200)).then(() => model.close())"
+    remote = play("layers", engine, threads=2)
+    remote.ask(close)
+    with pytest.raises(tensmith.RunError, match="the model is closed"):
+        remote.clone()
+
+
 def test_it_does_without_workers_that_cannot_start(engine, plain, root):
     folder = shutil.copytree(plain.parent, root / f"lonely-{engine.name}")
     (folder / "runtime/worker.js").unlink()

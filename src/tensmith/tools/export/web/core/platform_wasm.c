@@ -16,9 +16,15 @@ __attribute__((import_name("maySleep"))) bool tsm_may_sleep(void);
 static _Atomic(tsm_thread *) unserved; /* A stack, of threads that each come only once. */
 static _Thread_local void *own_block;
 
-static void sleep_while_zero(void *word) { __builtin_wasm_memory_atomic_wait32(word, 0, FOR_EVER); }
+/* Inlined, these would get an offset in their instructions. Node 20 then wakes nobody. */
 
-static void wake_all(void *word) { __builtin_wasm_memory_atomic_notify(word, UINT32_MAX); }
+__attribute__((noinline)) static void sleep_while_zero(void *word) {
+  __builtin_wasm_memory_atomic_wait32(word, 0, FOR_EVER);
+}
+
+__attribute__((noinline)) static void wake_all(void *word) {
+  __builtin_wasm_memory_atomic_notify(word, UINT32_MAX);
+}
 
 /* Threads */
 
