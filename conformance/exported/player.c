@@ -175,7 +175,8 @@ static bool report(const take *t, const char *mode) {
 }
 
 static bool start(take *t, int32_t threads) {
-  tsm_status status = load(t->session->model, &(tsm_options){.threads = threads}, t->models);
+  tsm_options options = {.threads = threads, .mmap = t->brings_memory};
+  tsm_status status = load(t->session->model, &options, t->models);
   t->problem = status ? tsm_last_error() : NULL;
   return !status;
 }
@@ -191,7 +192,7 @@ static void close_from(take *t, int slot) {
   while (slot < MOST_CLONES) tsm_close(t->models[slot++]);
 }
 
-/* On one thread with outputs that the library allocates, and on several with the caller's. */
+/* On one thread with the defaults, and on several with mapped weights and the caller's outputs. */
 static void play_alone(const session *s) {
   for (int32_t threads = 1; threads <= 3; threads += 2) {
     take t = {.session = s, .brings_memory = threads > 1};

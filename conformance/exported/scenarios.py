@@ -16,6 +16,7 @@ from conformance.exported.sessions import Session, Witness
 from tensmith.compiler import mlir, pipeline
 
 CONTROL_FLOW = Path(__file__).parents[2] / "tests/compiler/host/cases/control_flow.mlir"
+_TOKENS = 40_000  # enough for their table to be copied at load
 _LARGE = 100_000  # elements of a state, which no call copies
 
 
@@ -51,7 +52,9 @@ def state() -> list[Scenario]:
     peek = _onnx("(float[9] old) => (float[9] y) { y = Neg(old) }")
     kept = partial(partial, tensmith.compile, state={"old": "new"})
     return [
-        Scenario("cache", kept(_onnx(cache, table=_normal(50, 2, 16)), capacity=12), _converse),
+        Scenario(
+            "cache", kept(_onnx(cache, table=_normal(_TOKENS, 2, 16)), capacity=12), _converse
+        ),
         Scenario("small_state", kept(small), _count),
         Scenario("large_state", kept(large), _count),
         Scenario("entry_points", kept({"step": small, "peek": peek}), _alternate),
@@ -110,8 +113,8 @@ def _sweep(model: Witness) -> None:
 def _converse(model: Witness) -> None:
     model([[1, 2, 3, 4, 5]])
     clone, saved = model.clone(), model.save_state()
-    model([[6]])
-    model([[50]])  # no such token
+    model([[_TOKENS - 1]])
+    model([[_TOKENS]])  # no such token
     model([[7] * 7])  # past the capacity
     for length in 7, -1, 3:
         model.truncate(length)

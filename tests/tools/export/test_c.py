@@ -202,6 +202,7 @@ def test_the_same_program_gives_the_same_bytes_and_other_weights_do_not(out, tmp
     [
         ({"targets": "vulkan"}, "runs on a CPU, so it cannot be for 'vulkan'"),
         ({"targets": ["cpu:x86-64-linux", "cpu:x86-64-musl"]}, "one platform, but .*linux-musl"),
+        ({"targets": None}, "a name or a list of names"),
         ({"targets": "cpu:pentium"}, "unknown target"),
         ({"to": "fortran"}, "cannot export to 'fortran'; the choices are c"),
     ],

@@ -38,7 +38,7 @@ def export(
     """Writes a model into `folder`, for C or the web, or raises a `CompileError` or an `OSError`.
 
     `source` and `options` are as for `compile`. The source may also be a `Program` or a `.tsm`
-    file, and then only `targets` may be given, to choose among its variants.
+    file, which is opened as by `load`. Then only `targets` may be given, to choose variants.
     `name` is what files and functions are called. It defaults to that of the source's file.
     """
     targets = options.pop("targets", ())
@@ -79,6 +79,8 @@ class Export:
     ) -> Export:
         if to not in FORMATS:
             raise CompileError(f"cannot export to {to!r}; the choices are {', '.join(FORMATS)}")
+        if not isinstance(targets, Sequence) or not all(isinstance(t, str) for t in targets):
+            raise CompileError(f"targets must be a name or a list of names, but is {targets!r}")
         format = cast(Format, import_module(f"{__name__}.{to}"))
         name = names.name_of(source) if name is None else names.checked(name)
         folder = Path(name if folder is None else folder)
@@ -87,6 +89,8 @@ class Export:
             return cls(format, name, folder, targets, format.targets_for(targets))
 
     def write(self, program: Program, files_read: Iterable[AnyPath] = ()) -> Outcome:
+        if not program.manifest.functions:
+            raise CompileError("the model has no entry point, so there is nothing to export")
         program = with_codes(program)
         with _explained(self.name):
             return write_folder(

@@ -17,7 +17,7 @@ from tensmith.tools.export.text import commented, fill
 
 
 def targets_for(given: Sequence[str]) -> Sequence[str]:
-    if others := [name for name in given if str(name).partition(":")[0] != "cpu"]:
+    if others := [name for name in given if name.partition(":")[0] != "cpu"]:
         raise CompileError(f"a C library runs on a CPU, so it cannot be for {others[0]!r}")
     if given:
         platforms.named_by(given)
