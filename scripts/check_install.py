@@ -86,6 +86,8 @@ class Environment:
         targets = (f"--target={target}" for target in TARGETS)
         self.run("tensmith", "compile", "layers.onnx", "-o", "layers.tsm", *targets)
         self.run("python", "-c", STATE)
+        for format in "c", "web":
+            self.run("tensmith", "export", "model.onnx", "--to", format)
 
     def megabytes_beside_numpy(self) -> float:
         packages = self.folder.glob("lib/python*/site-packages/*")
