@@ -19,7 +19,7 @@ extern char __heap_base[], __heap_end[];
 
 static tsm_mutex mutex = TSM_UNLOCKED;
 static block *first_free;
-static bool has_begun;
+static block *end; /* `memory.size` may not yet know that another thread has grown it. */
 
 static block *after(block *some, size_t bytes) { return (block *)((char *)some + bytes); }
 
@@ -54,13 +54,13 @@ static block *take(size_t size) {
 
 /* Makes room for `size` bytes, which no free block has. One at the end of memory counts. */
 static bool grow(size_t size) {
-  size_t pages = __builtin_wasm_memory_size(0);
-  block *end = (block *)(pages * PAGE_BYTES), *last = first_free;
+  block *last = first_free;
   while (last && last->next) last = last->next;
   if (last && after(last, last->size) == end) size -= last->size;
-  size_t more = 1 + (size - 1) / PAGE_BYTES;
+  size_t pages = (uintptr_t)end / PAGE_BYTES, more = 1 + (size - 1) / PAGE_BYTES;
   if (pages + more > MOST_PAGES || __builtin_wasm_memory_grow(0, more) == SIZE_MAX) return false;
   add_free(end, more * PAGE_BYTES);
+  end = after(end, more * PAGE_BYTES);
   return true;
 }
 
@@ -68,8 +68,10 @@ void *malloc(size_t size) {
   if (size > (size_t)MOST_PAGES * PAGE_BYTES) return NULL;
   size += sizeof(block) + -size % sizeof(block);
   tsm_lock(&mutex);
-  if (!has_begun) add_free((block *)__heap_base, (size_t)(__heap_end - __heap_base));
-  has_begun = true;
+  if (!end) {
+    end = (block *)__heap_end;
+    add_free((block *)__heap_base, (size_t)(__heap_end - __heap_base));
+  }
   block *found = take(size);
   if (!found && grow(size)) found = take(size);
   tsm_unlock(&mutex);

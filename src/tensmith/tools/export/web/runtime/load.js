@@ -53,11 +53,13 @@ async function start(files, { threads = Math.min(cpuCount(), USUAL_THREADS), ...
   const module = await about(code, compile(code, options.signal));
   const memory = new WebAssembly.Memory({ initial: files.pages, maximum: ALL_PAGES, shared: true });
   const core = new Core(await instantiate(module, memory), memory);
+  const total = core.exports.tsm_web_weight_bytes() >>> 0;
+  const weights = core.allocate(total, "the weights");
   const helpers = canShareMemory ? Math.min(threads, MOST_THREADS) - 1 : 0;
   const starting = startWorkers(helpers, core, module, memory);
   try {
     const source = options.weights ?? files.weights;
-    const weights = await about(source, readWeights(core, source, options));
+    await about(source, readWeights(core, source, weights, total, options));
     const workers = await starting;
     const { tsm_web_load } = core.exports;
     const address = core.model((result) => tsm_web_load(weights, 1 + workers.length, result));
@@ -79,14 +81,14 @@ async function compile(code, signal) {
 }
 
 /**
- * They go straight to where kernels read them. Gives that address.
+ * They go straight to where kernels read them.
  * @param {Core} core
  * @param {NonNullable<LoadOptions["weights"]>} source
+ * @param {number} address
+ * @param {number} total
  * @param {LoadOptions} options
  */
-async function readWeights(core, source, { onProgress, signal }) {
-  const total = core.exports.tsm_web_weight_bytes() >>> 0;
-  const address = core.allocate(total, "the weights");
+async function readWeights(core, source, address, total, { onProgress, signal }) {
   let loaded = 0;
   onProgress?.({ loaded, total });
   for await (const chunk of chunksOf(source, signal)) {
@@ -100,7 +102,6 @@ async function readWeights(core, source, { onProgress, signal }) {
   if (!core.exports.tsm_web_owns_weights(address)) {
     throw new Error("the checksum differs, so they are damaged or come from another export");
   }
-  return address;
 }
 
 /**
@@ -110,13 +111,14 @@ async function readWeights(core, source, { onProgress, signal }) {
  * @param {WebAssembly.Module} module
  * @param {WebAssembly.Memory} memory
  */
-async function startWorkers(count, core, module, memory) {
-  const attempts = Array.from({ length: count }, async () => {
-    const stack = core.allocate(STACK_BYTES + core.exports.__tls_size.value, "a thread");
-    return startWorker({ module, memory, top: stack + STACK_BYTES });
-  });
-  const outcomes = await Promise.allSettled(attempts);
-  return outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : []));
+function startWorkers(count, core, module, memory) {
+  // A worker that is still starting could miss that the memory grows, so all growing comes first.
+  const bytes = STACK_BYTES + core.exports.__tls_size.value;
+  const stacks = Array.from({ length: count }, () => core.allocate(bytes, "a thread"));
+  const attempts = stacks.map((stack) => startWorker({ module, memory, top: stack + STACK_BYTES }));
+  return Promise.allSettled(attempts).then((outcomes) =>
+    outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : [])),
+  );
 }
 
 /**
