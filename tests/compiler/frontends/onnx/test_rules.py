@@ -170,15 +170,34 @@ def test_non_max_suppression():
     assert_like_onnxruntime(*one_node("NonMaxSuppression", boxes, scores, *limits), run=compiled)
 
 
-@pytest.mark.parametrize("largest", [0, 1])
-def test_top_k_keeps_ties_in_order(largest):
-    model, x, _ = one_node(
-        "TopK", np.round(normal(3, 70)), np.int64([1]), largest=largest, outputs=2
-    )
+@pytest.mark.parametrize(
+    ("largest", "length", "dtype"),
+    [(0, 70, np.float32), (1, 70, np.float32), (0, 1001, np.int8), (1, 1001, np.float32)],
+)
+def test_top_k_keeps_ties_in_order(largest, length, dtype):
+    x = np.round(3 * normal(3, length)).astype(dtype)
+    model, x, _ = one_node("TopK", x, np.int64([1]), largest=largest, outputs=2)
     top_k = tensmith.load(tensmith.compile(model))
-    for k in (0, 1, 2, 33, 70):
+    for k in (0, 1, 2, 33, length):
         expected = np.argsort(-x if largest else x, kind="stable")[:, :k]
         np.testing.assert_array_equal(top_k(x, np.int64([k]))[1], expected, strict=True)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.float16([np.nan, -np.nan, np.inf, -np.inf, 0, -0.0, 1]),
+        np.uint32([0, 1, 2**31, 2**32 - 1]),
+    ],
+    ids=["floats", "unsigned"],
+)
+def test_top_k_of_a_long_axis_orders_extreme_values(values, largest):
+    x = np.random.default_rng(0).choice(values, (300, 2))
+    model = one_node("TopK", x, ints(290), axis=0, largest=largest, outputs=2)[0]
+    ranks = np.nan_to_num(x.astype(float), nan=1e300, posinf=1e200)
+    expected = np.argsort(-ranks if largest else ranks, 0, kind="stable")[:290]
+    np.testing.assert_array_equal(compiled(model, x)[1], expected)
 
 
 @pytest.mark.parametrize(("x_type", "w_type"), [*itertools.product((np.uint8, np.int8), repeat=2)])

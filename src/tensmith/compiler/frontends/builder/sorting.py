@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes, sizes
+from tensmith.compiler.frontends.builder import bits, dtypes, sizes
+from tensmith.compiler.frontends.builder.broadcasting import elementwise
 from tensmith.compiler.frontends.builder.indexing import Point, take_along_axis
-from tensmith.compiler.frontends.builder.nests import empty, scalar
+from tensmith.compiler.frontends.builder.nests import (
+    Position,
+    accumulate,
+    convert,
+    dtype_of,
+    empty,
+    filled,
+    scalar,
+)
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
     as_index,
@@ -19,7 +29,12 @@ from tensmith.compiler.frontends.builder.procedures import (
     when,
 )
 from tensmith.compiler.frontends.builder.tensor import Tensor, replaced
-from tensmith.compiler.ir import Index
+from tensmith.compiler.ir import Index, expr
+
+NO_KEY = -(2**63)
+"""Below all that `key_of` gives."""
+_GROUP = 16
+_LAST_POSITION = 2**32 - 1
 
 Precedes = Callable[[Scalar, Scalar], Scalar]
 """In a body: whether the element at one position comes strictly before that at another."""
@@ -27,22 +42,22 @@ Precedes = Callable[[Scalar, Scalar], Scalar]
 
 @dataclass(frozen=True)
 class Slots:
-    """In a body: the positions that a buffer holds along one axis."""
+    """In a body: the positions, or the keys, that a buffer holds along one axis."""
 
     buffer: Buffer
     row: Point
     axis: int
 
     def __getitem__(self, slot: Scalar) -> Scalar:
-        return as_index(self.buffer[_place(self.row, self.axis, slot)])
+        return self.buffer[_place(self.row, self.axis, slot)]
 
-    def __setitem__(self, slot: Scalar, position: Scalar) -> None:
-        self.buffer[_place(self.row, self.axis, slot)] = position
+    def __setitem__(self, slot: Scalar, entry: Scalar) -> None:
+        self.buffer[_place(self.row, self.axis, slot)] = entry
 
 
 @dataclass(frozen=True)
 class Heap:
-    """In a body: positions, with the one that is `above` all others in the first slot."""
+    """In a body: entries, with the one that is `above` all others in the first slot."""
 
     slots: Slots
     above: Precedes
@@ -57,27 +72,33 @@ class Heap:
             slot = size / 2 - 1 - n
             self._sink(self.slots[slot], slot, size)
 
-    def replace_top(self, position: Scalar, size: Scalar) -> None:
-        self._sink(position, scalar(0), size)
+    def replace_top(self, entry: Scalar, size: Scalar) -> None:
+        self._sink(entry, scalar(0), size)
 
     def pop(self, size: Scalar) -> Scalar:
         top = self.top
         self.replace_top(self.slots[size - 1], size - 1)
         return top
 
-    def _sink(self, position: Scalar, slot: Scalar, size: Scalar) -> None:
+    def sort(self, size: Scalar) -> None:
+        """Leaves the top in the last slot."""
+        with each(1, size) as n:
+            self.slots[size - n] = self.pop(size - n + 1)
+
+    def _sink(self, entry: Scalar, slot: Scalar, size: Scalar) -> None:
         slots = self.slots
 
         def step(hole: Scalar) -> Scalar:
             left = 2 * hole + 1
             right = (left + 1).minimum(size - 1)
-            child = self.above(slots[right], slots[left]).select(right, left)
-            sinks = self.above(slots[child], position)
-            with when(sinks):
-                slots[hole], slots[child] = slots[child], position
+            a, b = slots[left], slots[right]
+            takes_right = self.above(b, a)
+            child, rising = takes_right.select(right, left), takes_right.select(b, a)
+            with when(sinks := self.above(rising, entry)):
+                slots[hole], slots[child] = rising, entry
             return sinks.select(child, size)
 
-        slots[slot] = position
+        slots[slot] = entry
         repeat_while(slot, lambda hole: 2 * hole + 1 < size, step)
 
 
@@ -96,7 +117,7 @@ def ranking(
 
     def code(row: Point, *buffers: Buffer) -> None:
         def in_row(a: Scalar, b: Scalar) -> Scalar:
-            return precedes(_place(row, axis, a), _place(row, axis, b))
+            return precedes(_place(row, axis, as_index(a)), _place(row, axis, as_index(b)))
 
         slots = [Slots(buffer, row, axis) for buffer in buffers]
         with each(0, count) as n:
@@ -138,9 +159,66 @@ def _select(slots: Slots, count: Scalar, size: Scalar, precedes: Precedes) -> No
     heap = Heap(slots, lambda a, b: precedes(b, a) | (~precedes(a, b) & (a > b)))
     heap.arrange(count)
     with when(count > 0), each(count, size) as n, when(precedes(n, heap.top)):
-        heap.replace_top(n, count)
-    with each(1, count) as n:
-        slots[count - n] = heap.pop(count - n + 1)
+        heap.replace_top(convert(n, dtypes.int64), count)
+    heap.sort(count)
+
+
+def key_of(x: Scalar, position: Scalar, descending: bool = True) -> Scalar:
+    """In a body: one integer for a number of up to 32 bits and for where it is.
+
+    What a stable sort would put first has the largest key, so one instruction compares two.
+    """
+    if x.is_float:
+        top = dtypes.limits(dtypes.int32)[1]
+        x = convert(x, dtypes.float32)
+        x = x.equals(x).select(bits.total_order(x.equals(0).select(0, x)), top)
+    rank = convert(x, dtypes.int32) if dtype_of(x) != dtypes.uint32 else bits.as_signed(x ^ 1 << 31)
+    high = convert(rank if descending else ~rank, dtypes.int64) << 32
+    return high | _LAST_POSITION - convert(position, dtypes.int64)
+
+
+def position_in(key: Scalar) -> Scalar:
+    return _LAST_POSITION - (key & _LAST_POSITION)
+
+
+def _select_by_keys(x: Tensor, axis: int, count: Index, descending: bool) -> Tensor:
+    """Vector code finds the best of each group. Few groups then need a look at their others."""
+    size = x.shape[axis]
+    groups = size // _GROUP
+    sizes.require(sizes.is_less(size, _LAST_POSITION), "axis {} of {} is too long", axis, x)
+
+    def better(so_far: Scalar, i: Position, r: Position) -> Scalar:
+        n = r[0] * groups + i[axis]
+        return so_far.maximum(key_of(x.at(*replaced(i, axis, n)), scalar(n), descending))
+
+    bests = accumulate(
+        filled(replaced(x.shape, axis, groups), NO_KEY, dtypes.int64), [_GROUP], better
+    )
+
+    def code(row: Point, buffer: Buffer) -> None:
+        heap, room = Heap(Slots(buffer, row, axis), operator.lt), scalar(count)
+
+        def key_at(n: Scalar) -> Scalar:
+            return key_of(x.at(*_place(row, axis, n)), n, descending)
+
+        def offer(key: Scalar) -> None:
+            with when(key > heap.top):
+                heap.replace_top(key, room)
+
+        with when(room > 0):
+            with each(0, groups) as group:
+                offer(bests.at(*_place(row, axis, group)))
+            with each(groups * _GROUP, size) as n:
+                offer(key_at(n))
+            with each(0, groups) as group:
+                best = bests.at(*_place(row, axis, group))
+                with when(best >= heap.top), each(0, _GROUP) as member:
+                    key = key_at(member * scalar(groups) + group)
+                    offer(key.equals(best).select(NO_KEY, key))
+        heap.sort(room)
+
+    nothing = filled(replaced(x.shape, axis, count), NO_KEY, dtypes.int64)
+    return elementwise(position_in, procedure(replaced(x.shape, axis), [nothing], code)[0])
 
 
 def sorts_below(a: Scalar, b: Scalar) -> Scalar:
@@ -154,6 +232,9 @@ def argsort(x: Tensor, axis: int, descending: bool = False, count: Index | None 
     count = x.shape[axis] if count is None else sizes.as_size(count, "k")
     message = "k is {}, which is more than axis {} of {} holds"
     sizes.require(sizes.is_less(count, x.shape[axis] + 1), message, count, axis, x)
+    is_short = expr.at_most(x.shape[axis], _GROUP**2)
+    if x.dtype.itemsize <= 4 and count != x.shape[axis] and not is_short:
+        return _select_by_keys(x, axis, count, descending)
 
     def precedes(a: Point, b: Point) -> Scalar:
         first, second = x.at(*a), x.at(*b)

@@ -35,7 +35,7 @@ def non_max_suppression(
     most = sizes.minimum(sizes.as_size(asked.integer(), "the number of boxes"), count)
     overlap = _number(iou_threshold, tb.constant(0, boxes.dtype))
     floor = _number(score_threshold, None)
-    chosen = choose_boxes(Boxes.of(boxes, bool(center_point_box)), scores, floor, overlap, most)
+    chosen = choose_boxes(Boxes(boxes, bool(center_point_box)), scores, floor, overlap, most)
     places = tb.argwhere(chosen >= 0)
     return tb.concatenate([places[:, :2], tb.gather_nd(chosen, places)[:, None]], 1)
 

@@ -17,7 +17,7 @@ _DETECTIONS_PER_CLASS = 100
 def _chosen(boxes: Tensor, scores: Tensor, floor: Tensor, overlap: Tensor, most: Index) -> Tensor:
     """For each row of `scores`, the numbers of the boxes that stay, and then -1."""
     sizes.same_size(boxes.shape[0], scores.shape[1], "the numbers of boxes and of scores")
-    corners = Boxes.of(boxes[None], has_centers=False)
+    corners = Boxes(boxes[None], has_centers=False)
     return choose_boxes(corners, scores[None], floor.reshape(()), overlap.reshape(()), most)[0]
 
 
