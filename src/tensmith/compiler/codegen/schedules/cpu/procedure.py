@@ -18,7 +18,7 @@ _MIN_LANES = 4
 def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Grid:
     e = kernel.emitter
     *outer, last = [expr.maximum(0, kernel.shapes.index(size)) for size in op.grid] or [1]
-    width = _width(op, last, machine)
+    width = _width(op, expr.product(outer), last, machine)
     extents = [*outer, expr.ceildiv(last, width)]
     count, most = expr.product(extents), machine.leader.sharing.most_workgroups
     share = expr.ceildiv(count, most)
@@ -35,11 +35,14 @@ def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Gri
     return grid
 
 
-def _width(op: tsm.ProcedureOp, last: Index, machine: Machine) -> int:
+def _width(op: tsm.ProcedureOp, rows: Index, last: Index, machine: Machine) -> int:
     typical = expr.estimate(last)
     if typical < _MIN_LANES or not _runs_in_step(op, op.point[-1]):
         return 1
-    return min(_MAX_VECTORS * lanes_of(machine.leader, types.f32), 1 << (typical - 1).bit_length())
+    lanes, cores = lanes_of(machine.leader, types.f32), machine.leader.sharing.least_cores
+    if expr.at_most(rows, 1) and typical >= cores * lanes:  # Only this axis can be shared out.
+        typical //= cores
+    return min(_MAX_VECTORS * lanes, 1 << (typical - 1).bit_length())
 
 
 def _runs_in_step(procedure: tsm.ProcedureOp, coordinate: Value) -> bool:

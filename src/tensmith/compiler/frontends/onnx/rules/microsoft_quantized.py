@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
 from tensmith.compiler.frontends.builder.dtypes import float32
@@ -185,11 +186,22 @@ def matmul_bnb4(
     training_mode: int = 0,
 ) -> Tensor:
     """Each code picks a fraction of its block's peak. The high half of a byte comes first."""
-    levels = tb.constant(option("quant_type", quant_type, {0: _FP4, 1: _NF4}), float32)
-    codes = tb.flatten(tb.stack([tb.shift_right(b, 4), b & 15], -1))[: N * K]
-    fractions = tb.take(levels, codes, 0)
+    levels = option("quant_type", quant_type, {0: _FP4, 1: _NF4})
+    rows = 1 if K % block_size else N  # Blocks that end with their rows can be packed as a matrix.
+    b, peaks = (x.reshape((rows, -1)) for x in (tb.shift_right(b, 4) | tb.shift_left(b, 4), peaks))
+    codes = _unpacked(b, 4, N * K // rows)
+    fractions = tb.elementwise(partial(_level, levels), codes.astype(dtypes.int32))
     weight = tb.dequantize(fractions, peaks, None, a.dtype, group=block_size).reshape((N, K))
     return tb.linear(a, weight) if transB else a @ weight
+
+
+def _level(levels: list[float], code: Scalar) -> Scalar:
+    """Each bit halves the choices. In vectors, that is quicker than a gather."""
+    choices, bit = [tb.literal(level, float32) for level in levels], 1
+    while len(choices) > 1:
+        is_set = (code & bit).differs(0)
+        choices, bit = [*map(is_set.select, choices[1::2], choices[::2])], 2 * bit
+    return choices[0]
 
 
 @rule("GatherBlockQuantized", domain=MICROSOFT)

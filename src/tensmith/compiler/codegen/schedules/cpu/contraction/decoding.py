@@ -1,6 +1,6 @@
-"""Decodes a span of narrow weights once for all rows, on a target where that is slow work.
+"""Decodes a span of narrow weights once for all rows, where that takes longer than their products.
 
-With no instruction to widen f16, as scales are too, decoding takes longer than a tile's products.
+It does with no instruction to widen f16, as scales are too, and with codes that pick from a table.
 """
 
 from __future__ import annotations
@@ -15,10 +15,12 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import Blockin
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel, Span
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile
+from tensmith.compiler.dialects import arith
 from tensmith.compiler.ir import Index, Value, types
 from tensmith.compiler.targets.cpu import CpuTarget
 
 _STEPS_TOGETHER = 8  # which share their scale, and know their places in a byte
+_FEW_CHOICES = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Decoded:
         cls, operands: Operands, blocking: Blocking, tile: Tile, target: CpuTarget
     ) -> Decoded | None:
         c = operands.contraction
-        if target.has_f16_conversion or c.sum_type != types.f32 or c.row_count == 1:
+        weight = operands.weight(0, (0,) * len(c.depth)).tensor
+        is_quick = target.has_f16_conversion and _choices_in(weight) <= _FEW_CHOICES
+        if is_quick or c.sum_type != types.f32 or c.row_count == 1:
             return None
         place, lengths = operands.weight_place(0, (0,) * len(c.depth)), [*c.sizes(c.depth)]
         if not place or types.byte_width(place[0].buffer.shaped.element) >= 4:
@@ -63,6 +67,13 @@ class Decoded:
 
     def _place(self, offsets: list[Index], vector: int) -> Position:
         return *offsets, vector * self.lanes.width + self.lanes.lane
+
+
+def _choices_in(weight: Value) -> int:
+    """How many selections lie between a weight and its code, which is each op's first operand."""
+    if weight.op is None or not weight.op.operands:
+        return 0
+    return len(weight.op.find(arith.SelectOp)) + _choices_in(weight.op.operands[0])
 
 
 def _offsets(e: Emitter, span: Span) -> Iterator[list[Index]]:
