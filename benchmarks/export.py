@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 
+from benchmarks import export_operators
 from benchmarks.engines import OnnxRuntime
 from benchmarks.worker import relative_error
-from benchmarks.workloads import BATCHED, MAIN, MODEL, TREES
+from benchmarks.workloads import BATCHED, MAIN, MODEL, OPERATORS, TREES
 
 _XENOVA = "Xenova/all-MiniLM-L6-v2"
 _QUANTISED_MARGIN = 1.1  # over ONNX Runtime's own error against the f32 model
@@ -86,6 +87,8 @@ def export(destination: Path, random_weights: bool = False) -> None:
             from benchmarks import export_trees
 
             export_trees.write(TREES[name], folder)
+        elif name in OPERATORS:
+            export_operators.write(name, folder)
         elif name == "mlp":
             _mlp(folder)
         else:

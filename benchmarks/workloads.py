@@ -12,7 +12,11 @@ MAIN = ("minilm", "bert-base", "vit-base", "gpt2", "resnet50", "mobilenetv2")
 """Static shapes, batch 1, f32. The geometric mean is taken over these."""
 BATCHED = {"minilm-32": ("minilm", 32), "resnet50-16": ("resnet50", 16)}
 TREES = {"lightgbm-100": 100, "lightgbm-500": 500}
-ALL = (*MAIN, *BATCHED, "xenova", "xenova-int8", "mlp", *TREES)
+OPERATORS = (
+    *("nms-1000", "nms-8400", "top-50", "top-1000", "bnb4-1", "bnb4-32", "bnb4-256"),
+    *("scatter", "scatter-add", "conv-to-1"),
+)
+ALL = (*MAIN, *BATCHED, "xenova", "xenova-int8", "mlp", *TREES, *OPERATORS)
 
 MODEL = "model.onnx"
 TOLERANCE = 1e-4
