@@ -180,7 +180,7 @@ def test_what_is_not_supported_is_a_graph_break(compilations):
 
     def function(x):
         y = layer(x).tanh()[1:]
-        values = torch.linalg.svd(y[: y.shape[0] // 2 + 2]).S
+        values = torch.special.bessel_y0(y[: y.shape[0] // 2 + 2].abs()).mean(0)
         powers = (values.cos() ** torch.fft.fft(values)).real
         return layer(y).as_strided((2, 2), (1, 2), 1).sum() * values, powers + 1
 

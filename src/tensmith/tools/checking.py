@@ -4,7 +4,7 @@ Each test function is compiled to return what it asserts about, and NumPy does t
 that compiled code is not its own judge. Only assertions in loops and branches stay in the program.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.dialects.stablehlo.elementwise import ConstantOp
 from tensmith.compiler.frontends import stablehlo
 from tensmith.compiler.frontends.mlir import entry_points, import_module
+from tensmith.compiler.frontends.stablehlo.values import is_complex
 from tensmith.compiler.host.serialize import serialize
 from tensmith.compiler.ir import Builder, FloatType, Operation, ShapedType, Value
 from tensmith.compiler.ir.passes import run_passes
@@ -46,6 +47,7 @@ class _Expectation:
     op: check.ExpectOp
     results: slice
     """Which of the function's results were its operands."""
+    is_complex: bool
 
 
 def run_file(path: Path, device: str = "cpu") -> Iterator[Outcome]:
@@ -86,7 +88,10 @@ def _run_test(module: ModuleOp, name: str, device: str) -> Outcome:
     if not outcome.dispatches and any(result.ndim and result.size for result in results):
         outcome.failures.append("no kernel ran, so the results show nothing about the device")
     for expectation in expectations:
-        if fault := _fault(expectation.op, *results[expectation.results]):
+        arrays = results[expectation.results]
+        if expectation.is_complex:
+            arrays = [np.stack(parts, -1) for parts in zip(arrays[::2], arrays[1::2], strict=True)]
+        if fault := _fault(expectation.op, *arrays):
             outcome.failures.append(f"{expectation.op.location}: {expectation.op.name}: {fault}")
     return outcome
 
@@ -118,13 +123,20 @@ def _return_operands(function: func.FunctionLike) -> list[_Expectation]:
     expectations = []
     compared: list[Value] = []
     for op in [op for op in function.body if isinstance(op, check.ExpectOp)]:
-        expectations.append(_Expectation(op, slice(len(compared), len(compared) + len(op.uses))))
+        first = _count_parts(compared)
+        results = slice(first, first + _count_parts(op.operands))
+        expectations.append(_Expectation(op, results, is_complex(op.actual.type)))
         compared += op.operands
         op.erase()
     end.set_operands([*compared, *end.operands])
     function.attributes.pop("res_attrs", None)
     function.update_type()
     return expectations
+
+
+def _count_parts(values: Sequence[Value]) -> int:
+    """A complex result comes back as two real ones."""
+    return sum(1 + is_complex(value.type) for value in values)
 
 
 def _hide_constants(module: Operation) -> None:
@@ -160,6 +172,8 @@ def _run(module: ModuleOp, name: str, device: str) -> tuple[list[Array], int]:
 def _fault(op: check.ExpectOp, actual: Array, expected: Array | None = None) -> str | None:
     if "value" in op.properties:
         expected = op.attributes["value"].array
+        if np.iscomplexobj(expected):
+            expected = np.stack([expected.real, expected.imag], -1)
     if expected is None:
         expected = np.broadcast_to(not isinstance(op, check.ExpectFalseOp), actual.shape)
         actual = actual.astype(np.bool_)

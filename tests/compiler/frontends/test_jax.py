@@ -8,6 +8,7 @@ from support.jax_models import (
     assert_agree,
     causal_attention,
     check_compiled,
+    check_interpreted,
     cnn,
     cnn_parameters,
     jax,
@@ -182,14 +183,63 @@ def test_text_as_jax_prints_it(tmp_path):
         assert_agree(model(normal(5)), function(normal(5)))
 
 
+def test_fourier_transforms_and_complex_numbers():
+    def function(x):
+        fft, z = jnp.fft, jnp.fft.rfft2(x) / 8 + 0.3j
+        pointwise = jnp.exp, jnp.expm1, jnp.log, jnp.log1p, jnp.sqrt, jnp.cos, jnp.tanh, jnp.square
+        results = [
+            *(fft.irfft2(z, (4, 5)), fft.ifft(z, 7, 0), fft.fftn(x), fft.hfft(z), jnp.angle(z)),
+            *(each(z) for each in (*pointwise, jnp.sin, jnp.tan, jnp.sign, jnp.conj, abs)),
+            *(
+                z**1.5,
+                z**3,
+                z / z[::-1],
+                z @ z.T,
+                z.sum(0),
+                z.cumsum(1),
+                z == z[0],
+                z * np.arange(3),
+            ),
+            *(jnp.where(x[:, :3] > 0, z, 1j), z.at[np.array([0, 0])].add(z[2:]), jnp.pad(z, 1)),
+            lax.scan(lambda state, row: (state * 0.5j + row, state), z[0], z)[1],
+            jax.grad(lambda y: abs(fft.rfft(y)).sum())(x),
+        ]
+        return [jnp.stack([y.real, y.imag]) if jnp.iscomplexobj(y) else y for y in results]
+
+    check_interpreted(function, normal(4, 5))
+
+
+def test_a_complex_result_is_two_outputs():
+    with loaded(jnp.fft.rfft, (x := normal(8),)) as model:
+        assert [spec.name for spec in model.outputs] == ["output.real", "output.imag"]
+        assert_agree(model(x), [jnp.fft.rfft(x).real, jnp.fft.rfft(x).imag])
+
+
+def test_orthogonal_factors_and_what_is_built_on_them():
+    def function(a):
+        linalg = jnp.linalg
+        (u, s, vh), (values, vectors) = linalg.svd(a), linalg.eigh(a.T @ a, "U")
+        return [
+            *(*linalg.qr(a), *linalg.qr(a.T, "complete"), s, abs(u[:, :3]), abs(vh), values),
+            *(abs(vectors), linalg.pinv(a.T), linalg.lstsq(a, a[:, 0] + 1)[0], linalg.norm(a, 2)),
+        ]
+
+    check_interpreted(function, normal(4, 3), tolerance=1e-4)
+
+
 def test_one_error_names_all_that_is_unsupported():
     def function(x):
         bits = lax.rng_bit_generator(jnp.zeros(4, np.uint32), (4,))[1]
-        return abs(jnp.fft.fft(x) * 1j), bits, x.astype(jnp.int4).astype(int)
+        return jnp.prod(x), bits, x.real.astype(jnp.int4).astype(int)
 
     with pytest.raises(tensmith.CompileError) as refusal:
-        tensmith.compile(function, (normal(4),))
-    for cause in ["stablehlo.fft", "multiply on complex numbers", "rng_bit_generator", "type i4"]:
+        tensmith.compile(function, (normal(4).astype(np.complex64),))
+    for cause in [
+        "complex input",
+        "reduce on complex numbers",
+        "rng_bit_generator",
+        "type i4",
+    ]:
         assert cause in str(refusal.value)
 
 
@@ -197,11 +247,11 @@ def test_primitives_without_plain_stablehlo_are_in_that_error():
     def function(x):
         jax.debug.print("{}", x)
         x = jax.pure_callback(np.sin, x, x)
-        return jnp.linalg.eigh(x)[0], jnp.linalg.svd(x)[1], jnp.fft.rfft(x).real
+        return jnp.linalg.eigvals(x).real, jnp.linalg.svd(x * 1j)[1]
 
     with pytest.raises(tensmith.CompileError) as refusal:
         tensmith.compile(function, (normal(3, 3),))
-    for cause in ["@debug_print", "@pure_callback", "@eigh", "@svd", "stablehlo.fft"]:
+    for cause in ["@debug_print", "@pure_callback", "@eig", "@svd on complex numbers"]:
         assert cause in str(refusal.value)
 
 

@@ -1,6 +1,6 @@
 """Exports a JAX function as plain StableHLO."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 from jax.export import DisabledSafetyCheck, Exported
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, jaxprs_in_params
 from jax.interpreters.mlir import aval_to_ir_type
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 # For a platform that it does not know, JAX emits plain StableHLO, and no calls of LAPACK.
 _PLATFORM = "tensmith"
-_export = partial(jax.export.export, platforms=[_PLATFORM])
+# These have rules of their own. JAX would spell `svd` out as an iteration that is meant for TPUs.
+_CALLED = jax.lax.linalg.eigh_p, jax.lax.linalg.svd_p
 MOST_PRINTED_ELEMENTS = 1024
 
 
@@ -38,7 +40,9 @@ def export(function: Callable[..., Any], specs: Any) -> tuple[Exported, list[NDA
     try:
         return _export(whole)(*arguments), weights
     except (NotImplementedError, ValueError):
-        return _export(whole, **_as_custom_calls(closed.jaxpr))(*arguments), weights
+        # JAX stops at the first primitive without StableHLO. As calls, all are refused together.
+        lacking = _lacking(closed.jaxpr)
+        return _export(whole, lacking)(*arguments), weights
 
 
 def is_key(aval: Any) -> bool:
@@ -49,22 +53,29 @@ def _specs_of(arrays: Any) -> list[Any]:
     return [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
 
 
-def _as_custom_calls(jaxpr: Any) -> dict[str, Any]:
-    """Options with which a primitive that has no plain StableHLO becomes a call of its name.
+def _export(jitted: Any, lacking: Sequence[Any] = ()) -> Callable[..., Exported]:
+    called = [*_CALLED, *lacking]
+    return jax.export.export(
+        jitted,
+        platforms=[_PLATFORM],
+        disabled_checks=[DisabledSafetyCheck.custom_call(p.name) for p in called],
+        _override_lowering_rules=tuple((p, partial(_call, p.name)) for p in called),
+    )
 
-    JAX stops at the first such primitive. As calls, they are refused together with all else.
-    """
 
-    def call(name: str, context: Any, *operands: Any, **_: Any) -> Any:
-        results = [aval_to_ir_type(context.module_context, aval) for aval in context.avals_out]
-        return stablehlo.CustomCallOp(results, operands, name, has_side_effect=True).results
+def _call(name: str, context: Any, *operands: Any, **parameters: Any) -> Any:
+    """A primitive as a custom call of its name, whose attributes are its flags."""
+    results = [aval_to_ir_type(context.module_context, aval) for aval in context.avals_out]
+    op = stablehlo.CustomCallOp(results, operands, name, has_side_effect=True)
+    for key, value in parameters.items():
+        if isinstance(value, bool):
+            op.attributes[key] = ir.BoolAttr.get(value)
+    return op.results
 
+
+def _lacking(jaxpr: Any) -> list[Any]:
     examples = {equation.primitive: equation for equation in _plain_equations(jaxpr)}
-    lacking = [primitive for primitive, equation in examples.items() if not _lowers(equation)]
-    return {
-        "_override_lowering_rules": tuple((p, partial(call, p.name)) for p in lacking),
-        "disabled_checks": [DisabledSafetyCheck.custom_call(p.name) for p in lacking],
-    }
+    return [primitive for primitive, equation in examples.items() if not _lowers(equation)]
 
 
 def _plain_equations(jaxpr: Any) -> Iterator[Any]:

@@ -47,6 +47,16 @@ class FloatType(Type, Interned):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class ComplexType(Type, Interned):
+    """Only sources have it. Their importers split it into two parts."""
+
+    part: FloatType
+
+    def __str__(self) -> str:
+        return f"complex<{self.part}>"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class OpaqueType(Type, Interned):
     """A type that is known only by its text, such as `!hal.device`."""
 
@@ -151,6 +161,7 @@ _NARROW_FLOATS: dict[Type, np.dtype[Any]] = {
         *("f8E8M0FNU", "f6E2M3FN", "f6E3M2FN", "f4E2M1FN"),
     )
 }
+COMPLEX = {str(type): type for type in map(ComplexType, (f32, f64))}
 NAMED: dict[str, Type] = {
     str(type): type for type in (index, f16, f32, f64, bf16, *_NARROW_FLOATS, OpaqueType("none"))
 }
@@ -161,6 +172,7 @@ _DTYPES: dict[Type, np.dtype[Any]] = {
     **{t: np.dtype(f"float{t.width}") for t in (f16, f32, f64)},
     bf16: np.dtype(ml_dtypes.bfloat16),
     **_NARROW_FLOATS,
+    **{t: np.dtype(f"complex{2 * t.part.width}") for t in COMPLEX.values()},
 }
 _ELEMENTS = {dtype: element for element, dtype in _DTYPES.items()}
 

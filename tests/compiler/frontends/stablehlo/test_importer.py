@@ -82,7 +82,8 @@ def test_a_fault_names_its_place(op, message):
 def test_one_error_names_all_that_is_unsupported():
     body = f"""
       %a = "stablehlo.all_gather"(%x) {{all_gather_dim = 0}} : ({V}) -> {V}
-      %b = stablehlo.constant dense<(1.0, 2.0)> : tensor<complex<f32>>
+      %z = stablehlo.constant dense<(1.0, 2.0)> : tensor<complex<f32>>
+      %b = stablehlo.atan2 %z, %z : tensor<complex<f32>>
       %c = stablehlo.custom_call @lapack_sgetrf(%a) : ({V}) -> {V}
       %y = func.call @main(%c) : ({V}) -> {V}"""
     with pytest.raises(CompileError) as refusal:
@@ -90,7 +91,7 @@ def test_one_error_names_all_that_is_unsupported():
     assert [line.split(":")[0].strip() for line in str(refusal.value).splitlines()[1:]] == [
         "a call of @main, which is recursive or has no body",
         "stablehlo.all_gather, which communicates with other devices or the host",
-        "stablehlo.constant on complex numbers",
+        "stablehlo.atan2 on complex numbers",
         "stablehlo.custom_call @lapack_sgetrf",
     ]
 

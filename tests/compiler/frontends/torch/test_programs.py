@@ -188,7 +188,6 @@ def test_a_write_through_windows_spares_what_lies_between_them():
         (nn.ReLU(), None, "needs example inputs"),
         (nn.ReLU(), (noise(2), noise(2)), "do not fit ReLU.forward"),
         (nn.Dropout(), (noise(2),), r"call \.eval\(\)"),
-        (nn.ReLU(inplace=True), (noise(2),), "writes to its input"),
         (nn.Identity(), (noise(2, dtype=torch.complex64),), "complex64 is not supported"),
         (nn.Linear(2, 2, device="meta"), (noise(2).to("meta"),), "'weight'.*meta device"),
         (
@@ -197,10 +196,27 @@ def test_a_write_through_windows_spares_what_lies_between_them():
             "cannot trace Formula.*torch.cond",
         ),
         (Formula(torch.fft.rfft), (noise(4),), "complex output.*view_as_real"),
-        (Formula(lambda x: torch.fft.rfft(x).tanh().real), (noise(4),), "tanh of complex tensors"),
+        (
+            Formula(lambda x: torch.fft.rfft(x).acosh().real),
+            (noise(4),),
+            "acosh of complex tensors",
+        ),
         (Formula(lambda x: None), (noise(2),), "no outputs"),
     ],
 )
 def test_refusals(module, example_inputs, cause):
     with pytest.raises(CompileError, match=cause):
         tensmith.compile(module, example_inputs)
+
+
+def test_a_first_layer_in_place_leaves_the_callers_input_alone():
+    module, x = nn.Sequential(nn.ReLU(inplace=True), nn.Linear(3, 2)).eval(), noise(4, 3)
+    y = tensmith.load(tensmith.compile(module, (x,)), threads=1)(x)
+    assert torch.equal(x, noise(4, 3))
+    torch.testing.assert_close(torch.as_tensor(y), module(x))
+
+
+def test_an_input_that_is_used_as_a_cache_draws_a_warning():
+    module = Formula(lambda cache, x: cache[1:].copy_(x).sum())
+    with pytest.warns(UserWarning, match="caller's array will not change"):
+        tensmith.compile(module, (noise(3), noise(2)))

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from support.torch_models import Formula, assert_matches, check, noise
 from torch import nn
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tensmith
 from tensmith.compiler import interpreter
@@ -74,6 +75,7 @@ def spectra(x, long):
         "frames": [frames.abs(), torch.istft(frames * 2, 8, 2, window=window)],
         "arithmetic": [torch.view_as_real(y) for y in (turned, joined, (z - 1).exp(), z @ z.mT)],
         "powers": [(z**2).imag, ((z + 0.1j) ** 0.3).imag],
+        "functions": [f(z + 0.1j).imag for f in (torch.log, torch.sqrt, torch.sgn, torch.tanh)],
         "others": [z.conj().imag, F.pad(z, (1, 2), value=3).abs(), (z.real.relu() * 1j).bool()],
         "far from one": [*((z * n).abs() / n for n in (1e25, 1e-25)), (z * 0).abs()],
         "parts": [(z + 0.1j).angle(), z.sum(1).imag, torch.complex(x, x[0]).mean().imag],
@@ -89,6 +91,18 @@ def linear_systems(x):
         "logarithm": [linalg.slogdet(a * 1e10), linalg.slogdet(a.tril(-1))],
         "status": [linalg.inv_ex(a.tril(-1))[1], linalg.cholesky_ex(a)[1]],
         "triangular": [factor, linalg.solve_triangular(factor, x.mT, upper=True, left=False)],
+    }
+
+
+def orthogonal_factors(a):
+    linalg, square = torch.linalg, a.mT @ a / 4
+    (u, s, vh), (values, vectors) = linalg.svd(a), linalg.eigh(square.triu(), "U")
+    return {
+        "qr": [linalg.qr(a), linalg.qr(a.mT, "r"), linalg.householder_product(*a.geqrf())],
+        "svd": [u[..., :3].abs(), s, vh.abs(), linalg.matrix_norm(a, "nuc"), linalg.cond(a.mT)],
+        "eigh": [values, vectors.abs(), linalg.eigvalsh(square - 1)],
+        "pinv": [a.pinverse(), linalg.pinv(square + torch.eye(3), hermitian=True)],
+        "rank": [linalg.pinv(a[..., [0, 1, 0]]), linalg.matrix_rank(a[..., [0, 1, 0]])],
     }
 
 
@@ -232,6 +246,7 @@ MIXED = [
 ]
 KINDS = {
     spectra: (IMAGE / 2, noise(2, 630)),
+    orthogonal_factors: (noise(2, 4, 3),),
     linear_systems: (IMAGE,),
     rare_layers: (X,),
     runs: (PLACES // 2,),
@@ -284,6 +299,22 @@ def test_recurrent_layers(make):
     torch.manual_seed(0)
     module, x = make().eval(), noise(3, 2, 4)
     assert_matches(Interpreted(module, (x,)), module, x)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention():
+    slopes, documents = noise(4, 6), torch.tensor([0, 0, 1, 1, 1, 2])
+
+    def is_kept(batch, head, query, key):
+        return (documents[query] == documents[key]) & (query > key)  # Some rows keep nothing.
+
+    def capped(score, batch, head, query, key):
+        return score.tanh() + slopes[head][key] * (query - key)
+
+    blocks = create_block_mask(is_kept, None, None, 6, 6, "cpu")
+    module = Formula(lambda q, k: flex_attention(q, k, k + 1, capped, blocks, enable_gqa=True))
+    inputs = noise(2, 4, 6, 8), noise(2, 2, 6, 8)
+    assert_matches(Interpreted(module, inputs), module, *inputs)
 
 
 def test_a_factor_of_zero_hides_the_nans_that_it_does_in_pytorch():

@@ -5,17 +5,13 @@ from typing import ClassVar
 
 from tensmith.compiler.dialects.stablehlo.base import HloOp, Int32, define, direction, ordering
 from tensmith.compiler.ir import Attribute, IntegerAttr, Property, types
-from tensmith.compiler.ir.attributes import Verbatim
 from tensmith.compiler.ir.kinds import TENSOR
 from tensmith.compiler.ir.text import Parser, Parts, Printer
 
-_COMPLEX_LITERAL = re.compile(r"dense<[^>]*+>(?=\s*:\s*tensor<[0-9x]*+complex)")
 _FORMAT = re.compile(r"e([0-9]{1,4})m([0-9]{1,4})")
 
 
 class ConstantOp(HloOp, name="stablehlo.constant"):
-    """A complex literal stays text, so that it is refused along with the ops that use it."""
-
     arity = 0
     value = Property[Attribute]()
     result_kinds = (TENSOR,)
@@ -23,13 +19,8 @@ class ConstantOp(HloOp, name="stablehlo.constant"):
 
     @classmethod
     def parse_value(cls, parser: Parser, parts: Parts) -> None:
-        if literal := parser.match(_COMPLEX_LITERAL):
-            parser.expect(":")
-            parts.results = [parser.type()]
-            parts.attributes["value"] = Verbatim(f"{literal[0]} : {parts.results[0]}")
-        else:
-            parts.attributes["value"] = value = parser.attribute()
-            parts.results = [getattr(value, "type", None) or types.i64]
+        parts.attributes["value"] = value = parser.attribute()
+        parts.results = [getattr(value, "type", None) or types.i64]
 
     def print_value(self, printer: Printer) -> str:
         return printer.attribute(self.value)

@@ -38,6 +38,14 @@ def fourier(rows: Tensor, length: Index, inverse: bool, onesided: bool) -> Tenso
     return (y / length if inverse else y).astype(rows.dtype)
 
 
+def fourier_along(x: Tensor, axis: int, length: Index, inverse: bool, onesided: bool) -> Tensor:
+    """The same along any axis but the last, which holds the parts."""
+    before, after = x.shape[:axis], x.shape[axis + 1 : -1]
+    rows = tb.regroup(x, (expr.product(before), x.shape[axis], expr.product(after), x.shape[-1]))
+    y = fourier(rows, length, inverse, onesided)
+    return tb.regroup(y, (*before, y.shape[1], *after, y.shape[-1]))
+
+
 def _transform(x: Tensor, length: Index, bins: Index, sign: int, parts: int = 2) -> Tensor:
     if (factor := _factor(length)) > 1:
         return tb.narrow(_by_factors(x, factor, length // factor, sign, parts), 1, 0, bins)

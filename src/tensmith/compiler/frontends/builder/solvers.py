@@ -3,25 +3,35 @@
 from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.builder.arithmetic import equal
+from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.nests import empty, filled, literal, scalar
 from tensmith.compiler.frontends.builder.procedures import Buffer, each, fold_range, procedure, when
-from tensmith.compiler.frontends.builder.shaping import concatenate
+from tensmith.compiler.frontends.builder.shaping import arange, concatenate
 from tensmith.compiler.frontends.builder.slicing import split
 from tensmith.compiler.frontends.builder.tensor import Tensor, common_dtype, replaced
 from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 
-def _order(a: Tensor) -> Index:
+def sides_of(a: Tensor) -> tuple[Index, Index]:
     if a.rank < 2 or not a.is_float:
         raise CompileError(f"expected matrices of floats, but got {a}")
-    return sizes.same_size(a.shape[-2], a.shape[-1], "a square matrix's rows and columns")
+    return a.shape[-2], a.shape[-1]
+
+
+def order_of(a: Tensor) -> Index:
+    return sizes.same_size(*sides_of(a), "a square matrix's rows and columns")
+
+
+def identity(height: Index, width: Index, dtype: DType) -> Tensor:
+    return equal(arange(height)[:, None], arange(width)).astype(dtype)
 
 
 def cholesky(a: Tensor) -> Tensor:
     """The lower factor, from the lower triangle. It holds NaN unless `a` is positive definite."""
-    order, wide = _order(a), a.widened()
+    order, wide = order_of(a), a.widened()
 
     def code(batch: Point, factor: Buffer) -> None:
         def remainder(i: Scalar, j: Scalar) -> Scalar:
@@ -40,7 +50,7 @@ def cholesky(a: Tensor) -> Tensor:
 
 def solve_triangular(a: Tensor, b: Tensor, lower: bool, unit_diagonal: bool) -> Tensor:
     """The `x` of `a @ x = b`. The other triangle of `a` is not read."""
-    order, dtype = _order(a), common_dtype(a, b)
+    order, dtype = order_of(a), common_dtype(a, b)
     sizes.same_shape(a.shape[:-1], b.shape[:-1], "the sizes of a matrix and its right-hand side")
     a, b = a.widened(), b.widened()
 
@@ -67,7 +77,7 @@ def eliminate(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     Gives the upper triangle that `a` becomes, the `b` that goes with it, and the determinant.
     """
-    order = _order(a)
+    order = order_of(a)
     both = concatenate([a, b], -1).widened()
 
     def code(at: Point, m: Buffer, determinant: Buffer) -> None:

@@ -7,6 +7,7 @@ builds each such function anew. Ops of other dialects may be mixed in, and are c
 from tensmith.compiler.dialects import func, sdy, tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.refusals import plain_errors
 from tensmith.compiler.frontends.signatures import input_of
 from tensmith.compiler.frontends.stablehlo import rules
@@ -43,6 +44,8 @@ def _translated(function: func.FunctionLike) -> func.FuncOp:
             name = function.result_attributes(n)[tsm.NAME]
             if isinstance(result, tuple):
                 outputs += [(f"{name}.{k}", x) for k, x in enumerate(leaves(result))]
+            elif isinstance(result, Complex):
+                outputs += [(f"{name}.real", result.real), (f"{name}.imag", result.imag)]
             else:
                 outputs += [(name, x) for x in leaves([result])]
         return outputs

@@ -4,7 +4,8 @@ from tensmith.compiler.dialects import check, func, scf
 from tensmith.compiler.dialects.builtin import ModuleOp, symbol_table
 from tensmith.compiler.dialects.rules import types_of
 from tensmith.compiler.dialects.stablehlo.calls import CompositeOp, CustomCallOp
-from tensmith.compiler.frontends.stablehlo.registry import POINTWISE, RULES
+from tensmith.compiler.frontends.stablehlo.parts import has_complex
+from tensmith.compiler.frontends.stablehlo.registry import COMPLEX_RULES, POINTWISE, RULES
 from tensmith.compiler.ir import Attribute, Block, Builder, FloatAttr, Operation, types
 from tensmith.compiler.ir.verifier import verify
 
@@ -36,7 +37,7 @@ def _replace(op: Operation, kind: type[Operation], attributes: dict[str, Attribu
 
 def _resolve_composite(op: CompositeOp) -> None:
     """An export wraps some CHLO ops like this, and their rules beat their decompositions."""
-    if _is_chlo(op.composite_name):
+    if op.composite_name in COMPLEX_RULES if has_complex(op) else _is_chlo(op.composite_name):
         _replace(op, Operation.registry[op.composite_name], op.composite_attributes)
     else:
         _replace(op, func.CallOp, {"callee": op.decomposition})

@@ -7,12 +7,15 @@ from tensmith.compiler.dialects import chlo
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.graph import current
 from tensmith.compiler.frontends.refusals import LayerError
 from tensmith.compiler.frontends.signatures import drop_signs, signless
 from tensmith.compiler.frontends.stablehlo import values
 from tensmith.compiler.frontends.stablehlo.code import Code, is_scalar_code
+from tensmith.compiler.frontends.stablehlo.parts import acts_on_each_part, has_complex
 from tensmith.compiler.frontends.stablehlo.registry import (
+    COMPLEX_RULES,
     RULES,
     Pointwise,
     bound,
@@ -21,7 +24,15 @@ from tensmith.compiler.frontends.stablehlo.registry import (
 )
 from tensmith.compiler.frontends.stablehlo.rules.shapes import spread
 from tensmith.compiler.frontends.stablehlo.values import Item
-from tensmith.compiler.ir import Block, Operation, Region, TensorType, Value
+from tensmith.compiler.ir import (
+    Attribute,
+    Block,
+    DenseElements,
+    Operation,
+    Region,
+    TensorType,
+    Value,
+)
 from tensmith.compiler.ir.dominance import dominator_tree
 from tensmith.errors import CompileError
 
@@ -59,13 +70,30 @@ class Importer:
             builder.location = outer
 
     def _results(self, op: Operation) -> Sequence[Item]:
-        is_on_tensors = all(isinstance(result.type, TensorType) for result in op.results)
-        if not isinstance(op, HloOp) and not (op.name in RULES and is_on_tensors):
-            return self._carry_over(op, {})
-        if _is_empty(op):
-            return [tb.empty(r.shaped.shape, values.dtype_in(r.type)) for r in op.results]
         operands = [self.items[value] for value in op.operands]
+        if _has_rule(op) and _is_empty(op):
+            return [values.empty(result.shaped) for result in op.results]
+        if not (has_complex(op) and acts_on_each_part(op)):
+            return self._applied(op, operands)
+        real, imag = (self._on_part(op, operands, n) for n in range(2))
+        triples = zip(op.results, values.leaves(real), values.leaves(imag), strict=True)
+        return [Complex(a, b) if values.is_complex(r.type) else a for r, a, b in triples]
+
+    def _on_part(self, op: Operation, operands: Sequence[Item], n: int) -> Sequence[Item]:
+        parts = [x.parts[n] if isinstance(x, Complex) else x for x in operands]
+        if _has_rule(op):
+            return self._applied(op, parts)
+        attributes = {key: _part_of(value, n) for key, value in op.attributes.items()}
+        results = [values.part_of(result.type) for result in op.results]
+        copy = op.create([x.value for x in values.leaves(parts)], results, attributes)
+        return [values.from_value(new, new.type) for new in current().builder.insert(copy).results]
+
+    def _applied(self, op: Operation, operands: Sequence[Item]) -> Sequence[Item]:
+        if not _has_rule(op):
+            return self._carry_over(op, {})
         try:
+            if has_complex(op) and key_of(op) in COMPLEX_RULES:
+                return [bound(COMPLEX_RULES[key_of(op)], op)(*operands)]
             if key_of(op) not in RULES and (entry := pointwise_of(op)):
                 return [_pointwise(op, entry, values.leaves(operands))]
             regions = [Code(self, region.blocks[0]) for region in op.regions]
@@ -103,6 +131,17 @@ class Importer:
                 self._carry_over(block.terminator, blocks)
                 pending += [(child, graph.facts) for child in dominated[block]]
         return Region(*(blocks[old] for old in region.blocks if old in blocks))
+
+
+def _has_rule(op: Operation) -> bool:
+    is_on_tensors = all(isinstance(result.type, TensorType) for result in op.results)
+    return isinstance(op, HloOp) or (op.name in RULES and is_on_tensors)
+
+
+def _part_of(attribute: Attribute, n: int) -> Attribute:
+    if not isinstance(attribute, DenseElements):
+        return attribute
+    return DenseElements((attribute.array.real, attribute.array.imag)[n].copy())
 
 
 def _is_empty(op: Operation) -> bool:

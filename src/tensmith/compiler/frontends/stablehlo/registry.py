@@ -40,6 +40,9 @@ class Pointwise:
 
 RULES = Table[str]()
 rule = RULES.of
+COMPLEX_RULES = Table[str]()
+"""For where the op takes or gives a complex tensor."""
+complex_rule = COMPLEX_RULES.of
 POINTWISE: dict[str, Pointwise] = {}
 """For an op that is in both tables, this one serves only in bodies."""
 

@@ -7,14 +7,15 @@ from tensmith.compiler.dialects import tensor
 from tensmith.compiler.dialects.stablehlo.base import HloOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import sizes
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.dtypes import DType, element_type, limits
 from tensmith.compiler.frontends.builder.graph import current, emit
 from tensmith.compiler.ir import DYNAMIC, Index, Operation, TensorType, Type, Value, expr, types
 from tensmith.compiler.ir.kinds import shapes_agree
 from tensmith.errors import CompileError
 
-Item: TypeAlias = "tb.Tensor | tuple[Item, ...] | Value"
-"""A token is an empty tuple. Only ops of other dialects have values that are none of these two."""
+Item: TypeAlias = "tb.Tensor | Complex | tuple[Item, ...] | Value"
+"""A token is an empty tuple. Only ops of other dialects have values that are none of these."""
 
 _NEAR = 2**16
 
@@ -23,8 +24,23 @@ def holds_hlo(op: Operation) -> bool:
     return any(isinstance(nested, HloOp) for nested in op.walk())
 
 
+def is_complex(type: Type) -> bool:
+    return isinstance(types.element_of(type), types.ComplexType)
+
+
+def part_of(type: Type) -> Type:
+    """The type of either part, if it is a complex one."""
+    element = types.element_of(type)
+    return types.like(type, element.part) if isinstance(element, types.ComplexType) else type
+
+
 def dtype_in(type: Type) -> DType:
-    return types.dtype_of(types.element_of(type))
+    return types.dtype_of(types.element_of(part_of(type)))
+
+
+def empty(type: types.ShapedType) -> Item:
+    x = tb.empty(type.shape, dtype_in(type))
+    return Complex(x, x) if is_complex(type) else x
 
 
 def leaves(items: Iterable[Item]) -> list[tb.Tensor]:
@@ -32,20 +48,31 @@ def leaves(items: Iterable[Item]) -> list[tb.Tensor]:
     for item in items:
         if isinstance(item, Value):
             raise CompileError(f"expected a tensor or a tuple, but got {item.type}")
+        item = item.parts if isinstance(item, Complex) else item
         found += leaves(item) if isinstance(item, tuple) else [item]
     return found
 
 
 def with_leaves(items: Iterable[Item], new: Iterator[tb.Tensor]) -> list[Item]:
-    return [tuple(with_leaves(x, new)) if isinstance(x, tuple) else next(new) for x in items]
+    def like(x: Item) -> Item:
+        if isinstance(x, Complex):
+            return Complex(next(new), next(new))
+        return tuple(map(like, x)) if isinstance(x, tuple) else next(new)
+
+    return [*map(like, items)]
 
 
 def conformed(item: Item, declared: Type) -> Item:
     """Holds a result to its declared type, and takes the sizes that only the type knows."""
-    if not isinstance(item, tb.Tensor) and not isinstance(declared, TensorType):
+    if not isinstance(item, tb.Tensor | Complex) and not isinstance(declared, TensorType):
         return item
-    if not (isinstance(item, tb.Tensor) and isinstance(declared, TensorType)):
+    kind = Complex if is_complex(declared) else tb.Tensor
+    if not (isinstance(item, kind) and isinstance(declared, TensorType)):
         raise CompileError(f"its result is no {declared}")
+    return with_leaves([item], (_conformed(x, declared) for x in leaves([item])))[0]
+
+
+def _conformed(item: tb.Tensor, declared: TensorType) -> tb.Tensor:
     fits = item.dtype == dtype_in(declared) and shapes_agree(item.type.shape, declared.shape)
     if not fits:
         raise CompileError(f"its result is {item}, but is declared as {declared}")
@@ -75,7 +102,7 @@ def from_value(value: Value, declared: Type) -> Item:
 def to_value(item: Item, declared: Type) -> Value:
     if isinstance(item, Value):
         return item
-    if isinstance(item, tuple) or not isinstance(declared, TensorType):
+    if not isinstance(item, tb.Tensor) or not isinstance(declared, TensorType):
         raise CompileError(f"only StableHLO's ops take a {declared}")
     type = declared.with_element(element_type(item.dtype))
     return item.value if item.value.type == type else emit(tensor.CastOp(item.value, type))

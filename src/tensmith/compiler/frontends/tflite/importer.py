@@ -6,11 +6,12 @@ from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.dtypes import float32
 from tensmith.compiler.frontends.refusals import LayerError, Refusals, Unsupported
 from tensmith.compiler.frontends.rule_tables import apply_rule, keywords_of
 from tensmith.compiler.frontends.tflite.model import Layer, Model, Slot, Subgraph
-from tensmith.compiler.frontends.tflite.registry import MOVING, RAW, RULES, Complex, activated
+from tensmith.compiler.frontends.tflite.registry import MOVING, RAW, RULES, activated
 from tensmith.compiler.frontends.tflite.variables import Handle, Variables
 from tensmith.errors import CompileError
 
@@ -91,7 +92,9 @@ class Importer:
         keywords = {name: offered[name] for name in keywords_of(rule) if name in offered}
         results: list[Any]
         if layer.op in MOVING and any(isinstance(x, Complex) for x in inputs):
-            parts = ([x[n] if isinstance(x, Complex) else x for x in inputs] for n in range(2))
+            parts = (
+                [x.parts[n] if isinstance(x, Complex) else x for x in inputs] for n in range(2)
+            )
             results = list(map(Complex, *(apply_rule(rule, part, keywords) for part in parts)))
         else:
             results = list(apply_rule(rule, inputs, keywords))

@@ -8,7 +8,6 @@ its declared type. Results beyond the layer's outputs are the new values of its 
 
 from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, sizes
@@ -36,11 +35,6 @@ def raw(*ops: str) -> Callable[[Entry], Entry]:
     """A rule that always gets and gives codes."""
     RAW.update(ops)
     return rule(*ops)
-
-
-class Complex(NamedTuple):
-    real: Tensor
-    imaginary: Tensor
 
 
 def shape_from(shape: Tensor) -> list[Index]:

@@ -20,8 +20,8 @@ from torch.utils.hooks import RemovableHandle
 from tensmith.compiler.dialects import util
 from tensmith.compiler.dialects.idioms import cast_to
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.graph import current, emit
-from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.frontends.torch.importer import calls
 from tensmith.compiler.ir import DenseElements
 from tensmith.errors import CompileError

@@ -11,7 +11,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 
-from tensmith.compiler.frontends.torch import buffers, tracing
+from tensmith.compiler.frontends.torch import buffers, flex, tracing
 from tensmith.compiler.frontends.torch.importer import calls
 from tensmith.compiler.frontends.torch.registry import rule_for, rule_of
 from tensmith.errors import CompileError
@@ -25,6 +25,7 @@ def decomposed(program: ExportedProgram, always: bool = False) -> ExportedProgra
         with (
             tracing.explained("PyTorch cannot decompose the program"),
             tracing.at_any_length(),
+            flex.spelled_out(),
             tracing.strided_windows() if buffers.writes_to_windows(program) else nullcontext(),
             warnings.catch_warnings(action="ignore", category=FutureWarning),
         ):

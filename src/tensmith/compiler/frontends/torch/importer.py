@@ -12,11 +12,12 @@ from torch.utils import _pytree as pytree
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes, sizes
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.graph import current
 from tensmith.compiler.frontends.refusals import Refusals
 from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.torch.arrays import NUMPY_DTYPES, numpy_dtype
-from tensmith.compiler.frontends.torch.complex import Complex, constant, is_involved
+from tensmith.compiler.frontends.torch.complex import constant, is_involved
 from tensmith.compiler.frontends.torch.promotion import Real, cast
 from tensmith.compiler.frontends.torch.registry import applied, rule_of
 from tensmith.errors import CompileError, InternalError

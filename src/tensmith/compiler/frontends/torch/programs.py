@@ -1,10 +1,12 @@
 """From the traces of a model to an entry point."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
@@ -12,11 +14,12 @@ from tensmith.compiler.dialects import tsm
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes, noise, sizes
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.graph import current
 from tensmith.compiler.frontends.torch import trees
 from tensmith.compiler.frontends.torch.buffers import Buffers
 from tensmith.compiler.frontends.torch.cases import Case
-from tensmith.compiler.frontends.torch.complex import Complex, constant
+from tensmith.compiler.frontends.torch.complex import constant
 from tensmith.compiler.frontends.torch.examples import Sizes
 from tensmith.compiler.frontends.torch.exporting import Trace
 from tensmith.compiler.frontends.torch.guards import require_guards
@@ -36,7 +39,7 @@ def import_cases(
         with entry.importer.refusals.raised_together():
             for trace in entry.traces:
                 entry.importer.check_support(trace.lowered.graph_module)
-                _refuse_mutation(trace.lowered)
+                _check_mutation(trace.lowered)
             function = tb.entry_point("main", entry.inputs, entry.build)
     except CompileError:
         refused = [t for t in entry.traces if entry.importer.refused & {*t.lowered.graph.nodes}]
@@ -223,18 +226,35 @@ def _weight(program: ExportedProgram, spec: InputSpec) -> tb.Tensor | Complex | 
         raise CompileError(f"weight {spec.target!r}: {error}") from None
 
 
-def _refuse_mutation(program: ExportedProgram) -> None:
-    for spec in program.graph_signature.output_specs:
+def _check_mutation(program: ExportedProgram) -> None:
+    """A write to an input goes to a copy, as for a first layer that works in place."""
+    results = program.graph.output_node().args[0]
+    for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
-            raise CompileError(
-                f"the model writes to its input {spec.target!r}, but inputs are read-only; "
-                "let it work on a clone"
-            )
-        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN, OutputKind.BUFFER_MUTATION):
+            if _sources(result) & {*program.graph_signature.user_inputs} - {spec.target}:
+                warnings.warn(
+                    f"the model stores other inputs in its input {spec.target!r}, but the caller's "
+                    "array will not change; to keep the new value, return it or make it a buffer",
+                    stacklevel=2,
+                )
+        elif spec.kind not in (
+            OutputKind.USER_OUTPUT,
+            OutputKind.TOKEN,
+            OutputKind.BUFFER_MUTATION,
+        ):
             raise CompileError(
                 f"the model changes {spec.target!r} as it runs, but only buffers can be state; "
                 "register it with register_buffer"
             )
+
+
+def _sources(node: fx.Node) -> set[str]:
+    """The names of the nodes that this one is computed from."""
+    found = {node}
+    for each in reversed(node.graph.nodes):
+        if each in found:
+            found.update(each.all_input_nodes)
+    return {each.name for each in found}
 
 
 def _outputs(program: ExportedProgram, results: list[Any]) -> list[tuple[str, tb.Tensor]]:

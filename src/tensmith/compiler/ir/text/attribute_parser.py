@@ -149,7 +149,8 @@ class AttributeParser(Scanner):
             with self.nested():
                 return self._shaped_type(word)
         if word in ("complex", "tuple"):
-            return types.OpaqueType(f"{word}<{self.angled()}>")
+            text = f"{word}<{self.angled()}>"
+            return types.COMPLEX.get(text) or types.OpaqueType(text)
         raise self.error(f"expected a type, but found '{word}'", token.start())
 
     def signature(self) -> types.FunctionType:

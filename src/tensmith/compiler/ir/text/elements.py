@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensmith.compiler.ir import types
 from tensmith.compiler.ir.attributes import DenseElements
 from tensmith.compiler.ir.text.scanner import to_int
-from tensmith.compiler.ir.types import FloatType, IntegerType, ShapedType, Type
+from tensmith.compiler.ir.types import ComplexType, FloatType, IntegerType, ShapedType, Type
 
 NUMBER = re.compile(r"-?(?:0x[0-9a-fA-F]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)|true\b|false\b")
 
@@ -69,7 +69,7 @@ def _bits(values: NDArray[Any]) -> NDArray[Any]:
 def check_constant_type(type: ShapedType) -> None:
     if not type.is_static:
         raise ValueError(f"a constant needs a static shape, but has the type {type}")
-    if not is_numeric(type.element):
+    if not is_numeric(type.element) and not isinstance(type.element, ComplexType):
         raise ValueError(f"constants of {type.element} are not supported")
     if type.rank > _MAX_RANK or math.prod(size or 1 for size in type.shape) >= 2**60:
         raise ValueError(f"a constant of type {type} is too large")
@@ -84,10 +84,17 @@ def parse_literal(literal: str, type: ShapedType) -> DenseElements:
     literal = _FILLER.sub(" ", literal)
     tokens = NUMBER.findall(literal)
     outline = NUMBER.sub("x", literal).replace(" ", "")
+    if isinstance(type.element, ComplexType):
+        outline = outline.replace("x", "r").replace("(r,r)", "x")
     if type.size == 0 and not outline.strip("[],"):
         return DenseElements(np.empty(type.shape, types.dtype_of(type.element)), type)
-    if outline != "x" and (not 0 < len(tokens) == type.size or outline != _outline(type.shape)):
+    if outline != "x" and (
+        not 0 < outline.count("x") == type.size or outline != _outline(type.shape)
+    ):
         raise ValueError(f"the literal is not a number, nor lists of numbers that fill {type}")
+    if isinstance(type.element, ComplexType):
+        parts = _parse_floats(tokens, type.element.part)
+        return _shaped(parts.view(types.dtype_of(type.element)), type)
     if isinstance(type.element, FloatType):
         return _shaped(_parse_floats(tokens, type.element), type)
     values = [_parse_integer(token, type.element) for token in tokens]
@@ -143,6 +150,8 @@ def _spare_bits(element: Type) -> int:
 def spell_number(value: Any, type: Type) -> str:
     if type == types.i1:
         return "true" if value else "false"
+    if isinstance(type, ComplexType):
+        return f"({spell_number(value.real, type.part)}, {spell_number(value.imag, type.part)})"
     if not isinstance(type, FloatType):
         return str(int(value))
     with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """Importing this package fills the tables of rules."""
 
 from tensmith.compiler.frontends.stablehlo.rules import (
+    complex,
     control,
     elementwise,
     indexing,
@@ -9,4 +10,4 @@ from tensmith.compiler.frontends.stablehlo.rules import (
     shapes,
 )
 
-__all__ = ["control", "elementwise", "indexing", "products", "reductions", "shapes"]
+__all__ = ["complex", "control", "elementwise", "indexing", "products", "reductions", "shapes"]

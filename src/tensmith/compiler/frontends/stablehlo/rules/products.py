@@ -7,13 +7,27 @@ import numpy as np
 from tensmith.compiler.dialects.stablehlo.base import Axes
 from tensmith.compiler.dialects.stablehlo.products import DynamicConvOp
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import dtypes, matrix_transpose, sizes, solvers
+from tensmith.compiler.frontends.builder import (
+    dtypes,
+    factorizations,
+    matrix_transpose,
+    sizes,
+    solvers,
+)
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.stablehlo.registry import rule
 from tensmith.compiler.frontends.stablehlo.rules.reductions import pairs_in, window_of
 from tensmith.compiler.frontends.stablehlo.rules.shapes import checked_axes, spread
 from tensmith.compiler.frontends.stablehlo.values import dtype_in
-from tensmith.compiler.ir import DenseArray, DenseElements, FloatAttr, Index, TensorType, expr
+from tensmith.compiler.ir import (
+    DenseArray,
+    DenseElements,
+    FloatAttr,
+    Index,
+    Operation,
+    TensorType,
+    expr,
+)
 
 
 def _sum_type(result: TensorType) -> DType:
@@ -119,6 +133,26 @@ def triangular_solve(
         a, lower = matrix_transpose(a), not lower
     x = solvers.solve_triangular(a, b if left_side else matrix_transpose(b), lower, unit_diagonal)
     return x if left_side else matrix_transpose(x)
+
+
+@rule("@Qr")
+def qr(a: tb.Tensor, *_shapes: tb.Tensor) -> list[tb.Tensor]:
+    return [*factorizations.householder(a)]
+
+
+@rule("@ProductOfElementaryHouseholderReflectors")
+def householder_product(a: tb.Tensor, weights: tb.Tensor, *_shapes: tb.Tensor) -> tb.Tensor:
+    return factorizations.householder_product(a, weights)
+
+
+@rule("@svd")
+def svd(a: tb.Tensor, *, op: Operation) -> list[tb.Tensor]:
+    return factorizations.svd(a, op.attributes["full_matrices"], op.attributes["compute_uv"])
+
+
+@rule("@eigh")
+def eigh(a: tb.Tensor, *, op: Operation) -> list[tb.Tensor]:
+    return factorizations.eigh(a, op.attributes["lower"])[::-1]
 
 
 def _per_feature(x: tb.Tensor, axis: int, *vectors: tb.Tensor) -> list[tb.Tensor]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.quantizing import round_away
 from tensmith.compiler.frontends.tflite.model import Layer
-from tensmith.compiler.frontends.tflite.registry import Complex, moves, raw, rule
+from tensmith.compiler.frontends.tflite.registry import moves, raw, rule
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "ABS": tb.absolute,
@@ -88,15 +89,12 @@ def cast(x: Tensor | Complex, *, layer: Layer) -> list[Tensor | Complex]:
         return [(x.real if isinstance(x, Complex) else x).astype(layer.outputs[0].real_dtype)]
     if isinstance(x, Complex):
         return [x]
-    return [Complex(x.astype(dtypes.float32), tb.full(x.shape, 0, dtypes.float32))]
+    return [Complex.of(x.astype(dtypes.float32))]
 
 
 @rule("MUL")
 def multiply(a: Any, b: Any) -> list[Tensor | Complex]:
-    if not isinstance(a, Complex):
-        return [tb.multiply(a, b)]
-    real = a.real * b.real - a.imaginary * b.imaginary
-    return [Complex(real, a.real * b.imaginary + a.imaginary * b.real)]
+    return [a * b]
 
 
 @raw("BITCAST")

@@ -1,14 +1,14 @@
 """Fourier transforms, and the complex numbers that they give."""
 
-from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.fourier import fourier
-from tensmith.compiler.frontends.tflite.registry import Complex, rule, shape_from
+from tensmith.compiler.frontends.tflite.registry import rule, shape_from
 from tensmith.compiler.ir import expr
 
 rule("REAL")(lambda z: z.real)
-rule("IMAG")(lambda z: z.imaginary)
-rule("COMPLEX_ABS")(lambda z: tb.sqrt(z.real * z.real + z.imaginary * z.imaginary))
+rule("IMAG")(lambda z: z.imag)
+rule("COMPLEX_ABS")(Complex.magnitude)
 
 
 @rule("RFFT2D")
@@ -18,4 +18,4 @@ def rfft_2d(x: Tensor, lengths: Tensor) -> list[Complex]:
     y = rows.reshape((expr.product(lead), x.shape[-2], width // 2 + 1, 2))
     y = y[:, :1] if height == 1 else fourier(y, height, inverse=False, onesided=False)
     y = y.reshape((*lead, *y.shape[1:]))
-    return [Complex(y[..., 0], y[..., 1])]
+    return [Complex.of_pairs(y)]

@@ -1,9 +1,18 @@
-"""Linear systems. A matrix that has no solution fails the run, as it does in PyTorch."""
+"""Linear algebra. A system that has no solution fails the run, as it does in PyTorch."""
 
 import math
 
+import numpy as np
+
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes, matrix_transpose, sizes, solvers
+from tensmith.compiler.frontends.builder import (
+    Tensor,
+    dtypes,
+    factorizations,
+    matrix_transpose,
+    sizes,
+    solvers,
+)
 from tensmith.compiler.frontends.builder.reductions import require_all
 from tensmith.compiler.frontends.torch.registry import rule
 
@@ -63,8 +72,7 @@ def _solved(a: Tensor, b: Tensor, check_errors: bool) -> list[Tensor]:
 
 @rule("linalg_inv_ex.default")
 def inverse(a: Tensor, *, check_errors: bool = False) -> list[Tensor]:
-    places = tb.arange(a.shape[-1])
-    return _solved(a, tb.equal(places[:, None], places).astype(a.dtype), check_errors)
+    return _solved(a, solvers.identity(*solvers.sides_of(a), a.dtype), check_errors)
 
 
 @rule("linalg_solve.default")
@@ -79,3 +87,43 @@ def solve(a: Tensor, b: Tensor, *, left: bool = True) -> Tensor:
 
 rule("linalg_inv.default", "inverse.default")(lambda a: inverse(a, check_errors=True)[0])
 rule("linalg_cholesky.default")(lambda a, **given: cholesky(a, check_errors=True, **given)[0])
+rule("geqrf.default")(factorizations.householder)
+rule("linalg_householder_product.default")(factorizations.householder_product)
+
+
+@rule("linalg_qr.default")
+def qr(a: Tensor, mode: str) -> list[Tensor]:
+    q, r = factorizations.qr(a, full=mode == "complete")
+    return [tb.empty((0,), a.dtype) if mode == "r" else q, r]
+
+
+@rule("_linalg_svd.default")
+def svd(a: Tensor, full: bool, wants_vectors: bool, *, driver: object = None) -> list[Tensor]:
+    values, *vectors = factorizations.svd(a, full, wants_vectors)
+    u, vh = vectors or [tb.empty((0,), a.dtype)] * 2
+    return [u, values, vh]
+
+
+@rule("_linalg_eigh.default")
+def eigh(a: Tensor, triangle: str, wants_vectors: bool) -> list[Tensor]:
+    values, *vectors = factorizations.eigh(a, triangle.upper() == "L", wants_vectors)
+    return [values, *(vectors or [tb.empty((0,), a.dtype)])]
+
+
+@rule("linalg_pinv.atol_rtol_tensor")
+def pseudoinverse(
+    a: Tensor, *, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian: bool = False
+) -> Tensor:
+    """Without an `rtol`, rounding decides which singular values count, unless an `atol` does."""
+    a = a.widened()
+    if hermitian:
+        values, u = factorizations.eigh(a, lower=True)
+        vh = matrix_transpose(u)
+    else:
+        values, u, vh = factorizations.svd(a, full=False)
+    least = tb.constant(0, a.dtype) if atol is None else atol.astype(a.dtype)
+    rounding = tb.constant(np.finfo(a.dtype).eps) * sizes.maximum(*a.shape[-2:])
+    share = tb.where(least > 0, 0, rounding) if rtol is None else rtol.astype(a.dtype)
+    least = tb.maximum(least, share * tb.max(abs(values), -1))
+    inverted = tb.where(abs(values) <= least[..., None], 0, 1 / values)
+    return matrix_transpose((u * inverted[..., None, :]) @ vh)

@@ -11,11 +11,11 @@ from torch.utils import _pytree as pytree
 
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
+from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.dtypes import DType
-from tensmith.compiler.frontends.builder.fourier import fourier
+from tensmith.compiler.frontends.builder.fourier import fourier_along
 from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.rule_tables import Rule
-from tensmith.compiler.frontends.torch.complex import Complex
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import (
     RULES,
@@ -24,7 +24,7 @@ from tensmith.compiler.frontends.torch.registry import (
     rule,
     rule_for,
 )
-from tensmith.compiler.ir import Index, expr
+from tensmith.compiler.ir import Index
 from tensmith.errors import CompileError
 
 _LINEAR = """alias cat.default clone _to_copy to type_as contiguous detach lift_fresh_copy copy
@@ -67,8 +67,8 @@ complex_rule("view_as_complex")(Complex.of_pairs)
 complex_rule("view_as_real")(Complex.pairs)
 complex_rule("real")(lambda z: z.real)
 complex_rule("imag")(lambda z: z.imag)
-complex_rule("_conj", "_conj_physical", "conj_physical")(lambda z: Complex(z.real, -z.imag))
-complex_rule("angle")(lambda z: tb.atan2(z.imag, z.real))
+complex_rule("_conj", "_conj_physical", "conj_physical")(Complex.conjugate)
+complex_rule("angle")(Complex.angle)
 complex_rule("abs")(Complex.magnitude)
 complex_rule("sym_size.int")(lambda z, axis: z.real.shape[axis])
 complex_rule("_assert_tensor_metadata")(lambda *_, **__: None)
@@ -81,13 +81,11 @@ def from_parts(real: Tensor, imag: Tensor) -> Complex:
     return Complex(tb.broadcast_to(real, shape), tb.broadcast_to(imag, shape))
 
 
-@rule("polar")
-@complex_rule("polar")
-def polar(radius: Tensor, angle: Tensor) -> Complex:
-    return Complex(radius * tb.cos(angle), radius * tb.sin(angle))
-
-
-complex_rule("exp")(lambda z: polar(tb.exp(z.real), z.imag))
+rule("polar")(Complex.polar)
+complex_rule("polar")(Complex.polar)
+complex_rule("sgn")(Complex.sign)
+for _name in ("exp", "expm1", "log", "log1p", "sqrt", "reciprocal", "sin", "cos", "tan", "tanh"):
+    complex_rule(_name)(getattr(Complex, _name))
 
 
 @complex_rule("full.default")
@@ -107,7 +105,7 @@ def _product(times: Rule, x: Any, y: Any, *, dtype: DType) -> Complex:
     (a, b), (c, d) = _parts(x, dtype), _parts(y, dtype)
     if not isinstance(y, Complex | complex):
         return Complex(times(a, c), times(b, c))
-    return Complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
+    return Complex(a, b).times(Complex(c, d), times)
 
 
 multiply = complex_rule("mul")(partial(_product, tb.multiply))
@@ -120,7 +118,7 @@ def power(z: Complex, exponent: Any, *, dtype: DType) -> Complex:
         raise CompileError("a complex exponent is not supported")
     if exponent == 2:
         return _product(tb.multiply, z, z, dtype=dtype)
-    return polar(z.magnitude() ** exponent, tb.atan2(z.imag, z.real) * exponent)
+    return z.raised_to(exponent)
 
 
 @complex_rule("einsum")
@@ -132,12 +130,9 @@ def einsum(equation: str, operands: Sequence[Any], *, dtype: DType, path: object
 
 @complex_rule("div.Tensor", "div.Scalar")
 def divide(x: Any, y: Any, *, dtype: DType) -> Complex:
-    c, d = _parts(y, dtype)
-    if isinstance(y, Complex | complex):  # scaled, so that the squares stay in range
-        scale = tb.maximum(abs(c), abs(d))
-        x = multiply(x, Complex(c / scale, -d / scale), dtype=dtype)
-        c = c / scale * c + d / scale * d
-    return Complex(*(part / c for part in _parts(x, dtype)))
+    if isinstance(y, Complex | complex):
+        return Complex(*_parts(x, dtype)) / Complex(*_parts(y, dtype))
+    return Complex(*(part / cast(y, dtype) for part in _parts(x, dtype)))
 
 
 def _sum(combine: Rule, x: Any, y: Any, *, dtype: DType, alpha: Any = 1) -> Complex:
@@ -156,12 +151,10 @@ def select(condition: Tensor, x: Any, y: Any, *, dtype: DType) -> Complex:
 
 def _along(pairs: Tensor, axis: int, length: Index, norm: int, inverse: bool, half: bool) -> Tensor:
     """`norm` is the power of the length's square root that the result is divided by."""
-    before, given, after = pairs.shape[:axis], pairs.shape[axis], pairs.shape[axis + 1 : -1]
-    rows = tb.regroup(pairs, (expr.product(before), given, expr.product(after), pairs.shape[-1]))
-    y = fourier(rows, length, inverse, half)
+    y = fourier_along(pairs, axis, length, inverse, half)
     if power := inverse - norm / 2:
         y *= (cast(length, dtypes.widened(y.dtype)) ** power).astype(y.dtype)
-    return tb.regroup(y, (*before, y.shape[1], *after, y.shape[-1]))
+    return y
 
 
 @complex_rule("_fft_c2c")
