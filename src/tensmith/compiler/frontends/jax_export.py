@@ -53,7 +53,7 @@ def _specs_of(arrays: Any) -> list[Any]:
     return [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
 
 
-def _export(jitted: Any, lacking: Sequence[Any] = ()) -> Callable[..., Exported]:
+def _export(jitted: Any, lacking: Sequence[Any] = ()) -> Any:
     called = [*_CALLED, *lacking]
     return jax.export.export(
         jitted,

@@ -64,7 +64,6 @@ def choose_boxes(
     boxes: Boxes, scores: Tensor, floor: Tensor | None, overlap: Tensor, most: Index
 ) -> Tensor:
     """For each batch and class, the numbers of the boxes that stay, best first, and then -1."""
-
     rows, groups = scores.shape[:2], expr.ceildiv(sizes.maximum(scores.shape[2], 1), _GROUP)
     keys = tb.unflatten(_keys(scores, floor, groups * _GROUP), 2, (groups, _GROUP))
 

@@ -6,6 +6,7 @@ from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, sizes
 from tensmith.compiler.frontends.builder.complex import Complex, select
 from tensmith.compiler.frontends.builder.fourier import fourier_along
+from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.stablehlo.registry import RULES, bound, complex_rule
 from tensmith.compiler.frontends.stablehlo.values import dtype_in, is_complex
 from tensmith.compiler.ir import DenseElements, Operation, TensorType
@@ -16,9 +17,9 @@ def fft(x: Tensor | Complex, *, fft_type: str, fft_length: Sequence[int]) -> Ten
     """Only the last axis is halved, so it is transformed first, and undone last."""
     pairs = x.pairs() if isinstance(x, Complex) else x[..., None]
     inverse, is_real = fft_type.startswith("I"), fft_type.endswith("RFFT")
-    axes = [*enumerate(fft_length, pairs.rank - 1 - len(fft_length))]
+    lengths = [sizes.as_size(n, "a transform's length") for n in fft_length]
+    axes = [*enumerate(lengths, pairs.rank - 1 - len(fft_length))]
     for axis, length in axes if inverse else reversed(axes):
-        length = sizes.as_size(length, "a transform's length")
         pairs = fourier_along(pairs, axis, length, inverse, is_real and axis == axes[-1][0])
     return pairs[..., 0] if inverse and is_real else Complex.of_pairs(pairs)
 
@@ -65,7 +66,7 @@ def _logistic(z: Complex) -> Complex:
     return Complex((1 + half.real) / 2, half.imag / 2)
 
 
-for _name, _formula in {
+_FORMULAS: dict[str, Rule] = {
     "abs": Complex.magnitude,
     "cbrt": lambda z: z.raised_to(1 / 3),
     "complex": Complex,
@@ -88,7 +89,8 @@ for _name, _formula in {
     "sqrt": Complex.sqrt,
     "tan": Complex.tan,
     "tanh": Complex.tanh,
-}.items():
+}
+for _name, _formula in _FORMULAS.items():
     complex_rule(f"stablehlo.{_name}")(_formula)
 complex_rule("chlo.conj")(Complex.conjugate)
 complex_rule("chlo.square")(lambda z: z * z)
