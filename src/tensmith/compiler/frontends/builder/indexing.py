@@ -6,8 +6,9 @@ from contextlib import nullcontext
 import numpy as np
 
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder import dtypes, reductions, sizes
+from tensmith.compiler.frontends.builder import bits, dtypes, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import not_equal, where
+from tensmith.compiler.frontends.builder.broadcasting import elementwise
 from tensmith.compiler.frontends.builder.nests import Coordinate, compute, convert, empty, scalar
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
@@ -133,6 +134,10 @@ def scatter(
     if expr.estimate(x.size) > 2 * expr.estimate(updates.size):
         return _add_sparsely(x, updates, target, terms, sorted(independent), sliced, skip_outside)
     wide = x.widened()
+    if wide.dtype == dtypes.float32:
+        return _add_in_pairs(wide, updates.widened(), target, independent, skip_outside).astype(
+            x.dtype
+        )
     sums = [wide, full(x.shape, -0.0, wide.dtype)]
     total, _ = scatter_many(sums, [updates.widened()], target, _add, independent, skip_outside)
     return total.astype(x.dtype)
@@ -181,6 +186,26 @@ def _visit(
 def _add(total: Scalar, lost: Scalar, term: Scalar) -> Sequence[Scalar]:
     """What one addition rounds away joins the next."""
     return total.add_with_loss(term + lost)
+
+
+def _add_in_pairs(
+    x: Tensor, updates: Tensor, target: Target, independent: Collection[int], skip_outside: bool
+) -> Tensor:
+    """An f32 total shares one integer with what it has lost, so an update visits one place."""
+
+    def joined(total: Scalar, lost: Scalar) -> Scalar:
+        low, high = (convert(bits.as_unsigned(part), dtypes.int64) for part in (total, lost))
+        return low | high << 32
+
+    def total_in(pair: Scalar) -> Scalar:
+        return bits.viewed(convert(pair, dtypes.int32), x.dtype)
+
+    def add(pair: Scalar, term: Scalar) -> list[Scalar]:
+        return [joined(*_add(total_in(pair), total_in(pair >> 32), term))]
+
+    start = elementwise(lambda total: joined(total, total.like(-0.0)), x)
+    [pairs] = scatter_many([start], [updates], target, add, independent, skip_outside)
+    return elementwise(total_in, pairs)
 
 
 def _add_sparsely(
