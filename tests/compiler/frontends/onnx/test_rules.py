@@ -164,10 +164,15 @@ def test_recurrent_layers_stop_at_each_length(op, gates, attributes):
     assert_like_onnxruntime(*one_node(op, *operands, symbolic=[0], **attributes))
 
 
-def test_non_max_suppression():
-    boxes, scores = abs(normal(2, 40, 4)), normal(2, 3, 40)
-    limits = ints(9), Fixed([0.3], np.float32), Fixed([-0.2], np.float32)
-    assert_like_onnxruntime(*one_node("NonMaxSuppression", boxes, scores, *limits), run=compiled)
+@pytest.mark.parametrize("has_centers", [0, 1])
+def test_non_max_suppression(has_centers):
+    boxes, scores = normal(2, 203, 4), normal(2, 3, 203)
+    boxes[..., 2:] = abs(boxes[..., 2:])
+    limits = ints(45), Fixed([0.1], np.float32), Fixed([-0.2], np.float32)
+    assert_like_onnxruntime(
+        *one_node("NonMaxSuppression", boxes, scores, *limits, center_point_box=has_centers),
+        run=compiled,
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
+from tensmith.compiler.frontends.builder import Tensor, bits, dtypes, sizes
 from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
@@ -23,7 +23,8 @@ from tensmith.compiler.frontends.builder.sorting import NO_KEY, Heap, Slots, key
 from tensmith.compiler.ir import Index, expr
 
 _MEASURES = 5
-_GROUP_BITS = 4
+_GUARDS = 0x8000_8000_8000_8000 - 2**64
+_GROUP_BITS = 3
 _GROUP = 1 << _GROUP_BITS
 
 
@@ -67,7 +68,7 @@ def choose_boxes(
     rows, groups = scores.shape[:2], expr.ceildiv(sizes.maximum(scores.shape[2], 1), _GROUP)
     keys = tb.unflatten(_keys(scores, floor, groups * _GROUP), 2, (groups, _GROUP))
 
-    def code(row: Point, chosen: Buffer, kept: Buffer, bests: Buffer) -> None:
+    def code(row: Point, chosen: Buffer, kept: Buffer, reaches: Buffer, bests: Buffer) -> None:
         heap, share = Heap(Slots(bests, row, 2), operator.gt), overlap.at()
         heap.arrange(tb.scalar(groups))
 
@@ -80,24 +81,40 @@ def choose_boxes(
             heap.replace_top(reduce(Scalar.maximum, worse), tb.scalar(groups))
             return number
 
-        def measures_of(n: Scalar) -> list[Scalar]:
-            n = n.maximum(0).minimum(tb.scalar(most - 1))  # which spares each load its check
-            return [kept[*row, n, k] for k in range(_MEASURES)]
+        def slot(n: Scalar) -> Point:
+            return *row, n.maximum(0).minimum(tb.scalar(most - 1))  # So a load needs no check.
 
         def consider(found: Scalar) -> Scalar:
             box = boxes.at(row[0], number := take_best())
-            for k, measure in enumerate(box):
-                kept[*row, found, k] = measure
-            first = _first_to_hide(box, measures_of, found, share)
+            need, reach = _outlines(box)
+            reaches[slot(found)] = need | _GUARDS  # which ends the search
+
+            def next_near(start: Scalar) -> Scalar:
+                def is_apart(n: Scalar) -> Scalar:
+                    return (reaches[slot(n)] - need & _GUARDS).differs(_GUARDS)
+
+                return repeat_while(start, is_apart, lambda n: n + 1)
+
+            def lets_stay(n: Scalar) -> Scalar:
+                other = [kept[*slot(n), k] for k in range(_MEASURES)]
+                shared = _intersection(box, other)
+                hides = (shared > 0) & (shared / (box[-1] + other[-1] - shared) > share)
+                return (n < found) & ~hides
+
+            first = repeat_while(next_near(tb.scalar(0)), lets_stay, lambda n: next_near(n + 1))
             with when(stays := first.equals(found)):
-                chosen[*row, found] = number
+                chosen[*row, found], reaches[*row, found] = number, reach | _GUARDS
+                for k, measure in enumerate(box):
+                    kept[*row, found, k] = measure
             return found + as_index(stays)
 
         repeat_while(tb.scalar(0), lambda n: (n < tb.scalar(most)) & (heap.top > NO_KEY), consider)
 
     nothing = tb.filled((*rows, most), -1, dtypes.int64)
-    kept = tb.empty((*rows, most, _MEASURES), boxes.numbers.dtype)
-    return procedure(rows, [nothing, kept, tb.max(keys, -1)], code)[0]
+    kept = tb.filled((*rows, most, _MEASURES), 0, boxes.numbers.dtype)
+    return procedure(
+        rows, [nothing, kept, tb.empty(nothing.shape, dtypes.int64), tb.max(keys, -1)], code
+    )[0]
 
 
 def _keys(scores: Tensor, floor: Tensor | None, length: Index) -> Tensor:
@@ -112,22 +129,20 @@ def _keys(scores: Tensor, floor: Tensor | None, length: Index) -> Tensor:
     return tb.compute(padded.shape, key)
 
 
-def _first_to_hide(
-    box: Sequence[Scalar], kept: Callable[[Scalar], Sequence[Scalar]], count: Scalar, share: Scalar
-) -> Scalar:
-    """In a body: the first kept box that overlaps by more than `share`, or else `count`."""
+def _outlines(box: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
+    """In a body: the corners, rounded to four fields of 15 bits, as a *need* and as a *reach*.
 
-    def is_apart(n: Scalar) -> Scalar:
-        other = kept(n)
-        gaps = [a[k] - b[k + 2] for a, b in ((box, other), (other, box)) for k in range(2)]
-        return reduce(_larger, gaps) > 0
+    Two boxes can overlap only if each field of one's reach is at least that of the other's need.
+    One subtraction compares all four, since a field that is less takes the guard bit above it.
+    """
 
-    def next_near(start: Scalar) -> Scalar:
-        """Most are far away, which takes few instructions to see. At `count` is the box itself."""
-        return repeat_while(start, is_apart, lambda n: n + 1)
+    def rounded(x: Scalar) -> Scalar:
+        order = tb.convert(bits.total_order(tb.convert(x, dtypes.float32)), dtypes.int64)
+        return (order >> 17) + 0x4000
 
-    def lets_stay(n: Scalar) -> Scalar:
-        shared = _intersection(box, other := kept(n))
-        return (n < count) & ~((shared > 0) & (shared / (box[-1] + other[-1] - shared) > share))
+    def packed(first: Sequence[Scalar], second: Sequence[Scalar]) -> Scalar:
+        fields = *first, *(0x7FFF - field for field in second)
+        return reduce(lambda word, field: word << 16 | field, fields)
 
-    return repeat_while(next_near(tb.scalar(0)), lets_stay, lambda n: next_near(n + 1))
+    low, high = [*map(rounded, box[:2])], [*map(rounded, box[2:4])]
+    return packed(low, high), packed(high, low)
