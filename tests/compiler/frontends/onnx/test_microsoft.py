@@ -236,10 +236,10 @@ def test_packed_weights(bits, has_zeros):
     check("GatherBlockQuantized", table, np.int64([[5, 0]]), Fixed(scales), zeros, **layout)
 
 
-@pytest.mark.parametrize("quant_type", [0, 1])
-def test_bitsandbytes_weights(quant_type):
-    weights = Fixed(codes(np.uint8, 7 * 16)), Fixed(abs(normal(4)))
-    check("MatMulBnb4", X, *weights, K=32, N=7, block_size=64, quant_type=quant_type)
+@pytest.mark.parametrize(("quant_type", "block_size"), [(0, 64), (1, 64), (1, 16)])
+def test_bitsandbytes_weights(quant_type, block_size):
+    weights = Fixed(codes(np.uint8, 7 * 16)), Fixed(abs(normal(-(-7 * 32 // block_size))))
+    check("MatMulBnb4", X, *weights, K=32, N=7, block_size=block_size, quant_type=quant_type)
 
 
 @pytest.mark.parametrize("channels", [(), (16,)])

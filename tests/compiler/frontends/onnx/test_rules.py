@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from support.models import run_until
@@ -186,6 +187,14 @@ def test_top_k_keeps_ties_in_order(largest, length, dtype):
     for k in (0, 1, 2, 33, length):
         expected = np.argsort(-x if largest else x, kind="stable")[:, :k]
         np.testing.assert_array_equal(top_k(x, np.int64([k]))[1], expected, strict=True)
+
+
+def test_top_k_of_any_length():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
+        main (float[2, n] x) => (int64[2, 3] y) <int64[1] k = {3}> { best, y = TopK(x, k) }""")
+    top_k = tensmith.load(tensmith.compile(model))
+    for x in (normal(2, length) for length in (3, 15, 16, 17, 300)):
+        np.testing.assert_array_equal(top_k(x), np.argsort(-x)[:, :3])
 
 
 @pytest.mark.parametrize("largest", [0, 1])
