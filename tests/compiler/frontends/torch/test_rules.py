@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -312,7 +313,8 @@ def test_flex_attention():
         return score.tanh() + slopes[head][key] * (query - key)
 
     blocks = create_block_mask(is_kept, None, None, 6, 6, "cpu")
-    module = Formula(lambda q, k: flex_attention(q, k, k + 1, capped, blocks, enable_gqa=True))
+    attend = partial(flex_attention, block_mask=blocks, enable_gqa=True)
+    module = Formula(lambda q, k: [attend(q, k, k + 1, change) for change in (capped, None)])
     inputs = noise(2, 4, 6, 8), noise(2, 2, 6, 8)
     assert_matches(Interpreted(module, inputs), module, *inputs)
 

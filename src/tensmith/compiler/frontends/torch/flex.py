@@ -27,7 +27,14 @@ def _attend(
     places = [torch.arange(size) for size in scores.shape]
     keep = _for_all(mask_mod, [], places, mask_buffers)
     scores = _for_all(score_mod, [scores], places, score_buffers).to(wide).where(keep, -math.inf)
-    y = torch._safe_softmax(scores, -1).to(value.dtype) @ value
+    if any(node.op == "call_function" for node in score_mod.graph.nodes):
+        y = torch._safe_softmax(scores, -1).to(value.dtype) @ value
+    else:  # Only the mask can empty a row, so this form will do, which becomes one attention op.
+        y = (
+            (scores.softmax(-1) @ value.to(wide))
+            .where(keep.any(-1, keepdim=True), 0)
+            .to(value.dtype)
+        )
     return y, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)
 
 
