@@ -105,7 +105,9 @@ def run_shell(text):
 
 
 def run_process(*command):
-    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    done = subprocess.run(
+        command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=300
+    )
     assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
     return done.stdout
 

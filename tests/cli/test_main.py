@@ -25,8 +25,10 @@ def test_help_lists_the_commands_without_importing_them():
 
 
 @pytest.mark.parametrize("command", ["compile", "run"])
-def test_a_runtime_only_install_says_what_compiling_needs(command):
-    result = without(["llvmlite"], command, "model.onnx")
+def test_a_runtime_only_install_says_what_compiling_needs(command, tmp_path):
+    source = tmp_path / "model.onnx"
+    source.touch()
+    result = without(["llvmlite"], command, source)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: this needs the package llvmlite")
 
