@@ -1,8 +1,10 @@
 import subprocess
 import sys
 
+import onnx
 import pytest
 from click.testing import CliRunner
+from support.onnx_models import parse
 
 import tensmith
 from tensmith.cli.main import main
@@ -27,7 +29,7 @@ def test_help_lists_the_commands_without_importing_them():
 @pytest.mark.parametrize("command", ["compile", "run"])
 def test_a_runtime_only_install_says_what_compiling_needs(command, tmp_path):
     source = tmp_path / "model.onnx"
-    source.touch()
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), source)
     result = without(["llvmlite"], command, source)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: this needs the package llvmlite")
