@@ -216,7 +216,10 @@ def test_a_first_layer_in_place_leaves_the_callers_input_alone():
     torch.testing.assert_close(torch.as_tensor(y), module(x))
 
 
-def test_an_input_that_is_used_as_a_cache_draws_a_warning():
-    module = Formula(lambda cache, x: cache[1:].copy_(x).sum())
-    with pytest.warns(UserWarning, match="caller's array will not change"):
-        tensmith.compile(module, (noise(3), noise(2)))
+def test_an_input_that_is_used_as_a_cache_must_be_returned():
+    cache, x = noise(3), noise(2)
+    with pytest.raises(tensmith.CompileError, match="caller's array cannot change"):
+        tensmith.compile(Formula(lambda cache, x: cache[1:].copy_(x).sum()), (cache, x))
+    module = Formula(lambda cache, x: (cache[1:].copy_(x), cache)[1])
+    updated = tensmith.load(tensmith.compile(module, (cache, x)), threads=1)(cache, x)
+    assert torch.equal(torch.as_tensor(updated), torch.cat([cache[:1], x]))

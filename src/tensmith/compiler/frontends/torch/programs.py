@@ -1,7 +1,6 @@
 """From the traces of a model to an entry point."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -228,14 +227,14 @@ def _weight(program: ExportedProgram, spec: InputSpec) -> tb.Tensor | Complex | 
 
 def _check_mutation(program: ExportedProgram) -> None:
     """A write to an input goes to a copy, as for a first layer that works in place."""
-    results = program.graph.output_node().args[0]
-    for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
+    signature, results = program.graph_signature, program.graph.output_node().args[0]
+    for spec, result in zip(signature.output_specs, results, strict=True):
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
-            if _sources(result) & {*program.graph_signature.user_inputs} - {spec.target}:
-                warnings.warn(
+            is_cache = _sources(result) & {*signature.user_inputs} - {spec.target}
+            if is_cache and result.name not in signature.user_outputs:
+                raise CompileError(
                     f"the model stores other inputs in its input {spec.target!r}, but the caller's "
-                    "array will not change; to keep the new value, return it or make it a buffer",
-                    stacklevel=2,
+                    "array cannot change; return the new value, make it a buffer, or use a clone"
                 )
         elif spec.kind not in (
             OutputKind.USER_OUTPUT,
