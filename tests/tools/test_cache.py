@@ -69,6 +69,17 @@ def test_the_key_is_the_contents_and_the_options(compilations):
     assert run("a/model.onnx") == "[15.]"
 
 
+def test_a_link_is_followed_to_the_weights_that_it_has_now():
+    save("a/model.onnx", 2)
+    save("b/model.onnx", 5)
+    for version, expected in [("a", "[6.]"), ("b", "[15.]")]:
+        Path("current.onnx").unlink(missing_ok=True)
+        Path("current.onnx").symlink_to(f"{version}/model.onnx")
+        assert run("current.onnx") == expected
+    Path("data").write_bytes(np.float32([7]).tobytes())
+    assert run("current.onnx") == "[21.]"
+
+
 def test_the_key_holds_the_whole_of_each_value():
     onnx.save(
         parse("(float x, float[2000] w) => (float y) { p = Gather(w, i) y = Mul(x, p) }", i=1000),

@@ -24,6 +24,7 @@ from tensmith import hal
 from tensmith.errors import CompileError, LoadError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.cache_folder import cache_folder, trim
+from tensmith.formats.external_data import data_path
 from tensmith.formats.manifest import Manifest
 from tensmith.formats.program import Program
 
@@ -81,7 +82,8 @@ def fingerprint(source: Path | bytes) -> str:
         return _key([np.frombuffer(source, np.uint8)])
     try:
         own = _key([_mapped(source)])
-        quoted, data = remembered(lambda: [own, str(source.absolute())], lambda: _needs(source))
+        quoted, places = remembered(lambda: [own, str(source.absolute())], lambda: _needs(source))
+        data = [data_path(source, place) for place in places]  # A link may lead elsewhere by now.
         others: list[Part] = [*map(_mapped, data), *[str(source)] * quoted]
         return _key([own, *others]) if others else own
     except (OSError, ValueError) as error:
@@ -96,17 +98,21 @@ def parts_of(values: Mapping[str, object]) -> Iterator[Part]:
 
 
 def _needs(path: Path) -> tuple[bool, list[str]]:
-    """Whether the program's errors quote the path, and the other files that it is made from."""
+    """Whether the program's errors quote the path, and the locations of its external data."""
     from tensmith.compiler.frontends import formats
 
     if (kind := formats.identify(path)) != "onnx":
         return kind == "mlir", []
-    from tensmith.compiler.frontends.onnx.files import data_files
+    from tensmith.compiler.frontends.onnx import files
 
-    return False, [str(file.absolute()) for file in data_files(path, strict=True)]
+    model, weights = files.load(path)
+    locations = files.data_locations(model)
+    for location, tensor in locations.items():
+        weights.resolve(location, tensor)  # It refuses a file that is missing or out of bounds.
+    return False, sorted(locations)
 
 
-def _mapped(path: Path | str) -> NDArray[np.uint8]:
+def _mapped(path: Path) -> NDArray[np.uint8]:
     return np.memmap(path, mode="r") if os.path.getsize(path) else np.empty(0, np.uint8)
 
 

@@ -19,6 +19,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tensmith.compiler.frontends.formats import name_of, refuse_lfs_pointer
 from tensmith.compiler.frontends.onnx.tensors import external_tensors
 from tensmith.errors import CompileError
+from tensmith.formats.external_data import data_folders, data_path, relative_path
 
 _LARGE = 4096  # smaller messages are left to protobuf, which copies them
 _THIS_FILE = "\0"  # a location that no file has
@@ -56,13 +57,12 @@ def load(source: Path | bytes) -> Loaded:
     return Loaded(model, Weights(path, contents))
 
 
-def data_files(path: Path, strict: bool = False) -> list[Path]:
-    """The files of a model's external data. One that is missing or out of bounds is left out, or
-    refused if `strict`."""
+def data_files(path: Path) -> list[Path]:
+    """The files of a model's external data. One that is missing or out of bounds is left out."""
     model, weights = load(path)
     paths = []
     for location, tensor in sorted(data_locations(model).items()):
-        with suppress(*() if strict else (CompileError, ValueError)):
+        with suppress(CompileError, ValueError):
             paths.append(weights.resolve(location, tensor))
     return paths
 
@@ -122,11 +122,8 @@ class Weights:
                 f"the tensor {tensor!r} is stored in {location!r}, which a model in memory "
                 "cannot find; pass the model's path instead"
             )
-        folders = list(_folders(self._model))
-        relative = Path(os.path.normpath(location.replace("\\", "/")))
-        paths = [folder / relative for folder in folders]
-        path = next((path for path in paths if path.exists()), paths[0])
-        roots = [root for folder in folders for root in _allowed_folders(folder)]
+        relative, path = relative_path(location), data_path(self._model, location)
+        roots = [root for folder in data_folders(self._model) for root in _allowed_folders(folder)]
         climbs = relative.is_absolute() or ".." in relative.parts
         if climbs or not any(path.resolve().is_relative_to(root) for root in roots):
             raise CompileError(
@@ -139,14 +136,6 @@ class Weights:
                 "copy or download it next to the model"
             )
         return path
-
-
-def _folders(model: Path) -> Iterator[Path]:
-    """Where a model's data may lie: beside it, or beside a file that it is a link to."""
-    yield model.parent
-    while model.is_symlink():
-        model = model.parent / model.readlink()
-        yield model.parent
 
 
 def _allowed_folders(folder: Path) -> Iterator[Path]:
