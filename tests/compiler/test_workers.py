@@ -77,3 +77,31 @@ def test_an_interrupt_leaves_no_worker(mark):
         run_tasks(shared([os.getpid, interrupt, partial(time.sleep, 600)], mark), 2)
     with pytest.raises(ProcessLookupError):
         os.kill(int(mark.read_text()), 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGPIPE")
+def test_a_worker_that_is_never_needed_does_not_kill_a_program_that_heeds_sigpipe():
+    program = """if True:
+        import functools, signal
+        from tensmith.compiler import workers
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        with workers.one_standing_by("os", 2):
+            print(workers.run_tasks([functools.partial(len, bytes(10**6))], 1))
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1000000]\n"
+
+
+@pytest.mark.parametrize(
+    ("executable", "is_frozen", "expected"),
+    [
+        ("python3.13t", False, 1),
+        ("Python.exe", False, 1),
+        ("python-ocr", False, 0),
+        ("python", True, 0),
+    ],
+)
+def test_only_an_interpreter_is_started(executable, is_frozen, expected, monkeypatch):
+    monkeypatch.setattr(sys, "executable", executable)
+    if is_frozen:
+        monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert workers._most_workers(2) == expected

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
+import signal
 import subprocess
 import sys
 import time
@@ -32,6 +34,8 @@ T = TypeVar("T")
 _SECONDS_WORTH_A_WORKER = 0.6  # about twice what one takes to start
 _MOST_WORKERS = 8  # Each takes 100 MB, and more would hardly shorten a whole compilation.
 _TASKS_IN_HAND = 2  # so that a worker need not wait for this process between two
+
+_THIS_CODE = __version__, os.path.realpath(__file__)
 
 _standing_by: ContextVar[list[_Worker]] = ContextVar("standing_by")
 
@@ -57,7 +61,7 @@ def run_tasks(
     """
     results: dict[int, T] = {}
     waiting, start = deque(range(len(tasks))), time.thread_time()
-    job = cache(lambda: pickle.dumps(__version__) + pickle.dumps(tasks))
+    job = cache(lambda: pickle.dumps(_THIS_CODE) + pickle.dumps(tasks))
     with ExitStack() as cleanup, suppress(Exception):
         workers: list[_Worker] = []
 
@@ -81,7 +85,8 @@ def run_tasks(
 
 def _most_workers(cores: int) -> int:
     """A program that embeds Python, or was frozen with it, names itself as the executable."""
-    has_interpreter = Path(sys.executable or "").name.lower().startswith("python")
+    is_python = re.fullmatch(r"python[\d.]*[dtw]?(\.exe)?", Path(sys.executable or "").name.lower())
+    has_interpreter = is_python and not hasattr(sys, "frozen")
     return min(cores - 1, _MOST_WORKERS) if has_interpreter else 0
 
 
@@ -116,8 +121,7 @@ class _Worker:
         if self._thread.is_alive():
             self._thread.join()
         self._replies.close()
-        with suppress(OSError):  # It may hold what the worker never read.
-            self._requests.close()
+        self._requests.close()
 
     def take_on(self, job: bytes, waiting: deque[int], results: dict[int, Any]) -> None:
         self._thread = Thread(target=self._converse, args=(job, waiting, results), daemon=True)
@@ -129,8 +133,10 @@ class _Worker:
             self._thread.join()
 
     def _converse(self, job: bytes, waiting: deque[int], results: dict[int, Any]) -> None:
-        requests, replies = self._requests, self._replies
-        with suppress(Exception):
+        if sys.platform != "win32":  # Unless it is ignored, it ends us when a worker has gone.
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        replies = self._replies
+        with suppress(Exception), self._requests as requests:  # Closing it writes, too.
             _send(job, requests)
             self._is_ready = pickle.load(replies)
             in_hand = deque[int]()
@@ -150,7 +156,7 @@ def _send(message: bytes, pipe: IO[bytes]) -> None:
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     """Ends with the first error, such as that the pipes have closed."""
-    if pickle.load(requests) != __version__:  # Tensmith was upgraded under the running program.
+    if pickle.load(requests) != _THIS_CODE:  # after an upgrade, or a change of `sys.path`
         return
     tasks = pickle.load(requests)
     _send(pickle.dumps(True), replies)
