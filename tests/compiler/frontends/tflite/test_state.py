@@ -153,6 +153,16 @@ def test_signatures_share_a_variable():
         assert_alike([model.functions["read"]()], [oracle("read")()["now"]])
 
 
+def test_a_value_takes_the_type_and_shape_that_each_signature_gives_its_name():
+    file = File()
+    for name, graph, spec in [("floats", file.main, VECTOR), ("count", Graph(file), COUNT)]:
+        total = graph.op("ADD", graph.input(spec), graph.input(spec), to=spec)
+        graph.returns(total).sign(name, ["x", name], ["y"])
+    model = tensmith.load(tensmith.compile(bytes(file), values={"x": 2, "count": 3}))
+    assert model.functions["floats"]([0.5, 1, 2]).tolist() == [2.5, 3, 4]
+    assert model.functions["count"]().tolist() == 5
+
+
 def test_a_loop_changes_a_variable_through_its_handle():
     file, once = with_total()
     main, test, body = file.main, Graph(file), Graph(file)

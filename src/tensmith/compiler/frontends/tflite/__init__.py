@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from tensmith.compiler.dialects import func
@@ -13,6 +12,7 @@ from tensmith.compiler.frontends.tflite import files, rules
 from tensmith.compiler.frontends.tflite.importer import Importer
 from tensmith.compiler.frontends.tflite.model import Model, Signature, Slot
 from tensmith.errors import CompileError
+from tensmith.formats import patterns
 
 __all__ = ["import_loaded", "import_model", "rules"]
 
@@ -29,10 +29,8 @@ def import_loaded(
     importer = Importer(model)
     importer.check_support()
     with importer.refusals.raised_together():
-        declared = [_input(importer, *pair) for each in model.signatures for pair in each.inputs]
-        inputs = iter(tb.with_shapes(declared, shapes))
         functions = [
-            _entry_point(importer, each, list(islice(inputs, len(each.inputs))))
+            _entry_point(importer, each, _inputs(importer, each, shapes or {}))
             for each in model.signatures
         ]
     for variable in importer.variables.globals.values():
@@ -55,8 +53,15 @@ def _entry_point(importer: Importer, signature: Signature, inputs: list[tb.Input
     return tb.entry_point(signature.name, inputs, body)
 
 
-def _input(importer: Importer, name: str, slot: Slot) -> tb.Input:
-    return tb.Input(name, _dtype(importer, "input", name, slot), slot.dims)
+def _inputs(importer: Importer, signature: Signature, shapes: tb.ShapeOverrides) -> list[tb.Input]:
+    """Signatures may use one name for inputs of different types and shapes."""
+    own = [
+        tb.Input(name, _dtype(importer, "input", name, x), x.dims) for name, x in signature.inputs
+    ]
+    names = {name for each in importer.model.signatures for name, _ in each.inputs}
+    of_others = names.difference(spec.name for spec in own)
+    given = patterns.expand(shapes, names)
+    return tb.with_shapes(own, {name: given[name] for name in given if name not in of_others})
 
 
 def _dtype(importer: Importer, role: str, name: str, slot: Slot) -> dtypes.DType:
