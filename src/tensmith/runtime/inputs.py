@@ -76,7 +76,7 @@ def _as_strings(spec: TensorSpec, value: object) -> NDArray[Any]:
     """As in ONNX Runtime, any object among strings stands for its `str`, such as "nan"."""
     try:
         array = np.asarray(value)
-        texts = array.astype(str) if array.dtype.kind == "S" else array
+        texts = np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
     except (TypeError, ValueError) as error:
         raise _mismatch(
             spec, f"a {type(value).__name__} that is no array of text: {error}"

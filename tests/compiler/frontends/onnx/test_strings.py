@@ -41,6 +41,12 @@ def test_encoders(op, x, attributes):
     assert_same(*one_node(f"ai.onnx.ml.{op}", x, **attributes))
 
 
+def test_bytes_are_read_as_utf_8():
+    source, _ = one_node("ai.onnx.ml.LabelEncoder", WORDS, **WORD_KEYS, values_int64s=[1, 2, 3, 4])
+    model = tensmith.load(tensmith.compile(source))
+    assert model(np.char.encode(WORDS.astype(str), "utf-8")).tolist() == [[2, -1, -1], [3, 1, 2]]
+
+
 @pytest.mark.parametrize("x", [WORDS, FLOATS])
 def test_tables_as_tensors(x):
     tables = {
