@@ -91,7 +91,8 @@ def test_what_it_says_of_a_model():
         fields = [name for name in dir(onnxruntime.ModelMetadata) if not name.startswith("_")]
         metadata = [getattr(session.get_modelmeta(), name) for name in fields]
         providers = session.get_providers(), session.get_provider_options(), engine.get_device()
-        return signature(session), str(session.get_inputs()[0]), metadata, providers
+        private = session._providers, session._provider_options  # which insightface reads
+        return signature(session), str(session.get_inputs()[0]), metadata, providers, private
 
     assert_alike(use)
 
@@ -118,6 +119,7 @@ def test_every_option_is_there_with_its_default(name):
         {"k": np.array(5, f32)},
         {"k": f32([1, 3])},
         {"k": None},
+        {"absent": None},
     ],
     ids=str,
 )
@@ -291,6 +293,15 @@ def test_a_provider_that_is_not_there_is_a_warning():
     assert session.get_providers() == ["CPUExecutionProvider"]
 
 
+@pytest.mark.filterwarnings("ignore:.*provider")
+@pytest.mark.parametrize(
+    ("providers", "options"), [("CPUExecutionProvider", None), (["CPUExecutionProvider"], {})]
+)
+def test_a_malformed_request_for_providers_gets_the_cpu(providers, options):
+    source = MODEL.SerializeToString()
+    assert_alike(lambda e: e.InferenceSession(source, None, providers, options).get_providers())
+
+
 def test_io_binding():
     def use(engine):
         session, x, z = usual(engine), normal(3, 2), np.zeros((3, 2), f32)
@@ -353,15 +364,46 @@ def test_a_file_may_go_once_its_session_is_open(tmp_path):
     assert_same(session.run(None, feed), usual(onnxruntime).run(None, feed))
 
 
-def test_external_data_is_read_and_a_change_to_it_is_noticed(tmp_path):
+@pytest.fixture
+def path(tmp_path):
+    """Of a model whose weight lies in the file `data`."""
     model = parse("(float[] x) => (float[] y) { y = Mul(x, w) }", w=f32([2, 3]))
-    onnx.save(
-        model,
-        path := tmp_path / "m.onnx",
-        save_as_external_data=True,
-        location="data",
-        size_threshold=0,
-    )
+    path = tmp_path / "m.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="data", size_threshold=0)
+    return path
+
+
+def test_external_initializers_are_replaced_and_must_exist(path):
+    def use(engine, name="w"):
+        weights = [name], [engine.OrtValue.ortvalue_from_numpy(f32([5, 7]))]
+        return opened(engine, path, add_external_initializers=weights).run(None, {"x": [1, 1]})
+
+    assert_alike(use)
+    assert_raises_alike(partial(use, name="misspelt"))
+
+
+def test_an_initializer_of_a_branch_is_replaced():
+    model = parse("""(bool c, float[2] x) => (float[2] y) {
+        y = If(c) <then_branch = t () => (float[2] a) <float[2] w = {1, 2}> { a = Mul(x, w) },
+                   else_branch = e () => (float[2] b) { b = Neg(x) }>
+    }""")
+
+    def use(engine):
+        weight = "w", engine.OrtValue.ortvalue_from_numpy(f32([5, 7]))
+        session = opened(engine, model, add_initializer=weight)
+        return session.run(None, {"c": np.array(True), "x": [1, 1]})
+
+    assert_alike(use)
+
+
+def test_another_folder_for_external_data_is_refused(path):
+    key = "session.model_external_initializers_file_folder_path"
+    opened(tensmith.ort, path, add_session_config_entry=(key, str(path.parent)))
+    with pytest.raises(tensmith.ort.capi.NotImplemented, match=r"not from .*other"):
+        opened(tensmith.ort, path, add_session_config_entry=(key, str(path.parent / "other")))
+
+
+def test_external_data_is_read_and_a_change_to_it_is_noticed(path, tmp_path):
     session = opened(tensmith.ort, path)
     assert session.run(None, {"x": [1, 1]})[0].tolist() == [2, 3]
     (tmp_path / "data").write_bytes(f32([4, 5]).tobytes())

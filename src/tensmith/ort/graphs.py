@@ -14,6 +14,7 @@ from onnx import TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 from tensmith.compiler.frontends import formats, import_source
 from tensmith.compiler.frontends.onnx import files
 from tensmith.compiler.frontends.onnx.importer import Importer
+from tensmith.compiler.frontends.onnx.order import subgraphs
 from tensmith.compiler.frontends.onnx.registry import numpy_dtype
 from tensmith.errors import CompileError
 from tensmith.formats.manifest import Dimension
@@ -35,6 +36,7 @@ class Graph:
         file: Path | bytes,
         sizes_by_name: Mapping[str, int],
         sizes_by_denotation: Mapping[str, int],
+        required: Iterable[str],
         initializers: Mapping[str, NDArray[Any]],
     ) -> None:
         if formats.identify(file) != "onnx":
@@ -45,7 +47,11 @@ class Graph:
             size = sizes_by_name.get(dim.dim_param, sizes_by_denotation.get(dim.denotation.upper()))
             if size is not None and not dim.HasField("dim_value"):
                 dim.dim_value = size
-        for tensor in self._graph.initializer:
+        self._stands_alone = not files.data_locations(self._model)
+        stored = list(_initializers_of(self._graph))
+        if absent := sorted(set(required) - {tensor.name for tensor in stored}):
+            raise errors.Fail(f"the model has no initializer {absent[0]!r} to replace")
+        for tensor in stored:
             if tensor.name in initializers:
                 tensor.CopyFrom(numpy_helper.from_array(initializers[tensor.name], tensor.name))
 
@@ -79,7 +85,7 @@ class Graph:
             "defaults": [port for port in inputs if port.name in stored and has_defaults],
             "outputs": list(self._outputs()),
             "metadata": metadata,
-            "stands_alone": not files.data_locations(model),
+            "stands_alone": self._stands_alone,
         }
 
     def of_case(self, case: Case, interface: Interface) -> files.Loaded:
@@ -152,6 +158,12 @@ class Graph:
     def _add(self, op: str, inputs: list[str], outputs: list[str], **attributes: Any) -> None:
         """The importer sorts the nodes, and leaves out those that no output needs."""
         self._graph.node.append(helper.make_node(op, inputs, outputs, **attributes))
+
+
+def _initializers_of(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for inner in (inner for node in graph.node for inner in subgraphs(node)):
+        yield from _initializers_of(inner)
 
 
 def _element(port: NodeArg) -> int:

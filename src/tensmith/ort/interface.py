@@ -132,7 +132,8 @@ class Interface:
             raise ValueError(
                 f"Required inputs ({missing}) are missing from input feed ({[*given]})."
             )
-        if unknown := [name for name in given if name not in self.ports]:
+        fed = (name for name, value in given.items() if value is not None)
+        if unknown := [name for name in fed if name not in self.ports]:
             known = f"the inputs are {[*self.ports]}"
             raise errors.InvalidArgument(f"Invalid input name: {unknown[0]}; {known}")
 

@@ -80,12 +80,17 @@ class SessionOptions(_Options):
 
     def __init__(self) -> None:
         super().__init__()
-        self._edits = Edits({}, {}, {})
+        self._edits = Edits({}, {}, [], {})
 
     @property
     def edits(self) -> Edits:
         """What the methods have gathered, for the session."""
         return self._edits
+
+    @property
+    def data_folder(self) -> str | None:
+        """Where a config entry says that external data lies."""
+        return self._entries.get("session.model_external_initializers_file_folder_path")
 
     add_session_config_entry = _Options._set_entry
     get_session_config_entry = _Options._get_entry
@@ -103,6 +108,7 @@ class SessionOptions(_Options):
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
+            self.edits.required.append(name)
 
     def add_external_initializers_from_files_in_memory(self, *files: object) -> None:
         raise errors.NotImplemented("Tensmith reads external data from files beside the model")

@@ -49,10 +49,13 @@ class InferenceSession:
         given = os.fspath(path_or_bytes)
         self._model_path = given if isinstance(given, str) else None
         self._model_bytes = given if isinstance(given, bytes) else None
-        _check_providers(providers, provider_options)
+        _warn_of_absent(providers)
         self._sess_options = options = sess_options or SessionOptions()
         self._providers = get_available_providers()
+        self._provider_options: dict[str, dict[str, str]] = {_CPU: {}}
         source = Source(Path(given) if isinstance(given, str) else given, options.edits)
+        if options.data_folder:
+            source.require_data_in(Path(options.data_folder))
         try:
             self.__programs = Programs(source, max(options.intra_op_num_threads, 0) or None)
         except (CompileError, LoadError) as error:
@@ -143,14 +146,14 @@ class InferenceSession:
         return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_CPU: {}}
+        return self._provider_options
 
     def set_providers(
         self,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        _check_providers(providers, provider_options)
+        _warn_of_absent(providers)
 
     def enable_fallback(self) -> None:
         """There is no other provider to fall back on."""
@@ -162,15 +165,10 @@ class InferenceSession:
         return ""
 
 
-def _check_providers(providers: Providers | None, options: Sequence[object] | None) -> None:
-    """As in ONNX Runtime, the CPU stands in for a provider that is not there."""
-    if providers is None:
-        return
-    if not isinstance(providers, Sequence):
-        raise ValueError("'providers' should be a sequence.")
-    if options is not None and len(options) != len(providers):
-        raise ValueError("'providers' and 'provider_options' should be the same length.")
-    for name in (each if isinstance(each, str) else each[0] for each in providers):
+def _warn_of_absent(providers: Providers | None) -> None:
+    """As in ONNX Runtime, the CPU stands in for them, and for a request that is malformed."""
+    asked = [providers] if isinstance(providers, str) else providers or ()
+    for name in (each if isinstance(each, str) else each[0] for each in asked):
         if name != _CPU:
             message = f"Specified provider '{name}' is not available; Tensmith runs on the CPU"
             warnings.warn(message, stacklevel=3)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 import tensmith
@@ -33,6 +33,8 @@ class Edits(NamedTuple):
 
     sizes_by_name: dict[str, int]
     sizes_by_denotation: dict[str, int]
+    required: list[str]
+    """Those of the initializers that the model must have. Others may be meant for another."""
     initializers: dict[str, NDArray[Any]]
 
 
@@ -40,11 +42,10 @@ class Source:
     def __init__(self, file: Path | bytes, edits: Edits) -> None:
         self._file = file.absolute() if isinstance(file, Path) else file
         self._path = self._file if isinstance(self._file, Path) else None
-        arrays = {name: np.array(x) for name, x in edits.initializers.items()}
-        self._edits = Edits(dict(edits.sizes_by_name), dict(edits.sizes_by_denotation), arrays)
+        self._edits = edits = deepcopy(edits)
         try:
             self._fingerprint = cache.fingerprint(self._file)
-            self._parts = [self._fingerprint, repr(edits[:2]), *cache.parts_of(arrays)]
+            self._parts = [self._fingerprint, repr(edits[:-1]), *cache.parts_of(edits.initializers)]
             described = self.remembered("interface", self._describe)
         except CompileError as error:
             is_missing = isinstance(file, Path) and not file.exists()
@@ -58,6 +59,13 @@ class Source:
         """Takes the file into memory if it can, so that later cases do not depend on it."""
         if isinstance(self._file, Path) and self._stands_alone:
             self._file = self._file.read_bytes()
+
+    def require_data_in(self, folder: Path) -> None:
+        is_own = self._path is not None and self._path.parent.resolve() == folder.resolve()
+        if not (is_own or self._stands_alone):
+            raise errors.NotImplemented(
+                f"Tensmith reads external data from beside the model's file, not from {folder}"
+            )
 
     def copy_to(self, path: str) -> None:
         if self._edits.initializers or not self._stands_alone:
