@@ -230,6 +230,17 @@ def test_a_size_that_the_wide_program_refuses():
     assert_runs_alike(model, *({"a": normal(3, 2), "b": normal(p, 2)} for p in (3, 1)))
 
 
+def test_a_refused_size_that_needs_a_value_pinned_with_it():
+    model = parse(
+        """(bool c, float[n, 1] x) => (float[] y) <int64[1] one = {1}> {
+            y = If(c) <then_branch = t () => (float[] a) { a = Squeeze(x) },
+                       else_branch = e () => (float[] b) { b = Squeeze(x, one) }>
+        }"""
+    )
+    feeds = [{"c": np.array(c), "x": normal(n, 1)} for n in (2, 1) for c in (True, False)]
+    assert_alike(lambda engine: [*map(partial(opened(engine, model).run, None), feeds)])
+
+
 def test_only_so_many_programs_stay_loaded(monkeypatch):
     monkeypatch.setattr(tensmith.ort.programs, "_MOST_LOADED", 2)
     loads, load = [], tensmith.load

@@ -40,7 +40,14 @@ def can_be_narrowed(case: Case) -> bool:
     return any(tuple(dims) != slot.dims or prod(dims) <= _LARGEST_PINNED for slot, dims in pairs)
 
 
-def general(interface: Interface, feed: Feed) -> Case:
+def ladder(interface: Interface, feed: Feed) -> list[Case]:
+    """From wide to narrow. A program may refuse sizes, mostly 0 and 1, that it left open."""
+    widest = _general(interface, feed)
+    large, small = _open_sizes(widest, feed)
+    return [*dict.fromkeys(pinned(widest, feed, pins) for pins in ([], small, [*small, *large]))]
+
+
+def _general(interface: Interface, feed: Feed) -> Case:
     """The widest case that holds the feed. A name that it gives two sizes stands for nothing."""
     slots, sizes = [], defaultdict(set)
     for name, x in zip(*feed, strict=True):
@@ -71,7 +78,7 @@ def pinned(case: Case, feed: Feed, pins: Iterable[Pin]) -> Case:
     return tuple(slots)
 
 
-def open_sizes(case: Case, feed: Feed) -> tuple[list[Pin], list[Pin]]:
+def _open_sizes(case: Case, feed: Feed) -> tuple[list[Pin], list[Pin]]:
     """The pins of those that are above 1 in the feed, and of the others. A name comes once."""
     first: dict[object, tuple[int, int]] = {}
     for n, slot in enumerate(case):
@@ -89,7 +96,7 @@ def all_pins(case: Case, feed: Feed) -> list[Pin]:
         arrays = enumerate(feed.arrays)
         return ((n, None) for n, x in arrays if x.dtype.kind in kinds and x.size <= _LARGEST_PINNED)
 
-    large, small = open_sizes(case, feed)
+    large, small = _open_sizes(case, feed)
     return [*values("f"), *values("iu"), *large, *small, *values("b")]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -66,29 +65,25 @@ class Programs:
                     self._put_first(loaded)
                 return outputs
         self._source.interface.check_shapes(feed)
-        for case in self._cases(feed):
+        for case in cases.ladder(self._source.interface, feed):
             try:
                 with self._lock:
-                    loaded = self._load(case)
+                    loaded = self._load(self._compilable(case, feed))
                 return loaded.run(feed)
             except (CompileError, InputError) as error:
                 refusal = refusal or error
         assert refusal is not None
         raise refusal
 
-    def _cases(self, feed: Feed) -> Iterator[Case]:
-        """From wide to narrow. A program may refuse sizes, mostly 0 and 1, that it left open."""
-        general = cases.general(self._source.interface, feed)
-        pins: list[Pin] = []
-        with self._lock:
-            if not self._compiles(general):
-                pins = self._needed(general, feed, general)
-                if not self._compiles(cases.pinned(general, feed, pins)):  # as on another branch
-                    exact = cases.pinned(general, feed, cases.all_pins(general, feed))
-                    pins = self._needed(general, feed, exact)
-        large, small = cases.open_sizes(general, feed)
-        ladder = pins, [*pins, *small], [*pins, *small, *large]
-        return iter(dict.fromkeys(cases.pinned(general, feed, step) for step in ladder))
+    def _compilable(self, wide: Case, feed: Feed) -> Case:
+        """The case, with as little more pinned as the model needs."""
+        if self._compiles(wide):
+            return wide
+        usual = cases.pinned(wide, feed, self._needed(wide, feed, wide))
+        if self._compiles(usual):
+            return usual
+        exact = cases.pinned(wide, feed, cases.all_pins(wide, feed))  # as on another branch
+        return cases.pinned(wide, feed, self._needed(wide, feed, exact))
 
     def _compiles(self, case: Case) -> bool:
         def find_out() -> bool:
@@ -102,13 +97,13 @@ class Programs:
 
         return bool(self._source.remembered(("compiles", case), find_out))
 
-    def _needed(self, general: Case, feed: Feed, asker: Case) -> list[Pin]:
+    def _needed(self, wide: Case, feed: Feed, asker: Case) -> list[Pin]:
         """The fewest pins that the model compiles with. All feeds of the `asker` get one answer."""
 
         def find_out() -> list[Pin]:
-            pins = cases.all_pins(general, feed)
-            self._source.check(cases.pinned(general, feed, pins))
-            return cases.fewest(pins, lambda some: self._imports(cases.pinned(general, feed, some)))
+            pins = cases.all_pins(wide, feed)
+            self._source.check(cases.pinned(wide, feed, pins))
+            return cases.fewest(pins, lambda some: self._imports(cases.pinned(wide, feed, some)))
 
         return [(n, axis) for n, axis in self._source.remembered(("pins", asker), find_out)]
 
