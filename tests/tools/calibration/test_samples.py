@@ -2,8 +2,16 @@ import math
 
 import numpy as np
 import pytest
+from support.onnx_models import parse
 
+import tensmith
 from tensmith.tools.calibration.samples import Sample, errors_of, with_margin
+
+
+@pytest.fixture(scope="module")
+def identity():
+    source = parse("(float[n] x) => (float[n] y) { y = Identity(x) }")
+    return tensmith.load(tensmith.compile(source), threads=1).functions["main"]
 
 
 @pytest.mark.parametrize(
@@ -19,9 +27,9 @@ from tensmith.tools.calibration.samples import Sample, errors_of, with_margin
         ([], [], 0),
     ],
 )
-def test_errors(actual, expected, error):
-    sample = Sample([], [np.array(expected)])
-    assert errors_of(lambda: np.array(actual), sample) == [pytest.approx(error)]
+def test_errors(identity, actual, expected, error):
+    sample = Sample([np.float32(actual)], [np.float32(expected)])
+    assert errors_of(identity, sample) == [pytest.approx(error)]
 
 
 def test_the_margin_grows_with_spread_and_shrinks_with_samples():

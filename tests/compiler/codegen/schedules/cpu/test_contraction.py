@@ -30,6 +30,12 @@ def test_matmul_with_every_kind_of_remainder(rows, depth, columns, target):
     check_model(layer(depth, columns), normal(rows, depth), target=target)
 
 
+def test_a_short_sum_keeps_its_order_when_it_is_cut_for_the_cache(target):
+    x, w = np.ones((13, 2048), np.float32), normal(2048, 160)
+    [y] = run_compiled(build(lambda x, w: x @ w, x, w), x, w, targets=target)
+    np.testing.assert_array_equal(y[0], np.cumsum(w, 0)[-1])
+
+
 def test_a_long_epilogue_runs_in_a_loop(target):
     check_model(layer(40, 70, tb.gelu), normal(9, 40), target=target)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.codegen.emit.sums import has_many_products
+from tensmith.compiler.codegen.emit.sums import Sums, has_many_products
 from tensmith.compiler.codegen.schedules.cpu.contraction.finishing import Finisher
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece
@@ -75,15 +75,20 @@ class OnVectors:
     def _sum_so_far(
         self, piece: Piece, cells: list[Cell], saved: Array, losses: Array | None
     ) -> list[Value]:
-        """Sums a span by itself, and then adds the earlier ones, which would swallow its terms."""
-        e, sums = self.e, self.summer.zeros(len(cells))
-        if losses:
+        """A short sum runs on through its spans, so the size of the cache does not change it.
+
+        A long one sums each span by itself, since the earlier ones would swallow its terms.
+        """
+        e, c, sums = self.e, self.share.contraction, self.summer.zeros(len(cells))
+        sums_apart = not Sums.of_products(e, sums, len(sums), c).is_short(c.step_count)
+        if self.has_spans and (start := losses if sums_apart else saved):
             with e.when(piece.span.has_previous, sums):
-                sums[:] = [self._load(losses, cell) for cell in cells]
+                sums[:] = [self._load(start, cell) for cell in cells]
+        if losses:
             for cell, zero in zip(cells, self.summer.zeros(len(cells)), strict=True):
                 self._store(zero, losses, cell)
         self.summer.add(sums, piece)
-        if self.has_spans:
+        if self.has_spans and sums_apart:
             with e.when(piece.span.has_previous, sums):
                 for n, cell in enumerate(cells):
                     earlier, latest = e.scalar(self._load(saved, cell)), e.scalar(sums[n])
