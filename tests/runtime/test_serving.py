@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from support.heap import heap_in_use
+from support.onnx_models import parse
 from support.programs import (
     assemble,
     check_embedder,
@@ -46,6 +48,20 @@ def test_eight_threads_with_mixed_shapes():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(serve, range(8)))
     assert model.functions["main"].machine.idle_arenas[0] <= 8
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_results_do_not_depend_on_a_caller_that_flushes_subnormals(threads):
+    program = tensmith.compile(parse("(float[N] x) => (float[N] y) { y = Add(x, x) }"))
+    x = np.full(1 << 20, 1e-40, np.float32)
+    expected = (x + x).tobytes()
+    try:
+        torch.set_flush_denormal(True)
+        actual, by_the_caller = tensmith.load(program, threads=threads)(x), x + x
+    finally:
+        torch.set_flush_denormal(False)
+    assert actual.tobytes() == expected
+    assert not by_the_caller.any()
 
 
 def test_memory_is_flat_under_ever_new_shapes():

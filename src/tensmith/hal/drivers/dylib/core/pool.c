@@ -17,6 +17,7 @@
 #include <string.h>
 
 #include "allocator.h"
+#include "float_mode.h"
 #include "fork.h"
 #include "waiter.h"
 
@@ -150,6 +151,7 @@ static bool has_orders(const void *subject) {
 
 static void worker_main(void *argument) {
   lane *self = argument;
+  tsm_set_float_mode(TSM_STANDARD_FLOATS);
   while (!self->pool->stopping) {
     tsm_wait_until(&self->worker, has_orders, self);
     uint32_t done = drain(self, false);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "float_mode.h"
 #include "rough_clock.h"
 
 static void *resolve(const tsm_submission *submission, tsm_ref ref) {
@@ -61,7 +62,9 @@ static tsm_outcome run_for(tsm_caller *caller, tsm_submission *submission, int64
 
 tsm_outcome tsm_replay(tsm_pool *pool, tsm_submission *submission, int64_t budget_ns) {
   tsm_caller caller = {.pool = pool};
+  uint64_t callers_mode = tsm_set_float_mode(TSM_STANDARD_FLOATS);
   tsm_outcome outcome = run_for(&caller, submission, budget_ns);
+  tsm_set_float_mode(callers_mode);
   tsm_pool_leave(&caller);
   return outcome;
 }
