@@ -31,7 +31,8 @@ def parameters_of(dispatch: tsm.DispatchOp, signature: Signature, varying: Varyi
 def read_parameters(
     kernel: func.FuncOp, signature: Signature, grid: Grid, parameters: Parameters
 ) -> None:
-    _skip_spare_workgroups(kernel, signature, grid, parameters.rounded)
+    if "grid" not in kernel.launch:  # else it has a grid of its own
+        _skip_spare_workgroups(kernel, signature, grid, parameters.rounded)
     builder = Builder.at_start(kernel.body)
     for number in parameters.numbers:
         constant = kernel.body.arguments[len(signature.tensors) + number]

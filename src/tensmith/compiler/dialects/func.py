@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
+from typing import Any
 
 from tensmith.compiler.dialects.bases import YieldLike
 from tensmith.compiler.dialects.builtin import resolve
@@ -172,6 +173,8 @@ class FuncOp(FunctionLike, name="func.func"):
     # These describe a GPU's kernel.
     threads = Property[int]("gpu.threads", 1)  # in a workgroup
     subgroup = Property[int]("gpu.subgroup", 0)  # the size that subgroups must have, if it uses any
+    resident = Property[int]("gpu.resident", 0)  # workgroups whose registers a core must hold
+    launch = Property[dict[str, Any]]("ptx.launch", {})  # fields of its `formats.ptx.Kernel`
     index_bits = Property[int]("gpu.index_bits", 64)  # 32 where every index is known to fit
     native_f16 = Flag("gpu.native_f16")  # the device has instructions that round to f16
     emulated_f64 = Flag("gpu.emulated_f64")  # f64 is computed in integers

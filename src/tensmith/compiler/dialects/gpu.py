@@ -8,10 +8,10 @@ from tensmith.compiler.ir.types import OpaqueType
 
 MATRIX_SIZE = 16
 LEFT, RIGHT, SUMS = MATRICES = tuple(
-    OpaqueType(f"!gpu.matrix<{MATRIX_SIZE}x{MATRIX_SIZE}x{element}, {role}>")
-    for element, role in (("f16", "left"), ("f16", "right"), ("f32", "sums"))
+    OpaqueType(f"!gpu.matrix<{MATRIX_SIZE}x{MATRIX_SIZE}, {role}>")
+    for role in ("left", "right", "sums")
 )
-"""Square matrices, each spread over the registers of one subgroup."""
+"""Square matrices, each spread over the registers of one subgroup. Factors have 16 bits."""
 
 
 class ThreadIdOp(ir.Operation, name="gpu.thread_id"):
@@ -93,12 +93,13 @@ class MatrixLoadOp(ir.Operation, name="gpu.matrix_load"):
     start = ir.Operand(INDEX)
     stride = ir.Property[int]()
     by_columns = ir.Flag()
+    is_right = ir.Flag()
 
     def __init__(
         self, type: OpaqueType, memory: ir.Value, start: ir.Value, stride: int, by_columns: bool
     ) -> None:
         super().__init__([memory, start], [type], {"stride": stride})
-        self.by_columns = by_columns
+        self.by_columns, self.is_right = by_columns, type == RIGHT
 
 
 class MatrixStoreOp(ir.Operation, name="gpu.matrix_store"):
@@ -118,6 +119,8 @@ class MatrixProductOp(ir.Operation, name="gpu.matrix_product"):
     left = ir.Operand()
     right = ir.Operand()
     sums = ir.Operand()
+    element = ir.Property[ir.Type]()
+    """Of the factors."""
 
-    def __init__(self, left: ir.Value, right: ir.Value, sums: ir.Value) -> None:
-        super().__init__([left, right, sums], [SUMS])
+    def __init__(self, left: ir.Value, right: ir.Value, sums: ir.Value, element: ir.Type) -> None:
+        super().__init__([left, right, sums], [SUMS], {"element": element})

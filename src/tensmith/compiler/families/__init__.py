@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from tensmith.compiler.families.cpu import Cpu
+from tensmith.compiler.families.cuda import Cuda
 from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.vulkan import Vulkan
 from tensmith.errors import CompileError
 
-FAMILIES: tuple[type[Family], ...] = (Cpu, Vulkan)
+FAMILIES: tuple[type[Family], ...] = (Cpu, Cuda, Vulkan)
 
 TARGET_EXAMPLES = tuple(example for family in FAMILIES for example in family.examples)
 PRECISIONS = ("f32", "f16", "bf16", "int8")

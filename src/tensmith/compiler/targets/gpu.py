@@ -117,7 +117,7 @@ H100 = Card(
 class GpuTarget:
     """What one variant of the kernels counts on.
 
-    All variants of a kernel share a grid, so they must agree on `card` and `is_f16`.
+    All variants of a kernel share a grid, so they must agree on `card` and `rounds_to`.
     """
 
     card: Card
@@ -129,5 +129,7 @@ class GpuTarget:
     has_matrices: bool = False
     unrolled_steps: int = 4
     """Of a sum. Software devices take long to compile more."""
-    is_f16: bool = False
-    """Whether the executable is compiled for that precision, in any of its variants."""
+    rounds_to: Type | None = None
+    """What the executable's precision lets the operands of products be rounded to."""
+    capability: int = 0
+    """The least of the cards that CUDA runs it on, such as 80 for sm_80."""

@@ -10,7 +10,8 @@ from tensmith.compiler.codegen.backends.spirv.emulation import uses_f64
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.gpu.schedules import emit_kernel
 from tensmith.compiler.dialects import func, gpu, hal
-from tensmith.compiler.families.vulkan.limits import check_that_loops_ended, index_bits
+from tensmith.compiler.families.gpu.limits import index_bits
+from tensmith.compiler.families.vulkan.long_loops import check_that_loops_ended
 from tensmith.compiler.targets.gpu import GpuTarget
 from tensmith.formats.spirv import Abi, SpirvExecutable
 from tensmith.formats.spirv import Kernel as Module

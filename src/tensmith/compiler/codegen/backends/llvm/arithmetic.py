@@ -3,7 +3,14 @@
 from math import isnan
 
 from tensmith.compiler.codegen.backends.llvm.function import Function, prints
-from tensmith.compiler.codegen.backends.llvm.terms import Term, lanes, shaped_like, spell, splat
+from tensmith.compiler.codegen.backends.llvm.terms import (
+    Term,
+    is_index,
+    lanes,
+    shaped_like,
+    spell,
+    splat,
+)
 from tensmith.compiler.codegen.emit.math import ProductErrorOp, ScaleOp
 from tensmith.compiler.dialects import arith, math
 from tensmith.compiler.ir import DenseElements, Operation, Type, VectorType, types
@@ -91,13 +98,13 @@ def _constant(f: Function, op: arith.ConstantOp) -> Term:
     if not isinstance(value, DenseElements):
         return splat(value if isinstance(value, int) else value.value, op.result.type)
     if value.is_splat:
-        return splat(value.array.item(0), value.type)
-    return lanes(value.array, value.type.element)
+        return splat(value.array.item(0), op.result.type)
+    return lanes(value.array, op.result.shaped.element)
 
 
 @prints(*_BINARY)
 def _binary(f: Function, op: arith.BinaryOp, a: Term, b: Term) -> Term:
-    flag = " nsw" if type(op) in _INDEXING and op.result.type == types.index else ""
+    flag = " nsw" if type(op) in _INDEXING and is_index(op.result.type) else ""
     return f.binary(_BINARY[type(op)] + flag, a, b)
 
 
@@ -188,7 +195,7 @@ def _cast(f: Function, op: arith.CastOp, x: Term) -> Term:
 @prints(arith.IndexCastOp, arith.IndexCastUIOp)
 def _index_cast(f: Function, op: arith.CastOp, x: Term) -> Term:
     extension = "sext" if isinstance(op, arith.IndexCastOp) else "zext"
-    widens = types.element_of(op.result.type) == types.index
+    widens = types.bit_width(op.result.type) > types.bit_width(op.operand.type)
     return f.cast(extension if widens else "trunc", x, spell(op.result.type))
 
 

@@ -2,9 +2,9 @@
 
 from tensmith.compiler.codegen.backends.llvm.code import phis
 from tensmith.compiler.codegen.backends.llvm.function import Function, prints
-from tensmith.compiler.codegen.backends.llvm.terms import Term, spell
+from tensmith.compiler.codegen.backends.llvm.terms import Term, is_index, spell
 from tensmith.compiler.dialects import scf
-from tensmith.compiler.ir import Operation, types
+from tensmith.compiler.ir import Operation
 
 
 @prints(scf.ForOp)
@@ -16,7 +16,7 @@ def _for(
     with f.region(is_loop=True) as body:
         arguments = [f.fresh(term.type) for term in (lower, *inits)]
         yielded = f.print_block(op.body, arguments)
-        flag = " nsw" if op.induction.type == types.index else ""
+        flag = " nsw" if is_index(op.induction.type) else ""
         following = f.pinned(lower.type, f"add{flag} {{0}}, {{1.name}}", arguments[0], step)
         again = f.pinned("i1", "icmp slt {0}, {1.name}", following, upper)
         f.write(f"br {again}, label %{body.first}, label %{after}")

@@ -1,4 +1,4 @@
-"""Loads and stores. Accesses are aligned to one element, and no more."""
+"""Loads and stores."""
 
 from tensmith.compiler.codegen.backends.llvm.function import Function, prints
 from tensmith.compiler.codegen.backends.llvm.terms import Term, shaped_like, spell, splat
@@ -9,17 +9,19 @@ from tensmith.compiler.ir import IntegerType, Operation, Type, types
 @prints(memref.LoadOp, vector.LoadOp)
 def _load(f: Function, op: Operation, base: Term, index: Term) -> Term:
     type = op.result.type
-    address = _address(f, type, base, index, inbounds=True)
+    address = address_of(f, type, base, index, inbounds=True)
     stored = spell(_stored(type))
-    loaded = f.pinned(stored, f"load {stored}, {{0}}, align {types.byte_width(type)}", address)
+    alignment = f.alignment(type, op.operands[-1])
+    loaded = f.pinned(stored, f"load {stored}, {{0}}, align {alignment}", address)
     return _from_memory(f, loaded, type)
 
 
 @prints(memref.StoreOp, vector.StoreOp)
 def _store(f: Function, op: Operation, value: Term, base: Term, index: Term) -> None:
     type = op.operands[0].type
-    address = _address(f, type, base, index, inbounds=True)
-    f.write(f"store {_to_memory(f, value, type)}, {address}, align {types.byte_width(type)}")
+    address = address_of(f, type, base, index, inbounds=True)
+    alignment = f.alignment(type, op.operands[-1])
+    f.write(f"store {_to_memory(f, value, type)}, {address}, align {alignment}")
 
 
 @prints(vector.MaskedLoadOp, vector.GatherOp)
@@ -43,12 +45,12 @@ def _masked_store(f: Function, op: Operation, *operands: Term) -> None:
 
 @prints(memref.PrefetchOp)
 def _prefetch(f: Function, op: memref.PrefetchOp, base: Term, index: Term) -> None:
-    address = _address(f, op.memref.type, base, index, inbounds=False)
+    address = address_of(f, op.memref.type, base, index, inbounds=False)
     hints = (int(op.is_write), op.locality.value, int(op.is_data))
     f.write(f"call void @llvm.prefetch({address}, {', '.join(f'i32 {hint}' for hint in hints)})")
 
 
-def _address(f: Function, type: Type, base: Term, index: Term, *, inbounds: bool) -> Term:
+def address_of(f: Function, type: Type, base: Term, index: Term, *, inbounds: bool) -> Term:
     flag = " inbounds" if inbounds else ""
     bits = 8 * types.byte_width(type)
     return f.pure("ptr", f"getelementptr{flag} i{bits}, {{0}}, {{1}}", base, index)
@@ -59,7 +61,7 @@ def _masked_address(
 ) -> str:
     """Lanes that are masked off may lie outside the buffer, so this is never `inbounds`."""
     size = types.byte_width(type)
-    address = _address(f, type, base, index, inbounds=False)
+    address = address_of(f, type, base, index, inbounds=False)
     if offsets is not None:
         template = f"getelementptr i{8 * size}, {{0}}, {{1}}"
         address = f.pure(shaped_like(type, "ptr"), template, address, offsets)

@@ -12,6 +12,9 @@ from tensmith.errors import InternalError
 
 _FLOATS: dict[Type, str] = {types.f32: "float", types.f64: "double"}
 
+SHORT_INDEX = IntegerType(32, "s")
+"""Stands for `index` in a kernel whose indices all fit 32 bits."""
+
 
 class Term(NamedTuple):
     """An operand in LLVM IR. It formats with its type in front, as most instructions want."""
@@ -39,6 +42,11 @@ def spell(type: Type) -> str:
     if isinstance(type, IntegerType | FloatType):
         return _FLOATS.get(type, f"i{type.width}")
     raise InternalError(f"a kernel cannot hold a value of type {type}")
+
+
+def is_index(type: Type) -> bool:
+    """Arithmetic on such a scalar never overflows."""
+    return type in (types.index, SHORT_INDEX)
 
 
 def shaped_like(type: Type, element: str) -> str:

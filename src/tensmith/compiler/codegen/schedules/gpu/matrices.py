@@ -36,7 +36,7 @@ class Matrices:
         return self.e.emit(gpu.MatrixLoadOp(role, *self._place(tile, position), by_columns))
 
     def multiply_add(self, left: Value, right: Value, sums: Value) -> Value:
-        return self.e.emit(gpu.MatrixProductOp(left, right, sums))
+        return self.e.emit(gpu.MatrixProductOp(left, right, sums, types.f16))
 
     def store(self, sums: Value, tile: Array, position: Position) -> None:
         self.e.insert(gpu.MatrixStoreOp(sums, *self._place(tile, position)))

@@ -30,7 +30,7 @@ def choose_tiling(contraction: Contraction, suits_matrices: bool, device: GpuTar
         return tiling.turns_left and has_many_products(contraction)
 
     # All variants of a kernel share a grid, so the best one decides on the block.
-    leading = card.for_matrix_units if suits_matrices and device.is_f16 else card.for_threads
+    leading = card.for_matrix_units if suits_matrices and device.rounds_to else card.for_threads
     uses_matrices = suits_matrices and device.has_matrices
     tilings = card.for_matrix_units if uses_matrices else card.for_threads
     best = min(leading, key=lambda tiling: (spills(tiling), duration(tiling)))

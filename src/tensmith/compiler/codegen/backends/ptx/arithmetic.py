@@ -1,0 +1,31 @@
+"""What a GPU has instructions for. None of them flushes to zero, or rounds otherwise than a CPU."""
+
+from tensmith.compiler.codegen.backends.llvm.terms import Term, spell
+from tensmith.compiler.codegen.backends.ptx.function import GpuFunction, prints
+from tensmith.compiler.codegen.emit.math import ProductErrorOp
+from tensmith.compiler.dialects import arith, gpu, math
+from tensmith.compiler.ir import Operation, types
+from tensmith.compiler.targets.gpu import GpuTarget
+
+_NATIVE = (math.CeilOp, math.FloorOp, math.TruncOp, math.RoundEvenOp, ProductErrorOp)
+
+
+def is_native(op: Operation, device: GpuTarget) -> bool:
+    """Of an op that could also be expanded."""
+    if isinstance(op, arith.ExtFOp | arith.TruncFOp):
+        ends = tuple(types.element_of(value.type) for value in (op.operand, op.result))
+        rounds_to_bf16 = ends == (types.f32, types.bf16) and device.capability >= 80
+        return rounds_to_bf16 or set(ends) == {types.f16, types.f32}
+    return isinstance(op, _NATIVE)
+
+
+@prints(gpu.PackOp)
+def _pack(f: GpuFunction, op: Operation, *elements: Term) -> Term:
+    return pack(f, spell(op.result.type), elements)
+
+
+def pack(f: GpuFunction, type: str, elements: tuple[Term, ...] | list[Term]) -> Term:
+    vector = Term(type, "poison")
+    for n, element in enumerate(elements):
+        vector = f.pure(type, f"insertelement {{0}}, {{1}}, i32 {n}", vector, element)
+    return vector

@@ -1,0 +1,1 @@
+"""The schedules that need instructions which only CUDA offers."""
