@@ -80,7 +80,8 @@ class _Task:
         operands, signature = Block(self.operands).arguments, self.signature
         dispatch = cast(tsm.DispatchOp, rebuild(self.dispatch, operands, self.locations))
         failures: list[Failure] = []
-        start = partial(Kernel, self.name, dispatch, signature, failures)
+        changing = self.parameters.numbers
+        start = partial(Kernel, self.name, dispatch, signature, failures, parameters=changing)
         schedule, grid, kernels = self.backend.generate(start)
         work = count_work(dispatch, signature, kernels[0].shapes)
         variants = [kernel.finish() for kernel in kernels]

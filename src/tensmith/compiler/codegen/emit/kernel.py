@@ -28,6 +28,7 @@ class Kernel:
         signature: Signature,
         failures: list[Failure],
         has_masks: bool,
+        parameters: Sequence[int] = (),
     ) -> None:
         """`failures` grows as checks are emitted, and is shared by the variants of a kernel."""
         self.dispatch = dispatch
@@ -36,6 +37,8 @@ class Kernel:
         self.memory = Memory(self.emitter, has_masks)
         self.counts_on_masks = has_masks
         """In estimates of cost, on which all variants must agree to have the same grid."""
+        self.parameters = {name for n, name in enumerate(signature.variables) if n in parameters}
+        """The variables that may change with every submission."""
         self.shapes = Shapes(self.function)
         self.arrays: dict[Value, Array] = {}
         self.scalars: dict[Value, Value | Index] = {}

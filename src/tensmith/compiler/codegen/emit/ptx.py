@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from string import Template
 
+from tensmith.compiler.analysis.formulas import spell_formula
 from tensmith.compiler.codegen.emit.emitter import Emitter
+from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.dialects import gpu, ptx
 from tensmith.compiler.ir import Index, Type, Value, types
+from tensmith.formats.formulas import Formula
 
 Operand = Value | int | Sequence[Value]
 
@@ -52,6 +55,13 @@ def address(e: Emitter, array: Array, position: Sequence[Index]) -> Value:
 def special(e: Emitter, register: str) -> Value:
     """An index, such as `laneid` or `nctaid.x`."""
     return e.emit(ptx.SpecialRegisterOp(register))
+
+
+def formula(kernel: Kernel, index: Index) -> Formula:
+    """For the kernel's `launch`, of an index that depends on its push constants alone."""
+    return spell_formula(
+        index, lambda c: c.name.replace("c", "p") if c.name in kernel.parameters else c.name
+    )
 
 
 def _listed(numbers: range, in_braces: bool) -> str:
