@@ -12,8 +12,8 @@ PAIR = Lanes(2, 2)  # of f16, which is the least that a tile is read by
 class EmulatedMatrices(Matrices):
     """A thread's sums are a run of the square's elements. Factors stay in their tiles."""
 
-    def __init__(self, group):
-        super().__init__(group)
+    def __init__(self, group, element):
+        super().__init__(group, element)
         count = MATRIX_SIZE**2 // group.device.subgroup
         self.lanes, first = Lanes(count, count), group.thread % group.device.subgroup * count
         self.cells = [divmod_by_size(first + n) for n in range(count)]

@@ -25,9 +25,9 @@ def widened(element: ir.Type) -> ir.Type:
     return ir.types.f32 if isinstance(element, ir.FloatType) and element.width < 32 else element
 
 
-def to_bf16_factor(x: Scalar) -> Scalar:
-    """Rounds an f32 for a matrix instruction, which takes a subnormal number for zero anyway."""
-    return x.roughly(lambda wide: arith.TruncFOp(wide, ir.types.like(wide.type, ir.types.bf16)))
+def to_factor(x: Scalar, element: ir.Type) -> Scalar:
+    """Rounds an f32 for a matrix instruction, which may take a subnormal number for zero."""
+    return x.roughly(lambda wide: arith.TruncFOp(wide, ir.types.like(wide.type, element)))
 
 
 def constant_of(builder: ir.Builder, array: NDArray[Any], type: ir.Type) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Lets a kernel store a tensor in both f32 and bf16, as a norm does before a residual sum."""
+"""Lets a kernel store a tensor in both 32 and 16 bits, as a norm does before a residual sum."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,9 @@ from tensmith.compiler.analysis.contraction import match_contraction
 from tensmith.compiler.analysis.epilogues import find_epilogue
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
-from tensmith.compiler.dialects.idioms import empty, is_elementwise, to_bf16_factor
+from tensmith.compiler.dialects.idioms import empty, is_elementwise, to_factor
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import Builder, Operation, Pass, Value, types
+from tensmith.compiler.ir import Builder, Operation, Pass, Value
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ def _is_stored(op: linalg.GenericOp) -> bool:
 
 def _join(source: linalg.GenericOp, rounding: linalg.GenericOp, shapes: Shapes) -> None:
     builder = Builder.before(source)
-    narrow = empty(builder, shapes.sizes(builder, source.result), types.bf16)
+    element = rounding.result.shaped.element
+    narrow = empty(builder, shapes.sizes(builder, source.result), element)
 
     def body(*elements: Value) -> list[Value]:
         mapping = dict(zip(source.body.arguments, elements, strict=False))
@@ -56,7 +57,7 @@ def _join(source: linalg.GenericOp, rounding: linalg.GenericOp, shapes: Shapes) 
         for step in steps:
             builder.insert(step.clone(mapping))
         wide = mapping.get(end.operands[0], end.operands[0])
-        return [wide, to_bf16_factor(Scalar(builder, wide)).value]
+        return [wide, to_factor(Scalar(builder, wide), element).value]
 
     maps = [*source.maps, source.maps[-1]]
     both = linalg.generic(builder, source.inputs, [*source.outputs, narrow], maps, body)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tensmith.compiler.ir import Type, types
+from tensmith.compiler.ir import Type
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class Card:
     padding_bytes: int
     """At the end of each row of a tile, so that rows start in different banks."""
     matrix_size: int
-    matrix_element: Type
-    """Matrix units multiply squares of these, into f32."""
+    """Matrix units multiply squares of 16-bit floats, into f32."""
     attention: AttentionTiling
     for_threads: tuple[Tiling, ...]
     for_matrix_units: tuple[Tiling, ...]
@@ -92,7 +91,6 @@ H100 = Card(
     cache_line_bytes=128,
     padding_bytes=16,
     matrix_size=16,
-    matrix_element=types.f16,
     attention=AttentionTiling(16, (16, 8, 4), (64, 32, 16, 8, 4), (64, 128), 64, 128),
     for_threads=(
         Tiling(128, 128, 16, (16, 8), turns_left=True, speed=0.32),
@@ -117,7 +115,8 @@ H100 = Card(
 class GpuTarget:
     """What one variant of the kernels counts on.
 
-    All variants of a kernel share a grid, so they must agree on `card` and `rounds_to`.
+    All variants of a kernel share a grid, so they must agree on `card`, `rounds_to`
+    and `best_matrix_elements`.
     """
 
     card: Card
@@ -126,7 +125,10 @@ class GpuTarget:
     most_threads: int
     subgroup: int = 0
     """The size of its subgroups, or 0 to do without them."""
-    has_matrices: bool = False
+    matrix_elements: tuple[Type, ...] = ()
+    """What its matrix units multiply."""
+    best_matrix_elements: tuple[Type, ...] = ()
+    """The same, in the executable's best variant."""
     unrolled_steps: int = 4
     """Of a sum. Software devices take long to compile more."""
     rounds_to: Type | None = None

@@ -18,6 +18,11 @@ def with_a_residual(x):
     return hidden @ weights(24, 24) + hidden
 
 
+def normalised_first(x):
+    stream = 1e5 * (x @ weights(16, 24))
+    return tb.tanh(stream * 1e-5) @ weights(24, 24) + stream
+
+
 def after_attention(x):
     heads = tb.transpose(tb.reshape(x, (-1, 2, 8)), (1, 0, 2))
     mixed = tb.attention(heads, heads, heads, None, 0.3, False)
@@ -35,12 +40,13 @@ def convolutions(x):
     [
         (two_layers, (9, 16), True),
         (two_layers, (2, 16), False),
-        (with_a_residual, (9, 16), False),
+        (with_a_residual, (9, 16), True),
+        (normalised_first, (9, 16), True),
         (after_attention, (9, 16), True),
         (convolutions, (1, 3, 9, 6), True),
     ],
 )
-def test_only_what_is_rounded_anyway_is_stored_in_f16(model, shape, narrowed):
+def test_what_is_rounded_anyway_is_stored_in_f16(model, shape, narrowed):
     module = build(model, normal(*shape), dims={9: "n"})
     found = run_until(module, "form-dispatches", **OPTIONS).find(tsm.DispatchOp)
     plain = run_until(module, "form-dispatches", targets="vulkan").find(tsm.DispatchOp)
@@ -49,7 +55,13 @@ def test_only_what_is_rounded_anyway_is_stored_in_f16(model, shape, narrowed):
 
 
 @pytest.mark.parametrize(
-    ("model", "shape"), [(after_attention, (9, 16)), (convolutions, (1, 3, 9, 6))]
+    ("model", "shape", "precision", "tolerance"),
+    [
+        (after_attention, (9, 16), "f16", 2e-3),
+        (convolutions, (1, 3, 9, 6), "f16", 2e-3),
+        (normalised_first, (9, 16), "f16", 2e-3),  # whose stream is past the range of f16
+        (with_a_residual, (9, 16), "bf16", 2e-2),
+    ],
 )
-def test_values(model, shape):
-    check_on_gpu(model, normal(*shape), dims={9: "n"}, precision="f16", tolerance=2e-3)
+def test_values(model, shape, precision, tolerance):
+    check_on_gpu(model, normal(*shape), dims={9: "n"}, precision=precision, tolerance=tolerance)

@@ -9,9 +9,17 @@ from tensmith.compiler.ir import types
 from tensmith.compiler.targets.gpu import H100, GpuTarget
 
 TURING = GpuTarget(
-    H100, memory_bytes=64 << 10, most_threads=1024, subgroup=32, unrolled_steps=16, capability=75
+    H100,
+    memory_bytes=64 << 10,
+    most_threads=1024,
+    subgroup=32,
+    unrolled_steps=16,
+    matrix_elements=(types.f16,),
+    capability=75,
 )
-AMPERE = replace(TURING, memory_bytes=99 << 10, capability=80)
+AMPERE = replace(
+    TURING, memory_bytes=99 << 10, matrix_elements=(types.f16, types.bf16), capability=80
+)
 """Later cards can run this too."""
 HOPPER = replace(AMPERE, memory_bytes=227 << 10, capability=90)
 
@@ -20,11 +28,10 @@ HOPPER = replace(AMPERE, memory_bytes=227 << 10, capability=90)
 class Cuda(Gpu):
     name = "cuda"
     examples = ("cuda",)
-    narrow_floats = (types.f16,)
+    fills_lines = True
 
     def backend(self) -> Backend[Any]:
         # Other families start sooner without the printer of PTX.
         from tensmith.compiler.families.cuda.backend import CudaBackend
 
-        options = {"rounds_to": self.rounds_to, "has_matrices": bool(self.rounds_to)}
-        return CudaBackend([replace(each, **options) for each in (HOPPER, AMPERE, TURING)])
+        return CudaBackend(self.variants(HOPPER, AMPERE, TURING))

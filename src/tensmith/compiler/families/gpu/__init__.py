@@ -1,6 +1,6 @@
 """What the families of GPUs have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tensmith.compiler.codegen.schedules.gpu import attention
@@ -9,9 +9,10 @@ from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.gpu.limits import GuardSizes
 from tensmith.compiler.families.gpu.narrowing import NarrowActivations
 from tensmith.compiler.families.gpu.packing import PackGpuWeights
-from tensmith.compiler.ir import Pass, Type
+from tensmith.compiler.ir import Pass, Type, types
 from tensmith.compiler.layout.split_reductions import SplitReductions
-from tensmith.compiler.targets.gpu import H100
+from tensmith.compiler.precision.twins import StoreBothWidths
+from tensmith.compiler.targets.gpu import H100, GpuTarget
 from tensmith.errors import CompileError
 
 
@@ -19,8 +20,8 @@ from tensmith.errors import CompileError
 class Gpu(Family):
     """It has one target, whose executable holds a variant for each kind of device."""
 
-    narrow_floats: ClassVar[tuple[Type, ...]]
-    """The precisions that its matrix units take."""
+    fills_lines: ClassVar[bool] = False
+    """Whether 16-bit weights are packed in rows of a whole cache line, as 32-bit ones are."""
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.targets if name != self.name]:
@@ -30,7 +31,13 @@ class Gpu(Family):
 
     @property
     def rounds_to(self) -> Type | None:
-        return next((type for type in self.narrow_floats if str(type) == self.precision), None)
+        return {"f16": types.f16, "bf16": types.bf16}.get(self.precision)
+
+    def variants(self, best: GpuTarget, *others: GpuTarget) -> list[GpuTarget]:
+        return [
+            replace(each, rounds_to=self.rounds_to, best_matrix_elements=best.matrix_elements)
+            for each in (best, *others)
+        ]
 
     @property
     def weight_format(self) -> str | None:
@@ -42,9 +49,11 @@ class Gpu(Family):
     def splitting(self) -> list[Pass]:
         return [SplitReductions(H100.most_pieces, H100.few_reductions)]
 
+    def before_layouts(self) -> list[Pass]:
+        return [NarrowActivations(self.precision)] if self.rounds_to else []
+
     def after_layouts(self) -> list[Pass]:
-        packing = PackGpuWeights(H100.cache_line_bytes)
-        return [packing, NarrowActivations()] if self.rounds_to else [packing]
+        return [PackGpuWeights(H100.cache_line_bytes, self.fills_lines), StoreBothWidths()]
 
     def before_kernels(self) -> list[Pass]:
         return [GuardSizes()]

@@ -12,18 +12,17 @@ LEAST = GpuTarget(H100, memory_bytes=16 << 10, most_threads=128)
 """What Vulkan guarantees."""
 USUAL = GpuTarget(H100, memory_bytes=32 << 10, most_threads=256)
 SUBGROUPS = GpuTarget(H100, memory_bytes=48 << 10, most_threads=512, subgroup=32, unrolled_steps=16)
-MATRICES = replace(SUBGROUPS, has_matrices=True)
+MATRICES = replace(SUBGROUPS, matrix_elements=(types.f16,))
 
 
 @dataclass(frozen=True)
 class Vulkan(Gpu):
     name = "vulkan"
     examples = ("vulkan",)
-    narrow_floats = (types.f16,)
 
     def backend(self) -> Backend[Any]:
         # Other families start sooner without the printer of SPIR-V.
         from tensmith.compiler.families.vulkan.backend import VulkanBackend
 
-        variants = MATRICES if self.rounds_to else SUBGROUPS, USUAL, LEAST
-        return VulkanBackend(*(replace(each, rounds_to=self.rounds_to) for each in variants))
+        best = MATRICES if self.rounds_to in MATRICES.matrix_elements else SUBGROUPS
+        return VulkanBackend(*self.variants(best, USUAL, LEAST))

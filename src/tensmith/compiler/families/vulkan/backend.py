@@ -59,7 +59,7 @@ class VulkanBackend:
         best, usual, emulating, least = zip(*kernels, strict=True)
         choices = []
         if best != usual:
-            name = "vulkan:matrices" if self.best.has_matrices else "vulkan:subgroups"
+            name = "vulkan:matrices" if self.best.matrix_elements else "vulkan:subgroups"
             choices.append((name, Abi.ADDRESSES, best))
         choices.append(("vulkan", Abi.ADDRESSES, usual))
         if emulating != usual:

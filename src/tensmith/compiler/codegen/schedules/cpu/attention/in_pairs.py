@@ -11,7 +11,7 @@ from tensmith.compiler.codegen.emit.memory import weave
 from tensmith.compiler.codegen.schedules.cpu.attention.block import Block
 from tensmith.compiler.codegen.schedules.cpu.attention.head import KEYS, QUERIES
 from tensmith.compiler.codegen.schedules.cpu.attention.products import Products, Sums
-from tensmith.compiler.dialects.idioms import to_bf16_factor
+from tensmith.compiler.dialects.idioms import to_factor
 from tensmith.compiler.dialects.math import ExpOp
 from tensmith.compiler.dialects.quantized import DotOp
 from tensmith.compiler.dialects.scalar import Scalar
@@ -38,7 +38,7 @@ class InPairs(Products):
         return x.roughly(ExpOp)
 
     def keep(self, weights: Sequence[Scalar], key: Index, query: Index) -> None:
-        narrow = [to_bf16_factor(weight).value for weight in weights]
+        narrow = [to_factor(weight, types.bf16).value for weight in weights]
         for n, pair in enumerate(zip(narrow[::2], narrow[1::2], strict=True)):
             self.head.store(
                 self.e.scalar(weave(self.e, pair)), self.weights, key // 2 + n, 2 * query

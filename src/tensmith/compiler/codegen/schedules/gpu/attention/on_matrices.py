@@ -1,4 +1,4 @@
-"""Attention whose products are taken on matrix units, from tiles of f16.
+"""Attention whose products are taken on matrix units, from tiles of 16-bit floats.
 
 Which thread holds which element of a matrix is the device's secret, so each product passes through
 the workgroup's memory on its way to the teams.
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.gpu.attention.online import Attention
-from tensmith.compiler.codegen.schedules.gpu.matrices import Matrices, fits_f16, turned
+from tensmith.compiler.codegen.schedules.gpu.matrices import Matrices, matrix_element, turned
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD
 from tensmith.compiler.dialects import gpu, tsm
 from tensmith.compiler.dialects.scalar import Scalar
@@ -19,15 +19,17 @@ from tensmith.compiler.targets.gpu import GpuTarget
 def suits_matrix_units(op: tsm.AttentionOp, device: GpuTarget) -> bool:
     card, sizes = device.card, (op.query.shaped.shape[-1], op.value.shaped.shape[-1])
     fit = all(n <= card.attention.wide_head and n % card.matrix_size == 0 for n in sizes)
-    return device.has_matrices and fits_f16(op.query) and fit
+    return fit and matrix_element(device, op.query) is not None
 
 
 class OnMatrices(Attention):
     def allocate(self) -> None:
         group, (short, long) = self.group, self.tiling.matrix_blocks
         is_long = self.size <= self.tiling.narrow_head and expr.estimate(self.keys) > short
-        self.block, self._element = long if is_long else short, group.card.matrix_element
-        self._matrices = Matrices(group)
+        element = matrix_element(group.device, self.op.query)
+        assert element is not None
+        self.block, self._element = long if is_long else short, element
+        self._matrices = Matrices(group, element)
         self.query_tile = group.padded_tile(self.height, self.depth, self._element)
         self.tile = group.padded_tile(self.block, self.size, self._element)
         self._product = group.padded_tile(self.height, max(self.block, self.features), types.f32)

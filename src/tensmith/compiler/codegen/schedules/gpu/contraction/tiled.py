@@ -20,7 +20,7 @@ from tensmith.compiler.codegen.schedules.gpu.contraction.workers import (
     Threads,
     Workers,
 )
-from tensmith.compiler.codegen.schedules.gpu.matrices import fits_f16, turned
+from tensmith.compiler.codegen.schedules.gpu.matrices import matrix_element, turned
 from tensmith.compiler.codegen.schedules.gpu.workgroup import (
     QUAD,
     QUAD_BYTES,
@@ -45,15 +45,15 @@ class _Part(NamedTuple):
 
 class TiledProduct:
     def __init__(self, kernel: Kernel, device: GpuTarget, contraction: Contraction) -> None:
-        suits_matrices = fits_f16(contraction.left.value) and fits_f16(contraction.right.value)
-        uses_matrices = suits_matrices and device.has_matrices
-        self.tiling = tiling = choose_tiling(contraction, suits_matrices, device)
+        narrow = matrix_element(device, contraction.left.value, contraction.right.value)
+        uses_matrices = narrow is not None
+        self.tiling = tiling = choose_tiling(contraction, device)
         threads = math.prod(tiling.workers) * (device.subgroup if uses_matrices else 1)
         self.group = group = Workgroup(kernel, device, threads)
         self.e, self.operands = group.e, Operands(group, contraction)
         self.workers: Workers = (
-            MatrixUnits(group, tiling)
-            if uses_matrices
+            MatrixUnits(group, tiling, narrow)
+            if narrow
             else Threads(group, tiling, contraction.sum_type)
         )
         sums_in_runs = has_many_products(contraction) and not uses_matrices

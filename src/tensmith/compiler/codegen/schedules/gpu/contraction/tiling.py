@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.codegen.emit.sums import has_many_products
+from tensmith.compiler.codegen.schedules.gpu.matrices import factor_type
 from tensmith.compiler.codegen.schedules.gpu.workgroup import LONG, QUAD, WORD_BYTES
 from tensmith.compiler.ir import expr, types
 from tensmith.compiler.targets.gpu import GpuTarget, Tiling
@@ -12,7 +13,7 @@ from tensmith.compiler.targets.gpu import GpuTarget, Tiling
 _USUAL_BATCHES, _USUAL_ROWS = 4, 64  # where they are not known
 
 
-def choose_tiling(contraction: Contraction, suits_matrices: bool, device: GpuTarget) -> Tiling:
+def choose_tiling(contraction: Contraction, device: GpuTarget) -> Tiling:
     """Takes the block with which the busiest core is done first."""
 
     def size(loops: tuple[int, ...], unknown: int) -> int:
@@ -30,8 +31,9 @@ def choose_tiling(contraction: Contraction, suits_matrices: bool, device: GpuTar
         return tiling.turns_left and has_many_products(contraction)
 
     # All variants of a kernel share a grid, so the best one decides on the block.
-    leading = card.for_matrix_units if suits_matrices and device.rounds_to else card.for_threads
-    uses_matrices = suits_matrices and device.has_matrices
+    element = factor_type(device.rounds_to, contraction.left.value, contraction.right.value)
+    leading = card.for_matrix_units if element in device.best_matrix_elements else card.for_threads
+    uses_matrices = element in device.matrix_elements
     tilings = card.for_matrix_units if uses_matrices else card.for_threads
     best = min(leading, key=lambda tiling: (spills(tiling), duration(tiling)))
     return _fitted(tilings[leading.index(best)], steps, uses_matrices, device)
@@ -41,7 +43,7 @@ def _fitted(tiling: Tiling, steps: int, uses_matrices: bool, device: GpuTarget) 
     """With fewer slices or shorter stages, if the sum is short or the device is small."""
     card, item, least_steps, threads = device.card, WORD_BYTES, QUAD.width, 1
     if uses_matrices:
-        item = types.byte_width(card.matrix_element)
+        item = types.byte_width(types.f16)
         least_steps, threads = card.matrix_size, device.subgroup
     while math.prod(tiling.workers) * threads > device.most_threads:
         tiling = replace(tiling, slices=tiling.slices // 2)

@@ -98,9 +98,9 @@ class MatrixUnits:
 
     padding = QUAD.width
 
-    def __init__(self, group: Workgroup, tiling: Tiling) -> None:
-        self.tiling, self._matrices = tiling, Matrices(group)
-        self.element, self._size = group.card.matrix_element, group.card.matrix_size
+    def __init__(self, group: Workgroup, tiling: Tiling, element: Type) -> None:
+        self.tiling, self._matrices = tiling, Matrices(group, element)
+        self.element, self._size = element, group.card.matrix_size
         self._slice, self._y, self._x = group.places(self._matrices.subgroup, tiling.workers)
         self.bands, self._width = (size // self._size for size in tiling.share)
         self.sums = [self._matrices.zero()] * (self.bands * self._width)
