@@ -53,6 +53,7 @@ def promotion(whole, small, truth, half, brain, scalar):
         "divide": [whole / 4, whole // 4, whole % -4, torch.div(whole, 4, rounding_mode="trunc")],
         "compare": [whole > 2.5, half == 0.1, torch.where(truth, whole, 0.5), whole.clamp(max=0.5)],
         "reduce": [small.sum(), truth.sum(), truth.cumsum(0), brain.mean(), small.any()],
+        "diff": [truth.diff(), whole.diff(2), whole.diff(1, 0, half, truth), small.diff(9)],
         "real": [whole.sqrt(), truth.sigmoid(), whole**2, whole**0.5],
     }
 

@@ -11,7 +11,7 @@ from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import rule
-from tensmith.compiler.frontends.torch.rules.shapes import with_axis
+from tensmith.compiler.frontends.torch.rules.shapes import slice_, with_axis
 from tensmith.compiler.ir import Index, expr
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -126,6 +126,16 @@ def _running(combine: Callable[[Scalar, Scalar], Scalar], identity: float) -> Ru
 
 rule("cumsum.default")(_running(Scalar.__add__, 0))
 rule("cumprod.default")(_running(Scalar.__mul__, 1))
+
+
+@rule("diff.default")
+def diff(x: Tensor, times: int, axis: int, *ends: Tensor | None, dtype: DType) -> Tensor:
+    parts = (part.astype(dtype) for part in (ends[0], x, ends[1]) if part is not None)
+    y = tb.concatenate([*parts], axis) if times else x
+    for _ in range(times):
+        later, earlier = slice_(y, axis, 1, None, 1), slice_(y, axis, None, -1, 1)
+        y = tb.not_equal(later, earlier) if dtype == dtypes.bool_ else later - earlier
+    return y
 
 
 @rule("topk")
