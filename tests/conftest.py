@@ -34,3 +34,26 @@ def kernels_made_in_this_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tensmith.compiler.codegen.kernels.cores_here", lambda: 1)
         yield
+
+
+@pytest.fixture
+def cuda_card():
+    """It never fails for want of a card, which CI does not have."""
+    from tensmith import hal
+
+    if not hal.get_driver("cuda").list_devices():
+        pytest.skip("there is no NVIDIA GPU")
+
+
+@pytest.fixture
+def fake_cuda():
+    from support.fake_cuda import FakeCuda
+
+    with FakeCuda().installed() as fake:
+        yield fake
+
+
+@pytest.fixture(params=["cuda_card", "fake_cuda"])
+def cuda(request):
+    """Runs a test on a real card, and gives None; and again on the imitation, and gives that."""
+    return request.getfixturevalue(request.param)

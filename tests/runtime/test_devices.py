@@ -82,7 +82,7 @@ def test_auto_passes_over_a_gpu_that_cannot_be_opened(monkeypatch):
     [
         ("cpu", "no code for 'cpu', only for vulkan"),
         ("vulkan:99", "no Vulkan device 99; the devices are: 0"),
-        ("vulkan:first", "unknown device 'vulkan:first'; the choices are cpu, vulkan"),
+        ("vulkan:first", "unknown device 'vulkan:first'; the choices are cpu, cuda, vulkan"),
     ],
 )
 def test_a_choice_that_is_not_there(device, message):

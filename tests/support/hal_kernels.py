@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from support import spirv_kernels
+from support import ptx_kernels, spirv_kernels
 
 from tensmith import hal
 from tensmith.hal.drivers.dylib import INCLUDE_FOLDER, DylibExecutable, build
@@ -53,7 +53,7 @@ def _dylib(device, names):
     return "DLIB", DylibExecutable(tuple(names), dylib_library(), scratch_bytes=scratch).to_bytes()
 
 
-EXECUTABLES = {"dylib": _dylib, "vulkan": spirv_kernels.executable}
+EXECUTABLES = {"dylib": _dylib, "cuda": ptx_kernels.executable, "vulkan": spirv_kernels.executable}
 """For each driver, a function from a device and kernels' names to a format's name and bytes."""
 
 

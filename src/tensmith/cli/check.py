@@ -11,7 +11,7 @@ from tensmith.cli.common.display import printable
 
 @click.command("check")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@click.option("--device", default="cpu", help="cpu, vulkan[:N] or auto.")
+@click.option("--device", default="cpu", help="cpu, cuda[:N], vulkan[:N] or auto.")
 def command(files: tuple[Path, ...], device: str) -> None:
     """Compile and run each public function of FILES that takes no arguments.
 

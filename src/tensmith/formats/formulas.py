@@ -8,6 +8,7 @@ import ast
 import keyword
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import TypeAlias
 
@@ -54,9 +55,14 @@ def evaluate(formula: Formula | None, sizes: Mapping[str, int]) -> int | None:
     if not isinstance(formula, str):
         return formula
     try:
-        return _value(ast.parse(formula, mode="eval").body, sizes)
+        return _value(_parse(formula), sizes)
     except (LookupError, SyntaxError, RecursionError):
         return None
+
+
+@lru_cache(4096)
+def _parse(formula: str) -> ast.expr:
+    return ast.parse(formula, mode="eval").body
 
 
 def _value(node: ast.expr, sizes: Mapping[str, int]) -> int:

@@ -29,8 +29,8 @@ A formula, as in formulas.py, may name:
   x, y, z      the grid that the dispatch asked for
   cores        the card's multiprocessors
   resident     how many workgroups of this kernel the card holds at once, in whole clusters
-  p0, p1, ...  the parameters at the places c0, c1, ...; only in a grid or a tensor map. Each change
-               of one costs the host some microseconds, so a kernel should rather read it.
+  p0, p1, ...  the parameters at the places c0, c1, ...; only in a tensor map. Each change of one
+               costs the host some microseconds, so a kernel should rather read it.
 """
 
 from __future__ import annotations
@@ -117,8 +117,6 @@ class Kernel(NamedTuple):
 class Header(NamedTuple):
     """What a module's text says of it."""
 
-    version: tuple[int, int]
-    """Of PTX."""
     architecture: int
     """The least, as in 75 for sm_75."""
     is_exact: bool
@@ -130,13 +128,12 @@ class Header(NamedTuple):
 def read_header(kernel: Kernel) -> Header:
     """Raises a `LoadError` if the module has no header, or not one entry."""
     code = re.sub(r"//.*", "", kernel.code)
-    start = re.match(r"\s*\.version\s+(\d{1,3})\.(\d{1,3})\s+\.target\s+sm_(\d{2,4})(a?)", code)
+    start = re.match(r"\s*\.version\s+[\d.]+\s+\.target\s+sm_(\d{2,4})(a?)", code)
     entries = re.findall(r"\.entry\s+([\w$%]+)\s*\(([^)]*)\)", code, re.ASCII)
     if not start or len(entries) != 1:
         raise LoadError(f"{kernel.name} is no PTX module with a version, a target and one entry")
-    major, minor, architecture = map(int, start.groups()[:3])
     symbol, parameters = entries[0]
-    return Header((major, minor), architecture, bool(start[4]), symbol, parameters.count(".param"))
+    return Header(int(start[1]), bool(start[2]), symbol, parameters.count(".param"))
 
 
 @dataclass(frozen=True)

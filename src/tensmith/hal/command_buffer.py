@@ -113,7 +113,7 @@ class CommandBuffer(ABC):
         are signed 64-bit integers: pass a float as its bits.
         """
         if self._validate:
-            self._check_grid(workgroups)
+            self.check_grid(workgroups)
         if self._validate or sets or self.finished:
             bindings = self._bind(executable, ordinal, bindings, constants, sets)
         self._dispatch(executable, ordinal, workgroups, bindings, constants)
@@ -226,7 +226,7 @@ class CommandBuffer(ABC):
                 written.append(ref[0])
         self._written_slots.update(written)
 
-    def _check_grid(self, workgroups: Sequence[int]) -> None:
+    def check_grid(self, workgroups: Sequence[int]) -> None:
         most = self._limits.max_workgroup_count
         if len(workgroups) != 3 or not all(is_within(workgroups[i], 0, most[i]) for i in range(3)):
             raise UsageError(f"a grid has three counts from 0 up to {most}, got {workgroups}")

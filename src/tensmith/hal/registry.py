@@ -8,6 +8,7 @@ from tensmith.hal.errors import NotFoundError, UsageError
 
 _factories: dict[str, Callable[[], Driver]] = {
     "dylib": lambda: import_module("tensmith.hal.drivers.dylib.device").DylibDriver(),
+    "cuda": lambda: import_module("tensmith.hal.drivers.cuda.device").CudaDriver(),
     "vulkan": lambda: import_module("tensmith.hal.drivers.vulkan.device").VulkanDriver(),
 }
 

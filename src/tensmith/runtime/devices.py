@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tensmith import hal
 from tensmith.errors import LoadError
 
-_DRIVERS = {"vulkan": "vulkan", "cpu": "dylib"}  # by family, the fastest first
+_DRIVERS = {"cuda": "cuda", "vulkan": "vulkan", "cpu": "dylib"}  # by family, the fastest first
 
 
 class Choice(NamedTuple):
@@ -23,7 +23,7 @@ def choose(device: str, families: Collection[str]) -> list[Choice]:
         return _automatic(families)
     family, colon, ordinal = str(device).partition(":")
     if family not in _DRIVERS or (colon and not (ordinal.isdecimal() and len(ordinal) < 10)):
-        choices = ", ".join([*sorted(_DRIVERS), "vulkan:N", "auto"])
+        choices = ", ".join([*sorted(_DRIVERS), "cuda:N", "vulkan:N", "auto"])
         raise LoadError(f"unknown device {device!r}; the choices are {choices}")
     if family not in families:
         raise LoadError(f"it has no code for {family!r}, only for {', '.join(families)}")

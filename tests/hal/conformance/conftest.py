@@ -7,11 +7,15 @@ from support.tools import missing
 from tensmith import hal
 
 VULKAN_ABIS = {"vulkan-addresses": "descriptors", "vulkan-descriptors": "addresses"}  # What is off.
+CUDAS = "cuda_card", "fake_cuda"
 
 
-@pytest.fixture(params=[*(name for name in hal.driver_names() if name != "vulkan"), *VULKAN_ABIS])
+@pytest.fixture(params=["dylib", *VULKAN_ABIS, *CUDAS])
 def driver(request, monkeypatch):
     name = request.param
+    if name in CUDAS:
+        request.getfixturevalue(name)
+        name = "cuda"
     if name in VULKAN_ABIS:
         monkeypatch.setenv("TENSMITH_VULKAN_DISABLE", VULKAN_ABIS[name])
         name = "vulkan"

@@ -153,7 +153,7 @@ _REQUEST_OPTIONS = (
     ),
     shape_option("The shape of an input of a source model, or of one that is made up."),
     value_option,
-    click.option("--device", default="cpu", help="cpu, vulkan[:N] or auto."),
+    click.option("--device", default="cpu", help="cpu, cuda[:N], vulkan[:N] or auto."),
     click.option("--threads", type=click.IntRange(min=1), help="CPU threads.  [default: all]"),
 )
 

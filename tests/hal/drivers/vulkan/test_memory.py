@@ -6,8 +6,8 @@ from support.hal_kernels import Kernels, upload
 from support.vulkan import open_device
 
 from tensmith import hal
+from tensmith.hal.drivers.gpu import frames, memory
 from tensmith.hal.drivers.vulkan import binding as vk
-from tensmith.hal.drivers.vulkan import frame, memory
 from tensmith.hal.drivers.vulkan.api import check
 
 
@@ -37,7 +37,7 @@ def test_live_buffers_never_overlap_and_freed_ones_merge(spy, device, monkeypatc
 
 
 def test_a_large_buffer_moves_in_pieces(device, monkeypatch):
-    monkeypatch.setattr(frame, "TRANSFER_BYTES", 1000)
+    monkeypatch.setattr(frames, "TRANSFER_BYTES", 1000)
     data = np.random.default_rng(0).bytes(3500)
     assert device.allocator.import_host(data).read(7) == data[7:]
 

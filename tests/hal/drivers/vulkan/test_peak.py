@@ -8,7 +8,7 @@ from support.models import build, normal
 
 import tensmith
 from tensmith.hal import retention
-from tensmith.hal.drivers.vulkan import copier
+from tensmith.hal.drivers.gpu import copier
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ from support.compiled import compile_verified
 from support.models import build
 
 import tensmith
+from tensmith.hal.drivers.gpu import pinned
 from tensmith.hal.drivers.vulkan import binding as vk
-from tensmith.hal.drivers.vulkan import pinned
 from tensmith.hal.drivers.vulkan.api import check
 
 SIZE = pinned.LEAST_BYTES // 4 + 3

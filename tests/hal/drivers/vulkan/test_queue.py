@@ -6,7 +6,8 @@ from support.hal_kernels import PORTABLE, RW, Kernels, R, W, download, run, uplo
 
 from tensmith import hal
 from tensmith.formats.spirv import PUSHED_CONSTANTS
-from tensmith.hal.drivers.vulkan import Abi, copier, frame
+from tensmith.hal.drivers.gpu import copier
+from tensmith.hal.drivers.vulkan import Abi, frame
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.api import check
 

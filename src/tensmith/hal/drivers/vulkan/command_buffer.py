@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-import itertools
 import math
-import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from tensmith.formats.spirv import PUSHED_CONSTANTS, Abi
 from tensmith.hal.buffer import Ref
-from tensmith.hal.command_buffer import Category, CommandBuffer, Limits
+from tensmith.hal.command_buffer import Category, Limits
 from tensmith.hal.counters import Tally
-from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
+from tensmith.hal.drivers.gpu.command_buffer import GpuCommandBuffer
 from tensmith.hal.drivers.vulkan.encoder import COMPUTE, INDIRECT, TRANSFER
 from tensmith.hal.drivers.vulkan.executable import VulkanExecutable
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
@@ -22,8 +18,6 @@ from tensmith.hal.drivers.vulkan.pacing import Pace
 from tensmith.hal.drivers.vulkan.pipeline import Pipeline
 from tensmith.hal.errors import UsageError
 from tensmith.hal.executable import Executable
-
-_serials = itertools.count()
 
 
 class Literal(NamedTuple):
@@ -77,17 +71,9 @@ class Barrier(NamedTuple):
 Command: TypeAlias = Fill | Copy | Update | Dispatch | Barrier
 
 
-@dataclass(slots=True)
-class SlotUse:
-    """What the commands do with a slot of the binding table."""
+class VulkanCommandBuffer(GpuCommandBuffer):
+    device: LogicalDevice
 
-    size: int = 0
-    written: bool = False
-    named: bool = False
-    """Whether native commands name its buffer, and so must be recorded again for another."""
-
-
-class VulkanCommandBuffer(CommandBuffer):
     def __init__(
         self,
         device: LogicalDevice,
@@ -96,28 +82,18 @@ class VulkanCommandBuffer(CommandBuffer):
         categories: Category,
         validate: bool,
     ) -> None:
-        super().__init__(limits, categories, validate)
-        self.device = device
-        self.serial = next(_serials)
+        super().__init__(device, tally, limits, categories, validate)
         self.commands: list[Command] = []
         self.dispatches: list[Dispatch] = []
-        self.slots: dict[int, SlotUse] = {}
         self.literals = bytearray()  # Data that goes to the device with each submission.
         self.table_entries = 0  # How many addresses the dispatches look up.
         self.stage = COMPUTE  # A barrier costs less the fewer stages it names.
-        self._tally = tally
         self._executables: set[Executable] = set()
         self._counted: set[int] = set()  # The places of the parameters that steps depend on.
         self._paces: dict[tuple[int, ...], Pace] = {}
-        self.checkpoint = 0  # After so many dispatches, the host looks for a failure.
-        self._checked: dict[int, VulkanCommandBuffer] = {}
 
-    def with_checkpoint(self, dispatches: int) -> VulkanCommandBuffer:
-        if not (twin := self._checked.get(dispatches)):
-            twin = copy.copy(self)
-            twin.checkpoint, twin.serial, twin._checked = dispatches, next(_serials), {}
-            self._checked[dispatches] = twin
-        return twin
+    def dispatch_names(self) -> list[str]:
+        return [each.pipeline.name for each in self.dispatches]
 
     def pace(self, parameters: Sequence[int]) -> Pace:
         """Submissions share one while their parameters stay below the same powers of two."""
@@ -134,16 +110,16 @@ class VulkanCommandBuffer(CommandBuffer):
 
     def _fill(self, target: Ref, pattern: bytes) -> None:
         pattern *= 8 // len(pattern)
-        self._note(target, written=True)
+        self._note(target, len(self.commands), written=True)
         self._transfer(Fill(target, pattern, self._store(pattern)))
 
     def _copy(self, source: Ref, target: Ref) -> None:
-        self._note(source, written=False)
-        self._note(target, written=True)
+        self._note(source, len(self.commands), written=False)
+        self._note(target, len(self.commands), written=True)
         self._transfer(Copy(source, target))
 
     def _update(self, data: bytes, target: Ref) -> None:
-        self._note(target, written=True)
+        self._note(target, len(self.commands), written=True)
         self._transfer(Update(self._store(data), target))
 
     def _transfer(self, command: Command) -> None:
@@ -161,18 +137,12 @@ class VulkanCommandBuffer(CommandBuffer):
     ) -> None:
         if type(executable) is not VulkanExecutable or executable.device is not self.device:
             raise UsageError("the executable was prepared by another device")
-        x, y, z = grid = tuple(map(int, workgroups))
-        if min(grid) < 0 or x * y * z > self._limits.max_workgroups:
-            self._check_grid(grid)  # Also without validation, or it would be split without end.
-        try:
-            words = struct.pack(f"<{len(constants)}q", *constants)
-        except struct.error:
-            raise UsageError("a push constant is no signed 64-bit integer") from None
+        grid, words = self._pack(workgroups, constants)
         self._executables.add(executable)
         pipeline = executable.pipelines[ordinal]
         named = pipeline.abi is Abi.DESCRIPTORS
         for ref, written in zip(bindings, pipeline.writes, strict=True):
-            self._note(ref, written, named)
+            self._note(ref, len(self.commands), written, named)
         if not named:
             self.table_entries += pipeline.buffer_count
         pushed, spilled = words[: 8 * PUSHED_CONSTANTS], self._store(words[8 * PUSHED_CONSTANTS :])
@@ -191,30 +161,15 @@ class VulkanCommandBuffer(CommandBuffer):
         bindings: Sequence[Ref],
         constants: Sequence[int],
     ) -> None:
-        self._note(workgroups, written=False)
+        self._note(workgroups, len(self.commands), written=False)
         self.stage |= INDIRECT
         self._dispatch(executable, ordinal, (0, 0, 0), bindings, constants, workgroups)
 
     def _barrier(self) -> None:
         self.commands.append(Barrier())
 
-    def _finish(self) -> None:
-        self._tally.add(command_buffers_recorded=1)
-
     def _store(self, data: bytes) -> Literal:
         literal = Literal(len(self.literals), len(data))
         if data:
             self.literals += data + bytes(-len(data) % self._limits.binding_alignment)
         return literal
-
-    def _note(self, ref: Ref, written: bool, named: bool = True) -> None:
-        target, offset, length = ref
-        if type(target) is int:
-            use = self.slots.get(target) or self.slots.setdefault(target, SlotUse())
-            end = offset + length if length > 0 else offset
-            if end > use.size:
-                use.size = end
-            use.written |= written
-            use.named |= named
-        elif type(target) is not VulkanBuffer or target.device is not self.device:
-            raise UsageError(f"expected a slot or a buffer of this device, got {target!r}")

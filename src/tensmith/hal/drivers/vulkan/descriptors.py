@@ -5,9 +5,9 @@ import struct
 from collections.abc import Sequence
 
 from tensmith.formats.spirv import Abi
+from tensmith.hal.drivers.gpu.memory import Span, round_up
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.memory import Span, round_up
 from tensmith.hal.drivers.vulkan.pipeline import Pipeline
 from tensmith.hal.errors import UsageError
 
@@ -41,7 +41,7 @@ class DescriptorSets:
         for span in spans:
             self._check(pipeline, span)
             words += (
-                span.block.buffer.value,
+                span.block.handle.value,
                 span.offset,
                 min(round_up(span.size, 16), self._most_bytes),
             )

@@ -2,17 +2,22 @@
 
 import os
 from collections.abc import Collection
+from functools import partial
 
 from tensmith.hal.command_buffer import Category, CommandBuffer, Limits
 from tensmith.hal.counters import Counters, Tally
 from tensmith.hal.device import Device, DeviceInfo, Driver
-from tensmith.hal.drivers.vulkan.buffer import VulkanAllocator
+from tensmith.hal.drivers.gpu.buffer import GpuAllocator
+from tensmith.hal.drivers.gpu.frames import Frames
+from tensmith.hal.drivers.gpu.memory import Heap
+from tensmith.hal.drivers.gpu.pinned import PinnedPool
 from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
 from tensmith.hal.drivers.vulkan.executable import VulkanExecutableCache
-from tensmith.hal.drivers.vulkan.frame import Frames
+from tensmith.hal.drivers.vulkan.frame import Frame
 from tensmith.hal.drivers.vulkan.instance import INSTALL_A_DRIVER, shared_instance
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.physical import OPTIONAL, PhysicalDevice, find_devices
+from tensmith.hal.drivers.vulkan.memory import DeviceBlock, PinnedBlock
+from tensmith.hal.drivers.vulkan.physical import HOST_IMPORT, OPTIONAL, PhysicalDevice, find_devices
 from tensmith.hal.drivers.vulkan.queue import VulkanQueue
 from tensmith.hal.errors import HalError, NotFoundError, UsageError, is_within
 from tensmith.hal.executable import ExecutableCache
@@ -24,7 +29,7 @@ _MAX_WORKGROUPS = 2**32 - 1
 class VulkanDevice(TimelineDevice):
     def __init__(self, physical: PhysicalDevice, ordinal: int) -> None:
         super().__init__()
-        self.logical = LogicalDevice(physical)
+        self.logical = logical = LogicalDevice(physical)
         self.info = _describe(physical, ordinal)
         self.limits = Limits(
             binding_alignment=self.logical.binding_alignment,
@@ -35,9 +40,13 @@ class VulkanDevice(TimelineDevice):
             max_workgroups=_MAX_WORKGROUPS,
         )
         self._tally = Tally()
-        self._frames = Frames(self.logical)
-        self.allocator = self._allocator = VulkanAllocator(self._frames, self._tally)
-        self._queue = VulkanQueue(self._timeline, self._frames, self._allocator.pinned, self._tally)
+        frames = Frames(logical, partial(Frame, logical))
+        heap = Heap(logical, partial(DeviceBlock, logical))
+        pinned = PinnedPool(
+            logical, partial(PinnedBlock, logical), HOST_IMPORT in physical.features
+        )
+        self.allocator = self._allocator = GpuAllocator(frames, heap, pinned, self._tally)
+        self._queue = VulkanQueue(self._timeline, frames, pinned, self._tally)
         self.queues = (self._queue,)
 
     @property
@@ -54,9 +63,7 @@ class VulkanDevice(TimelineDevice):
 
     def close(self) -> None:
         self._queue.close()
-        self._frames.idle.clear()
-        self._allocator.heap.trim()
-        self._allocator.pinned.clear()
+        self._allocator.trim()
 
 
 class VulkanDriver(Driver):

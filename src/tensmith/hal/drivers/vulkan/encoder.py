@@ -6,9 +6,9 @@ import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensmith.hal.drivers.gpu.memory import Span
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.logical import Handle, LogicalDevice
-from tensmith.hal.drivers.vulkan.memory import Span
 
 
 class Stage(NamedTuple):
@@ -70,7 +70,7 @@ class Encoder:
                 srcOffset=source.offset, dstOffset=target.offset, size=target.size
             )
             self._api.vkCmdCopyBuffer(
-                self.handle, source.block.buffer, target.block.buffer, 1, region
+                self.handle, source.block.handle, target.block.handle, 1, region
             )
 
     def fill(self, target: Span, pattern: bytes, stored: Span) -> None:
@@ -83,7 +83,7 @@ class Encoder:
         tail = (size - head) % 4
         if words := size - head - tail:
             word = int.from_bytes(pattern[head : head + 4], "little")
-            self._api.vkCmdFillBuffer(self.handle, block.buffer, start + head, words, word)
+            self._api.vkCmdFillBuffer(self.handle, block.handle, start + head, words, word)
         self.copy(stored, Span(block, start, head))
         phase = stored._replace(offset=stored.offset + head)
         self.copy(phase, Span(block, start + size - tail, tail))
@@ -104,7 +104,7 @@ class Encoder:
         self._api.vkCmdDispatch(self.handle, *grid)
 
     def dispatch_indirect(self, grid: Span) -> None:
-        self._api.vkCmdDispatchIndirect(self.handle, grid.block.buffer, grid.offset)
+        self._api.vkCmdDispatchIndirect(self.handle, grid.block.handle, grid.offset)
 
     def reset_timestamps(self, pool: Handle, count: int) -> None:
         self._api.vkCmdResetQueryPool(self.handle, pool, 0, count)

@@ -4,39 +4,30 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from tensmith.hal.drivers.gpu import frames
+from tensmith.hal.drivers.gpu.memory import Span
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.encoder import HOST, TRANSFER, Encoder
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.memory import Block, MappedBlock, Span, round_up
-from tensmith.hal.retention import Retention
+from tensmith.hal.drivers.vulkan.memory import DeviceBlock, MappedBlock
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from tensmith.hal.drivers.vulkan.recording import Recording
 
 MAX_RECORDINGS = 256
-TRANSFER_BYTES = 8 << 20
-"""The host moves a large buffer in pieces of this size."""
-
-_STEP_BYTES = 1 << 20
 _POLL_SECONDS = 0.005  # Waking from a blocking wait costs tens of microseconds.
 _FOREVER = 2**64 - 1
 
 
-class Frame:
-    """One thread holds it at a time. `staging` is mapped; `mirror` is its twin on the device."""
-
+class Frame(frames.Frame):
     def __init__(self, device: LogicalDevice, size: int) -> None:
         self.device, api = device, device.api
         self.size = size
-        self.staging, self.mirror = MappedBlock(device, size), Block(device, size)
+        self.staging, self.mirror = MappedBlock(device, size), DeviceBlock(device, size)
         self.recordings: OrderedDict[Hashable, Recording] = OrderedDict()
         pool = vk.CommandPoolCreateInfo(
             flags=vk.COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
@@ -55,7 +46,6 @@ class Frame:
                 encoder.free()
 
     def copy(self, source: Span, target: Span) -> None:
-        """Copies now, between `staging` and a buffer."""
         self.run(self._encode([(source, target)]))
 
     def run(self, encoder: Encoder, copies: Sequence[tuple[Span, Span]] = ()) -> None:
@@ -109,47 +99,3 @@ class Frame:
             pSignalSemaphores=[self._semaphore],
         )
         self._completion = vk.SemaphoreWaitInfo(pSemaphores=[self._semaphore], pValues=value)
-
-
-class Frames:
-    """A device's idle frames: no more than were ever in use at once. Thread-safe."""
-
-    def __init__(self, device: LogicalDevice) -> None:
-        self.device = device
-        self.idle: deque[Frame] = deque()
-        self._retention = Retention()
-
-    def take(self, size: int) -> Frame:
-        """A frame of at least `size` bytes. Put it back in `idle`, unless Vulkan has failed."""
-        self.device.instance.check_not_forked()
-        if self._retention.has_peak_passed(size):
-            self.idle.clear()
-        try:
-            if (frame := self.idle.pop()).size >= size:
-                return frame
-            del frame  # Frees it before its successor is allocated.
-        except IndexError:
-            pass
-        # With room to spare, a length that keeps growing does not need a frame each time.
-        return Frame(self.device, round_up(size + min(size // 2, 16 * _STEP_BYTES), _STEP_BYTES))
-
-    def upload(self, memory: NDArray[np.uint8], target: Span) -> None:
-        for frame, piece, span in self._pieces(memory, target):
-            frame.staging.host[: span.size] = piece
-            frame.copy(Span(frame.staging, 0, span.size), span)
-
-    def download(self, source: Span) -> NDArray[np.uint8]:
-        memory = np.empty(source.size, np.uint8)
-        for frame, piece, span in self._pieces(memory, source):
-            frame.copy(span, Span(frame.staging, 0, span.size))
-            piece[:] = frame.staging.host[: span.size]
-        return memory
-
-    def _pieces(
-        self, memory: NDArray[np.uint8], span: Span
-    ) -> Iterator[tuple[Frame, NDArray[np.uint8], Span]]:
-        for start in range(0, span.size, TRANSFER_BYTES):
-            piece = memory[start : start + TRANSFER_BYTES]
-            frame = self.take(piece.size)
-            yield frame, piece, Span(span.block, span.offset + start, piece.size)
-            self.idle.append(frame)

@@ -49,6 +49,9 @@ class LogicalDevice:
         handle.destroy = _when_dropped(handle, self._destroy, destroy, handle.value)
         return handle
 
+    def check_not_forked(self) -> None:
+        self.instance.check_not_forked()
+
     def submit(self, info: vk.SubmitInfo) -> None:
         with self._queue_lock:
             self.api.vkQueueSubmit(self._queue, 1, info, 0)

@@ -5,15 +5,12 @@ from collections.abc import Collection, Hashable
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.hal.buffer import Buffer, as_bytes
-from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
-from tensmith.hal.drivers.vulkan.command_buffer import SlotUse, VulkanCommandBuffer
-from tensmith.hal.drivers.vulkan.memory import ALIGNMENT, Span, round_up
-from tensmith.hal.drivers.vulkan.pinned import PinnedPool
-from tensmith.hal.errors import UsageError
-from tensmith.hal.queue import BindingTable, explain_slot
-
-_INPUT_STEP = 4096
+from tensmith.hal.drivers.gpu.buffer import GpuBuffer
+from tensmith.hal.drivers.gpu.command_buffer import INPUT_STEP, SlotUse, check_apart
+from tensmith.hal.drivers.gpu.memory import ALIGNMENT, Span, round_up
+from tensmith.hal.drivers.gpu.pinned import PinnedPool
+from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
+from tensmith.hal.queue import BindingTable
 
 
 class Placement:
@@ -53,7 +50,7 @@ class Placement:
         self.parameters = self.table + round_up(8 * commands.table_entries, alignment)
         self.parameter_bytes = parameter_bytes
         self.size = round_up(self.parameters + parameter_bytes, ALIGNMENT)
-        self.buffers: dict[int, VulkanBuffer] = {}
+        self.buffers: dict[int, GpuBuffer] = {}
         self.staged: dict[int, tuple[int, int]] = {}  # The offset and size of each host slot.
         self.uploads: list[tuple[int, NDArray[np.uint8]]] = []
         self.downloads: list[tuple[int, NDArray[np.uint8]]] = []
@@ -62,8 +59,8 @@ class Placement:
         named: list[Hashable] = []
         outputs, inputs, updated = [], {}, []
         for slot, use in commands.slots.items():
-            held = _checked(commands, table, slot, use)
-            if isinstance(held, VulkanBuffer):
+            held = commands.look_up(table, slot, use)
+            if isinstance(held, GpuBuffer):
                 self.buffers[slot] = held
                 if use.named:
                     named.append((held.span.block.serial, held.span.offset, held.size))
@@ -75,7 +72,7 @@ class Placement:
                 if use.written:
                     updated.append(slot)
         for slot in updated:
-            _check_apart(slot, inputs)
+            check_apart(slot, inputs)
         self.upload_end = self.size
         for output in outputs:
             self._stage(*output, pinned)
@@ -87,7 +84,7 @@ class Placement:
         offset, room = self.size, memory.size
         if room > use.size and not use.written:
             # An input that keeps growing, as a decoder's mask does, then keeps its recording.
-            room = round_up(room, _INPUT_STEP)
+            room = round_up(room, INPUT_STEP)
         self.staged[slot] = offset, room
         self.size += round_up(room + 16, ALIGNMENT)
         if use.written and (block := pinned.find(memory)):
@@ -95,31 +92,3 @@ class Placement:
         elif use.written:
             self.downloads.append((offset, memory))
         return offset
-
-
-def _check_apart(written: int, slots: dict[int, NDArray[np.uint8]]) -> None:
-    """Each host slot gets its own copy, so one would not see what is written to another."""
-    for slot, memory in slots.items():
-        if slot != written and np.may_share_memory(memory, slots[written]):
-            raise UsageError(
-                f"slot {written} of the binding table is written, and overlaps slot {slot}; "
-                "on this device only buffers may, and not host memory"
-            )
-
-
-def _checked(
-    commands: VulkanCommandBuffer, table: BindingTable, slot: int, use: SlotUse
-) -> VulkanBuffer | NDArray[np.uint8]:
-    held = table[slot] if slot < len(table) else None
-    if type(held) is VulkanBuffer and held.device is commands.device:
-        if held.size >= use.size and (held.writable or not use.written):
-            return held
-        raise explain_slot(table, slot, use.size, foreign=False)
-    if held is not None and (type(held) is np.ndarray or not isinstance(held, Buffer)):
-        try:
-            memory = as_bytes(held)
-        except UsageError:
-            raise explain_slot(table, slot, use.size, foreign=False) from None
-        if memory.size >= use.size and (not use.written or memory.flags.writeable):
-            return memory
-    raise explain_slot(table, slot, use.size, foreign=isinstance(held, Buffer))

@@ -11,8 +11,9 @@ import numpy as np
 
 from tensmith.formats.spirv import FIRST_BINDING, Abi
 from tensmith.hal.buffer import WHOLE, Ref
+from tensmith.hal.drivers.gpu.buffer import GpuBuffer
+from tensmith.hal.drivers.gpu.memory import Span
 from tensmith.hal.drivers.vulkan import binding as vk
-from tensmith.hal.drivers.vulkan.buffer import VulkanBuffer
 from tensmith.hal.drivers.vulkan.command_buffer import (
     Barrier,
     Copy,
@@ -26,7 +27,6 @@ from tensmith.hal.drivers.vulkan.descriptors import DescriptorSets
 from tensmith.hal.drivers.vulkan.encoder import COMPUTE, HOST, TRANSFER, Encoder
 from tensmith.hal.drivers.vulkan.frame import Frame
 from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.memory import Span
 from tensmith.hal.drivers.vulkan.placement import Placement
 from tensmith.hal.errors import HalError
 
@@ -87,9 +87,7 @@ class Recording:
         self._entries = {slot: np.array(each) for slot, each in writer.slot_entries.items()}
         self._bases = {slot: placement.buffers[slot].span.address for slot in self._entries}
 
-    def header(
-        self, buffers: dict[int, VulkanBuffer]
-    ) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
+    def header(self, buffers: dict[int, GpuBuffer]) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
         """Rebinds the slots that kernels reach by address."""
         for slot, base in self._bases.items():
             if (address := buffers[slot].span.address) != base:
@@ -234,7 +232,7 @@ class _Writer:
 
     def _span(self, ref: Ref) -> Span:
         target, offset, length = ref
-        block, start, size = target.span if type(target) is VulkanBuffer else self._slots[target]  # type: ignore[index]
+        block, start, size = target.span if type(target) is GpuBuffer else self._slots[target]  # type: ignore[index]
         return Span(block, start + offset, size - offset if length == WHOLE else length)
 
     def _literal(self, literal: Literal) -> Span:

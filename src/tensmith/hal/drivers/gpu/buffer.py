@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,23 +19,23 @@ from tensmith.hal.buffer import (
     check_writable,
 )
 from tensmith.hal.counters import Tally
-from tensmith.hal.drivers.vulkan.frame import Frames
-from tensmith.hal.drivers.vulkan.memory import Allocation, Heap, Span
-from tensmith.hal.drivers.vulkan.pinned import PinnedPool
+from tensmith.hal.drivers.gpu.frames import Frames
+from tensmith.hal.drivers.gpu.memory import Heap, Span
+from tensmith.hal.drivers.gpu.pinned import PinnedPool
 from tensmith.hal.errors import UsageError
 
 
-class VulkanBuffer(Buffer):
-    def __init__(self, frames: Frames, allocation: Allocation, span: Span, writable: bool) -> None:
+class GpuBuffer(Buffer):
+    def __init__(self, frames: Frames[Any], owner: object, span: Span, writable: bool) -> None:
         self.device = frames.device
         self.span = span
-        self.size = span.size
+        self.size, self.address = span.size, span.address
         self.writable = writable
         self._frames = frames
-        self._allocation = allocation
+        self._owner = owner
 
-    def subspan(self, offset: int, length: int = WHOLE) -> VulkanBuffer:
-        return VulkanBuffer(self._frames, self._allocation, self._at(offset, length), self.writable)
+    def subspan(self, offset: int, length: int = WHOLE) -> GpuBuffer:
+        return GpuBuffer(self._frames, self._owner, self._at(offset, length), self.writable)
 
     @contextmanager
     def map(self, offset: int = 0, length: int = WHOLE) -> Iterator[NDArray[np.uint8]]:
@@ -59,24 +60,30 @@ class VulkanBuffer(Buffer):
         return Span(self.span.block, self.span.offset + offset, length)
 
 
-class VulkanAllocator(Allocator):
-    def __init__(self, frames: Frames, tally: Tally) -> None:
-        self.heap, self.pinned = Heap(frames.device), PinnedPool(frames.device)
+class GpuAllocator(Allocator):
+    def __init__(self, frames: Frames[Any], heap: Heap, pinned: PinnedPool, tally: Tally) -> None:
+        self.heap, self.pinned = heap, pinned
         self.empty_result = self.pinned.empty
         self._frames = frames
         self._tally = tally
 
-    def allocate(self, size: int) -> VulkanBuffer:
+    def allocate(self, size: int) -> GpuBuffer:
         if size < 0:
             raise UsageError(f"cannot allocate {size} bytes")
         allocation = self.heap.allocate(int(size))
         self._tally.add(buffers_allocated=1, bytes_allocated=size)
         span = allocation.span._replace(size=int(size))
-        return VulkanBuffer(self._frames, allocation, span, writable=True)
+        return GpuBuffer(self._frames, allocation, span, writable=True)
 
-    def import_host(self, memory: HostMemory) -> VulkanBuffer:
+    def import_host(self, memory: HostMemory) -> GpuBuffer:
         source = as_bytes(memory)
         buffer = self.allocate(source.size)
         buffer.write(source)
         buffer.writable = source.flags.writeable
         return buffer
+
+    def trim(self) -> None:
+        """Frees all memory that no buffer or call holds."""
+        self._frames.idle.clear()
+        self.heap.trim()
+        self.pinned.clear()

@@ -1,6 +1,6 @@
 """Large results lie in host memory that the device copies straight into, with no staging.
 
-The memory is NumPy's, and is only lent to Vulkan, so a result outlives its device and a fork.
+The memory is NumPy's, and is only lent to the driver, so a result outlives its device and a fork.
 """
 
 from __future__ import annotations
@@ -10,14 +10,12 @@ import os
 import threading
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensmith.hal.drivers.vulkan import binding as vk
-from tensmith.hal.drivers.vulkan.logical import LogicalDevice
-from tensmith.hal.drivers.vulkan.memory import Block
-from tensmith.hal.drivers.vulkan.physical import HOST_IMPORT
+from tensmith.hal.drivers.gpu.memory import Block, Gpu
 from tensmith.hal.errors import HalError
 from tensmith.hal.retention import Retention
 
@@ -32,41 +30,20 @@ MOST_OF_A_SIZE = 8
 """A caller who keeps more results than this would only pay for pinning each."""
 
 _ALIGNMENT = 64 << 10  # No device asks more of an import.
-_KIND = vk.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 _pools: weakref.WeakSet[PinnedPool] = weakref.WeakSet()
 
 
-class PinnedBlock(Block):
-    """Its `host` stays valid without it."""
-
-    def __init__(self, device: LogicalDevice, size: int) -> None:
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-        self.host = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
-        external = vk.ExternalMemoryBufferCreateInfo(handleTypes=_KIND)
-        usage = vk.BUFFER_USAGE_TRANSFER_DST_BIT
-        self._create(device, vk.BufferCreateInfo(pNext=external, size=size, usage=usage))
-        self._memory.keeps = memory
-
-    def _request(
-        self, device: LogicalDevice, needs: vk.MemoryRequirements
-    ) -> vk.MemoryAllocateInfo:
-        pointer, offered = self.host.ctypes.data, vk.MemoryHostPointerPropertiesEXT()
-        device.api.vkGetMemoryHostPointerPropertiesEXT(device.handle, _KIND, pointer, offered)
-        return vk.MemoryAllocateInfo(
-            pNext=vk.ImportMemoryHostPointerInfoEXT(handleType=_KIND, pHostPointer=pointer),
-            allocationSize=self.size,
-            memoryTypeIndex=device.physical.host_type(
-                needs.memoryTypeBits & offered.memoryTypeBits
-            ),
-        )
+def pages(size: int) -> NDArray[np.uint8]:
+    """Memory that a driver can pin."""
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
 
 
 class PinnedPool:
     """Blocks whose sizes are powers of two, each lent to one array at a time. Thread-safe."""
 
-    def __init__(self, device: LogicalDevice) -> None:
-        self._device = device
-        self._may_grow = HOST_IMPORT in device.physical.features
+    def __init__(self, device: Gpu, pin: Callable[[int], Block], can_pin: bool = True) -> None:
+        self._device, self._pin, self._may_grow = device, pin, can_pin
         self._lock = threading.Lock()
         self._retention = Retention()
         self.clear()
@@ -95,12 +72,12 @@ class PinnedPool:
 
     def _borrow(self, size: int) -> tuple[NDArray[np.uint8], deque[NDArray[np.uint8]]] | None:
         """Memory, and where to put it back."""
-        self._device.instance.check_not_forked()
+        self._device.check_not_forked()
         with self._lock:
             idle = self._idle[size]
             if not idle and self._has_room(size):
                 try:
-                    block = PinnedBlock(self._device, size)
+                    block = self._pin(size)
                 except HalError:  # The system limits pinning, and staging does without it.
                     self._may_grow = False
                 else:

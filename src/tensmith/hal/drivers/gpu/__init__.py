@@ -1,0 +1,1 @@
+"""What the drivers of GPUs share: memory that the host reaches only by copying."""
