@@ -3,7 +3,7 @@
     tensmith.compile("model.onnx").save("model.tsm")
     y = tensmith.load("model.tsm")(x)
 
-What this module exports, and `tensmith.hal`, is public. Everything else is internal.
+What this module exports is public, and so are `tensmith.hal` and `tensmith.llm`.
 """
 
 from __future__ import annotations
@@ -100,8 +100,8 @@ def compile(
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "hal":
-            return import_module("tensmith.hal")
+        if name in ("hal", "llm"):
+            return import_module(f"tensmith.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'tensmith' has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"tensmith.{_HOMES[name]}"), name)

@@ -34,7 +34,7 @@ _FOLDER_VARIABLE = "TENSMITH_COMPILE_CACHE"
 _LIMIT_VARIABLE = "TENSMITH_COMPILE_CACHE_MB"
 _DEFAULT_MEGABYTES = 4000
 _ENTRIES = f"{'[0-9a-f]' * 32}.tsm"
-_TRANSLATORS = ("llvmlite", "onnx", "torch")  # the packages that have a say in a program
+_TRANSLATORS = ("llvmlite", "onnx", "torch", "transformers")  # They have a say in a program.
 
 
 def compile_file(path: Path, values: Mapping[str, object], **options: Any) -> Program:
@@ -81,10 +81,10 @@ def fingerprint(source: Path | bytes) -> str:
     if isinstance(source, bytes):
         return _key([np.frombuffer(source, np.uint8)])
     try:
-        own = _key([_mapped(source)])
+        own = _key([contents(source)])
         quoted, places = remembered(lambda: [own, str(source.absolute())], lambda: _needs(source))
         data = [data_path(source, place) for place in places]  # A link may lead elsewhere by now.
-        others: list[Part] = [*map(_mapped, data), *[str(source)] * quoted]
+        others: list[Part] = [*map(contents, data), *[str(source)] * quoted]
         return _key([own, *others]) if others else own
     except (OSError, ValueError) as error:
         _needs(source)  # It explains best what is wrong with a file.
@@ -95,6 +95,10 @@ def parts_of(values: Mapping[str, object]) -> Iterator[Part]:
     """Of `values=`. The text of an array leaves out most of it."""
     for name, value in sorted(values.items()):
         yield from (name, value if isinstance(value, np.ndarray) else repr(value))
+
+
+def contents(path: Path) -> NDArray[np.uint8]:
+    return np.memmap(path, mode="r") if os.path.getsize(path) else np.empty(0, np.uint8)
 
 
 def _needs(path: Path) -> tuple[bool, list[str]]:
@@ -110,10 +114,6 @@ def _needs(path: Path) -> tuple[bool, list[str]]:
     for location, tensor in locations.items():
         weights.resolve(location, tensor)  # It refuses a file that is missing or out of bounds.
     return False, sorted(locations)
-
-
-def _mapped(path: Path) -> NDArray[np.uint8]:
-    return np.memmap(path, mode="r") if os.path.getsize(path) else np.empty(0, np.uint8)
 
 
 def _limit_bytes() -> int:

@@ -1,0 +1,135 @@
+"""Generated tokens against transformers', alone and with eight conversations at once.
+
+Each family is a tiny model with random weights. TENSMITH_FAMILIES names those to run, with commas
+between, or is "all". TENSMITH_PRETRAINED=1 adds real models, which it downloads.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import tensmith
+from conformance import Suite
+
+_EXPERTS = {"num_experts_per_tok": 2, "num_hidden_layers": 1}
+_WINDOWS = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+_OWN_HEADS = {"num_key_value_heads": None, "head_dim": None}
+_WITH_ENCODER = {**_OWN_HEADS, "decoder_start_token_id": 0, "eos_token_id": 1}
+_AS_BART = {
+    **_WITH_ENCODER,
+    **{f"{half}_attention_heads": 4 for half in ("encoder", "decoder")},
+    **{f"{half}_ffn_dim": 48 for half in ("encoder", "decoder")},
+    "decoder_layers": 2,
+    "init_std": 0.3,
+}
+_LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
+
+USUAL = {
+    "qwen3": {},
+    "gemma3_text": _WINDOWS,
+    "phi3": {"rope_parameters": _LONG_ROPE, "original_max_position_embeddings": 300},
+    "gpt2": _OWN_HEADS,
+    "mixtral": {**_EXPERTS, "num_local_experts": 4},
+    "t5": {**_WITH_ENCODER, "d_ff": 48, "d_kv": 8, "num_decoder_layers": 2},
+    "whisper": {
+        **_AS_BART,
+        "num_mel_bins": 8,
+        "max_source_positions": 20,
+        "begin_suppress_tokens": [5],
+    },
+}
+OTHERS = {
+    "llama": {},
+    "bart": {**_AS_BART, "forced_eos_token_id": None},
+    "bloom": _OWN_HEADS,
+    "cohere": {},
+    "falcon": _OWN_HEADS,
+    "gemma": {},
+    "gemma2": _WINDOWS,
+    "gpt_bigcode": _OWN_HEADS,
+    "gpt_neox": _OWN_HEADS,
+    "gpt_oss": {**_WINDOWS, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "gptj": {**_OWN_HEADS, "rotary_dim": 4},
+    "granite": {},
+    "granitemoe": {**_EXPERTS, "num_local_experts": 4},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mistral": {"sliding_window": 6},
+    "olmo": {},
+    "olmo2": {},
+    "opt": {**_OWN_HEADS, "ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.3},
+    "phi": {},
+    "qwen2": {},
+    "qwen3_moe": {**_EXPERTS, "num_experts": 4, "moe_intermediate_size": 16},
+    "smollm3": {"no_rope_layers": [1, 0]},
+    "stablelm": {},
+    "starcoder2": {"sliding_window": 6},
+}
+_PRETRAINED = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google-t5/t5-small")
+_LENGTHS = (1, 2, 3, 7, 12, 33, 129, 150)
+_STORY = "The old lighthouse stood on a rock in the sea, and every night its keeper lit the lamp. "
+_COUNT = 24
+
+
+def run(corpora: Path | None) -> Iterator[Suite]:
+    chosen = os.environ.get("TENSMITH_FAMILIES")
+    kinds = {None: USUAL, "all": USUAL | OTHERS}.get(chosen) or chosen.split(",")
+    yield _suite("language models, tiny", _tiny, kinds)
+    if os.environ.get("TENSMITH_PRETRAINED") == "1":
+        yield _suite("language models, pretrained", _pretrained, _PRETRAINED)
+
+
+def _suite(title: str, compare, names) -> Suite:
+    suite = Suite(title)
+    for name in names:
+        try:
+            problem = compare(name)
+        except tensmith.Error as error:
+            problem = str(error)
+        if problem:
+            suite.failed[name] = problem
+        else:
+            suite.passed += 1
+    return suite
+
+
+def _tiny(kind: str) -> str | None:
+    from conformance._language_models import save
+
+    changes, random = (USUAL | OTHERS)[kind], np.random.default_rng(0)
+    prompts = [random.integers(4, 300, length).tolist() for length in _LENGTHS]
+    if bins := changes.get("num_mel_bins"):
+        shape = len(_LENGTHS), bins, 2 * changes["max_source_positions"]
+        prompts = [*random.standard_normal(shape, np.float32)]
+    with tempfile.TemporaryDirectory() as folder:
+        reference = save(folder, kind, **changes)
+        with tensmith.llm.load(tensmith.llm.compile(folder)) as model:
+            return _difference(model, reference, prompts)
+
+
+def _pretrained(name: str) -> str | None:
+    import transformers as hf
+
+    is_seq2seq = hf.AutoConfig.from_pretrained(name).is_encoder_decoder
+    loader = hf.AutoModelForSeq2SeqLM if is_seq2seq else hf.AutoModelForCausalLM
+    with tensmith.llm.load(name) as model:
+        story = model.tokenizer.encode(_STORY * 10).ids
+        prompts = [story[start : start + length] for start, length in enumerate(_LENGTHS)]
+        return _difference(model, loader.from_pretrained(name, dtype="float32"), prompts)
+
+
+def _difference(model, reference, prompts) -> str | None:
+    from conformance._language_models import greedy
+
+    def start(prompt):
+        return model.generate(prompt, max_tokens=_COUNT, temperature=0)
+
+    expected = [greedy(reference, prompt, _COUNT) for prompt in prompts]
+    for company, answers in ("at once", [*map(start, prompts)]), ("alone", map(start, prompts)):
+        for number, (answer, tokens) in enumerate(zip(answers, expected, strict=True)):
+            "".join(answer)
+            if answer.tokens != tokens:
+                return f"prompt {number}, {company}: {answer.tokens}, not {tokens}"
+    return None

@@ -1,0 +1,68 @@
+"""The rows of a model's state, with the tokens that each holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tensmith
+from tensmith.llm.sampling import Scores
+
+
+@dataclass(eq=False)
+class Row:
+    number: int
+    tokens: list[int] = field(default_factory=list)
+    source_length: int = 0
+
+
+class Rows:
+    """A free row keeps its tokens, for a later prompt that starts with them. For one thread."""
+
+    def __init__(self, model: tensmith.Model, rewinds: bool) -> None:
+        self._model, self._rewinds = model, rewinds
+        self._encode = model.functions.get("encode")
+        self.free = [Row(number) for number in range(1)]
+        """The one that was used longest ago is first."""
+
+    def take(self, prompt: Sequence[int]) -> Row:
+        """Another conversation's row is taken early only if over half of it is of use."""
+        gains = {row: 2 * self._usable(row, prompt) - len(row.tokens) for row in self.free}
+        best = max(self.free, key=gains.__getitem__)
+        row = best if gains[best] > 0 else self.free[0]
+        self.free.remove(row)
+        return row
+
+    def prepare(self, row: Row, prompt: Sequence[int], source: NDArray[Any] | None) -> None:
+        """Leaves in the row only a start of the prompt."""
+        if usable := self._usable(row, prompt):
+            self._model.truncate(usable)
+            del row.tokens[usable:]
+        else:
+            self.clear(row)
+        if self._encode and source is not None:
+            self._encode(source[None])
+            row.source_length = len(source) if source.ndim == 1 else np.iinfo(np.int32).max
+
+    def clear(self, row: Row) -> None:
+        row.tokens.clear()
+        self._model.reset()
+
+    def read(self, rows: Sequence[Row], tokens: Sequence[Sequence[int]]) -> Scores:
+        """Adds equally many tokens to each row, and scores the next."""
+        inputs = [tokens, [len(row.tokens) for row in rows]]
+        if self._encode:
+            inputs.append([row.source_length for row in rows])
+        logits: Scores = self._model(*(np.array(each, np.int64) for each in inputs))
+        for row, new in zip(rows, tokens, strict=True):
+            row.tokens += new
+        return logits
+
+    def _usable(self, row: Row, prompt: Sequence[int]) -> int:
+        """The prompt's last token is always read, for its scores."""
+        pairs = zip(row.tokens, prompt[:-1], strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+        return shared if not self._encode and (self._rewinds or shared == len(row.tokens)) else 0
