@@ -9,6 +9,7 @@ from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.gpu.limits import GuardSizes
 from tensmith.compiler.families.gpu.narrowing import NarrowActivations
 from tensmith.compiler.families.gpu.packing import PackGpuWeights
+from tensmith.compiler.families.gpu.siblings import JoinSiblings
 from tensmith.compiler.ir import Pass, Type, types
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.precision.twins import StoreBothWidths
@@ -47,7 +48,7 @@ class Gpu(Family):
         return attention.can_schedule(op)
 
     def splitting(self) -> list[Pass]:
-        return [SplitReductions(H100.most_pieces, H100.few_reductions)]
+        return [JoinSiblings(), SplitReductions(H100.most_pieces, H100.few_reductions)]
 
     def before_layouts(self) -> list[Pass]:
         return [NarrowActivations(self.precision)] if self.rounds_to else []

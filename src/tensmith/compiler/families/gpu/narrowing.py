@@ -14,7 +14,7 @@ from tensmith.compiler.analysis.epilogues import find_epilogue
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.codegen.schedules.gpu.contraction.few_rows import has_few_rows
 from tensmith.compiler.codegen.schedules.gpu.matrices import factor_type
-from tensmith.compiler.dialects import linalg, tsm
+from tensmith.compiler.dialects import linalg, tensor, tsm
 from tensmith.compiler.ir import expr, types
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.precision import narrowing
@@ -45,7 +45,10 @@ class NarrowActivations(ir.Pass, name="narrow-activations"):
             for step in epilogue[1:]:
                 narrowing.make_rough(step)
         narrower = Narrower(shapes, element, sources)
-        for use in [*_between_kernels(epilogues, sources, shapes), *factors]:
+        beside = [use for head in heads for use in _other_parts(head)]
+        for use in dict.fromkeys(
+            [*_between_kernels(epilogues, sources, shapes), *beside, *factors]
+        ):
             narrower.narrow_factor(use)
         for use in heads:
             use.set(narrower.narrowed(use.value))
@@ -73,6 +76,18 @@ def _heads(op: tsm.AttentionOp, shapes: Shapes) -> list[ir.Use]:
     is_free = all(_is_computed(before_moves(use.value)) for use in uses)
     is_wide = op.query.shaped.element == types.f32
     return uses if is_free and is_wide and shapes.of(op.query)[-2] != 1 else []
+
+
+def _other_parts(head: ir.Use) -> Iterator[ir.Use]:
+    """Where it is a slice of joined projections, the arithmetic on the other slices."""
+    parts = [use.op for use in before_moves(head.value).uses]
+    pending = parts if all(isinstance(op, tensor.ExtractSliceOp) for op in parts) else []
+    while pending:
+        for use in pending.pop().result.uses:
+            if access.is_view(use.op) and use.index == 0:
+                pending.append(use.op)
+            elif isinstance(use.op, linalg.GenericOp) and use.index < len(use.op.inputs):
+                yield use
 
 
 def _is_computed(value: ir.Value) -> bool:
