@@ -107,12 +107,10 @@ def _join(siblings: list[list[_Step]], shapes: Shapes) -> None:
     widths = [steps[0].op.result.shaped.shape[-1] for steps in siblings]
     for alike in zip(*siblings, strict=True):
         value = _joined(builder, alike, value, [*rows, sum(widths)])
-    for n, (steps, width) in enumerate(zip(siblings, widths, strict=True)):
-        last, starts = steps[-1].op, [*[0] * len(rows), sum(widths[:n])]
-        part = tensor.ExtractSliceOp(
-            value, starts, [*rows, width], [1] * len(starts), last.result.type
-        )
-        last.replace_with([builder.emit(part)])
+    for n, steps in enumerate(siblings):
+        last, starts = steps[-1].op.result, [*[0] * len(rows), sum(widths[:n])]
+        place = starts, [*rows, widths[n]], [1] * len(starts)
+        last.replace_with(builder.emit(tensor.ExtractSliceOp(value, *place, last.type)))
 
 
 def _joined(
