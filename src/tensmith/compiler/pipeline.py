@@ -64,7 +64,7 @@ def lowering(family: Family) -> list[Pass]:
         TieWeights(),  # after the last folding, which would undo it
         CompressWeights(family.weight_format),
         *family.before_layouts(),
-        ChooseLayouts(),
+        ChooseLayouts(family.gathered_channels),
         *family.after_layouts(),  # which fix the order of each sum
         GuardViews(),  # before fusion turns slices into unchecked indices
         FormDispatches(),

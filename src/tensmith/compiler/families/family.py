@@ -18,6 +18,8 @@ class Family(ABC):
     """What its targets' names start with, and what `load` calls its devices."""
     examples: ClassVar[tuple[str, ...]]
     """Of those names, for help and for errors."""
+    gathered_channels: ClassVar[int] = 0
+    """How many its convolutions read at a time, if they need no padded copy of an image."""
 
     targets: tuple[str, ...]
     precision: str = "f32"

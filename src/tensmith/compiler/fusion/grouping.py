@@ -276,6 +276,9 @@ class _Fusion:
             in_memory += op.inputs
         elif read.position is None or self._anchors.get(op) is op or isinstance(op, tensor.PadOp):
             in_memory += op.operands
+            if image := self._padded_image(op):
+                in_memory.remove(image.tensor)
+                self._reads[image.tensor][_Read(group, image.position, repeats=True)] = None
         else:
             repeats = read.repeats and access.is_view(op)
             element = Element(op.results[0], read.position)
@@ -284,6 +287,15 @@ class _Fusion:
                 self._reads[source.tensor][_Read(group, source.position, again)] = None
         for operand in in_memory:
             self._reads[operand][_Read(group, None)] = None
+
+    def _padded_image(self, op: ir.Operation) -> Element | None:
+        """Layouts leave one only to a convolution that pads as it reads."""
+        if not (contraction := match_contraction(op, self.shapes)):
+            return None
+        value = contraction.left.value
+        image = Element(value, counters("image", self.shapes.of(value)))
+        is_padded = isinstance(access.locate(image, self.shapes).tensor.op, tensor.PadOp)
+        return image if is_padded else None
 
     def _rereads(self, op: ir.Operation, operand: ir.Value) -> bool:
         if not isinstance(op, linalg.GenericOp):

@@ -24,11 +24,14 @@ from tensmith.compiler.rewriting import permuting
 
 @dataclass(frozen=True)
 class ChooseLayouts(ir.Pass, name="choose-layouts"):
+    gathered: int = 0
+    """If given, a convolution gathers so many channels at a time, and pads its image as it goes."""
+
     def run(self, module: ir.Operation) -> None:
         shapes = Shapes(module)
         for op in list(module.walk()):
             if isinstance(op, linalg.GenericOp):
-                _lay_out_generic(op, shapes)
+                _lay_out_generic(op, shapes, self.gathered)
             elif isinstance(op, tsm.AttentionOp):
                 _lay_out_attention(op, shapes)
             elif isinstance(op, tsm.ProcedureOp) and op.grid:
@@ -40,7 +43,7 @@ class ChooseLayouts(ir.Pass, name="choose-layouts"):
         erase_dead_ops(module)
 
 
-def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
+def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes, gathered: int) -> None:
     for use in access.tensors_read(op):
         _absorb_copy(op, use, shapes)
     if op.unrolled:
@@ -53,7 +56,7 @@ def _lay_out_generic(op: linalg.GenericOp, shapes: Shapes) -> None:
     if len(op.reduction_dims) > 1:
         _reduce_in_memory_order(op, shapes)
     if contraction := match_contraction(op, shapes):
-        _lay_out_contraction(contraction, shapes)
+        _lay_out_contraction(contraction, shapes, gathered)
     elif image := _image_of_single_filter(op, shapes):
         _lay_out_single_filter(op, image, shapes)
     elif leader := _leading_input(op, shapes):
@@ -140,7 +143,7 @@ def _is_newer(value: ir.Value, other: ir.Value) -> bool:
     return other.op.is_before(value.op)
 
 
-def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
+def _lay_out_contraction(contraction: Contraction, shapes: Shapes, gathered: int) -> None:
     op, left, right = contraction.op, contraction.left, contraction.right
     point = counters("loop", contraction.extents)
     steps = [point[loop] for loop in contraction.depth]
@@ -150,10 +153,13 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     if is_matrix_times_vector and sums_in_order and not access.is_constant(right.value):
         op.dot_products = True  # which spares transposing the matrix
         return
-    _put_narrow_steps_side_by_side(contraction, shapes)
-    if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
-        order = _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
-        _store(left, shapes, order)
+    if (channels := _channels_to_gather(contraction, gathered)) is not None:
+        _make_contiguous(left, channels, shapes, pads=True)
+    else:
+        _put_narrow_steps_side_by_side(contraction, shapes)
+        if not _is_strided(Element(left.value, op.maps[left.index](point)), steps, shapes):
+            order = _memory_order(left.value, shapes) if _is_padded(left, shapes) else None
+            _store(left, shapes, order)
     if not access.is_constant(right.value):
         column_axis = op.maps[right.index].positions.index(contraction.column)
         _make_contiguous(right, column_axis, shapes)
@@ -166,6 +172,15 @@ def _lay_out_contraction(contraction: Contraction, shapes: Shapes) -> None:
     # The sum walks the left operand in memory order, and its innermost loop has several steps.
     depth = sorted(contraction.depth, key=lambda loop: (point[loop] != 0, -strides[loop]))
     permuting.permute_loops(op, [*op.maps[-1].used_dims, *depth])
+
+
+def _channels_to_gather(contraction: Contraction, gathered: int) -> int | None:
+    """The axis of a convolution's image whose elements can be read in such runs."""
+    if not gathered or not access.is_windowed(contraction.op):
+        return None
+    sizes = {loop: contraction.extents[loop] for loop in contraction.depth}
+    loops = enumerate(contraction.op.maps[contraction.left.index].positions)
+    return next((axis for axis, n in loops if n in sizes and sizes[n] % gathered == 0), None)
 
 
 def _put_narrow_steps_side_by_side(contraction: Contraction, shapes: Shapes) -> None:
@@ -252,11 +267,12 @@ def _reorder(op: linalg.GenericOp, shapes: Shapes, order: list[int]) -> None:
         permuting.permute_result(op, shapes, order)
 
 
-def _make_contiguous(use: ir.Use, axis: int, shapes: Shapes) -> None:
+def _make_contiguous(use: ir.Use, axis: int, shapes: Shapes, pads: bool = False) -> None:
+    """With `pads`, the reader can look through padding."""
     position = counters("axis", shapes.of(use.value))
     element = Element(use.value, position)
     stride = ir.expr.stride_of(_address(element, shapes), position[axis])
-    if _is_padded(use, shapes) or (stride != 1 and position[axis] != 0):
+    if (_is_padded(use, shapes) and not pads) or (stride != 1 and position[axis] != 0):
         _store(use, shapes, [*(other for other in range(len(position)) if other != axis), axis])
 
 

@@ -29,6 +29,7 @@ class Cuda(Gpu):
     name = "cuda"
     examples = ("cuda",)
     fills_lines = True
+    gathered_channels = 8
 
     def backend(self) -> Backend[Any]:
         # Other families start sooner without the printer of PTX.
