@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensmith.compiler.analysis.access import Position
 from tensmith.compiler.analysis.epilogues import follow_epilogue
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
@@ -24,12 +25,19 @@ class Epilogue:
         ops = [op for op in dispatch.walk() if isinstance(op, arith.ElementwiseOp)]
         return len(ops) <= _MAX_LIGHT_OPS and not any(op.name.startswith("math.") for op in ops)
 
-    def store(self, value: Value, position: Sequence[Index], lanes: Lanes) -> None:
+    def apply(
+        self, value: Value, position: Sequence[Index], lanes: Lanes
+    ) -> tuple[Value, Position]:
+        """What becomes of `value` in the dispatch's result, and where."""
         kernel, [result] = self.elements.kernel, self.elements.kernel.results
         ops = kernel.dispatch.body.ops[:-1]
         landed = follow_epilogue(self.root, tuple(position), ops, kernel.shapes)[result]
+        self.elements.give(self.root, value)
+        return self.elements.at(result, landed, lanes), landed
+
+    def store(self, value: Value, position: Sequence[Index], lanes: Lanes) -> None:
+        kernel = self.elements.kernel
         if lanes.count == 1:  # then no position mentions the lane, and all else is scalar
             value, lanes = kernel.emitter.emit(vector.ExtractOp(value, 0)), ONE
-        self.elements.give(self.root, value)
-        final = self.elements.at(result, landed, lanes)
+        final, landed = self.apply(value, position, lanes)
         kernel.memory.store(final, kernel.outputs[0], landed, lanes)

@@ -7,7 +7,16 @@ from tensmith.compiler.codegen.emit.emitter import Emitter, Lanes
 from tensmith.compiler.codegen.emit.memory import Array, Memory
 from tensmith.compiler.codegen.signature import Signature
 from tensmith.compiler.dialects import func, tsm, vector
-from tensmith.compiler.ir import DYNAMIC, Index, MemRefType, Operation, Value, VectorType, types
+from tensmith.compiler.ir import (
+    DYNAMIC,
+    Index,
+    MemRefType,
+    Operation,
+    Value,
+    VectorType,
+    expr,
+    types,
+)
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.targets.cpu import Core
 
@@ -37,8 +46,7 @@ class Kernel:
         self.memory = Memory(self.emitter, has_masks)
         self.counts_on_masks = has_masks
         """In estimates of cost, on which all variants must agree to have the same grid."""
-        self.parameters = {name for n, name in enumerate(signature.variables) if n in parameters}
-        """The variables that may change with every submission."""
+        self._parameters = {name for n, name in enumerate(signature.variables) if n in parameters}
         self.shapes = Shapes(self.function)
         self.arrays: dict[Value, Array] = {}
         self.scalars: dict[Value, Value | Index] = {}
@@ -54,6 +62,10 @@ class Kernel:
     def outputs(self) -> list[Array]:
         arguments = self.dispatch.body.arguments[len(self.dispatch.inputs) :]
         return [self.arrays[argument] for argument in arguments]
+
+    def changes(self, index: Index) -> bool:
+        """Whether it may change with every submission, and not only with the inputs' shapes."""
+        return any(variable.name in self._parameters for variable in expr.variables(index))
 
     def workgroup(self, grid: Sequence[Index]) -> list[Index]:
         e = self.emitter

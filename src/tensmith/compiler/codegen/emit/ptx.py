@@ -8,7 +8,7 @@ from tensmith.compiler.codegen.emit.emitter import Emitter
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.dialects import gpu, ptx
-from tensmith.compiler.ir import Index, Type, Value, types
+from tensmith.compiler.ir import Index, Type, Value, expr, types
 from tensmith.formats.formulas import Formula
 
 Operand = Value | int | Sequence[Value]
@@ -60,7 +60,7 @@ def special(e: Emitter, register: str) -> Value:
 def formula(kernel: Kernel, index: Index) -> Formula:
     """For the kernel's `launch`, of an index that depends on its push constants alone."""
     return spell_formula(
-        index, lambda c: c.name.replace("c", "p") if c.name in kernel.parameters else c.name
+        index, lambda c: c.name.replace("c", "p") if kernel.changes(expr.alone(c)) else c.name
     )
 
 

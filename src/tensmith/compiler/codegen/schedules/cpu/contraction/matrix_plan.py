@@ -9,6 +9,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from tensmith.compiler.analysis.contraction import Contraction
+from tensmith.compiler.codegen.emit.parts import PAIRS_OF_PARTS
 from tensmith.compiler.codegen.emit.sums import has_many_products
 from tensmith.compiler.dialects.matrices import REGISTER_BYTES, SIDE
 from tensmith.compiler.ir import expr, types
@@ -17,12 +18,6 @@ from tensmith.compiler.targets.instructions import MatrixInstruction
 
 BLOCK = 2 * SIDE
 """The rows and columns of the sums in four registers. The other four hold the operands."""
-
-PAIRS_OF_PARTS = ((2, 0), (1, 0), (1, 1), (0, 1), (0, 2), (0, 0))
-"""An f32 is the sum of three bf16 parts. The other three products are too small to count.
-
-From each pair to the next, one operand stays in its registers.
-"""
 
 LEAST_ROWS = 4
 """With fewer, vectors are faster."""

@@ -11,16 +11,16 @@ import math
 
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.emit.parts import GAIN, PAIRS_OF_PARTS
 from tensmith.compiler.codegen.schedules.cpu.contraction.finishing import Finisher
 from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import (
     BLOCK,
-    PAIRS_OF_PARTS,
     Plan,
 )
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel
 from tensmith.compiler.codegen.schedules.cpu.contraction.shares import Share
-from tensmith.compiler.codegen.schedules.cpu.contraction.staging import GAIN, Stage
+from tensmith.compiler.codegen.schedules.cpu.contraction.staging import Stage
 from tensmith.compiler.codegen.schedules.cpu.matrix_registers import (
     LEFT,
     RIGHT,

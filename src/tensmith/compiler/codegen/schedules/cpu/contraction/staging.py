@@ -12,6 +12,7 @@ from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Position
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array, weave
+from tensmith.compiler.codegen.emit.parts import GAIN
 from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import BLOCK, Plan
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel
@@ -19,9 +20,6 @@ from tensmith.compiler.codegen.schedules.cpu.matrix_registers import Place
 from tensmith.compiler.dialects.matrices import SIDE
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
-
-GAIN = 2.0**23
-"""The unit takes subnormal numbers for zeros. No part of an f32 that is scaled by this is one."""
 
 _WORDS = Lanes(SIDE, SIDE)
 _UPPER_HALF = -1 << 16

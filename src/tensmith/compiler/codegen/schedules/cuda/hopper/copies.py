@@ -56,8 +56,10 @@ def _pads_with_zeros(op: Operation) -> bool:
 def _only_widens(op: Operation) -> bool:
     if not isinstance(op, linalg.GenericOp) or len(op.uses) != 2 or op.reduction_dims:
         return False
-    last = op.body.terminator.operands[0].op
-    return isinstance(last, arith.ExtFOp) and last.operand is op.body.arguments[0]
+    source, [value] = op.body.arguments[0], op.body.terminator.operands
+    if isinstance(value.op, arith.TruncFOp) and value.type == source.type:  # there and back
+        value = value.op.operand
+    return isinstance(value.op, arith.ExtFOp) and value.op.operand is source
 
 
 class Layout(NamedTuple):

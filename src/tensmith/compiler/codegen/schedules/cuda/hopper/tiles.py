@@ -86,10 +86,9 @@ class Tile:
     def _place(self, row: Index, column: Index) -> Index:
         e, chunks = self.group.e, self.span // CHUNK.width
         chunk, key = column // CHUNK.width % chunks, row // (_PATTERN_ROWS // chunks) % chunks
-        moved = chunk
-        if key != 0:
-            moved = e.variable((e.scalar(e.index(chunk)) ^ e.scalar(e.index(key))).value, 0, chunks)
-        return self.unswizzled(row, column) + (moved - chunk) * CHUNK.width
+        return (
+            self.unswizzled(row, column) + (exchanged(e, chunk, key, chunks) - chunk) * CHUNK.width
+        )
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,16 @@ class Factor:
         """The chunks from one pattern of rows to the next, and the kind of pattern."""
         span = self.tile.span
         return _PATTERN_ROWS * span // CHUNK.width | _SWIZZLE_MODES[span] << 30
+
+
+def exchanged(e: Emitter, number: Index, key: Index, end: int) -> Index:
+    """The exclusive or of two indices below `end`."""
+    if key == 0:
+        return number
+    if (name := ("exchanged", number, key)) not in e.known:
+        bits = e.scalar(e.index(number)) ^ e.scalar(e.index(key))
+        e.known[name] = e.variable(bits.value, 0, end)
+    return e.known[name]  # type: ignore[no-any-return]
 
 
 def word(e: Emitter, index: Index) -> Value:

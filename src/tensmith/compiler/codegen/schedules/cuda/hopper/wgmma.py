@@ -26,6 +26,11 @@ def zeros(e: Emitter, columns: int) -> list[Value]:
     return [e.constant(0, types.f32)] * (ROWS * columns // WARPGROUP)
 
 
+def undefined(e: Emitter, count: int) -> list[Value]:
+    """Registers for a product that adds to nothing, at no cost."""
+    return ptx.instruction(e, "", results=[types.f32] * count)
+
+
 def place(thread: Index, register: int) -> tuple[Index, Index]:
     """The row and the column of a sum."""
     row = thread // WARP * WARP_ROWS + thread % WARP // 4 + register // 2 % 2 * 8
