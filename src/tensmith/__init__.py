@@ -59,6 +59,8 @@ def compile(
     weights: str | None = None,
     state: Mapping[str, str] | None = None,
     capacity: int = 2048,
+    rows: int | None = None,
+    cache: str | None = None,
 ) -> Program:
     """Compiles a model's file, its bytes or a model in memory, or raises a `CompileError`.
 
@@ -71,12 +73,14 @@ def compile(
     chosen, and measured on `calibration`: sample inputs, each a tuple or a dict by name.
     `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4".
     `state` keeps outputs in the model, as its next call's inputs: `{"past.*": "present.*"}`. One
-    that grows holds at most `capacity` along that axis.
+    that grows holds at most `capacity` along that axis. `cache` keeps it as "f16" or "bf16".
+    `rows` keeps that many states, each of its own length. A last input, "rows", names a call's.
     A mapping of sources, as in `{"prefill": a, "decode": b}`, gives entry points that share weights
     and state. `example_inputs`, `shapes` and `values` may then be given under the same names.
     """
-    imports = {"shapes": shapes, "values": values, "state": state, "capacity": capacity}
     try:
+        kept = import_module("tensmith.compiler.state.options").StateOptions
+        imports = {"shapes": shapes, "values": values, "state": kept(state, capacity, rows, cache)}
         if calibration is not None or max_error is not None:
             choosing = import_module("tensmith.tools.calibration.choosing")
             samples = import_module("tensmith.tools.calibration.samples")

@@ -168,8 +168,8 @@ def test_a_bad_file_says_what_is_wrong(path, spoil, cause, mmap):
 
 
 def test_a_later_format_is_too_new(path):
-    rezip(path, lambda header: header.update(format=3, functions="of another form"))
-    with pytest.raises(LoadError, match=r"too new: it has format 3.*upgrade"):
+    rezip(path, lambda header: header.update(format=4, functions="of another form"))
+    with pytest.raises(LoadError, match=r"too new: it has format 4.*upgrade"):
         tensmith.load(path)
 
 

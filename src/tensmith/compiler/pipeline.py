@@ -33,9 +33,11 @@ from tensmith.compiler.simplify.canonicalize import Canonicalize
 from tensmith.compiler.simplify.fold import FoldConstants
 from tensmith.compiler.simplify.raising import RaiseAttention
 from tensmith.compiler.simplify.tying import TieWeights
+from tensmith.compiler.state.attending import AttendInPlace
 from tensmith.compiler.state.identity import identify
 from tensmith.compiler.state.importing import import_with_state
 from tensmith.compiler.state.in_place import UpdateStateInPlace
+from tensmith.compiler.state.options import NO_STATE, StateOptions
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.program import Program
 
@@ -49,6 +51,7 @@ def simplification() -> list[Pass]:
         Canonicalize(),
         CommonSubexpressions(),
         RaiseAttention(),  # while its softmax is still one op
+        AttendInPlace(),
         DecomposeSoftmax(),
     ]
 
@@ -114,12 +117,11 @@ def compile_model(
     values: Mapping[str, object] | None = None,
     precision: str = "f32",
     weights: str | None = None,
-    state: Mapping[str, str] | None = None,
-    capacity: int = 2048,
+    state: StateOptions = NO_STATE,
     observers: Iterable[Observer] = (),
 ) -> Program:
     passes(targets, precision, weights)  # so that a wrong option is refused at once
-    module = import_with_state(source, example_inputs, with_values(shapes, values), state, capacity)
+    module = import_with_state(source, example_inputs, with_values(shapes, values), state)
     program = compile_module(
         module, targets=targets, precision=precision, weights=weights, observers=observers
     )

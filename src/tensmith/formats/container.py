@@ -29,8 +29,7 @@ from tensmith.formats.pages import ALIGNMENT
 Bytes: TypeAlias = bytes | bytearray | memoryview
 _File: TypeAlias = BufferedReader | BytesIO
 
-FORMAT_VERSION = 2
-_WITHOUT_TABLES = 1  # the version of a file that has no strings or dictionaries in its signatures
+FORMAT_VERSION = 3
 _MANIFEST = "tensmith.json"
 _MAX_MANIFEST_BYTES = 1 << 28
 _CHUNK_BYTES = 1 << 18  # Small enough to be hashed from the cache that a read left it in.
@@ -49,11 +48,16 @@ _SYMPTOMS = (
 )
 
 
+def _version_needed(manifest: Manifest) -> int:
+    if manifest.rows:
+        return 3
+    return 2 if any(function.has_tables for function in manifest.functions) else 1
+
+
 def write(file: BinaryIO, manifest: Manifest, blobs: Blobs) -> None:
     """Equal programs give equal bytes."""
-    has_tables = any(function.has_tables for function in manifest.functions)
     header = {
-        "format": FORMAT_VERSION if has_tables else _WITHOUT_TABLES,
+        "format": _version_needed(manifest),
         "producer": f"tensmith {tensmith.__version__}",
         **manifest.to_json(),
         "blobs": {key: blob.size for key, blob in blobs.items()},

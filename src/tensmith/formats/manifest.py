@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -16,6 +16,9 @@ Squeezes: TypeAlias = tuple[tuple[tuple[tuple[str, int], ...], tuple[int, ...]],
 
 RANDOM_VARIABLE, RANDOM_NAME = "random.counter", "random"
 """The state that random numbers are hashed from. Any value of it gives numbers as good."""
+
+ROWS_INPUT, MOST_ROWS = "rows", 4096
+"""If the state has rows, this input of each entry point that uses it names those of a call."""
 
 STRING_DTYPE, CODE_DTYPE = np.dtype(object), np.dtype(np.int32)
 """What callers hold strings in, and what compiled code gets for them."""
@@ -90,6 +93,28 @@ class StateSpec:
 
 
 @dataclass(frozen=True)
+class RowLengths:
+    """The lengths of the tensors with rows that grow alike."""
+
+    variable: str
+    """The global of the state that holds each row's. Only the runtime writes to it."""
+    longest: str
+    """The `length` of those tensors. A call finds there the longest of its rows."""
+    replaced_by: tuple[str, ...]
+    """The entry points that start their rows anew. Any other adds as much to each."""
+    is_appended: bool
+    """Whether any does add to them."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The first axis of each tensor of the state, but for the counter of random numbers."""
+
+    count: int
+    lengths: tuple[RowLengths, ...]
+
+
+@dataclass(frozen=True)
 class Variant:
     """An executable as compiled for one target."""
 
@@ -152,6 +177,7 @@ class Manifest:
     calibration: Calibration | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     """The source's own, such as the names of its classes."""
+    rows: Rows | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = json.loads(json.dumps(asdict(self), default=lambda d: d.name))
@@ -167,7 +193,21 @@ class Manifest:
             data.get("identity", ""),
             _calibration(data["calibration"]) if data.get("calibration") else None,
             {key: str(text) for key, text in data.get("metadata", {}).items()},
+            rows=rows_of(data["rows"]["count"], data["rows"]["lengths"])
+            if "rows" in data
+            else None,
         )
+
+
+def rows_of(count: int, lengths: Iterable[Mapping[str, Any]]) -> Rows:
+    """From their form in JSON."""
+    groups = (
+        RowLengths(
+            each["variable"], each["longest"], tuple(each["replaced_by"]), each["is_appended"]
+        )
+        for each in lengths
+    )
+    return Rows(count, tuple(groups))
 
 
 def named_dtype(name: DTypeLike) -> np.dtype[Any]:

@@ -65,23 +65,28 @@ class Model:
     @property
     def length(self) -> int:
         """How far the state has grown, such as the tokens in a cache. It is 0 if none grows."""
+        return max(self.lengths)
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """The length of each row. A model that was compiled without `rows` has one."""
         with self._open_state() as state:
-            return native.length(state.handle)
+            return native.lengths(state.handle)
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         return (self._main or self._refuse_call()).__call__(*positional, **named)
 
-    def reset(self) -> None:
-        """Puts the state back to what it was at load. A cache that grows is empty again."""
+    def reset(self, *, row: int | None = None) -> None:
+        """Puts the state, or one row, back to what it was at load. A cache is empty again."""
         with self._open_state() as state:
-            state.reset()
+            native.reset(state.handle, *_chosen(row))
 
-    def truncate(self, length: int) -> None:
-        """Forgets all but the first `length` positions of the state that grows."""
+    def truncate(self, length: int, *, row: int | None = None) -> None:
+        """Forgets all but the first `length` positions of what grows, in one row or in each."""
         if not is_within(length, -(2**63), 2**63 - 1):
             raise InputError(f"cannot truncate to {length!r}: expected an integer of 64 bits")
         with self._open_state() as state:
-            native.truncate(state.handle, length)
+            native.truncate(state.handle, length, *_chosen(row))
 
     def clone(self) -> Model:
         """Another model with the same code, weights and threads, and its own copy of the state."""
@@ -140,6 +145,12 @@ class Model:
     def _refuse_call(self) -> NoReturn:
         names = ", ".join(map(repr, self.functions)) or "it has none"
         raise InputError(f"the model has no main entry point; use model.functions[name]: {names}")
+
+
+def _chosen(row: int | None) -> tuple[int, ...]:
+    if row is not None and not is_within(row, -(2**63), 2**63 - 1):
+        raise InputError(f"there is no row {row!r}: expected an integer of 64 bits")
+    return () if row is None else (row,)
 
 
 def load(

@@ -33,10 +33,14 @@ perhaps an `Observer`. Returns an array or a tuple; or None if an input needs co
 check_inputs: Callable[[bytes, _Arrays, _Dtypes], None]
 """Against the first signature of an image."""
 
-reset: Callable[[ModelHandle], None]
+reset: Callable[..., None]
+"""Takes a model, and perhaps a row."""
+
+truncate: Callable[..., None]
+"""Takes a model, a length, and perhaps a row."""
+
 clone: Callable[[ModelHandle], ModelHandle]
-length: Callable[[ModelHandle], int]
-truncate: Callable[[ModelHandle, int], None]
+lengths: Callable[[ModelHandle], tuple[int, ...]]
 save_state: Callable[[ModelHandle, _Dtypes], _Arrays]
 
 restore_state: Callable[[ModelHandle, _Arrays, _Dtypes, bytes], None]

@@ -13,7 +13,17 @@ import numpy as np
 from tensmith.errors import LoadError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Module
-from tensmith.formats.manifest import Dimension, Family, Manifest, Signature, StateSpec, TensorSpec
+from tensmith.formats.manifest import (
+    MOST_ROWS,
+    ROWS_INPUT,
+    Dimension,
+    Family,
+    Manifest,
+    RowLengths,
+    Signature,
+    StateSpec,
+    TensorSpec,
+)
 from tensmith.formats.program import Program
 from tensmith.runtime.code_tables import Code, uses_state
 from tensmith.runtime.image import Field, Pointer, array_of, pack
@@ -48,7 +58,8 @@ def tables_of(program: Program, family: str = "cpu", pointer_bytes: int = 8) -> 
     [code_for_device] = [each for each in manifest.families if each.name == family]
     module = Module.from_bytes(program.blobs[code_for_device.host_program].tobytes())
     code, state, failures = Code(module), manifest.state, code_for_device.failures
-    entries = [_entry(each, module, code_for_device, state) for each in manifest.functions]
+    entries = [_entry(each, module, code_for_device, manifest) for each in manifest.functions]
+    groups = _length_groups(manifest, module)
     counted = (module.initializers, entries, state, manifest.metadata, failures, module.globals)
     root: tuple[Field, ...] = (
         code.functions,
@@ -56,10 +67,12 @@ def tables_of(program: Program, family: str = "cpu", pointer_bytes: int = 8) -> 
         Pointer([*map(_signature, manifest.functions)]),
         Pointer(entries),
         Pointer([*map(_state_spec, state)]),
-        Pointer(_state_tensors(state, module, code_for_device)),
+        Pointer(_state_tensors(manifest, module, code_for_device)),
+        Pointer(groups),
         Pointer([*manifest.metadata.items()]),
         Pointer(failures),
-        *map(len, counted),
+        *map(len, (*counted, groups)),
+        manifest.rows.count if manifest.rows else 1,
         _random_global(state, module),
         any(spec.axis is not None for spec in state),
     )
@@ -97,9 +110,7 @@ def _signature(signature: Signature) -> Field:
     return signature.name, *specs, *map(len, sides)
 
 
-def _entry(
-    signature: Signature, module: Module, family: Family, state: Sequence[StateSpec]
-) -> Field:
+def _entry(signature: Signature, module: Module, family: Family, manifest: Manifest) -> Field:
     number = [function.name for function in module.functions].index(signature.name)
     first_axes: dict[str, tuple[int, int]] = {}
     agreements = [
@@ -109,11 +120,14 @@ def _entry(
         if isinstance(size, str) and first_axes.setdefault(size, (place, axis)) != (place, axis)
     ]
     sides, appended = (signature.inputs, signature.outputs), family.appends.get(signature.name, ())
+    names = [spec.name for spec in signature.inputs] if manifest.rows else []
     return (
         *(Pointer([_port(spec, first_axes) for spec in side]) for side in sides),
         Pointer(agreements),
-        Pointer([spec.variable in appended for spec in state]),
+        Pointer([spec.variable in appended for spec in manifest.state]),
+        Pointer([signature.name in group.replaced_by for group in _row_lengths(manifest)]),
         len(agreements),
+        names.index(ROWS_INPUT) if ROWS_INPUT in names else _NONE,
         number,
         *map(_register_count, sides),
         uses_state(module, module.functions[number]),
@@ -142,9 +156,13 @@ def _state_spec(spec: StateSpec) -> Field:
     return _spec(spec.name, spec.dtype, shape)
 
 
-def _state_tensors(state: Sequence[StateSpec], module: Module, family: Family) -> list[Field]:
-    numbers = {each.name: number for number, each in enumerate(module.globals)}
+def _state_tensors(manifest: Manifest, module: Module, family: Family) -> list[Field]:
+    state, numbers, groups = manifest.state, _global_numbers(module), _row_lengths(manifest)
     drafted = _smallest(state, {each for names in family.appends.values() for each in names})
+    drafted |= {group.variable for group in groups}
+    group_numbers = {group.longest: number for number, group in enumerate(groups)}
+    # An encoder's keys have lengths too, but those of the cache beside them are what callers mean.
+    measured = {group.longest for group in groups if group.is_appended}
     return [
         (
             array_of("q", spec.shape),
@@ -152,9 +170,30 @@ def _state_tensors(state: Sequence[StateSpec], module: Module, family: Family) -
             numbers[spec.variable],
             _NONE if spec.axis is None else spec.axis,
             _NONE if spec.length is None else numbers[spec.length],
+            group_numbers.get(spec.length or "", _NONE),
+            manifest.rows is not None and not spec.is_random_counter,
+            spec.length is not None and (spec.length in measured or not measured),
         )
         for spec in state
     ]
+
+
+def _row_lengths(manifest: Manifest) -> Sequence[RowLengths]:
+    return manifest.rows.lengths if manifest.rows else ()
+
+
+def _length_groups(manifest: Manifest, module: Module) -> list[Field]:
+    if manifest.rows and not 0 < manifest.rows.count <= MOST_ROWS:
+        raise LoadError(f"its state has {manifest.rows.count} rows, and the most are {MOST_ROWS}")
+    variables, numbers = [spec.variable for spec in manifest.state], _global_numbers(module)
+    return [
+        (variables.index(group.variable), numbers[group.variable], numbers[group.longest])
+        for group in _row_lengths(manifest)
+    ]
+
+
+def _global_numbers(module: Module) -> dict[str, int]:
+    return {each.name: number for number, each in enumerate(module.globals)}
 
 
 def _smallest(state: Sequence[StateSpec], appended: set[str]) -> set[str]:

@@ -12,6 +12,7 @@ import tensmith
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir.verifier import verify
 from tensmith.compiler.pipeline import compile_model
+from tensmith.compiler.state.options import StateOptions
 
 
 @pytest.mark.parametrize("device", ["cpu", "vulkan"])
@@ -39,7 +40,9 @@ def test_a_step_writes_only_its_own_row_of_the_cache():
         if report.step.name == "hal-flatten-buffers":
             written.extend(out.shaped for op in module.find(tsm.DispatchOp) for out in op.outputs)
 
-    compile_model(decoder_onnx(), state=STATE, shapes={"ids": (1, 1)}, observers=[watch])
+    compile_model(
+        decoder_onnx(), state=StateOptions(STATE), shapes={"ids": (1, 1)}, observers=[watch]
+    )
     rows = [type.shape for type in written if type.shape[-1:] == (WIDTH // HEADS,)]
     assert rows.count((1, HEADS, 1, WIDTH // HEADS)) >= 2
     # What follows the length has at most a number for each head, and never a row.

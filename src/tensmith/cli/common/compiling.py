@@ -23,6 +23,7 @@ from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, PassReport
 from tensmith.compiler.precision.compression import FORMATS
+from tensmith.compiler.state.options import CACHE_TYPES, StateOptions
 from tensmith.formats.atomic import atomic_write
 from tensmith.formats.program import Program
 
@@ -43,6 +44,8 @@ class Compilation:
     weights: str | None
     state: dict[str, str]
     capacity: int
+    rows: int | None
+    cache: str | None
     dump_ir: Path | None
     quiet: bool
 
@@ -66,8 +69,7 @@ class Compilation:
         options: Any = {
             "shapes": self.shapes or None,
             "values": gather_named(self.values),
-            "state": self.state,
-            "capacity": self.capacity,
+            "state": StateOptions(self.state, self.capacity, self.rows, self.cache),
         }
         files = sample_files(self.calibration)
         is_measured = bool(files) or self.max_error is not None
@@ -166,6 +168,16 @@ _OPTIONS = (
         type=click.IntRange(min=1),
         default=2048,
         help="The most that a growing state holds along its growing axis.",
+    ),
+    click.option(
+        "--rows",
+        type=click.IntRange(min=1),
+        help="Keep this many states, each of its own length. A last input, rows, names a call's.",
+    ),
+    click.option(
+        "--cache",
+        type=click.Choice(list(CACHE_TYPES)),
+        help="Keep a float32 state that grows, such as a KV cache, in 16 bits.",
     ),
     click.option(
         "--dump-ir",

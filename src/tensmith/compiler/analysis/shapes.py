@@ -185,6 +185,10 @@ def _concat(shapes: Shapes, op: tensor.ConcatOp, result: Value) -> list[Index]:
     return shape
 
 
+def _rows(shapes: Shapes, op: tsm.ReadStateOp, result: Value) -> Shape:
+    return shapes.of(op.rows or op.source)[0], *shapes.of(op.source)[1:]
+
+
 def _dim(shapes: Shapes, op: tensor.DimOp | memref.DimOp, result: Value) -> Index | None:
     axis = arith.constant_int(op.axis)
     if axis is None or types.is_unranked(op.source.type) or not 0 <= axis < op.source.shaped.rank:
@@ -256,6 +260,7 @@ _RULES: dict[type[Operation], Rule] = {
     linalg.StructuredOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
     linalg.SoftmaxOp: _source,
     tsm.ReshapeOp: _sizes,
+    tsm.ReadStateOp: _rows,
     tsm.AttentionOp: lambda shapes, op, result: shapes.of(op.output),
     tsm.ProcedureOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
     tsm.DispatchOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),

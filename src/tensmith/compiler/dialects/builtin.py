@@ -1,9 +1,19 @@
 """The module, and looking up the symbols in it."""
 
 from collections.abc import Mapping
+from typing import TypedDict
 
 from tensmith.compiler import ir
 from tensmith.compiler.ir.core import OpT
+
+
+class RowLengths(TypedDict):
+    """The fields of the manifest's record of this name."""
+
+    variable: str
+    longest: str
+    replaced_by: tuple[str, ...]
+    is_appended: bool
 
 
 class ModuleOp(ir.Operation, name="builtin.module"):
@@ -13,6 +23,8 @@ class ModuleOp(ir.Operation, name="builtin.module"):
     metadata = ir.Property[tuple[tuple[str, str], ...]]("tensmith.metadata", ())  # keys and texts
     copies = ir.Property[tuple[str, ...]]("tensmith.copies", ())  # why each copy is left
     failures = ir.Property[tuple[str, ...]]("tensmith.failures", ())  # the messages of 1, 2, ...
+    rows = ir.Property[int]("tensmith.rows", 0)  # of its state, if calls name theirs
+    row_lengths = ir.Property[tuple[RowLengths, ...]]("tensmith.row_lengths", ())
     result_kinds = ()
     region_count = 1
     syntax = "symbol($sym_name) attr-dict-with-keyword region"

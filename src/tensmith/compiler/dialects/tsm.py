@@ -11,7 +11,7 @@ from tensmith.compiler.dialects.memref import COPY_REASON
 from tensmith.compiler.dialects.reshaping import require_same_size
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.slicing import Mixed, dynamic_part
-from tensmith.compiler.ir.kinds import ARRAY, INDEX, INTEGER, MEMREF, require_shape
+from tensmith.compiler.ir.kinds import ARRAY, INDEX, INTEGER, MEMREF, TENSOR, require_shape
 
 # Attributes of an entry point's arguments and results.
 NAME = "tensmith.name"
@@ -21,7 +21,7 @@ TYPE = "tensmith.type"  # once the value itself has become a buffer
 SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
 STRINGS = "tensmith.strings"  # where the elements are codes of strings: a JSON object of those
 KEYS = "tensmith.keys"  # where each row is a dictionary: the keys of the columns, as JSON
-CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's length, else 0
+CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's size, else 0
 
 
 class Work(TypedDict, total=False):
@@ -115,6 +115,18 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
         super().__init__(operands, [output.type], attributes)
         self.zero_masked_rows, self.zero_nan_rows = zero_masked_rows, zero_nan_rows
 
+    def with_masks(
+        self, mask: ir.Value | None, keep: ir.Value | None, lengths: ir.Value | None
+    ) -> "AttentionOp":
+        """A new op that differs only in these."""
+        return AttentionOp(
+            *(self.query, self.key, self.value, self.output, mask, keep, lengths),
+            scale=self.scale.value,
+            fill=self.fill.value,
+            zero_masked_rows=self.zero_masked_rows,
+            zero_nan_rows=self.zero_nan_rows,
+        )
+
     @property
     def masks(self) -> list[ir.Value]:
         """The operands that have an element for each score."""
@@ -141,6 +153,44 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
             ir.require(self.keep.shaped.element == ir.types.i1, "needs 'keep' to hold i1")
         if self.lengths is not None:
             ir.require(self.lengths.shaped.element == ir.types.i64, "needs 'lengths' to hold i64")
+
+
+class ReadStateOp(ir.Operation, name="tsm.read_state"):
+    """A tensor of the state as a call sees it. Attention reads through it, and makes no copy.
+
+    Row `n` of the result is row `rows[n]` of `source`, moved up along `axis` by `padding[n]`, with
+    zeros before it. Each row must exist, and no padding is negative. Floats may be widened.
+    """
+
+    pure = True
+    source = ir.Operand(TENSOR)
+    rows = ir.OptionalOperand(TENSOR)
+    padding = ir.OptionalOperand(TENSOR)
+    axis = ir.Property[int](default=0)
+    result_kinds = (TENSOR,)
+    syntax = "$source {rows($rows)} {padding($padding)} attr-dict : signature"
+
+    def __init__(
+        self,
+        source: ir.Value,
+        element: ir.Type,
+        rows: ir.Value | None = None,
+        padding: ir.Value | None = None,
+        axis: int = 0,
+    ) -> None:
+        shape = (rows or source).shaped.shape[0], *source.shaped.shape[1:]
+        attributes = {"axis": axis if padding else None}
+        super().__init__([source, rows, padding], [ir.TensorType(shape, element)], attributes)
+
+    def verify(self) -> None:
+        count, *rest = self.result.shaped.shape or [0]
+        kept = count if self.rows is None else ir.DYNAMIC
+        require_shape("'source'", self.source.shaped.shape, (kept, *rest))
+        for name in ("rows", "padding"):
+            if (operand := getattr(self, name)) is not None:
+                require_shape(f"'{name}'", operand.shaped.shape, (count,))
+                ir.require(operand.shaped.element == ir.types.i64, f"needs '{name}' to hold i64")
+        ir.require(self.padding is None or 0 < self.axis <= len(rest), "pads no axis of a row")
 
 
 class ProcedureOp(ir.Operation, name="tsm.procedure"):

@@ -22,7 +22,8 @@ _MAX_GROUP_OPS = 96  # bounds the size of a kernel, and how deep its generator r
 _MAX_RECOMPUTATIONS = 3  # a layer norm passes over its input three times
 _MAX_ROW = 1 << 16  # one core works through a whole row
 
-_COMPUTE = (linalg.StructuredOp, tensor.PadOp, tsm.AttentionOp, tsm.ProcedureOp)
+_LOOKUPS = (tensor.PadOp, tsm.ReadStateOp)
+_COMPUTE = (linalg.StructuredOp, tsm.AttentionOp, tsm.ProcedureOp, *_LOOKUPS)
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,10 @@ class _Group:
     row_axes: int | None = None
     """How many leading axes tell apart the rows that its reductions sum up."""
 
+    @property
+    def attends(self) -> bool:
+        return any(isinstance(op, tsm.AttentionOp) for op in self.ops)
+
 
 @dataclass(frozen=True)
 class _Read:
@@ -195,6 +200,8 @@ class _Fusion:
         if _is_shareable(op):
             return True
         reads = self._reads[op.results[0]]
+        if isinstance(op, tsm.ReadStateOp):
+            return all(read.position is not None or read.group.attends for read in reads)
         if any(read.position is None for read in reads):
             return False
         has_room = all(len(read.group.ops) < _MAX_GROUP_OPS for read in reads)
@@ -274,7 +281,7 @@ class _Fusion:
         if isinstance(op, tsm.ProcedureOp):
             self._needed_by_host.update(op.outputs)
             in_memory += op.inputs
-        elif read.position is None or self._anchors.get(op) is op or isinstance(op, tensor.PadOp):
+        elif read.position is None or self._anchors.get(op) is op or isinstance(op, _LOOKUPS):
             in_memory += op.operands
             if image := self._padded_image(op):
                 in_memory.remove(image.tensor)

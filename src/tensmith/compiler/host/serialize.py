@@ -13,7 +13,7 @@ from tensmith.compiler.ir import Block, Operation, ShapedType, types
 from tensmith.errors import CompileError
 from tensmith.formats.blobs import Blobs
 from tensmith.formats.bytecode import Function, Global, Module, Opcode
-from tensmith.formats.manifest import Family, Manifest, Site, Variant
+from tensmith.formats.manifest import Family, Manifest, Site, Variant, rows_of
 from tensmith.formats.program import Program
 
 _SAME_OPERANDS: dict[type[Operation], Opcode] = {
@@ -44,7 +44,10 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     appends = {entry.sym_name: names for entry in entries if (names := appends_of(entry))}
     code = Family(family, host_program, executables, module.failures, sites, notes, appends)
     signatures, state = tuple(map(signature_of, entries)), tuple(state_of(module))
-    manifest = Manifest(signatures, (code,), state, module.identity, metadata=dict(module.metadata))
+    rows = rows_of(module.rows, module.row_lengths) if module.rows else None
+    manifest = Manifest(
+        signatures, (code,), state, module.identity, metadata=dict(module.metadata), rows=rows
+    )
     return Program(manifest, writer.blobs)
 
 

@@ -296,6 +296,18 @@ def _softmax_op(op: linalg.SoftmaxOp, machine: Machine) -> Array | None:
     return _deliver(op.output, machine, _softmax(_widened(machine.array(op.input)), op.dimension))
 
 
+@MEANINGS.of(tsm.ReadStateOp)
+def _read_state(op: tsm.ReadStateOp, machine: Machine) -> Array:
+    source = machine.array(op.source)
+    source = source if op.rows is None else source[machine.array(op.rows)]
+    result = np.zeros(source.shape, types.dtype_of(op.result.shaped.element))
+    paddings = [0] * len(source) if op.padding is None else machine.array(op.padding)
+    rows = (np.moveaxis(x, op.axis, 1) if op.padding else x[:, None] for x in (source, result))
+    for row, target, padding in zip(*rows, paddings, strict=True):
+        target[padding:] = row[: len(target[padding:])]
+    return result
+
+
 @MEANINGS.of(tsm.AttentionOp)
 def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
     query, key, value = (_widened(machine.array(v)) for v in (op.query, op.key, op.value))

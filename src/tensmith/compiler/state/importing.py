@@ -1,7 +1,5 @@
 """Imports one source or several, with the state that the caller asks for."""
 
-from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 from tensmith.compiler import progress
@@ -10,22 +8,21 @@ from tensmith.compiler.frontends.entries import has_entries, import_entries, sha
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.state.feedback import feed_back
 from tensmith.compiler.state.identity import digest
+from tensmith.compiler.state.narrowing import narrow_caches
+from tensmith.compiler.state.options import CACHE_TYPES, StateOptions
 from tensmith.compiler.state.pairs import batch_pins, find_pairs
-from tensmith.errors import CompileError
-
-_MAX_CAPACITY = 2**31 - 1
+from tensmith.compiler.state.rows import feed_back_by_row
 
 
 def import_with_state(
-    source: Any, example_inputs: Any, shapes: Any, state: Mapping[str, str] | None, capacity: int
+    source: Any, example_inputs: Any, shapes: Any, options: StateOptions
 ) -> Operation:
-    _check_options(state, capacity)
     progress.report("import")
     load = import_entries if has_entries(source) else import_source
     module = load(source, example_inputs, shapes)
-    if not state:
+    if not options.state:
         return module
-    entries, pairs = find_pairs(module, state)
+    entries, pairs = find_pairs(module, options.state, by_row=bool(options.rows))
     pins = {entry.function.sym_name: batch_pins(entry, pairs) for entry in entries}
     if any(pins.values()):  # Frontends make better code of sizes that they know.
         if has_entries(source):
@@ -33,21 +30,12 @@ def import_with_state(
         else:
             shapes = {**(shapes or {}), **{k: v for own in pins.values() for k, v in own.items()}}
         module = load(source, example_inputs, shapes)
-        entries, pairs = find_pairs(module, state)
+        entries, pairs = find_pairs(module, options.state)
     module.identity = digest(module)  # before the capacity is part of it
-    feed_back(module, entries, pairs, int(capacity))
+    if options.cache:
+        narrow_caches(pairs, CACHE_TYPES[options.cache])
+    if options.rows:
+        feed_back_by_row(module, entries, pairs, options.capacity, options.rows)
+    else:
+        feed_back(module, entries, pairs, options.capacity)
     return module
-
-
-def _maps_names(state: object) -> bool:
-    return isinstance(state, Mapping) and all(isinstance(n, str) for n in (*state, *state.values()))
-
-
-def _check_options(state: object, capacity: object) -> None:
-    if state is not None and not _maps_names(state):
-        raise CompileError(
-            f'state must map inputs to outputs, as in {{"past.*": "present.*"}}, but is {state!r}'
-        )
-    is_integer = isinstance(capacity, Integral) and not isinstance(capacity, bool)
-    if not (is_integer and 1 <= capacity <= _MAX_CAPACITY):  # type: ignore[operator]
-        raise CompileError(f"capacity must be from 1 to {_MAX_CAPACITY}, but is {capacity!r}")

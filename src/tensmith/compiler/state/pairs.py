@@ -67,10 +67,21 @@ class Pair:
     outputs: dict[Entry, Port]
     axis: int | None = None
     """The axis whose length changes."""
+    batch_axis: int | None = None
+    """If the state has rows: the axis that counts those of a call."""
 
     @property
     def declared(self) -> Port:
         return next(iter(self.inputs.values()))
+
+    @property
+    def updaters(self) -> list[Entry]:
+        return [entry for entry in self.inputs if entry in self.outputs]
+
+    @property
+    def stored_order(self) -> list[int]:
+        """The axes as they lie in memory, where rows come first."""
+        return sorted(range(self.declared.value.shaped.rank), key=lambda n: n != self.batch_axis)
 
     def growth(self, entry: Entry, axis: int) -> Index:
         """What a call adds to the length of `axis`; if it ignores the old one, the new length."""
@@ -80,7 +91,9 @@ class Pair:
         return entry.shapes.of(self.outputs[entry].value)[axis] - before
 
 
-def find_pairs(module: Operation, patterns: Mapping[str, str]) -> tuple[list[Entry], list[Pair]]:
+def find_pairs(
+    module: Operation, patterns: Mapping[str, str], by_row: bool = False
+) -> tuple[list[Entry], list[Pair]]:
     entries = [Entry(op) for op in module.find(func.FunctionLike) if op.is_public]
     inputs = list(dict.fromkeys(name for entry in entries for name in entry.inputs))
     sources: dict[str, str] = {}
@@ -92,7 +105,10 @@ def find_pairs(module: Operation, patterns: Mapping[str, str]) -> tuple[list[Ent
         sources |= matched
     pairs = [_pair(name, output, entries) for name, output in sources.items()]
     for pair in pairs:
-        pair.axis = _growing_axis(pair, sources)
+        if by_row:
+            _find_rows(pair, sources)
+        else:
+            pair.axis = _growing_axis(pair, sources)
     return entries, pairs
 
 
@@ -133,8 +149,7 @@ def _fits(a: object, b: object) -> bool:
 
 
 def _growing_axis(pair: Pair, states: Mapping[str, str]) -> int | None:
-    dynamic = pair.declared.dynamic_axes
-    updating = [entry for entry in pair.inputs if entry in pair.outputs]
+    dynamic, updating = pair.declared.dynamic_axes, pair.updaters
     if not updating:  # One entry point sets it for another to read, as an encoder does.
         return dynamic[-1] if dynamic else None
 
@@ -152,6 +167,21 @@ def _growing_axis(pair: Pair, states: Mapping[str, str]) -> int | None:
     return axes[0] if axes else None
 
 
+def _find_rows(pair: Pair, states: Mapping[str, str]) -> None:
+    """An entry point may pin the batch, so the one that leaves the most open declares the state."""
+    pair.inputs = dict(sorted(pair.inputs.items(), key=lambda item: -len(item[1].dynamic_axes)))
+    dynamic = pair.declared.dynamic_axes
+    pair.axis = _growing_axis(pair, states) if pair.updaters or len(dynamic) > 1 else None
+    batches = [axis for axis in dynamic if axis != pair.axis]
+    if len(batches) != 1:
+        advice = "pin the others with shapes=" if batches else "export it with a dynamic batch"
+        raise CompileError(
+            f"with rows, the state {pair.name!r} needs one dynamic axis for the batch, "
+            f"but has {len(batches)} that do not grow; {advice}"
+        )
+    [pair.batch_axis] = batches
+
+
 def batch_pins(entry: Entry, pairs: list[Pair]) -> dict[str, tuple[int | str | None, ...]]:
     """Shapes that fix at 1 whatever else is dynamic in the state, wherever the inputs have it."""
     open_axes = [
@@ -159,7 +189,7 @@ def batch_pins(entry: Entry, pairs: list[Pair]) -> dict[str, tuple[int | str | N
         for pair in pairs
         for side in (pair.inputs, pair.outputs)
         for axis in pair.declared.dynamic_axes
-        if entry in side and axis != pair.axis
+        if entry in side and axis not in (pair.axis, pair.batch_axis)
     ]
     names = {port.dim_name(axis) for port, axis in open_axes} - {""}
     places = {(port.value, axis) for port, axis in open_axes}

@@ -1,6 +1,6 @@
 /* One call's use of the state. */
 #include "failure.h"
-#include "state_tensors.h"
+#include "rows.h"
 
 static tsm_status replace_with_copy(tsm_device *device, tsm_value *global,
                                     tsm_placement placement) {
@@ -34,8 +34,8 @@ static tsm_status draw_elsewhere(tsm_machine *machine, tsm_context *context, tsm
   return tsm_buffer_write(machine->device, counter, 0, sizeof place, &place);
 }
 
-tsm_status tsm_draft_begin(tsm_model *model, const tsm_entry *entry, tsm_context *context,
-                           tsm_draft *draft) {
+tsm_status tsm_draft_begin(tsm_model *model, const tsm_entry *entry, const tsm_tensor *inputs,
+                           tsm_context *context, tsm_draft *draft) {
   const tsm_program *program = model->machine->program;
   if (program->random_global == TSM_NONE) {
     tsm_lock(&model->turn);
@@ -49,13 +49,19 @@ tsm_status tsm_draft_begin(tsm_model *model, const tsm_entry *entry, tsm_context
   if (!draft->globals) return tsm_out_of_memory();
   context->globals = draft->globals->items;
   context->has_lost_state = &model->is_lost;
+  if (entry->rows_input != TSM_NONE) {
+    draft->entry = entry;
+    draft->rows = &inputs[entry->rows_input];
+    status = tsm_rows_begin(program, draft->rows, context->globals);
+  }
   for (uint32_t i = 0; !status && i < program->state_count; i++) {
     tsm_value *global = &context->globals[program->state[i].global];
     if (program->state[i].keeping == TSM_DRAFTED) {
       status = replace_with_copy(model->machine->device, global, TSM_ON_HOST);
     } else if (program->state[i].keeping == TSM_IN_PLACE) {
-      tsm_buffer *buffer = tsm_address(*global);
-      buffer->is_watched = !entry->only_appends[i] && tsm_state_length(model, i) > 0;
+      int32_t length = program->state[i].length_global;
+      bool is_empty = length != TSM_NONE && context->globals[length].bits == 0;
+      ((tsm_buffer *)tsm_address(*global))->is_watched = !entry->only_appends[i] && !is_empty;
     }
   }
   return status;
@@ -65,6 +71,9 @@ tsm_status tsm_draft_settle(tsm_draft *draft) {
   tsm_status status = TSM_OK;
   if (!draft->model) return status;
   const tsm_machine *machine = draft->model->machine;
+  if (draft->rows) {
+    tsm_rows_settle(machine->program, draft->entry, draft->rows, draft->globals->items);
+  }
   for (uint32_t i = 0; !status && i < machine->program->state_count; i++) {
     const tsm_state_tensor *tensor = &machine->program->state[i];
     if (tensor->keeping == TSM_IN_REGISTER) continue;

@@ -171,7 +171,7 @@ tsm_status tsm_invoke(tsm_invocation *call) {
   status = arguments ? flatten_inputs(call, arguments->items) : tsm_out_of_memory();
   if (!status) status = offer_destinations(call, &context);
   if (!status && entry->uses_state) {
-    status = tsm_draft_begin(call->model, entry, &context, &call->draft);
+    status = tsm_draft_begin(call->model, entry, call->inputs, &context, &call->draft);
   }
   if (!status) {
     status = tsm_interpret(&context, entry->function, arguments->items, arguments->count, &results);

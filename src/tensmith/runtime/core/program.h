@@ -8,6 +8,7 @@
 #include "value.h"
 
 #define TSM_MOST_AXES 64
+#define TSM_MOST_ROWS 4096
 
 /* In place of the number of something. */
 #define TSM_NONE (-1)
@@ -50,7 +51,9 @@ typedef struct {
   const tsm_port *inputs, *outputs;
   const tsm_agreement *agreements;
   const bool *only_appends; /* By state tensor: it writes nothing before the tensor's length. */
+  const bool *replaces; /* By length group: it starts the rows anew, and does not add to them. */
   uint32_t agreement_count;
+  int32_t rows_input; /* The one that names the call's rows, or TSM_NONE. */
   uint32_t function;
   uint32_t argument_count, result_count; /* Of that function. */
   bool uses_state;
@@ -67,7 +70,16 @@ typedef struct {
   tsm_keeping keeping;
   uint32_t global;
   int32_t axis, length_global; /* Along which it grows, and how far it has. Or TSM_NONE. */
+  int32_t group;               /* Of lengths, if it has one for each row. Or TSM_NONE. */
+  bool has_rows;               /* Along its first axis. */
+  bool is_measured;            /* Its length is one of those that callers see and truncate. */
 } tsm_state_tensor;
+
+/* The lengths of tensors with rows that grow alike. */
+typedef struct {
+  uint32_t tensor, global; /* Of each row's length. It is drafted, and comes before the others. */
+  uint32_t longest_global; /* Their `length_global`, which only means something during a call. */
+} tsm_length_group;
 
 typedef struct {
   const tsm_function *functions;
@@ -76,10 +88,12 @@ typedef struct {
   const tsm_entry *entries; /* One for each signature. */
   const tsm_tensor_spec *state_specs;
   const tsm_state_tensor *state; /* One for each of those. */
+  const tsm_length_group *groups;
   const tsm_metadata_entry *metadata;
   const char *const *failures; /* What to say when a kernel reports failure 1, 2, ... */
   uint32_t initializer_count, entry_count, state_count, metadata_count, failure_count;
-  uint32_t global_count;
+  uint32_t global_count, group_count;
+  uint32_t row_count;    /* 1 for a state without rows. */
   int32_t random_global; /* The counter of random numbers, if it is all the state. Or TSM_NONE. */
   bool grows;            /* Some state tensor does. */
 } tsm_program;

@@ -175,10 +175,12 @@ static PyObject *check_inputs(PyObject *self, PyObject *const *arguments, Py_ssi
 /* State */
 
 static PyObject *reset(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
-  (void)self, (void)count;
+  (void)self;
   tsm_model *model = inside(arguments[0]);
+  int64_t row = count > 1 ? PyLong_AsLongLong(arguments[1]) : 0;
+  if (PyErr_Occurred()) return NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  tsm_status status = tsm_reset(model);
+  tsm_status status = count > 1 ? tsm_reset_row(model, row) : tsm_reset(model);
   PyEval_RestoreThread(thread);
   return none_or_error(status);
 }
@@ -192,23 +194,28 @@ static PyObject *clone_model(PyObject *self, PyObject *const *arguments, Py_ssiz
   return model_or_error(status, clone);
 }
 
-static PyObject *get_length(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+static PyObject *get_lengths(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
   (void)self, (void)count;
   tsm_model *model = inside(arguments[0]);
-  int64_t length;
+  size_t rows = tsm_row_count(model);
+  int64_t *lengths = tsm_allocate(rows * sizeof *lengths, TSM_PLAIN);
   PyThreadState *thread = PyEval_SaveThread();
-  tsm_status status = tsm_length(model, &length);
+  tsm_status status = lengths ? tsm_row_lengths(model, lengths, rows) : tsm_out_of_memory();
   PyEval_RestoreThread(thread);
-  return status ? raise_error(status) : PyLong_FromLongLong(length);
+  PyObject *result = status ? raise_error(status) : tsm_python_integers(lengths, rows);
+  tsm_free(lengths);
+  return result;
 }
 
 static PyObject *truncate_state(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
-  (void)self, (void)count;
+  (void)self;
   tsm_model *model = inside(arguments[0]);
   int64_t length = PyLong_AsLongLong(arguments[1]);
+  int64_t row = count > 2 ? PyLong_AsLongLong(arguments[2]) : 0;
   if (PyErr_Occurred()) return NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  tsm_status status = tsm_truncate(model, length);
+  tsm_status status =
+      count > 2 ? tsm_truncate_row(model, row, length) : tsm_truncate(model, length);
   PyEval_RestoreThread(thread);
   return none_or_error(status);
 }
@@ -252,7 +259,7 @@ TSM_EXPORT PyObject *tsm_python_runtime(PyObject *module, PyObject *ndarray, PyO
       {"check_inputs", check_inputs, METH_FASTCALL, NULL},
       {"reset", reset, METH_FASTCALL, NULL},
       {"clone", clone_model, METH_FASTCALL, NULL},
-      {"length", get_length, METH_FASTCALL, NULL},
+      {"lengths", get_lengths, METH_FASTCALL, NULL},
       {"truncate", truncate_state, METH_FASTCALL, NULL},
       {"save_state", save_state, METH_FASTCALL, NULL},
       {"restore_state", restore_state, METH_FASTCALL, NULL},

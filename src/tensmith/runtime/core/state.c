@@ -17,17 +17,25 @@ tsm_status tsm_check_model(const tsm_model *model) {
   return model ? TSM_OK : tsm_fail(TSM_INPUT_ERROR, "the model is NULL");
 }
 
+tsm_status tsm_check_row(const tsm_program *program, int64_t row) {
+  if (row >= 0 && row < program->row_count) return TSM_OK;
+  return tsm_fail(TSM_INPUT_ERROR, "there is no row %s: the rows are 0 to %s",
+                  tsm_decimal(row).text, tsm_decimal(program->row_count - 1).text);
+}
+
 static bool grows_in_place(const tsm_state_tensor *tensor) {
   return tensor->axis != TSM_NONE && tensor->keeping == TSM_IN_PLACE;
 }
 
-/* The pages that a long conversation has touched would stay for all later ones. */
+/* The pages that a long conversation has touched would stay for all later ones. Rows keep none. */
 static bool has_long_caches(const tsm_model *model) {
   const tsm_program *program = model->machine->program;
   int64_t used = 0;
   for (uint32_t i = 0; i < program->state_count; i++) {
     bool is_there = model->globals->items[program->state[i].global].is_counted;
-    if (is_there && grows_in_place(&program->state[i])) used += tsm_state_bytes_in_use(model, i);
+    if (!is_there || !grows_in_place(&program->state[i])) continue;
+    if (program->state[i].has_rows) return model->machine->device->shares_host_memory;
+    used += tsm_state_bytes_in_use(model, i);
   }
   return used > TSM_ALWAYS_KEPT_BYTES && model->machine->device->shares_host_memory;
 }
@@ -137,53 +145,6 @@ tsm_status tsm_clone(tsm_model *model, tsm_model **clone) {
     tsm_close(*clone);
     *clone = NULL;
   }
-  return status;
-}
-
-static int64_t longest(const tsm_model *model) {
-  const tsm_program *program = model->machine->program;
-  int64_t most = 0;
-  for (uint32_t i = 0; i < program->state_count; i++) {
-    int64_t length = program->state[i].axis == TSM_NONE ? 0 : tsm_state_length(model, i);
-    if (length > most) most = length;
-  }
-  return most;
-}
-
-tsm_status tsm_length(tsm_model *model, int64_t *length) {
-  if (!length) return tsm_fail(TSM_INPUT_ERROR, "the place for the length is NULL");
-  tsm_status status = tsm_check_model(model);
-  if (status) return status;
-  tsm_lock(&model->turn);
-  status = tsm_check_whole(model);
-  *length = longest(model);
-  tsm_unlock(&model->turn);
-  return status;
-}
-
-static tsm_status cut_back(tsm_model *model, int64_t length) {
-  const tsm_program *program = model->machine->program;
-  if (!program->grows) return tsm_fail(TSM_INPUT_ERROR, "the model has no state that grows");
-  if (length < 0 || length > longest(model)) {
-    return tsm_fail(TSM_INPUT_ERROR, "cannot truncate to %s: the length is %s",
-                    tsm_decimal(length).text, tsm_decimal(longest(model)).text);
-  }
-  tsm_lock(&model->machine->lock); /* A forked child sees all of this, or none. */
-  for (uint32_t i = 0; i < program->state_count; i++) {
-    if (program->state[i].axis == TSM_NONE || tsm_state_length(model, i) <= length) continue;
-    model->globals->items[program->state[i].length_global] = tsm_integer(length);
-  }
-  tsm_unlock(&model->machine->lock);
-  return TSM_OK;
-}
-
-tsm_status tsm_truncate(tsm_model *model, int64_t length) {
-  tsm_status status = tsm_check_model(model);
-  if (status) return status;
-  tsm_lock(&model->turn);
-  status = tsm_check_whole(model);
-  if (!status) status = cut_back(model, length);
-  tsm_unlock(&model->turn);
   return status;
 }
 

@@ -24,6 +24,9 @@ tsm_status tsm_model_create(tsm_machine *machine, tsm_model **model);
 /* Fails for NULL. */
 tsm_status tsm_check_model(const tsm_model *model);
 
+/* Fails for a row that the state does not have. */
+tsm_status tsm_check_row(const tsm_program *program, int64_t row);
+
 /* Fails if the state is lost. The caller has the turn. */
 tsm_status tsm_check_whole(const tsm_model *model);
 
@@ -31,13 +34,15 @@ tsm_status tsm_check_whole(const tsm_model *model);
 typedef struct {
   tsm_model *model; /* NULL unless it has the turn. */
   tsm_tuple *globals;
+  const tsm_entry *entry;
+  const tsm_tensor *rows; /* The input that names them, or NULL. */
 } tsm_draft;
 
 /* Waits for the turn, and points `context` to the draft. Even a draft that fails must be ended. */
-tsm_status tsm_draft_begin(tsm_model *model, const tsm_entry *entry, tsm_context *context,
-                           tsm_draft *draft);
+tsm_status tsm_draft_begin(tsm_model *model, const tsm_entry *entry, const tsm_tensor *inputs,
+                           tsm_context *context, tsm_draft *draft);
 
-/* Copies whatever memory of the caller's the call has left in the globals. */
+/* Updates the rows' lengths, and copies any memory of the caller's that is left in the globals. */
 tsm_status tsm_draft_settle(tsm_draft *draft);
 
 /* Gives up the turn, on the thread that took it. */

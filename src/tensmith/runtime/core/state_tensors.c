@@ -4,6 +4,7 @@
 
 #include "failure.h"
 #include "integer.h"
+#include "platform.h"
 #include "tensor.h"
 
 /* A smaller gap costs a GPU less to copy than another transfer does. */
@@ -20,16 +21,31 @@ static tsm_value *global_of(const tsm_model *model, uint32_t index) {
   return &model->globals->items[model->machine->program->state[index].global];
 }
 
-int64_t tsm_state_length(const tsm_model *model, uint32_t index) {
-  int32_t global = model->machine->program->state[index].length_global;
-  return global == TSM_NONE ? 1 : model->globals->items[global].bits;
+int64_t *tsm_group_lengths(const tsm_length_group *group, const tsm_value *globals) {
+  return (void *)((tsm_buffer *)tsm_address(globals[group->global]))->host;
+}
+
+int64_t *tsm_state_lengths(const tsm_model *model, uint32_t index) {
+  const tsm_program *program = model->machine->program;
+  const tsm_state_tensor *tensor = &program->state[index];
+  if (tensor->group == TSM_NONE) return &model->globals->items[tensor->length_global].bits;
+  return tsm_group_lengths(&program->groups[tensor->group], model->globals->items);
+}
+
+static int64_t longest_row(const tsm_model *model, uint32_t index) {
+  const int64_t *lengths = tsm_state_lengths(model, index);
+  int64_t most = 0;
+  for (uint32_t row = 0; row < model->machine->program->row_count; row++) {
+    if (lengths[row] > most) most = lengths[row];
+  }
+  return most;
 }
 
 int64_t tsm_state_bytes_in_use(const tsm_model *model, uint32_t index) {
   const tsm_state_tensor *tensor = &model->machine->program->state[index];
   int64_t size = full_bytes(model->machine->program, index);
   if (tensor->axis == TSM_NONE || !size) return size;
-  return size / tensor->shape[tensor->axis] * tsm_state_length(model, index);
+  return size / tensor->shape[tensor->axis] * longest_row(model, index);
 }
 
 tsm_status tsm_state_allocate(tsm_model *model, uint32_t index) {
@@ -64,41 +80,76 @@ tsm_status tsm_state_restart(tsm_model *model, uint32_t index) {
   return tsm_buffer_write(machine->device, buffer, 0, (size_t)size, NULL);
 }
 
-/* The pieces of the part in use that are contiguous in the state too, and their distance there. */
+/* The pieces that are contiguous in the state: for each index before the axis that grows, one. */
 typedef struct {
-  size_t count, size, stride;
+  size_t count, in_a_row;
+  size_t stride,
+      step; /* The bytes from one piece to the next, and from one position to the next. */
+  const int64_t *lengths; /* By row. */
 } runs;
 
 static runs runs_of(const tsm_model *model, uint32_t index) {
-  const tsm_state_tensor *tensor = &model->machine->program->state[index];
-  size_t count = 1, in_use = (size_t)tsm_state_bytes_in_use(model, index);
-  if (!in_use) return (runs){0};
+  static const int64_t whole = 1;
+  const tsm_program *program = model->machine->program;
+  const tsm_state_tensor *tensor = &program->state[index];
+  size_t count = 1, bytes = (size_t)full_bytes(program, index);
+  if (!bytes) return (runs){0};
+  if (tensor->axis == TSM_NONE) return (runs){1, 1, bytes, bytes, &whole};
   for (int32_t axis = 0; axis < tensor->axis; axis++) count *= (size_t)tensor->shape[axis];
-  return (runs){count, in_use / count, (size_t)full_bytes(model->machine->program, index) / count};
+  size_t stride = bytes / count, step = stride / (size_t)tensor->shape[tensor->axis];
+  return (runs){count, count / program->row_count, stride, step, tsm_state_lengths(model, index)};
+}
+
+void tsm_state_trim(tsm_model *model, uint32_t index, uint32_t row) {
+  if (model->machine->program->state[index].group == TSM_NONE) return;
+  const tsm_buffer *buffer = tsm_address(*global_of(model, index));
+  if (!buffer->host || buffer->placement != TSM_RESERVED) return;
+  runs pieces = runs_of(model, index);
+  for (size_t i = row * pieces.in_a_row; i < (row + 1) * pieces.in_a_row; i++) {
+    size_t used = (size_t)pieces.lengths[row] * pieces.step;
+    tsm_discard_pages(buffer->host + i * pieces.stride + used, pieces.stride - used);
+  }
+}
+
+tsm_status tsm_state_clear_row(tsm_model *model, uint32_t index, uint32_t row) {
+  const tsm_program *program = model->machine->program;
+  if (program->state[index].axis != TSM_NONE) {
+    tsm_state_trim(model, index, row);
+    return TSM_OK;
+  }
+  int64_t size = full_bytes(program, index) / program->row_count;
+  tsm_buffer *buffer = tsm_address(*global_of(model, index));
+  return tsm_buffer_write(model->machine->device, buffer, row * size, (size_t)size, NULL);
 }
 
 static tsm_status move_each(tsm_device *device, tsm_buffer *buffer, runs pieces, char *packed,
-                            bool reads) {
+                            size_t packed_stride, bool reads) {
   tsm_status status = TSM_OK;
-  for (size_t i = 0; !status && i < pieces.count; i++, packed += pieces.size) {
+  for (size_t i = 0; !status && i < pieces.count; i++, packed += packed_stride) {
     int64_t offset = (int64_t)(i * pieces.stride);
-    status = reads ? tsm_buffer_read(device, buffer, offset, pieces.size, packed)
-                   : tsm_buffer_write(device, buffer, offset, pieces.size, packed);
+    size_t size = (size_t)pieces.lengths[i / pieces.in_a_row] * pieces.step;
+    status = reads ? tsm_buffer_read(device, buffer, offset, size, packed)
+                   : tsm_buffer_write(device, buffer, offset, size, packed);
+    if (reads) memset(packed + size, 0, packed_stride - size);
   }
   return status;
 }
 
-/* Moves the part in use to `packed`, or from there. */
-static tsm_status move_in_use(tsm_model *model, uint32_t index, char *packed, bool reads) {
+/* Moves the part in use to `packed`, a tensor of this `shape`, or from there. */
+static tsm_status move_in_use(tsm_model *model, uint32_t index, char *packed, const int64_t *shape,
+                              bool reads) {
   tsm_device *device = model->machine->device;
   tsm_buffer *buffer = tsm_as(TSM_BUFFER, *global_of(model, index)), *staged;
+  int32_t axis = model->machine->program->state[index].axis;
   runs pieces = runs_of(model, index);
-  if (buffer->host || pieces.count < 2 || pieces.stride - pieces.size > SKIPPED_BYTES) {
-    return move_each(device, buffer, pieces, packed, reads);
+  size_t packed_stride = pieces.step * (axis == TSM_NONE ? 1 : (size_t)shape[axis]);
+  if (!packed_stride) return TSM_OK;
+  if (buffer->host || pieces.count < 2 || pieces.stride - packed_stride > SKIPPED_BYTES) {
+    return move_each(device, buffer, pieces, packed, packed_stride, reads);
   }
   int64_t size = (int64_t)(pieces.count * pieces.stride);
   tsm_status status = tsm_buffer_duplicate(device, buffer, size, TSM_ON_HOST, &staged);
-  if (!status) status = move_each(device, staged, pieces, packed, reads);
+  if (!status) status = move_each(device, staged, pieces, packed, packed_stride, reads);
   if (!status && !reads) status = tsm_buffer_copy(device, staged, size, buffer);
   tsm_object_release(staged);
   return status;
@@ -109,13 +160,13 @@ tsm_status tsm_state_read_one(tsm_model *model, uint32_t index, tsm_output *outp
   const tsm_state_tensor *tensor = &model->machine->program->state[index];
   *output = (tsm_output){.dtype = spec->dtype, .rank = spec->rank};
   memcpy(output->shape, tensor->shape, (size_t)spec->rank * sizeof *output->shape);
-  if (tensor->axis != TSM_NONE) output->shape[tensor->axis] = tsm_state_length(model, index);
+  if (tensor->axis != TSM_NONE) output->shape[tensor->axis] = longest_row(model, index);
   tsm_device *device = model->machine->device;
   int64_t size = tsm_state_bytes_in_use(model, index);
   tsm_status status = device->allocate(device, TSM_ON_HOST, size, &output->buffer);
   if (status) return status;
   if (tensor->keeping != TSM_IN_REGISTER) {
-    return move_in_use(model, index, output->buffer->host, true);
+    return move_in_use(model, index, output->buffer->host, output->shape, true);
   }
   uint64_t bits = tsm_low_bits(*global_of(model, index));
   return tsm_buffer_write(device, output->buffer, 0, (size_t)size, &bits);
@@ -128,11 +179,11 @@ tsm_status tsm_state_write_one(tsm_model *model, uint32_t index, const tsm_tenso
     tsm_assign(global_of(model, index), tsm_integer(bits));
     return TSM_OK;
   }
-  if (tensor->axis != TSM_NONE) {
+  if (tensor->axis != TSM_NONE && tensor->group == TSM_NONE) {
     tsm_value *length = &model->globals->items[tensor->length_global];
     tsm_assign(length, tsm_integer(source->shape[tensor->axis]));
   }
-  return move_in_use(model, index, source->data, false);
+  return move_in_use(model, index, source->data, source->shape, false);
 }
 
 static bool has_type(const tsm_tensor *tensor, const tsm_tensor_spec *spec) {
@@ -141,6 +192,20 @@ static bool has_type(const tsm_tensor *tensor, const tsm_tensor_spec *spec) {
     if (spec->shape[axis] != TSM_DYNAMIC && spec->shape[axis] != tensor->shape[axis]) return false;
   }
   return true;
+}
+
+static tsm_status check_row_lengths(const tsm_program *program, const tsm_tensor *tensors,
+                                    uint32_t index) {
+  const tsm_state_tensor *own = &program->state[index];
+  const int64_t *lengths = tensors[program->groups[own->group].tensor].data;
+  int64_t most = tensors[index].shape[own->axis];
+  for (uint32_t row = 0; row < program->row_count; row++) {
+    if (lengths[row] >= 0 && lengths[row] <= most) continue;
+    return tsm_fail(TSM_LOAD_ERROR, "'%s' is %s long, but its row %s has the length %s",
+                    program->state_specs[index].name, tsm_decimal(most).text, tsm_decimal(row).text,
+                    tsm_decimal(lengths[row]).text);
+  }
+  return TSM_OK;
 }
 
 static tsm_status check_length(const tsm_program *program, const tsm_tensor *tensors,
@@ -152,6 +217,7 @@ static tsm_status check_length(const tsm_program *program, const tsm_tensor *ten
     return tsm_fail(TSM_LOAD_ERROR, "'%s' is %s long, past the capacity of %s", name,
                     tsm_decimal(length).text, tsm_decimal(capacity).text);
   }
+  if (own->group != TSM_NONE) return check_row_lengths(program, tensors, index);
   uint32_t first = 0;
   while (program->state[first].length_global != own->length_global) first++;
   int64_t known = tensors[first].shape[program->state[first].axis];

@@ -161,10 +161,11 @@ TSM_API tsm_status tsm_reset(tsm_model *model);
  * The caller closes it. */
 TSM_API tsm_status tsm_clone(tsm_model *model, tsm_model **clone);
 
-/* How far the state has grown, such as the tokens in a cache. It is 0 if none grows. */
+/* How far the state has grown, such as the tokens in a cache's longest row. It is 0 if none grows.
+ */
 TSM_API tsm_status tsm_length(tsm_model *model, int64_t *length);
 
-/* Forgets all but the first `length` positions of the state that grows. */
+/* Forgets all but the first `length` positions of the state that grows, in each row. */
 TSM_API tsm_status tsm_truncate(tsm_model *model, int64_t length);
 
 /* Copies the state, in the order of `tsm_state_specs`, to tensors like a call's outputs. */
@@ -172,6 +173,18 @@ TSM_API tsm_status tsm_save_state(tsm_model *model, tsm_tensor *tensors, size_t 
 
 /* Copies into the state what `tsm_save_state` gave. It changes nothing unless all of it fits. */
 TSM_API tsm_status tsm_restore_state(tsm_model *model, const tsm_tensor *tensors, size_t count);
+
+/* Rows. A model that was compiled with `--rows` holds that many states, and the last input of a
+ * call, "rows", names those that it works on. To these functions, any other model has one row. */
+
+TSM_API size_t tsm_row_count(const tsm_model *model);
+
+/* Fills in the length of each row. `count` must be their number. */
+TSM_API tsm_status tsm_row_lengths(tsm_model *model, int64_t *lengths, size_t count);
+
+/* These leave the other rows as they are. On a CPU, they give back the memory that they free. */
+TSM_API tsm_status tsm_truncate_row(tsm_model *model, int64_t row, int64_t length);
+TSM_API tsm_status tsm_reset_row(tsm_model *model, int64_t row);
 
 #ifdef __cplusplus
 }

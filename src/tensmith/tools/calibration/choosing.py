@@ -29,6 +29,7 @@ from tensmith.compiler.precision.layers import (
 )
 from tensmith.compiler.progress import announce, shown
 from tensmith.compiler.state.importing import import_with_state
+from tensmith.compiler.state.options import NO_STATE, StateOptions
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import this_cpu
 from tensmith.errors import CompileError
@@ -88,13 +89,12 @@ def compile_within(
     *,
     shapes: Mapping[str, object] | None = None,
     values: Mapping[str, object] | None = None,
-    state: Mapping[str, str] | None = None,
-    capacity: int = 2048,
+    state: StateOptions = NO_STATE,
     observers: Sequence[Observer] = (),
     progress: Progress = announce,
 ) -> Program:
     """`observers` see only the compilation of the program that is returned."""
-    module = import_with_state(source, example_inputs, with_values(shapes, values), state, capacity)
+    module = import_with_state(source, example_inputs, with_values(shapes, values), state)
     pipeline.simplify(module, observers)
     trials = _Trials(module, budget, progress)
     if "int8" in _ALLOWED[budget.precision]:

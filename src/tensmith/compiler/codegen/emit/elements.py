@@ -14,7 +14,7 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.emit.reductions import reduce
-from tensmith.compiler.dialects import arith, linalg, tensor
+from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.ir import Index, Value, expr, types
 
 
@@ -55,7 +55,7 @@ class Elements:
             return self.kernel.memory.load(array, element.position, lanes, guard)
         if isinstance(op, linalg.FillOp):
             return self.body(lanes).value(op.inputs[0])
-        if isinstance(op, linalg.GenericOp):
+        if isinstance(op, linalg.GenericOp | tsm.ReadStateOp):
             return self.at(element.tensor, self._nearest(element, lambda _: True).position, lanes)
         splat = arith.constant_elements(element.tensor)
         number = splat.array.flat[0] if splat else 0  # else it is a tensor.empty
@@ -90,6 +90,8 @@ class Elements:
         op = element.tensor.op
         if isinstance(op, tensor.PadOp):
             return self._padded(op, element, lanes)
+        if isinstance(op, tsm.ReadStateOp):
+            return self._from_state(op, element, lanes)
         if not isinstance(op, linalg.GenericOp):
             return self.fetch(element, lanes, None)
         if op.reduction_dims:
@@ -110,6 +112,33 @@ class Elements:
         axes = zip(element.position, self.kernel.shapes.of(element.tensor), strict=True)
         position = (expr.maximum(0, expr.minimum(i, n - 1)) if clamps(i) else i for i, n in axes)
         return Element(element.tensor, tuple(position))
+
+    def in_state(self, element: Element, lanes: Lanes = ONE) -> Element:
+        """Where an element of a `tsm.read_state` lies in its source, if it is not moved."""
+        op, e, (row, *rest) = element.tensor.op, self.kernel.emitter, element.position
+        assert isinstance(op, tsm.ReadStateOp)
+        if op.rows is not None:
+            number = self._of_row(op.rows, row, lanes)
+            if ("row", number) not in e.known:
+                e.known["row", number] = e.variable(number, 0, self.kernel.shapes.of(op.source)[0])
+            row = e.known["row", number]
+        return Element(op.source, (row, *rest))
+
+    def _of_row(self, numbers: Value, row: Index, lanes: Lanes) -> Value:
+        return self.kernel.emitter.scalar(self.at(numbers, [row], lanes)).to(types.index).value
+
+    def _from_state(self, op: tsm.ReadStateOp, element: Element, lanes: Lanes) -> Value:
+        e, position = self.kernel.emitter, list(self.in_state(element, lanes).position)
+        if op.padding is None:
+            value = self.at(op.source, position, lanes)
+        else:
+            padding = e.variable(self._of_row(op.padding, element.position[0], lanes), 0)
+            own = position[op.axis] - padding
+            position[op.axis] = expr.maximum(own, 0)
+            zero = e.constant(0, op.source.shaped.element)
+            choices = [e.less(own, 0, lanes), zero, self.at(op.source, position, lanes)]
+            value = e.emit(arith.SelectOp(*e.alike(choices, lanes)))
+        return e.scalar(value).to(op.result.shaped.element).value
 
     def _padded(self, op: tensor.PadOp, element: Element, lanes: Lanes) -> Value:
         e = self.kernel.emitter

@@ -166,11 +166,4 @@ def idle_masks(op: tsm.AttentionOp, builder: Builder, shapes: Shapes) -> Value |
     keep = None if op.keep is None or idioms.splat_number(op.keep) else op.keep
     if mask is op.mask and keep is op.keep:
         return None
-    simpler = tsm.AttentionOp(
-        *(op.query, op.key, op.value, op.output, mask, keep, op.lengths),
-        scale=op.scale.value,
-        fill=op.fill.value,
-        zero_masked_rows=op.zero_masked_rows,
-        zero_nan_rows=op.zero_nan_rows,
-    )
-    return builder.emit(simpler)
+    return builder.emit(op.with_masks(mask, keep, op.lengths))

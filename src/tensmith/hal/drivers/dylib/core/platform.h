@@ -77,7 +77,12 @@ void tsm_bell_destroy(tsm_bell *bell);
 void tsm_bell_ring(tsm_bell *bell);
 void tsm_bell_wait(tsm_bell *bell);
 
-/* Memory, for allocator.c alone */
+/* Memory */
+
+/* Gives back the whole pages within part of a block. Its contents are then undefined. */
+void tsm_discard_pages(void *start, size_t size);
+
+/* The rest is for allocator.c alone. */
 
 /* Fresh pages, which take memory only as they are written, or NULL. */
 void *tsm_map_pages(size_t size);

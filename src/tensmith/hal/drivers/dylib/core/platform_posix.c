@@ -109,6 +109,17 @@ void *tsm_map_pages(size_t size) {
 
 void tsm_unmap_pages(void *pages, size_t size) { munmap(pages, size); }
 
+void tsm_discard_pages(void *start, size_t size) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)start & (page - 1);
+  if (size < skipped + page) return;
+#ifdef __linux__
+  int advice = MADV_DONTNEED;
+#else
+  int advice = MADV_FREE;
+#endif
+  madvise((char *)start + skipped, (size - skipped) & ~(page - 1), advice);
+}
+
 void tsm_advise_pages(void *pages, size_t size, bool huge) {
 #ifdef __linux__
   madvise(pages, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);

@@ -85,6 +85,12 @@ void tsm_unmap_pages(void *pages, size_t size) {
   VirtualFree(pages, 0, MEM_RELEASE);
 }
 
+void tsm_discard_pages(void *start, size_t size) {
+  size_t page = 4096, skipped = -(uintptr_t)start & (page - 1);
+  if (size < skipped + page) return;
+  VirtualAlloc((char *)start + skipped, (size - skipped) & ~(page - 1), MEM_RESET, PAGE_READWRITE);
+}
+
 void tsm_advise_pages(void *pages, size_t size, bool huge) { (void)pages, (void)size, (void)huge; }
 
 uint32_t tsm_cpu_count(void) {

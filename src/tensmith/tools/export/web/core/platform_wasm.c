@@ -98,6 +98,8 @@ void tsm_unmap_pages(void *pages, size_t size) {
   free(pages);
 }
 
+void tsm_discard_pages(void *start, size_t size) { (void)start, (void)size; }
+
 void tsm_advise_pages(void *pages, size_t size, bool huge) { (void)pages, (void)size, (void)huge; }
 
 /* The machine */
