@@ -33,7 +33,8 @@ def corpus(corpora: Path | None, name: str) -> Path:
 
 
 def devices() -> list[str]:
-    """The families that this machine can run, or that it must if TENSMITH_REQUIRE_TOOLS is 1."""
+    """The families that this machine can run, and Vulkan if TENSMITH_REQUIRE_TOOLS is 1."""
     os.environ.setdefault("TENSMITH_VULKAN_VALIDATION", "1")
     is_required = os.environ.get("TENSMITH_REQUIRE_TOOLS") == "1"
-    return ["cpu", "vulkan"] if is_required or get_driver("vulkan").list_devices() else ["cpu"]
+    has_vulkan = is_required or bool(get_driver("vulkan").list_devices())
+    return ["cpu", *["vulkan"] * has_vulkan, *["cuda"] * bool(get_driver("cuda").list_devices())]

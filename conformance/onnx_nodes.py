@@ -55,7 +55,7 @@ DIFFERENT = {
         "the case counts what overhangs in ceil mode; PyTorch, ONNX Runtime and Tensmith do not"
     ),
 }
-# Devices round differently, so on Vulkan these and the ones above may pass too.
+# Devices round differently, so on a GPU these and the ones above may pass too.
 DIFFERENT_ON_VULKAN = {
     r"geglu_tanh_expanded": "1 + tanh(x) cancels, and lavapipe has no fused multiply-add",
 }
@@ -88,13 +88,15 @@ def as_array(value: object) -> np.ndarray:
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
+def listed(case: TestCase, table: dict[str, str]) -> str | None:
+    return next((why for p, why in table.items() if re.fullmatch(f"test_({p})", case.name)), None)
+
+
 def _verdict(number: int, device: str) -> tuple[str, str]:
     """Whether the case passed, failed or is known to fail, and why."""
     case = cases()[number]
-    refused, different = (
-        next((why for p, why in table.items() if re.fullmatch(f"test_({p})", case.name)), None)
-        for table in (REFUSED, DIFFERENT | (DIFFERENT_ON_VULKAN if device == "vulkan" else {}))
-    )
+    refused = listed(case, REFUSED)
+    different = listed(case, DIFFERENT | (DIFFERENT_ON_VULKAN if device == "vulkan" else {}))
     try:
         check(case, device)
     except Exception as error:
@@ -109,8 +111,8 @@ def _verdict(number: int, device: str) -> tuple[str, str]:
 
 def _suite(name: str, numbers: Sequence[int], device: str) -> Suite:
     suite = Suite(name, skipped=len(cases()) - len(numbers), note=f"onnx {onnx.__version__}")
-    # Vulkan does not survive a fork.
-    context = multiprocessing.get_context("spawn" if device == "vulkan" else None)
+    # A GPU's driver does not survive a fork.
+    context = multiprocessing.get_context(None if device == "cpu" else "spawn")
     with ProcessPoolExecutor(mp_context=context) as pool:
         for number, (verdict, why) in zip(
             numbers, pool.map(partial(_verdict, device=device), numbers, chunksize=8), strict=True
@@ -122,11 +124,13 @@ def _suite(name: str, numbers: Sequence[int], device: str) -> Suite:
     return suite
 
 
+def sample(every: int = SAMPLE_EVERY) -> list[int]:
+    return [n for n, case in enumerate(cases()) if zlib.crc32(case.name.encode()) % every == 0]
+
+
 def run(corpora: Path | None) -> Iterator[Suite]:
-    hashes = (zlib.crc32(case.name.encode()) for case in cases())
-    sample = [n for n, h in enumerate(hashes) if h % SAMPLE_EVERY == 0]
     for device in devices():
-        yield _suite(f"ONNX nodes on {device} (sample)", sample, device)
+        yield _suite(f"ONNX nodes on {device} (sample)", sample(), device)
 
 
 def _op_of(case: TestCase) -> str:
@@ -177,7 +181,7 @@ def _tables(suite: Suite) -> Iterator[str]:
 @click.command()
 @click.argument("pattern", default="")
 @click.option("--docs", is_flag=True, help="Write the results to docs/operators.md.")
-@click.option("--device", type=click.Choice(["cpu", "vulkan"]), default="cpu")
+@click.option("--device", type=click.Choice(["cpu", "cuda", "vulkan"]), default="cpu")
 def main(pattern: str, docs: bool, device: str) -> None:
     """Run every case, or those whose names match a pattern."""
     if docs and (pattern or device != "cpu"):

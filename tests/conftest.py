@@ -38,11 +38,25 @@ def kernels_made_in_this_process():
 
 @pytest.fixture
 def cuda_card():
-    """It never fails for want of a card, which CI does not have."""
-    from tensmith import hal
+    from support.devices import require_device
 
-    if not hal.get_driver("cuda").list_devices():
-        pytest.skip("there is no NVIDIA GPU")
+    require_device("cuda")
+
+
+def pytest_generate_tests(metafunc):
+    if "each_gpu" in metafunc.fixturenames:
+        from support import gpu
+
+        metafunc.parametrize("each_gpu", gpu.each_gpu(), indirect=True)
+
+
+@pytest.fixture
+def each_gpu(request, monkeypatch):
+    """Runs a test on Vulkan, and on each variant for CUDA. It gives the family's name."""
+    from support import gpu
+
+    gpu.choose(request.param, monkeypatch)
+    return gpu.chosen.family
 
 
 @pytest.fixture

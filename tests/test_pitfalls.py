@@ -5,8 +5,8 @@ import platform
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from support.devices import DEVICES, require_device
 from support.onnx_models import Fixed, normal, one_node, parse
-from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith import InputError, LoadError, RunError
@@ -19,10 +19,9 @@ from tensmith.hal.drivers.dylib import features
 NAN = float("nan")
 
 
-@pytest.fixture(params=["cpu", "vulkan"])
+@pytest.fixture(params=DEVICES)
 def device(request):
-    if request.param == "vulkan":
-        require_vulkan()
+    require_device(request.param)
     return request.param
 
 

@@ -12,10 +12,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from support.compiled import compile_verified
 from support.decoders import STATE, VOCABULARY, Conversation, counters, decoder, decoder_onnx
+from support.devices import DEVICES, require_device
 from support.mlir import parse as parse_mlir
 from support.onnx_models import parse
 from support.programs import check_embedder, embedder, embedder_inputs, interrupt_after_the_kernels
-from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler.state import identity
@@ -23,10 +23,9 @@ from tensmith.compiler.state import identity
 LARGE = 100_000  # elements, which no call copies
 
 
-@pytest.fixture(params=["cpu", "vulkan"])
+@pytest.fixture(params=DEVICES)
 def device(request):
-    if request.param == "vulkan":
-        require_vulkan()
+    require_device(request.param)
     return request.param
 
 
@@ -104,11 +103,12 @@ def test_a_saved_state_has_the_live_rows_and_loads_at_another_capacity(talking, 
         resumed.load_state(path)
 
 
-def test_a_state_moves_between_devices(talking, path):
-    require_vulkan()
+@pytest.mark.parametrize("other", ["vulkan", "cuda"])
+def test_a_state_moves_between_devices(talking, path, other):
+    require_device(other)
     model, talk = talking
     model.save_state(path)
-    with tensmith.load(decoder("vulkan"), "vulkan") as gpu, gpu.clone() as clone:
+    with tensmith.load(decoder(other), other) as gpu, gpu.clone() as clone:
         gpu.load_state(path)
         talk.say(2, gpu)
         gpu.save_state(path)

@@ -1,15 +1,17 @@
-"""Compiles for Vulkan, validates every module, and runs the variant that a test asks for."""
+"""Compiles for a GPU, and runs the variant that a test asks for. SPIR-V is validated too."""
 
 import os
 import subprocess
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 from support.compiled import compile_verified
+from support.devices import has_cuda, require_device
 from support.emulated_matrices import EmulatedMatrices
 from support.models import assert_matches, build
 from support.tools import missing, require
-from support.vulkan import open_device, require_vulkan
+from support.vulkan import open_device
 
 import tensmith
 from tensmith.compiler import interpreter
@@ -20,6 +22,24 @@ from tensmith.formats.spirv import SpirvExecutable
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 
 _KNOWS_MATRICES = "v2023.4"  # the first spirv-val that does
+_CUDA_VARIANTS = ("sm_90a", "sm_80", "sm_75")
+
+chosen = SimpleNamespace(family="vulkan")
+"""What `load` compiles for."""
+
+
+def each_gpu():
+    return ["vulkan", *([f"cuda:{name}" for name in _CUDA_VARIANTS] if has_cuda() else ["cuda"])]
+
+
+def choose(name, monkeypatch):
+    """Of CUDA's variants, the named one or else the best that the card can run."""
+    require_device(name)
+    family, _, variant = name.partition(":")
+    monkeypatch.setattr(chosen, "family", family)
+    if variant:
+        better = _CUDA_VARIANTS[: _CUDA_VARIANTS.index(variant)]
+        monkeypatch.setenv("TENSMITH_CUDA_DISABLE", ",".join(better))
 
 
 def variants(program):
@@ -57,10 +77,11 @@ def validate(program):
 
 
 def load(module, **options):
-    require_vulkan()
-    program = compile_verified(module, "vulkan", **options)
-    validate(program)
-    return tensmith.load(program, "vulkan")
+    require_device(chosen.family)
+    program = compile_verified(module, chosen.family, **options)
+    if chosen.family == "vulkan":
+        validate(program)
+    return tensmith.load(program, chosen.family)
 
 
 def check_on_gpu(model, *arrays, dims=None, tolerance=2e-5, also=(), **options):
@@ -71,6 +92,8 @@ def check_on_gpu(model, *arrays, dims=None, tolerance=2e-5, also=(), **options):
 
 
 def select_variant(name, monkeypatch):
+    if chosen.family != "vulkan":
+        return
     if name == "subgroups":  # Lavapipe's are narrower than those that files are compiled for.
         monkeypatch.setattr(vulkan, "SUBGROUPS", replace(vulkan.SUBGROUPS, subgroup=_subgroup()))
     else:
@@ -91,7 +114,7 @@ def use_least_device(monkeypatch):
 
 def use_matrix_units(monkeypatch):
     """The device's own, if it has them."""
-    if "cooperativeMatrix" not in _physical().features:
+    if chosen.family == "vulkan" and "cooperativeMatrix" not in _physical().features:
         size = _subgroup()
         emulated = replace(vulkan.MATRICES, subgroup=size, most_threads=16 * size)
         monkeypatch.setattr(vulkan, "MATRICES", emulated)

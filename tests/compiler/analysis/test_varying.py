@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support.compiled import compile_verified
 from support.decoders import counters
+from support.devices import DEVICES, require_device
 from support.mlir import parse
-from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler.analysis.shapes import Shapes
@@ -31,10 +31,9 @@ func.func @main(%x: tensor<?x2xi64>, %bias: i64) -> tensor<2xi64> {
 }"""
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_counters_and_scalar_inputs_key_no_recording(device):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     x = np.arange(80).reshape(40, 2)
     with tensmith.load(compile_verified(parse(COUNTING), device), device) as model:
         for bias in (1, -(2**40)):

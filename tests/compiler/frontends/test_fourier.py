@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from support.decoders import counters
+from support.devices import DEVICES, require_device
 from support.gpu import variants
 from support.models import build, normal
-from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler import interpreter
@@ -23,12 +23,12 @@ def assert_accurate(actual, expected):
     np.testing.assert_allclose(as_complex(actual), expected, rtol=0, atol=4e-6 * typical)
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_an_open_length_takes_linear_memory_and_few_passes(device):
     module = build(lambda x: fourier(x, x.shape[1], False, True), normal(2, 9, 1, 1), dims={9: "n"})
     program = compile_module(module, targets=device)
+    require_device(device)
     if device == "vulkan":
-        require_vulkan()
         kernels = [kernel for variant in variants(program).values() for kernel in variant]
         assert not any("shaderFloat64" in read_requirements(k).features for k in kernels)
     with tensmith.load(program, device) as model:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.compiled import compile_verified
 from support.decoders import counters
+from support.devices import DEVICES, require_device
 from support.onnx_models import by_onnxruntime, imported, normal, parse
-from support.vulkan import require_vulkan
 
 import tensmith
 
@@ -35,10 +35,9 @@ COLLECTING = """(float[width] x, int64 n) => (rows, found, items, ragged) {
 }"""
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_collecting_takes_linear_work_and_few_recordings(device):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     source, x = parse(COLLECTING, zero=0, one=1, three=3, origin=[0]), normal(300)
     with tensmith.load(compile_verified(imported(source), device), device) as model:
         for turns in (1, 128):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support.compiled import compile_verified
 from support.decoders import counters
+from support.devices import require_device
 from support.mlir import parse
-from support.vulkan import require_vulkan
 
 import tensmith
 
@@ -64,10 +64,9 @@ def submissions(model, *inputs):
     return counters(model).submissions - before
 
 
-@pytest.mark.parametrize(("device", "step"), [("cpu", 1), ("cpu", 3), ("vulkan", 2)])
+@pytest.mark.parametrize(("device", "step"), [("cpu", 1), ("cpu", 3), ("vulkan", 2), ("cuda", 2)])
 def test_every_count_gives_the_loops_values(device, step):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     with tensmith.load(compile_verified(fibonacci(step=step), device), device) as model:
         for lower, upper in [(5, 2), *((n % 3, n) for n in range(70)), (0, 400)]:
             check(model, lower, upper, step)

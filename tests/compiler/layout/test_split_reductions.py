@@ -29,7 +29,7 @@ def longest_reduction(model, x):
     ("shape", "axes"),
     [((LONG,), [0]), ((3, LONG + 7), [1]), ((LONG + 1, 5), [0]), ((2, LONG - 1), [0, 1])],
 )
-def test_a_gpu_shares_out_one_long_axis(shape, axes):
+def test_a_gpu_shares_out_one_long_axis(shape, axes, each_gpu):
     def model(x):
         return tb.sum(x * 3, axes)
 

@@ -4,9 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 from support.decoders import HEADS, STATE, WIDTH, Conversation, counters, decoder, decoder_onnx
+from support.devices import DEVICES, require_device
 from support.onnx_models import normal, parse
 from support.programs import interrupt_after_the_kernels
-from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler.dialects import tsm
@@ -15,10 +15,9 @@ from tensmith.compiler.pipeline import compile_model
 from tensmith.compiler.state.options import StateOptions
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_200_steps_record_one_command_buffer_and_allocate_nothing(device):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     with tensmith.load(decoder(device), device) as model:
         talk = Conversation()
         talk.say(40, model)

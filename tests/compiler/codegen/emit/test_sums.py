@@ -7,6 +7,7 @@ import pytest
 import torch
 from support import gpu
 from support.compiled import compile_verified
+from support.devices import DEVICES
 from support.models import build
 from support.onnx_models import parse
 
@@ -20,9 +21,10 @@ def flat(*shape):
     return np.full(shape, 0.1, np.float32)
 
 
-@pytest.fixture(params=["cpu", "vulkan"])
-def load(request):
-    if request.param == "vulkan":
+@pytest.fixture(params=DEVICES)
+def load(request, monkeypatch):
+    if request.param != "cpu":
+        gpu.choose(request.param, monkeypatch)
         return gpu.load
     return lambda module: tensmith.load(compile_verified(module))
 

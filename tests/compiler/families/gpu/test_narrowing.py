@@ -63,5 +63,5 @@ def test_what_is_rounded_anyway_is_stored_in_f16(model, shape, narrowed):
         (with_a_residual, (9, 16), "bf16", 2e-2),
     ],
 )
-def test_values(model, shape, precision, tolerance):
+def test_values(model, shape, precision, tolerance, each_gpu):
     check_on_gpu(model, normal(*shape), dims={9: "n"}, precision=precision, tolerance=tolerance)

@@ -55,6 +55,6 @@ def test_products_join_unless_that_costs_them_their_epilogues(model, dispatches,
         (with_turned_queries, np.float32, "f16", 1e-2),
     ],
 )
-def test_values(model, dtype, precision, tolerance):
+def test_values(model, dtype, precision, tolerance, each_gpu):
     x = normal(9, 16).astype(dtype)
     check_on_gpu(model, x, dims={9: "n"}, precision=precision, tolerance=tolerance)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx import helper
+from support.devices import DEVICES, require_device
 from support.onnx_models import (
     Fixed,
     assert_like_onnxruntime,
@@ -17,7 +18,6 @@ from support.onnx_models import (
     one_node,
     parse,
 )
-from support.vulkan import require_vulkan
 
 import tensmith
 from tensmith.compiler.ir import types
@@ -52,10 +52,9 @@ def test_a_scale_just_below_its_decimal():
     assert interpreted(*resize(normal(1, 1, 10, 120), (0.7, 0.7)))[0].shape == (1, 1, 7, 84)
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_rows_of_any_length(device):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     floors = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     model = several((1.3, {}), (1 / 3, floors), (0.7, {"nearest_mode": "ceil"}), (0.2, floors))
     with tensmith.load(tensmith.compile(model, targets=device), device=device) as loaded:

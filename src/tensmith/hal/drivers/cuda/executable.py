@@ -108,6 +108,9 @@ def _check_fit(card: Card, kernel: Kernel, header: Header) -> None:
     if own < needed or (header.is_exact and own != needed):
         later = "" if header.is_exact else " or later"
         raise IncompatibleError(f"{kernel.name} needs sm_{needed}{later}, and the card is sm_{own}")
+    target = f"sm_{needed}{'a' * header.is_exact}"
+    if target in os.environ.get("TENSMITH_CUDA_DISABLE", "").replace(",", " ").split():
+        raise IncompatibleError(f"TENSMITH_CUDA_DISABLE leaves off {target}")
     if kernel.shared_bytes > card.shared_bytes:
         raise IncompatibleError(
             f"{kernel.name} needs {kernel.shared_bytes:,} bytes of shared memory, "

@@ -62,15 +62,15 @@ def test_a_single_query():
     check_on_gpu(lambda *xs: attend(*xs, True), *operands(1, 70), mask)
 
 
-def test_a_mask_hides_a_nan_only_where_it_replaces_scores():
-    check_spelled_out(poisoned_masks(18, (18, 9)), "vulkan")
+def test_a_mask_hides_a_nan_only_where_it_replaces_scores(each_gpu):
+    check_spelled_out(poisoned_masks(18, (18, 9)), each_gpu)
 
 
 @pytest.mark.parametrize("queries", [1, 18])
-def test_slots_past_the_length_are_not_read(queries):
-    check_unused_slots(queries, "vulkan")
+def test_slots_past_the_length_are_not_read(queries, each_gpu):
+    check_unused_slots(queries, each_gpu)
 
 
 @pytest.mark.parametrize("queries", [1, 2])
-def test_many_keys_do_not_drift(queries):
-    check_many_keys(queries, 100_000, "vulkan")
+def test_many_keys_do_not_drift(queries, each_gpu):
+    check_many_keys(queries, 100_000, each_gpu)

@@ -7,7 +7,7 @@ from support.gpu import check_on_gpu, load, use_least_device, variants
 from support.models import assert_matches, build, normal, run_until, weights
 
 from tensmith.compiler import interpreter
-from tensmith.compiler.families import vulkan
+from tensmith.compiler.families import cuda, vulkan
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.targets.gpu import H100
 from tensmith.formats.spirv_module import read_requirements
@@ -26,6 +26,8 @@ def use_block(number, monkeypatch):
     )
     for name in ("LEAST", "USUAL", "SUBGROUPS", "MATRICES"):
         monkeypatch.setattr(vulkan, name, replace(getattr(vulkan, name), card=card))
+    for name in ("TURING", "AMPERE", "HOPPER"):
+        monkeypatch.setattr(cuda, name, replace(getattr(cuda, name), card=card))
 
 
 @pytest.mark.parametrize("block", BLOCKS)

@@ -17,7 +17,7 @@ from tensmith.formats.spirv_module import read_requirements
 
 
 @pytest.fixture
-def matrix_units(monkeypatch):
+def matrix_units(each_gpu, monkeypatch):
     use_matrix_units(monkeypatch)
 
 

@@ -14,6 +14,8 @@ from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import AffineMap, Builder, TensorType, types
 
+pytestmark = pytest.mark.usefixtures("each_gpu")
+
 INTEGER_OPS = [
     *(arith.AddIOp, arith.SubIOp, arith.MulIOp, arith.AndIOp, arith.OrIOp, arith.XOrIOp),
     *(arith.ShLIOp, arith.ShRSIOp, arith.ShRUIOp),

@@ -1,0 +1,19 @@
+"""Passes a program's CUDA code through NVIDIA's assembler."""
+
+from support.tools import missing
+
+from conformance import Absent
+from conformance.ptx import assemble, find_assembler, variants
+
+
+def assembled(program):
+    """The kernels of each variant, by its name."""
+    try:
+        find_assembler()
+    except Absent as reason:
+        missing(reason)
+    found = variants(program)
+    for kernels in found.values():
+        for kernel in kernels:
+            assemble(kernel)
+    return found
