@@ -71,10 +71,14 @@ def create(name: str) -> tuple[torch.nn.Module, Inputs]:
 
 
 def write(module: torch.nn.Module, inputs: Inputs, folder: Path) -> None:
-    names, arguments = list(inputs), tuple(inputs.values())
     with torch.no_grad():
-        np.savez(folder / "expected.npz", output=module(*arguments).numpy())
+        np.savez(folder / "expected.npz", output=module(*inputs.values()).numpy())
     np.savez(folder / "inputs.npz", **{key: value.numpy() for key, value in inputs.items()})
+    to_onnx(module, inputs, folder)
+
+
+def to_onnx(module: torch.nn.Module, inputs: Inputs, folder: Path) -> None:
+    names, arguments = list(inputs), tuple(inputs.values())
     torch.onnx.export(
         module, arguments, folder / MODEL, input_names=names, output_names=["output"], verbose=False
     )

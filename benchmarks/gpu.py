@@ -1,18 +1,22 @@
-"""Times Tensmith on a GPU, beside PyTorch if that has CUDA. It needs no network.
+"""Times Tensmith on a GPU, beside PyTorch's CUDA graph if there is one. It needs no network.
 
-Models are timed from host array to host array. Large matmuls are timed on the device alone.
+Models are timed from host array to host array, and from device tensor to device tensor. Large
+matmuls are timed on the device alone. Errors are from PyTorch's results in f64.
 """
 
 import argparse
-import multiprocessing
+import copy
+import functools
+import itertools
 import statistics
 import sys
 import tempfile
-import timeit
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -21,133 +25,198 @@ import torch
 import tensmith
 from benchmarks import gpu_workloads
 from benchmarks.worker import relative_error
-from benchmarks.workloads import MAIN, MODEL, TOLERANCE
+from benchmarks.workloads import MODEL, TOLERANCE
 from tensmith import hal
 from tensmith.runtime.profiler import profile_call
 
-PRECISIONS = {"f32": torch.float32, "f16": torch.float16}
-MATMUL_SIZE = 4096
+PRECISIONS = {"f16": torch.float16, "f32": torch.float32}
+DEVICES = ("cuda", "vulkan")
+MATMUL, MATMUL_SIZE, MATMULS, CHECKED_ROWS = "matmul", 4096, 10, 64
+SECONDS, LEAST_CALLS = 0.15, 10
 
-Call = Callable[[], np.ndarray]
-
-
-def median_ms(call: Callable[[], object], repeat: int = 100) -> float:
-    return statistics.median(timeit.repeat(call, number=1, repeat=repeat)[repeat // 5 :]) * 1e3
-
-
-def prepare(name: str, root: Path) -> None:
-    folder = root / name
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        gpu_workloads.export(name, folder)
-    for precision in PRECISIONS:
-        program = tensmith.compile(folder / MODEL, targets="vulkan", precision=precision)
-        program.save(folder / f"{precision}.tsm")
+Row = tuple[list[str], bool]
+"""Its cells, and whether our result is right."""
 
 
-def torch_calls(module: torch.nn.Module, inputs: list[torch.Tensor]) -> tuple[Call, Call]:
-    """Eager, and as a CUDA graph."""
-    dtype = next(module.parameters()).dtype
-    placed = [x.to("cuda", dtype if x.is_floating_point() else x.dtype) for x in inputs]
+class Result(NamedTuple):
+    error: float
+    from_host: float | None = None
+    on_device: float | None = None
 
-    def call(run: Callable[[], torch.Tensor]) -> np.ndarray:
-        for target, source in zip(placed, inputs, strict=True):
-            target.copy_(source)
-        return run().float().cpu().numpy()
+
+def median_ms(call: Callable[[], object]) -> float:
+    times = []
+    while len(times) < LEAST_CALLS or sum(times[2:]) < SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[len(times) // 5 :]) * 1e3
+
+
+def peer_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def placed(tensors: list[torch.Tensor], dtype: torch.dtype) -> list[torch.Tensor]:
+    return [x.to(peer_device(), dtype if x.is_floating_point() else x.dtype) for x in tensors]
+
+
+def as_graph(run: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """`run` must have been called before."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = run()
 
     def replay() -> torch.Tensor:
         graph.replay()
         return output
 
-    eager, graph = partial(call, lambda: module(*placed)), torch.cuda.CUDAGraph()
-    median_ms(eager, repeat=3)
-    with torch.cuda.graph(graph):
-        output = module(*placed)
-    return eager, partial(call, replay)
+    return replay
 
 
-def model_rows(name: str, folder: Path) -> Iterator[tuple[list[str], bool]]:
-    """For each precision: the cells of a row, and whether our result is right."""
-    inputs, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npz")
-    module = gpu_workloads.restore(name, folder)[0]
-    tensors = [*map(torch.from_numpy, inputs.values())]
-    for precision, dtype in PRECISIONS.items():
-        with tensmith.load(folder / f"{precision}.tsm", "vulkan") as model:
-            error = relative_error([model(**inputs)], expected.values())
-            ours = median_ms(partial(model, **inputs))
-        if torch.cuda.is_available():
-            calls = torch_calls(module.to("cuda", dtype), tensors)
-            output, theirs = calls[0](), [f"{median_ms(call):.2f}" for call in calls]
-        else:
-            cast = [x.to(dtype) if x.is_floating_point() else x for x in tensors]
-            output, theirs = module.to(dtype)(*cast).float().numpy(), ["", ""]
-        their_error = relative_error([output], expected.values())
-        cells = [name, precision, f"{ours:.2f}", *theirs, f"{error:.0e}", f"{their_error:.0e}"]
-        yield cells, error <= (TOLERANCE if precision == "f32" else their_error)
+def device_ms(replay: Callable[[], object]) -> float:
+    return median_ms(lambda: (replay(), torch.cuda.synchronize()))
 
 
-def matmul_row(precision: str) -> tuple[list[str], bool]:
-    """Beyond `TOLERANCE`, the only error allowed is that of rounding the result once."""
+def prepare(folder: Path, precision: str, device: str) -> None:
+    """Loading it leaves its kernels in the driver's cache."""
+    program = tensmith.compile(folder / MODEL, targets=device, precision=precision)
+    program.save(folder / f"{device}-{precision}.tsm")
+    tensmith.load(program, device).close()
+
+
+def time_pytorch(
+    module: torch.nn.Module, inputs: list[torch.Tensor], dtype: torch.dtype, expected: np.ndarray
+) -> Result:
+    arguments = placed(inputs, dtype)
+    run = partial(copy.deepcopy(module).to(dtype), *arguments)
+    error = relative_error([run().float().cpu().numpy()], [expected])
+    if not torch.cuda.is_available():
+        return Result(error)
+    replay = as_graph(run)
+
+    def call() -> np.ndarray:
+        for target, source in zip(arguments, inputs, strict=True):
+            target.copy_(source)
+        return replay().float().cpu().numpy()
+
+    return Result(error, median_ms(call), device_ms(replay))
+
+
+def time_tensmith(
+    path: Path, device: str, inputs: list[torch.Tensor], expected: np.ndarray
+) -> Result:
+    with tensmith.load(path, device) as model:
+        call = partial(model, *(x.numpy() for x in inputs))
+        result = Result(relative_error([call()], [expected]), median_ms(call))
+        if device != "cuda" or not torch.cuda.is_available():
+            return result
+        call = partial(model, *(x.cuda() for x in inputs))
+        error = relative_error([torch.from_dlpack(call()).cpu().numpy()], [expected])
+        return Result(float(np.max([error, result.error])), result.from_host, median_ms(call))
+
+
+def model_rows(folder: Path, precisions: list[str], devices: list[str]) -> Iterator[Row]:
+    module, named = gpu_workloads.restore(folder)
+    module, inputs = module.to(peer_device(), torch.float64), list(named.values())
+    expected = module(*placed(inputs, torch.float64)).cpu().numpy()
+    for precision in precisions:
+        theirs = time_pytorch(module, inputs, PRECISIONS[precision], expected)
+        for device in devices:
+            ours = time_tensmith(folder / f"{device}-{precision}.tsm", device, inputs, expected)
+            times = ours.from_host, theirs.from_host, ours.on_device, theirs.on_device
+            cells = [folder.name, precision, device, *(f"{ms:.2f}" if ms else "" for ms in times)]
+            allowed = TOLERANCE if precision == "f32" else theirs.error
+            yield [*cells, f"{ours.error:.1e}", f"{theirs.error:.1e}"], ours.error <= allowed
+
+
+def matmul_rows(precision: str, devices: list[str]) -> Iterator[Row]:
+    """Each product takes the last one's result, so that the card has no time to cool down."""
     torch.manual_seed(0)
     a, b = torch.randn(2, MATMUL_SIZE, MATMUL_SIZE).to(PRECISIONS[precision])
-    expected = (a.float() @ b.float()).numpy()
-    allowed = TOLERANCE + relative_error([expected.astype(a.numpy().dtype)], [expected])
+    b *= MATMUL_SIZE**-0.5
+
+    def chain(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return functools.reduce(torch.matmul, [b] * MATMULS, a)
+
+    def error_of(result: np.ndarray) -> float:
+        return relative_error([result[:CHECKED_ROWS]], [expected])
+
+    def rate(ms: float) -> str:
+        return f"{2 * MATMULS * MATMUL_SIZE**3 / ms / 1e9:.1f}"
+
+    expected = chain(*placed([a[:CHECKED_ROWS], b], torch.float64)).cpu().numpy()
+    run = partial(
+        chain, *placed([a if torch.cuda.is_available() else a[:CHECKED_ROWS], b], a.dtype)
+    )
+    their_error = error_of(run().cpu().numpy())
+    theirs = rate(device_ms(as_graph(run))) if torch.cuda.is_available() else ""
     matrix = f"{'float' if precision == 'f32' else 'float16'}[{MATMUL_SIZE}, {MATMUL_SIZE}]"
     source = onnx.parser.parse_model(f"""
         <ir_version: 9, opset_import: ["" : 18]>
-        main ({matrix} a, {matrix} b) => ({matrix} c) {{ c = MatMul(a, b) }}""")
-    program = tensmith.compile(source, targets="vulkan", precision=precision)
-    with tensmith.load(program, "vulkan") as model:
-        function = model.functions["main"]
-        arrays = function.prepare(a.numpy(), b.numpy())
-        error = relative_error([function(*arrays)], [expected])
-        runs = (profile_call(function, arrays) for _ in range(20))
-        times = [statistics.median(sum(span.duration_ns for span in run) / 1e6 for run in runs)]
-    if torch.cuda.is_available():
-        a, b = a.cuda(), b.cuda()
-        times.append(
-            median_ms(lambda: ([a @ b for _ in range(10)], torch.cuda.synchronize()), 10) / 10
-        )
-    rates = [f"{2 * MATMUL_SIZE**3 / ms / 1e9:.1f}" for ms in times]
-    return [precision, *[*rates, ""][:2], f"{error:.0e}"], error <= allowed
+        main ({matrix} a0, {matrix} b) => ({matrix} a{MATMULS}) {{
+            {" ".join(f"a{n + 1} = MatMul(a{n}, b)" for n in range(MATMULS))}
+        }}""")
+    for device in devices:
+        program = tensmith.compile(source, targets=device, precision=precision)
+        with tensmith.load(program, device) as model:
+            function = model.functions["main"]
+            arrays = function.prepare(a.numpy(), b.numpy())
+            error = error_of(function(*arrays))
+            runs = (profile_call(function, arrays) for _ in range(LEAST_CALLS))
+            ms = statistics.median(sum(span.duration_ns for span in run) / 1e6 for run in runs)
+        cells = [precision, device, rate(ms), theirs, f"{error:.1e}", f"{their_error:.1e}"]
+        yield cells, error <= their_error + TOLERANCE
 
 
-def print_table(header: list[str], rows: Iterator[tuple[list[str], bool]]) -> bool:
+def print_table(header: list[str], rows: Iterator[Row]) -> bool:
     """Returns whether every result was right."""
-    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
     verdicts = []
     for cells, is_right in rows:
+        if not verdicts:
+            print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
         print(f"| {' | '.join(cells)} |{'' if is_right else ' WRONG'}", flush=True)
         verdicts.append(is_right)
     return all(verdicts)
 
 
-def run(names: list[str], root: Path) -> bool:
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(partial(prepare, root=root), names))
+def run(names: list[str], precisions: list[str], devices: list[str], root: Path) -> bool:
+    models = [name for name in names if name in gpu_workloads.WORKLOADS]
+    folders = [root / name for name in models]
+    with ProcessPoolExecutor(initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        list(pool.map(gpu_workloads.export, models, folders))
+        jobs = itertools.product(folders, precisions, devices)
+        for job in [pool.submit(prepare, *job) for job in jobs]:
+            job.result()
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     torch.set_grad_enabled(False)
-    with hal.create_device("vulkan") as gpu:
-        print(f"{gpu.info.name}, {gpu.info.platform}; PyTorch {torch.__version__}")
-    times = ["Tensmith, ms", "PyTorch eager", "PyTorch CUDA graph"]
+    for device in devices:
+        with hal.create_device(device) as gpu:
+            print(f"{gpu.info.name}, {gpu.info.platform}; PyTorch {torch.__version__}")
+    errors = ["Tensmith's error", "PyTorch's"]
+    times = ["Host to host, ms", "CUDA graph", "On the device, ms", "CUDA graph"]
     models_are_right = print_table(
-        ["Model", "Precision", *times, "Tensmith's error", "PyTorch's error"],
-        (row for name in names for row in model_rows(name, root / name)),
+        ["Model", "Precision", "Device", *times, *errors],
+        (row for folder in folders for row in model_rows(folder, precisions, devices)),
     )
     matmuls_are_right = print_table(
-        [f"{MATMUL_SIZE}³ matmul", "Tensmith, TFLOP/s", "PyTorch", "Tensmith's error"],
-        (matmul_row(precision) for precision in PRECISIONS),
+        [f"{MATMUL_SIZE}³ matmul", "Device", "Tensmith, TFLOP/s", "PyTorch", *errors],
+        (row for each in precisions if MATMUL in names for row in matmul_rows(each, devices)),
     )
     return models_are_right and matmuls_are_right
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-m", "--model", action="append", choices=MAIN, help="default: all")
+    parser, names = argparse.ArgumentParser(description=__doc__), [*gpu_workloads.WORKLOADS, MATMUL]
+    for flag, choices in ("model", names), ("precision", PRECISIONS), ("device", DEVICES):
+        flags = f"-{flag[0]}", f"--{flag}"
+        parser.add_argument(*flags, action="append", choices=choices, help="may be repeated")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the models")
     options = parser.parse_args()
+    usual = DEVICES if torch.version.cuda else ["vulkan"]
+    chosen = options.model or names, options.precision or PRECISIONS, options.device or usual
     with tempfile.TemporaryDirectory() as temporary:
-        is_right = run(options.model or list(MAIN), options.keep or Path(temporary))
+        is_right = run(*map(list, chosen), options.keep or Path(temporary))
     sys.exit(None if is_right else "Error: a result is wrong")
 
 
