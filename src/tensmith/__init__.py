@@ -17,6 +17,7 @@ from tensmith.errors import CompileError, Error, InputError, InternalError, Load
 
 if TYPE_CHECKING:
     from tensmith.formats.program import Program
+    from tensmith.runtime.device_tensor import DeviceTensor
     from tensmith.runtime.model import Model, load
     from tensmith.tools.export import export
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CompileError",
+    "DeviceTensor",
     "Error",
     "InputError",
     "InternalError",
@@ -40,6 +42,7 @@ __all__ = [
 # These are imported at their first use, so that the command line starts without NumPy.
 _HOMES = {
     "Program": "formats.program",
+    "DeviceTensor": "runtime.device_tensor",
     "Model": "runtime.model",
     "load": "runtime.model",
     "export": "tools.export",

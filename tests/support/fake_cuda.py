@@ -81,6 +81,8 @@ class FakeCuda:
         self._handles, self._clock = itertools.count(0x1000), itertools.count()
         self._lock, self._thread = threading.RLock(), threading.local()
         self.legacy = self.objects[cu.STREAM_LEGACY] = SimpleNamespace(kind="legacy", work=deque())
+        self.theirs = deque()
+        """The work on a stream of another library's."""
 
     @contextmanager
     def installed(self):
@@ -194,6 +196,7 @@ class FakeCuda:
         self._advance(self.objects[stream].work)
 
     def _cuCtxSynchronize(self):
+        self._advance(self.theirs)
         for each in list(self.objects.values()):
             self._advance(getattr(each, "work", ()))
 

@@ -42,10 +42,10 @@ def scalar(name, dtype="int64"):
     return TensorSpec(name, named_dtype(dtype), (), scalar=True)
 
 
-def program_of(signatures, functions, globals=(), initializers=(), blobs=None):
+def program_of(signatures, functions, globals=(), initializers=(), blobs=None, family="cpu"):
     blobs = Blobs(blobs or {})
     host_program = blobs.add(Module(functions, globals, initializers).to_bytes())
-    return Program(Manifest(tuple(signatures), (Family("cpu", host_program, {}),)), blobs)
+    return Program(Manifest(tuple(signatures), (Family(family, host_program, {}),)), blobs)
 
 
 def interrupt_after_the_kernels(model, *inputs):
@@ -56,7 +56,7 @@ def interrupt_after_the_kernels(model, *inputs):
         model.functions["main"].observe(inputs, interrupt)
 
 
-def copier(*specs):
+def copier(*specs, family="cpu"):
     """Returns copies of its inputs, as `copy_of_NAME`, through one recording for each shape."""
     parameters, lines, sizes, returned = [], [], [], []
     for n, spec in enumerate(specs):
@@ -84,7 +84,8 @@ def copier(*specs):
         assemble("start", "", "cache = CREATE_CACHE 4 \n STORE_GLOBAL 0 cache \n RETURN"),
     ]
     outputs = tuple(TensorSpec(f"copy_of_{s.name}", s.dtype, s.shape) for s in specs)
-    return program_of([Signature("main", specs, outputs)], functions, [("cache", False)], [2])
+    signatures = [Signature("main", specs, outputs)]
+    return program_of(signatures, functions, [("cache", False)], [2], family=family)
 
 
 TABLE = np.sin(np.arange(80, dtype=np.float32)).reshape(10, 8)

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from tensmith.errors import RunError
 from tensmith.formats.manifest import Signature
+from tensmith.runtime.device_tensor import DeviceTensor
 from tensmith.runtime.inputs import bind, convert
 from tensmith.runtime.machine import DEVICE_ERRORS, Machine, explain, explaining_failures
-from tensmith.runtime.native import call
+from tensmith.runtime.native import call, call_placed
+from tensmith.runtime.placing import place
 from tensmith.runtime.state import State
 
 Observer: TypeAlias = Callable[[Sequence[tuple[int, int, int]], int], None]
@@ -42,11 +44,9 @@ class Function:
         model = (self._state or self.state).handle
         try:
             result = call(model, self._number, arrays, self._takes, self._gives)
-            if result is None:
-                return call(model, self._number, self.prepare(*arrays), self._takes, self._gives)
         except DEVICE_ERRORS as error:
             raise explain(error) from None
-        return result
+        return self.call_placed(arrays) if result is None else result
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -67,6 +67,26 @@ class Function:
     def prepare(self, /, *positional: object, **named: object) -> list[NDArray[Any]]:
         """For Tensmith's own tools: the arguments in order, as the arrays that a call uses."""
         return list(map(convert, self.inputs, bind(self.inputs, positional, named)))
+
+    def call_placed(self, values: Sequence[object], keeps: bool | None = None) -> Any:
+        """For Tensmith's own tools: a call on CUDA that `keeps` its outputs on the device, or not.
+
+        By default it does if an input lies there.
+        """
+        state, takes, gives = self.state, self._takes, self._gives
+        try:
+            if not (exchange := state.machine.resources.exchange):
+                return call(state.handle, self._number, self.prepare(*values), takes, gives)
+            placed, is_resident = place(exchange, self.inputs, values)
+            keeps = is_resident if keeps is None else keeps
+            results = call_placed(state.handle, self._number, placed, takes, gives, keeps)
+        except DEVICE_ERRORS as error:
+            raise explain(error) from None
+        if not keeps:
+            return results
+        pairs = zip([results] if len(gives) == 1 else results, gives, strict=True)
+        tensors = [DeviceTensor(exchange, buffer, shape, dtype) for (buffer, shape), dtype in pairs]
+        return tensors[0] if len(gives) == 1 else tuple(tensors)
 
     def observe(self, arrays: Sequence[NDArray[Any]], observer: Observer) -> Any:
         """For Tensmith's own tools: a call that runs each dispatch alone, and times it."""

@@ -78,11 +78,11 @@ def _as_strings(spec: TensorSpec, value: object) -> NDArray[Any]:
         array = np.asarray(value)
         texts = np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
     except (TypeError, ValueError) as error:
-        raise _mismatch(
+        raise mismatch(
             spec, f"a {type(value).__name__} that is no array of text: {error}"
         ) from None
     if texts.size and texts.dtype.kind not in "OUT":
-        raise _mismatch(spec, describe_tensor(array.dtype, array.shape))
+        raise mismatch(spec, describe_tensor(array.dtype, array.shape))
     return texts.astype(STRING_DTYPE, copy=False)
 
 
@@ -94,10 +94,10 @@ def _as_array(spec: TensorSpec, value: Any) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise _mismatch(spec, f"a {type(value).__name__} that is no array: {error}") from None
+        raise mismatch(spec, f"a {type(value).__name__} that is no array: {error}") from None
     if array.dtype.kind in "OSUTMm" or array.dtype.names:
         contents = f" of {array.dtype.name}" if array.ndim else ""
-        raise _mismatch(spec, f"{type(value).__name__}{contents}")
+        raise mismatch(spec, f"{type(value).__name__}{contents}")
     return array
 
 
@@ -132,10 +132,10 @@ def _cast(spec: TensorSpec, array: NDArray[Any], typed: bool) -> NDArray[Any]:
                 kept = _same_values(cast, array)
         if kept.all():
             return cast
-        raise _mismatch(spec, f"the value {array[~kept].flat[0]}, which {spec.dtype} cannot hold")
+        raise mismatch(spec, f"the value {array[~kept].flat[0]}, which {spec.dtype} cannot hold")
     got = describe_tensor(array.dtype, array.shape)
     fix = f'.astype("{spec.dtype.name}")'
-    raise _mismatch(spec, f"{got}; the conversion can lose values, so make it yourself with {fix}")
+    raise mismatch(spec, f"{got}; the conversion can lose values, so make it yourself with {fix}")
 
 
 def _same_values(cast: NDArray[Any], array: NDArray[Any]) -> NDArray[np.bool_]:
@@ -155,6 +155,6 @@ def check_shapes(specs: Sequence[TensorSpec], arrays: Sequence[NDArray[Any]]) ->
     native.check_inputs(signature_image(specs), coded, tuple(spec.coded.dtype for spec in specs))
 
 
-def _mismatch(spec: TensorSpec, got: str) -> InputError:
+def mismatch(spec: TensorSpec, got: str) -> InputError:
     expected = describe_tensor(spec.dtype, spec.shape)
     return InputError(f"input {spec.name!r}: expected {expected}, got {got}")

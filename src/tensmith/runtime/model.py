@@ -161,7 +161,7 @@ def load(
 ) -> Model:
     """Makes a `.tsm` file, its bytes or a `Program` ready to call, or raises a `LoadError`.
 
-    `device` is "cpu", "vulkan", "vulkan:N", or "auto": a GPU that takes the program, else the CPU.
+    `device` is "cpu", "cuda[:N]", "vulkan[:N]", or "auto": a GPU that takes it, else the CPU.
     `threads` counts the caller, and defaults to the CPUs that the process may use. The model does
     not depend on its file, unless `mmap` leaves the weights there: then it must not be written to.
     """

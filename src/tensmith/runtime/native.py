@@ -30,6 +30,10 @@ call: Callable[..., Any]
 """Takes a model, an entry point's number, the inputs, their types, those of the outputs, and
 perhaps an `Observer`. Returns an array or a tuple; or None if an input needs converting."""
 
+call_placed: Callable[[ModelHandle, int, Sequence[object], _Dtypes, _Dtypes, bool], Any]
+"""Like `call`, but an input may lie on the device: as its `hal.Buffer`, the bytes of its shape and
+its address. The last argument leaves the outputs there, each as its buffer and its shape."""
+
 check_inputs: Callable[[bytes, _Arrays, _Dtypes], None]
 """Against the first signature of an image."""
 

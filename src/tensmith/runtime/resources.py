@@ -24,6 +24,8 @@ from tensmith.runtime.tables import Tables
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from tensmith.hal.drivers.cuda.exchange import Exchange
+
 _Allocation: TypeAlias = "tuple[hal.Buffer | NDArray[np.uint8], int, int]"
 """Memory, its size, and its address if the host has it."""
 _Layout: TypeAlias = tuple[Any, ...]
@@ -38,6 +40,8 @@ class Resources:
 
     def __init__(self, device: hal.Device, family: Family, blobs: Blobs, tables: Tables) -> None:
         self.device, self.family = device, family
+        self.exchange: Exchange | None = getattr(device, "exchange", None)
+        """Only a CUDA device has one."""
         self._blobs, self._weights, self._executables = blobs, tables.weights, tables.executables
         self._lent: list[object] = []  # The machine has addresses in these.
 
@@ -86,6 +90,10 @@ class Resources:
     def allocate_on_host(self, size: int) -> _Allocation:
         memory = self.device.allocator.empty_result((size,), _BYTE)
         return memory, size, address_of(memory)
+
+    def allocate_for_caller(self, size: int) -> _Allocation:
+        assert self.exchange
+        return self.exchange.allocate(size), size, 0
 
     def import_weight(self, number: int) -> _Allocation:
         buffer = self.device.allocator.import_host(self._blobs[self._weights[number]])

@@ -30,6 +30,9 @@ class TabularFunction(Function):
             return self._decoded(self._coded(*self._encoded(given)))
         return self._decoded(self._coded(*positional, **named))
 
+    def call_placed(self, values: Sequence[object], keeps: bool | None = None) -> Any:
+        return self._decoded(self._coded.call_placed(self._encoded(values), keeps))
+
     def observe(self, arrays: Sequence[NDArray[Any]], observer: Observer) -> Any:
         return self._decoded(self._coded.observe(self._encoded(arrays), observer))
 
@@ -46,7 +49,7 @@ class TabularFunction(Function):
     def _decoded(self, results: Any) -> Any:
         outputs = list(results) if isinstance(results, tuple) else [results]
         for n, decode in self._decoders:
-            outputs[n] = decode(outputs[n])
+            outputs[n] = decode(np.asarray(outputs[n]))
         return tuple(outputs) if isinstance(results, tuple) else outputs[0]
 
 

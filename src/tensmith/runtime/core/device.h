@@ -23,9 +23,10 @@ static inline void tsm_handle_close(tsm_handle handle) {
 
 typedef enum {
   TSM_ON_DEVICE,
-  TSM_RESERVED, /* On the device, and if it can, taking memory only as that is written. */
-  TSM_ON_HOST,  /* Where the device fills it fastest. It may outlive the device. */
-  TSM_BORROWED, /* No device allocates this: it is the caller's, until the call ends. */
+  TSM_RESERVED,   /* On the device, and if it can, taking memory only as that is written. */
+  TSM_ON_HOST,    /* Where the device fills it fastest. It may outlive the device. */
+  TSM_FOR_CALLER, /* On the device, for an output that stays there. It may outlive the device. */
+  TSM_BORROWED,   /* No device allocates this: it is the caller's, until the call ends. */
 } tsm_placement;
 
 typedef struct {

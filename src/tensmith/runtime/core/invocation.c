@@ -31,9 +31,9 @@ static tsm_status flatten_inputs(const tsm_invocation *call, tsm_value *next) {
       continue;
     }
     tsm_handle handle = {.pointer = call->input_handles ? call->input_handles[i] : NULL};
+    const void *host = call->are_resident && call->are_resident[i] ? NULL : input->data;
     tsm_buffer *buffer;
-    tsm_status status =
-        tsm_buffer_wrap(TSM_BORROWED, bytes_of(input), input->data, handle, &buffer);
+    tsm_status status = tsm_buffer_wrap(TSM_BORROWED, bytes_of(input), host, handle, &buffer);
     if (status) return status;
     *next++ = tsm_reference(TSM_BUFFER, buffer);
     const int64_t *declared = signature_of(call)->inputs[i].shape;
@@ -113,7 +113,9 @@ static void squeeze_output(const tsm_port *port, const tsm_tensor *inputs, tsm_o
 static bool can_give_away(const tsm_invocation *call, uint32_t index, tsm_value result) {
   const tsm_buffer *buffer = tsm_address(result);
   if (!result.is_counted || buffer->object.references > 1) return false;
-  if (buffer->placement != TSM_BORROWED) return buffer->placement == TSM_ON_HOST;
+  if (buffer->placement != TSM_BORROWED) {
+    return buffer->placement == tsm_output_placement(call->keeps_outputs);
+  }
   return call->own_outputs && buffer->host && buffer->host == call->own_outputs[index].data;
 }
 
@@ -121,14 +123,15 @@ static tsm_status fill_output(tsm_invocation *call, uint32_t index, tsm_value re
                               int64_t size) {
   tsm_device *device = call->model->machine->device;
   tsm_buffer **own = &call->outputs[index].buffer, *buffer = tsm_as(TSM_BUFFER, result);
+  tsm_placement placement = tsm_output_placement(call->keeps_outputs);
   if (entry_of(call)->outputs[index].is_scalar) {
     uint64_t bits = tsm_low_bits(result);
-    tsm_status status = device->allocate(device, TSM_ON_HOST, size, own);
+    tsm_status status = device->allocate(device, placement, size, own);
     return status ? status : tsm_buffer_write(device, *own, 0, (size_t)size, &bits);
   }
   if (!buffer || buffer->size < size) return tsm_damaged("an output is smaller than its shape");
   if (!can_give_away(call, index, result)) {
-    return tsm_buffer_duplicate(device, buffer, size, TSM_ON_HOST, own);
+    return tsm_buffer_duplicate(device, buffer, size, placement, own);
   }
   *own = tsm_object_retain(buffer);
   return TSM_OK;
@@ -165,6 +168,7 @@ tsm_status tsm_invoke(tsm_invocation *call) {
   if (status) return status;
   tsm_context context = {.machine = machine,
                          .globals = machine->globals->items,
+                         .keeps_outputs = call->keeps_outputs,
                          .interrupter = {.poll = call->poll},
                          .observer = call->observer};
   tsm_tuple *arguments = tsm_tuple_create(NULL, entry->argument_count), *results = NULL;

@@ -14,6 +14,8 @@ typedef struct {
   const tsm_tensor *own_outputs; /* As `tsm_call` takes them, checked. Or NULL. */
   tsm_status (*poll)(void);      /* As in a `tsm_interrupter`. */
   tsm_observer observer;
+  const bool *are_resident; /* Whether the `data` of each input is the device's. Or NULL. */
+  bool keeps_outputs;       /* On the device. */
 
   tsm_output *outputs; /* After a success. The caller may take their buffers. */
   tsm_draft draft;

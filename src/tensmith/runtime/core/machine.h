@@ -43,9 +43,14 @@ typedef struct {
   bool *has_lost_state; /* Is set when a buffer that `is_watched` is about to be written. */
   tsm_destination *destinations; /* By their places among the entry point's results. */
   uint32_t destination_count;
+  bool keeps_outputs; /* On the device. */
   tsm_interrupter interrupter;
   tsm_observer observer;
 } tsm_context;
+
+static inline tsm_placement tsm_output_placement(bool keeps_outputs) {
+  return keeps_outputs ? TSM_FOR_CALLER : TSM_ON_HOST;
+}
 
 /* Runs a function of the program. `results` gets a tuple of what it returns, for the caller. */
 tsm_status tsm_interpret(tsm_context *context, uint32_t function, const tsm_value *arguments,

@@ -104,10 +104,11 @@ static tsm_status allocate_result(tsm_context *context, tsm_operation *op) {
   tsm_status status = tsm_check_size(device, op->operands[0], "an output");
   if (status) return status;
   int64_t size = op->operands[0].bits;
+  tsm_placement placement = tsm_output_placement(context->keeps_outputs);
   void *destination = take_destination(context, op->operands[1].bits, size);
   tsm_buffer *buffer;
   status = destination ? tsm_buffer_wrap(TSM_BORROWED, size, destination, (tsm_handle){0}, &buffer)
-                       : device->allocate(device, TSM_ON_HOST, size, &buffer);
+                       : device->allocate(device, placement, size, &buffer);
   if (status) return status;
   buffer->is_blank = true;
   return yield_object(op, TSM_BUFFER, buffer);

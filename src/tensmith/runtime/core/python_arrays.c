@@ -50,22 +50,39 @@ static bool view_next(PyObject *object, PyObject *dtype, tsm_arrays *arrays) {
     return false;
   }
   arrays->objects[arrays->count] = object;
+  arrays->are_resident[arrays->count] = false;
   arrays->tensors[arrays->count++] =
       (tsm_tensor){.rank = view->ndim, .shape = (const int64_t *)view->shape, .data = view->buf};
   return true;
 }
 
-bool tsm_arrays_view(PyObject *sequence, PyObject *dtypes, tsm_arrays *arrays) {
+static bool view_resident(PyObject *object, tsm_arrays *arrays) {
+  Py_buffer *view = &arrays->views[arrays->count];
+  PyObject *buffer, *shape;
+  long long address;
+  if (!object || !PyArg_ParseTuple(object, "OOL", &buffer, &shape, &address)) return false;
+  if (PyObject_GetBuffer(shape, view, PyBUF_SIMPLE) < 0) return false;
+  arrays->objects[arrays->count] = buffer;
+  arrays->are_resident[arrays->count] = true;
+  arrays->tensors[arrays->count++] = (tsm_tensor){
+      .rank = (int32_t)(view->len / 8), .shape = view->buf, .data = (void *)(intptr_t)address};
+  return true;
+}
+
+bool tsm_arrays_view(PyObject *sequence, PyObject *dtypes, bool may_be_resident,
+                     tsm_arrays *arrays) {
   size_t count = (size_t)PyTuple_Size(dtypes);
-  size_t bytes_for_each = sizeof(Py_buffer) + sizeof(tsm_tensor) + sizeof(void *);
+  size_t bytes_for_each = sizeof(Py_buffer) + sizeof(tsm_tensor) + sizeof(void *) + sizeof(bool);
   *arrays = (tsm_arrays){.views = tsm_allocate(count * bytes_for_each, TSM_PLAIN)};
   if (!arrays->views) return PyErr_NoMemory();
   arrays->tensors = (tsm_tensor *)(arrays->views + count);
   arrays->objects = (void **)(arrays->tensors + count);
+  arrays->are_resident = (bool *)(arrays->objects + count);
   bool is_viewed = true;
   for (Py_ssize_t i = 0; is_viewed && i < (Py_ssize_t)count; i++) {
     PyObject *object = PySequence_GetItem(sequence, i);
-    is_viewed = view_next(object, PyTuple_GetItem(dtypes, i), arrays);
+    is_viewed = view_next(object, PyTuple_GetItem(dtypes, i), arrays) ||
+                (may_be_resident && view_resident(object, arrays));
     Py_DecRef(object);
   }
   return is_viewed;
@@ -78,6 +95,9 @@ void tsm_arrays_close(tsm_arrays *arrays) {
 
 PyObject *tsm_array_of(const tsm_output *output, PyObject *dtype) {
   PyObject *shape = tsm_python_integers(output->shape, (size_t)output->rank), *array = NULL;
+  if (output->buffer->placement == TSM_FOR_CALLER) {
+    return Py_BuildValue("(ON)", output->buffer->handle.pointer, shape);
+  }
   PyObject *memory = shape ? PyType_GenericAlloc(memory_type, 0) : NULL;
   if (memory) {
     ((memory_object *)memory)->buffer = tsm_object_retain(output->buffer);

@@ -14,15 +14,19 @@ typedef struct {
   Py_buffer *views; /* Each array's, of which the first `count` are held. */
   tsm_tensor *tensors;
   void **objects;
+  bool *are_resident;
 } tsm_arrays;
 
 /* Views a sequence of arrays. `dtypes` is a tuple with NumPy's type for each, and the caller adds
  * the `tsm_dtype` of each tensor. Returns false if one is not a contiguous and plain array of its
- * type, or if it raises. Either way, close them afterwards. */
-bool tsm_arrays_view(PyObject *sequence, PyObject *dtypes, tsm_arrays *arrays);
+ * type, or if it raises. Either way, close them afterwards.
+ *
+ * If they `may_be_resident`, whatever is no array is as `call_placed` takes it in native.py. */
+bool tsm_arrays_view(PyObject *sequence, PyObject *dtypes, bool may_be_resident,
+                     tsm_arrays *arrays);
 void tsm_arrays_close(tsm_arrays *arrays);
 
-/* A new array that shares the output's buffer. */
+/* A new array that shares the output's buffer; or if that is on the device, it and the shape. */
 PyObject *tsm_array_of(const tsm_output *output, PyObject *dtype);
 
 /* A new tuple of such arrays, one for each of `dtypes`. */

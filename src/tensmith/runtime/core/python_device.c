@@ -63,8 +63,10 @@ static tsm_status conclude_with_buffer(PyGILState_STATE gil, PyObject *answer,
 
 static tsm_status allocate(tsm_device *self, tsm_placement placement, int64_t size,
                            tsm_buffer **buffer) {
-  static const char *const methods[] = {
-      [TSM_ON_DEVICE] = "allocate", [TSM_RESERVED] = "reserve", [TSM_ON_HOST] = "allocate_on_host"};
+  static const char *const methods[] = {[TSM_ON_DEVICE] = "allocate",
+                                        [TSM_RESERVED] = "reserve",
+                                        [TSM_ON_HOST] = "allocate_on_host",
+                                        [TSM_FOR_CALLER] = "allocate_for_caller"};
   PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *answer = ask(self, methods[placement], "(L)", (long long)size);
   return conclude_with_buffer(gil, answer, placement, buffer);

@@ -115,9 +115,9 @@ static tsm_status tell_observer(void *observer, const tsm_recording *recording,
 }
 
 /* Returns false for inputs that Python has to convert first, or if it raises. */
-static bool view_inputs(PyObject *sequence, PyObject *dtypes, const tsm_signature *signature,
-                        tsm_arrays *inputs) {
-  if (!tsm_arrays_view(sequence, dtypes, inputs)) return false;
+static bool view_inputs(PyObject *sequence, PyObject *dtypes, bool may_be_resident,
+                        const tsm_signature *signature, tsm_arrays *inputs) {
+  if (!tsm_arrays_view(sequence, dtypes, may_be_resident, inputs)) return false;
   for (size_t i = 0; i < inputs->count; i++) {
     inputs->tensors[i].dtype = signature->inputs[i].dtype;
     if (inputs->views[i].len && !tsm_is_aligned(&inputs->tensors[i])) return false;
@@ -142,20 +142,32 @@ static PyObject *invoke(tsm_invocation *call, PyObject *dtypes) {
   return result;
 }
 
-static PyObject *call_entry(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
-  (void)self;
-  tsm_invocation call = {.model = inside(arguments[0]),
-                         .entry = (uint32_t)PyLong_AsLongLong(arguments[1]),
-                         .poll = poll_signals};
-  if (count > 5) call.observer = (tsm_observer){tell_observer, arguments[5]};
-  const tsm_signature *signature = &call.model->machine->program->signatures[call.entry];
+static PyObject *call_with(PyObject *const *arguments, bool is_placed, tsm_invocation *call) {
+  call->model = inside(arguments[0]);
+  call->entry = (uint32_t)PyLong_AsLongLong(arguments[1]);
+  call->poll = poll_signals;
+  const tsm_signature *signature = &call->model->machine->program->signatures[call->entry];
   tsm_arrays inputs;
-  bool are_ready = view_inputs(arguments[2], arguments[3], signature, &inputs);
-  call.inputs = inputs.tensors;
-  call.input_handles = inputs.objects;
-  PyObject *result = are_ready ? invoke(&call, arguments[4]) : none_or_error(TSM_OK);
+  bool are_ready = view_inputs(arguments[2], arguments[3], is_placed, signature, &inputs);
+  call->inputs = inputs.tensors;
+  call->input_handles = inputs.objects;
+  call->are_resident = inputs.are_resident;
+  PyObject *result = are_ready ? invoke(call, arguments[4]) : none_or_error(TSM_OK);
   tsm_arrays_close(&inputs);
   return result;
+}
+
+static PyObject *call_entry(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+  (void)self;
+  tsm_invocation call = {0};
+  if (count > 5) call.observer = (tsm_observer){tell_observer, arguments[5]};
+  return call_with(arguments, false, &call);
+}
+
+static PyObject *call_placed(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+  (void)self, (void)count;
+  tsm_invocation call = {.keeps_outputs = PyLong_AsLongLong(arguments[5])};
+  return call_with(arguments, true, &call);
 }
 
 static PyObject *check_inputs(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -164,7 +176,7 @@ static PyObject *check_inputs(PyObject *self, PyObject *const *arguments, Py_ssi
   tsm_status status = tsm_program_unpack(PyBytes_AsString(arguments[0]), &program);
   if (status) return raise_error(status);
   tsm_arrays inputs;
-  if (view_inputs(arguments[1], arguments[2], program->signatures, &inputs)) {
+  if (view_inputs(arguments[1], arguments[2], false, program->signatures, &inputs)) {
     status = tsm_check_inputs(program, 0, inputs.tensors);
   }
   tsm_arrays_close(&inputs);
@@ -239,7 +251,7 @@ static PyObject *restore_state(PyObject *self, PyObject *const *arguments, Py_ss
   const char *dtype_numbers = PyBytes_AsString(arguments[3]);
   tsm_arrays saved;
   tsm_status status = tsm_fail(TSM_LOAD_ERROR, "a tensor is no contiguous array");
-  if (tsm_arrays_view(arguments[1], arguments[2], &saved)) {
+  if (tsm_arrays_view(arguments[1], arguments[2], false, &saved)) {
     for (size_t i = 0; i < saved.count; i++) saved.tensors[i].dtype = (tsm_dtype)dtype_numbers[i];
     PyThreadState *thread = PyEval_SaveThread();
     status = tsm_restore_state(model, saved.tensors, saved.count);
@@ -256,6 +268,7 @@ TSM_EXPORT PyObject *tsm_python_runtime(PyObject *module, PyObject *ndarray, PyO
       {"idle_arenas", idle_arenas, METH_FASTCALL, NULL},
       {"create_model", create_model, METH_FASTCALL, NULL},
       {"call", call_entry, METH_FASTCALL, NULL},
+      {"call_placed", call_placed, METH_FASTCALL, NULL},
       {"check_inputs", check_inputs, METH_FASTCALL, NULL},
       {"reset", reset, METH_FASTCALL, NULL},
       {"clone", clone_model, METH_FASTCALL, NULL},

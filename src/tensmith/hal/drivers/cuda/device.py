@@ -8,6 +8,7 @@ from tensmith.hal.device import Device, DeviceInfo, Driver
 from tensmith.hal.drivers.cuda.api import shared_api
 from tensmith.hal.drivers.cuda.command_buffer import CudaCommandBuffer
 from tensmith.hal.drivers.cuda.context import Card, Context, shared_context
+from tensmith.hal.drivers.cuda.exchange import shared_exchange
 from tensmith.hal.drivers.cuda.executable import CudaExecutableCache
 from tensmith.hal.drivers.cuda.frame import Frame
 from tensmith.hal.drivers.cuda.memory import DeviceBlock, PinnedBlock
@@ -27,7 +28,7 @@ _MAX_PUSH_CONSTANTS = 4000  # All of a kernel's parameters take under 32 KiB.
 class CudaDevice(TimelineDevice):
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self.context = context
+        self.context, self.exchange = context, shared_exchange(context)
         self.info = _describe(context.card)
         self.limits = Limits(
             binding_alignment=16,
@@ -62,6 +63,7 @@ class CudaDevice(TimelineDevice):
     def close(self) -> None:
         self._queue.close()
         self._allocator.trim()
+        self.exchange.trim()
 
 
 class CudaDriver(Driver):
@@ -74,11 +76,16 @@ class CudaDriver(Driver):
             return []
 
     def create_device(self, ordinal: int = 0, *, threads: int | None = None) -> Device:
-        cards = _cards()
-        if not is_within(ordinal, 0, len(cards) - 1):
-            names = ", ".join(f"{card.ordinal} ({card.name})" for card in cards)
-            raise NotFoundError(f"there is no CUDA device {ordinal!r}; the devices are: {names}")
-        return CudaDevice(shared_context(shared_api(), int(ordinal)))
+        return CudaDevice(open_context(ordinal))
+
+
+def open_context(ordinal: int) -> Context:
+    api = shared_api()
+    api.check_not_forked()
+    if not is_within(ordinal, 0, api.integer(api.cuDeviceGetCount) - 1):
+        names = ", ".join(f"{card.ordinal} ({card.name})" for card in _cards())
+        raise NotFoundError(f"there is no CUDA device {ordinal!r}; the devices are: {names}")
+    return shared_context(api, int(ordinal))
 
 
 def _cards() -> list[Card]:

@@ -32,10 +32,10 @@ class GpuBuffer(Buffer):
         self.size, self.address = span.size, span.address
         self.writable = writable
         self._frames = frames
-        self._owner = owner
+        self.owner = owner
 
     def subspan(self, offset: int, length: int = WHOLE) -> GpuBuffer:
-        return GpuBuffer(self._frames, self._owner, self._at(offset, length), self.writable)
+        return GpuBuffer(self._frames, self.owner, self._at(offset, length), self.writable)
 
     @contextmanager
     def map(self, offset: int = 0, length: int = WHOLE) -> Iterator[NDArray[np.uint8]]:
