@@ -18,8 +18,8 @@ def compilations(monkeypatch):
     """Lists the number of inputs of each program that is loaded."""
     counts = []
 
-    def load(program, threads):
-        model = tensmith.load(program, threads=1)
+    def load(program, device, threads):
+        model = tensmith.load(program, device, threads=1)
         counts.append(len(model.inputs))
         return model
 

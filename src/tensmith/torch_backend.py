@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch._functorch.aot_autograd import aot_module_simplified
@@ -28,6 +29,7 @@ from tensmith.compiler.mlir import to_text
 from tensmith.compiler.pipeline import compile_module
 from tensmith.errors import CompileError, RunError
 from tensmith.formats.program import Program
+from tensmith.runtime.device_tensor import DeviceTensor
 from tensmith.runtime.model import Model, load
 from tensmith.tools.cache import Part, cached
 
@@ -161,6 +163,7 @@ class _Compiled:
     def __init__(self, graph: fx.GraphModule, weights: list[int], threads: int) -> None:
         self._graph, self._weights, self._threads = graph, weights, threads
         self._inputs, self._outputs = _traced_values(graph)
+        self._device = _device_for([*self._inputs, *self._outputs])
         self._is_random = any(sampling.draws(node) for node in calls(graph))
         if self._is_random:
             self._inputs.append(torch.empty((), dtype=torch.int64))
@@ -178,7 +181,11 @@ class _Compiled:
             return self._pieces(arguments)
         if self._is_random:  # so that `torch.manual_seed` decides the numbers
             arguments = [*arguments, torch.randint(2**62, ())]
-        results = model(*(_as_input(arguments[int(spec.name)]) for spec in model.inputs))
+        given = [arguments[int(spec.name)] for spec in model.inputs]
+        if self._device == "cpu":
+            results = model(*map(_as_input, given))
+        else:
+            results = model.functions["main"].call_placed(given, keeps=True)
         arrays = iter(results if isinstance(results, tuple) else [results])
         outputs = zip(self._outputs, self._orders, strict=True)
         return [None if y is None else _as_result(next(arrays), y, order) for y, order in outputs]
@@ -198,7 +205,7 @@ class _Compiled:
                     raise
                 self._pieces = _broken(self._graph, refused, self._weights, self._threads)
                 return None
-            self._versions[key] = load(_compiled(module), threads=self._threads)
+            self._versions[key] = load(_compiled(module, self._device), self._device, self._threads)
         return self._versions[key]
 
     def _import(self, importer: Importer, weights: Mapping[int, Any]) -> ModuleOp:
@@ -224,11 +231,18 @@ class _Compiled:
         return noise.module_of(function)
 
 
-def _compiled(module: ModuleOp) -> Program:
+def _device_for(traced: Sequence[Any]) -> str:
+    """A graph that spans several cards, or any other kind of GPU, runs on the CPU."""
+    cards = {x.device for x in traced if torch.is_tensor(x) and x.is_cuda}
+    return str(cards.pop()) if len(cards) == 1 and not torch.version.hip else "cpu"
+
+
+def _compiled(module: ModuleOp, device: str) -> Program:
+    target = device.partition(":")[0]
     constants = (arith.constant_elements(op.result) for op in module.find(arith.ConstantOp))
-    parts: list[Part] = [to_text(module, locations=True, elide_above=0)]
+    parts: list[Part] = [target, to_text(module, locations=True, elide_above=0)]
     parts += [elements.array for elements in constants if elements is not None]
-    return cached(lambda: parts, lambda: compile_module(module))
+    return cached(lambda: parts, lambda: compile_module(module, targets=target))
 
 
 def _unchanged_parameters() -> list[int]:
@@ -250,5 +264,7 @@ def _as_input(argument: Any) -> Any:
 def _as_result(array: Any, traced: Any, order: Sequence[int]) -> Any:
     """A tensor is laid out as it would be in eager mode, since a later `view` may rely on that."""
     if torch.is_tensor(traced):
-        return as_torch(array).permute([*map(order.index, range(len(order)))]).to(traced.device)
-    return bool(array) if isinstance(traced, bool | torch.SymBool) else array.item()
+        tensor = torch.from_dlpack(array) if isinstance(array, DeviceTensor) else as_torch(array)
+        return tensor.permute([*map(order.index, range(len(order)))]).to(traced.device)
+    number = np.asarray(array).item()
+    return bool(number) if isinstance(traced, bool | torch.SymBool) else number

@@ -22,7 +22,8 @@ from tensmith.ort.options import (
     SessionOptions,
 )
 from tensmith.ort.programs import set_seed
-from tensmith.ort.session import InferenceSession, get_available_providers, get_device
+from tensmith.ort.providers import get_available_providers, get_device
+from tensmith.ort.session import InferenceSession
 from tensmith.ort.values import OrtValue
 from tensmith.tools import stand_in
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tensmith.errors import Error
 from tensmith.formats.manifest import describe_tensor
 from tensmith.ort.interface import NodeArg
-from tensmith.ort.values import OrtValue, require_cpu
+from tensmith.ort.values import OrtValue, device_of, moved
+from tensmith.runtime.device_tensor import DeviceTensor, exchange_of
 
 
 class _Session(Protocol):
@@ -26,7 +26,8 @@ class IOBinding:
         known = (*session.get_inputs(), *session.get_overridable_initializers())
         self._input_names = [each.name for each in known]
         self._inputs: dict[str, object] = {}
-        self._destinations: dict[str, OrtValue | None] = {}
+        self._destinations: dict[str, OrtValue | str] = {}
+        """Memory, or only a device."""
         self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any] | OrtValue) -> None:
@@ -46,8 +47,8 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        require_cpu(device_type)
-        self.bind_cpu_input(name, OrtValue.at_address(buffer_ptr, shape, element_type))
+        device = device_of(device_type, device_id)
+        self.bind_cpu_input(name, OrtValue.at_address(buffer_ptr, shape, element_type, device))
 
     def bind_output(
         self,
@@ -58,13 +59,13 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        require_cpu(device_type)
+        device = device_of(device_type, device_id)
         if buffer_ptr is None:
-            self._destinations[name] = None
+            self._destinations[name] = device
         elif element_type is None or shape is None:
             raise ValueError("an output that has its own memory needs `element_type` and `shape`")
         else:
-            self._destinations[name] = OrtValue.at_address(buffer_ptr, shape, element_type)
+            self._destinations[name] = OrtValue.at_address(buffer_ptr, shape, element_type, device)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._destinations[name] = ortvalue
@@ -72,10 +73,16 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were first bound."""
         bound = self._destinations.items()
-        return [own or self._results.get(name) or OrtValue(None) for name, own in bound]
+        return [
+            own if isinstance(own, OrtValue) else self._results.get(name) or OrtValue(None)
+            for name, own in bound
+        ]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [deepcopy(value.contents) for value in self.get_outputs()]
+        return [
+            value.numpy() if _is_on_cuda(value) else deepcopy(value.contents)
+            for value in self.get_outputs()
+        ]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -85,27 +92,38 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        """On a CPU there is nothing to wait for."""
+        """Waits for all streams of the cards that hold them. A run waits only for the default."""
+        for value in self._inputs.values():
+            if isinstance(value, OrtValue) and _is_on_cuda(value):
+                exchange_of(value.__dlpack_device__()[1]).wait_for_all()
 
-    synchronize_outputs = synchronize_inputs
+    def synchronize_outputs(self) -> None:
+        """They are complete when a run returns."""
 
-    def run_with(self, run: Callable[[list[str], dict[str, object]], list[Any]]) -> None:
+    def run_with(self, run: Callable[..., list[Any]]) -> None:
         """For the session. As in ONNX Runtime, whatever fails is a `RuntimeError`."""
         if not self._destinations:
             raise RuntimeError("Error in execution: no output is bound")
+        keeps = any(map(_is_on_cuda, self._destinations.values()))
         try:
-            results = run(list(self._destinations), self._inputs)
+            results = run(list(self._destinations), self._inputs, keeps=keeps)
         except (Error, ValueError) as error:
             raise RuntimeError(f"Error in execution: {error}") from None
         for (name, own), result in zip(self._destinations.items(), results, strict=True):
-            if own is None:
-                self._results[name] = OrtValue(result)
+            if isinstance(own, str):
+                is_tensor = OrtValue(result).is_tensor()
+                self._results[name] = OrtValue(moved(result, own) if is_tensor else result)
             else:
-                _copy(name, result, own.numpy())
+                _copy(name, result, own)
 
 
-def _copy(name: str, result: NDArray[Any], destination: NDArray[Any]) -> None:
-    if (result.dtype, result.shape) != (destination.dtype, destination.shape):
-        got, bound = (describe_tensor(x.dtype, x.shape) for x in (result, destination))
+def _is_on_cuda(place: OrtValue | str) -> bool:
+    return (place if isinstance(place, str) else place.device_name()) != "cpu"
+
+
+def _copy(name: str, result: NDArray[Any] | DeviceTensor, destination: OrtValue) -> None:
+    own = destination.tensor
+    if (result.dtype, result.shape) != (own.dtype, own.shape):
+        got, bound = (describe_tensor(x.dtype, x.shape) for x in (result, own))
         raise RuntimeError(f"Error in execution: output {name!r} is {got}, but {bound} is bound")
-    np.copyto(destination, result)
+    destination.update_inplace(OrtValue(result))

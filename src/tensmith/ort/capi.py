@@ -8,7 +8,8 @@ from tensmith.ort.binding import IOBinding
 from tensmith.ort.errors import *
 from tensmith.ort.interface import ModelMetadata, NodeArg
 from tensmith.ort.options import *
-from tensmith.ort.session import InferenceSession, get_available_providers, get_device
+from tensmith.ort.providers import get_available_providers, get_device
+from tensmith.ort.session import InferenceSession
 from tensmith.ort.values import OrtValue
 
 _INNER = ("_pybind_state", "onnxruntime_inference_collection", "onnxruntime_pybind11_state")

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from tensmith.formats.manifest import Dimension
 from tensmith.ort.interface import Feed, Interface
 
@@ -74,7 +76,8 @@ def pinned(case: Case, feed: Feed, pins: Iterable[Pin]) -> Case:
     for n, (slot, x) in enumerate(zip(case, feed.arrays, strict=True)):
         axes = enumerate(slot.dims)
         dims = (x.shape[k] if is_pinned(n, k) or (dim and dim in names) else dim for k, dim in axes)
-        slots.append(Slot(slot.name, tuple(dims), x.tobytes() if (n, None) in wanted else None))
+        value = np.asarray(x).tobytes() if (n, None) in wanted else None
+        slots.append(Slot(slot.name, tuple(dims), value))
     return tuple(slots)
 
 

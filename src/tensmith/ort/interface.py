@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tensmith.formats.manifest import Dimension, named_dtype
 from tensmith.ort import dtypes, errors
 from tensmith.ort.values import OrtValue
+from tensmith.runtime.device_tensor import DeviceTensor
 
 
 class ModelMetadata(NamedTuple):
@@ -65,7 +65,8 @@ class Feed(NamedTuple):
     """
 
     names: tuple[str, ...]
-    arrays: list[NDArray[Any]]
+    arrays: list[Any]
+    """Each is NumPy's, or a `DeviceTensor`."""
 
 
 class Interface:
@@ -138,7 +139,7 @@ class Interface:
             raise errors.InvalidArgument(f"Invalid input name: {unknown[0]}; {known}")
 
 
-def _tensors(port: NodeArg, value: Any) -> list[NDArray[Any]]:
+def _tensors(port: NodeArg, value: Any) -> list[Any]:
     value = value.contents if isinstance(value, OrtValue) else value
     if port.is_map:
         if not isinstance(value, dict):
@@ -153,7 +154,7 @@ def _tensors(port: NodeArg, value: Any) -> list[NDArray[Any]]:
     return [_tensor(port, item) for item in value]
 
 
-def _tensor(port: NodeArg, value: Any) -> NDArray[Any]:
+def _tensor(port: NodeArg, value: Any) -> Any:
     """A list takes the input's type, and an array must have it."""
     if isinstance(value, list):
         try:
@@ -161,14 +162,15 @@ def _tensor(port: NodeArg, value: Any) -> NDArray[Any]:
         except (ValueError, TypeError, OverflowError) as error:
             cause = f"Could not create tensor from given input list for {port.name!r}: {error}"
             raise RuntimeError(cause) from None
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray | DeviceTensor):
         kind = type(value).__name__
         raise RuntimeError(
             f"input {port.name!r} must be an array or a list, but its type is {kind}"
         )
     if dtypes.name_of(value.dtype) != dtypes.name_of(port.dtype):
         raise _wrong_type(port, f"tensor({dtypes.name_of(value.dtype)})")
-    return value if value.dtype.kind == "S" else np.asarray(value, port.dtype)
+    is_ready = isinstance(value, DeviceTensor) or value.dtype.kind == "S"
+    return value if is_ready else np.asarray(value, port.dtype)
 
 
 def _wrong_type(port: NodeArg, actual: str) -> errors.InvalidArgument:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import tensmith
-from tensmith.errors import CompileError, InputError
+from tensmith.errors import CompileError, InputError, LoadError
 from tensmith.formats.manifest import RANDOM_NAME
 from tensmith.hal.fork import call_after_fork
 from tensmith.ort import cases
@@ -34,7 +35,8 @@ def set_seed(seed: int) -> None:
 class Programs:
     """Any number of threads may run. Those that need a new program take turns."""
 
-    def __init__(self, source: Source, threads: int | None) -> None:
+    def __init__(self, source: Source, device: str, threads: int | None) -> None:
+        self.device = device
         self._source, self._threads, self._seed = source, threads, _seed
         self._loaded: tuple[_Loaded, ...] = ()
         """The latest used comes first. The tuple is replaced whole, so readers need no lock."""
@@ -53,12 +55,13 @@ class Programs:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def run(self, feed: Feed) -> list[Any]:
+    def run(self, feed: Feed, keeps: bool) -> list[Any]:
+        """If it `keeps` them, the outputs of a program on CUDA stay on the device."""
         tried, refusal = self._loaded, None
         for loaded in tried:
             if loaded.takes(feed):
                 try:
-                    outputs = loaded.run(feed)
+                    outputs = loaded.run(feed, keeps)
                 except InputError:
                     continue
                 if loaded is not tried[0]:
@@ -69,7 +72,7 @@ class Programs:
             try:
                 with self._lock:
                     loaded = self._load(self._compilable(case, feed))
-                return loaded.run(feed)
+                return loaded.run(feed, keeps)
             except (CompileError, InputError) as error:
                 refusal = refusal or error
         assert refusal is not None
@@ -115,9 +118,22 @@ class Programs:
 
     def _load(self, case: Case) -> _Loaded:
         loaded = next((each for each in self._loaded if each.case == case), None)
-        loaded = loaded or _Loaded(self._source, case, self._threads, self._seed)
+        loaded = loaded or _Loaded(self._source, case, *self._start(case), self._seed)
         self._put_first(loaded)
         return loaded
+
+    def _start(self, case: Case) -> tuple[tensmith.Program, tensmith.Model]:
+        refusal = None
+        if self.device != "cpu":
+            try:
+                program = self._source.program(case, "cuda")
+                return program, tensmith.load(program, self.device)
+            except (CompileError, LoadError) as error:
+                refusal = str(error)
+        program = self._source.program(case, "cpu")
+        if refusal:
+            warnings.warn(f"Falling back to CPUExecutionProvider: {refusal}", stacklevel=1)
+        return program, tensmith.load(program, threads=self._threads)
 
     def _put_first(self, loaded: _Loaded) -> None:
         others = [each for each in self._loaded if each is not loaded]
@@ -126,12 +142,21 @@ class Programs:
 
 
 class _Loaded:
-    def __init__(self, source: Source, case: Case, threads: int | None, seed: int | None) -> None:
-        program = source.program(case)
+    def __init__(
+        self,
+        source: Source,
+        case: Case,
+        program: tensmith.Program,
+        model: tensmith.Model,
+        seed: int | None,
+    ) -> None:
         self.case, self.bytes = case, sum(blob.size for blob in program.blobs.values())
-        self._model = tensmith.load(program, threads=threads)
+        [self._main], self._is_on_cuda = (
+            model.functions.values(),
+            program.manifest.families[0].name == "cuda",
+        )
         if seed is not None and program.manifest.state:
-            _start_from(self._model, seed)
+            _start_from(model, seed)
         self._names = tuple(slot.name for slot in case)
         self._constants = {n: slot for n, slot in enumerate(case) if slot.value is not None}
         self._maps = {
@@ -146,17 +171,23 @@ class _Loaded:
         if feed.names != self._names:
             return False
         for n, slot in self._constants.items():
-            if (feed.arrays[n].shape, feed.arrays[n].tobytes()) != (slot.dims, slot.value):
+            if (feed.arrays[n].shape, np.asarray(feed.arrays[n]).tobytes()) != (
+                slot.dims,
+                slot.value,
+            ):
                 return False
         return True
 
-    def run(self, feed: Feed) -> list[Any]:
+    def run(self, feed: Feed, keeps: bool) -> list[Any]:
         arrays = feed.arrays
         if self._maps:
             arrays = [x.item() if n in self._maps else x for n, x in enumerate(arrays)]
         if self._constants:
             arrays = [x for n, x in enumerate(arrays) if n not in self._constants]
-        results = self._model(*arrays)
+        if self._is_on_cuda:
+            results = self._main.call_placed(arrays, keeps and not self._containers)
+        else:
+            results = self._main(*arrays)
         outputs = list(results) if isinstance(results, tuple) else [results]
         return unpack(self._containers, outputs) if self._containers else outputs
 

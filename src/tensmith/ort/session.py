@@ -2,11 +2,10 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from tensmith.errors import CompileError, InputError, LoadError, RunError
 from tensmith.ort import errors
@@ -14,20 +13,9 @@ from tensmith.ort.binding import IOBinding
 from tensmith.ort.interface import ModelMetadata, NodeArg
 from tensmith.ort.options import RunOptions, SessionOptions
 from tensmith.ort.programs import Programs
+from tensmith.ort.providers import Options, Providers, choose_device, options_of
 from tensmith.ort.source import Source
 from tensmith.ort.values import OrtValue
-
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
-
-_CPU = "CPUExecutionProvider"
-
-
-def get_available_providers() -> list[str]:
-    return [_CPU]
-
-
-def get_device() -> str:
-    return "CPU"
 
 
 class InferenceSession:
@@ -41,7 +29,7 @@ class InferenceSession:
         path_or_bytes: str | bytes | os.PathLike[str],
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: Options | None = None,
         **kwargs: object,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
@@ -49,17 +37,13 @@ class InferenceSession:
         given = os.fspath(path_or_bytes)
         self._model_path = given if isinstance(given, str) else None
         self._model_bytes = given if isinstance(given, bytes) else None
-        _warn_of_absent(providers)
+        device = choose_device(providers, provider_options)
         self._sess_options = options = sess_options or SessionOptions()
-        self._providers = get_available_providers()
-        self._provider_options: dict[str, dict[str, str]] = {_CPU: {}}
         source = Source(Path(given) if isinstance(given, str) else given, options.edits)
         if options.data_folder:
             source.require_data_in(Path(options.data_folder))
-        try:
-            self.__programs = Programs(source, max(options.intra_op_num_threads, 0) or None)
-        except (CompileError, LoadError) as error:
-            raise errors.Fail(error) from None
+        self.__source, self.__threads = source, max(options.intra_op_num_threads, 0) or None
+        self.__open_on(device)
         if options.optimized_model_filepath:
             source.copy_to(options.optimized_model_filepath)
         self.__interface = interface = source.interface
@@ -75,19 +59,27 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Every output is computed, whichever are asked for."""
+        return self.__run(output_names, input_feed, run_options)
+
+    def __run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+        keeps: bool = False,
+    ) -> list[Any]:
+        """A subclass's own `run` is not for the other ways to run."""
         feed = self.__interface.feed(input_feed)
         positions = self.__interface.positions_of(output_names) if output_names else None
         if run_options is not None and run_options.terminate:
             raise errors.Fail("Exiting due to terminate flag being set to true.")
         try:
-            outputs = self.__programs.run(feed)
+            outputs = self.__programs.run(feed, keeps)
         except RunError as error:
             raise errors.InvalidArgument(error) from None
         except (CompileError, InputError, LoadError) as error:
             raise errors.Fail(error) from None
         return outputs if positions is None else [outputs[n] for n in positions]
-
-    __run = run  # A subclass's own `run` is not for the other ways to run.
 
     def run_with_ort_values(
         self,
@@ -151,12 +143,13 @@ class InferenceSession:
     def set_providers(
         self,
         providers: Providers | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: Options | None = None,
     ) -> None:
-        _warn_of_absent(providers)
+        if (device := choose_device(providers, provider_options)) != self.__programs.device:
+            self.__open_on(device)
 
     def enable_fallback(self) -> None:
-        """There is no other provider to fall back on."""
+        """A model that CUDA cannot load always goes to the CPU, and a failed run never does."""
 
     disable_fallback = enable_fallback
 
@@ -164,11 +157,10 @@ class InferenceSession:
         """No profile is written, so there is no path to give. See `tensmith profile`."""
         return ""
 
-
-def _warn_of_absent(providers: Providers | None) -> None:
-    """As in ONNX Runtime, the CPU stands in for them, and for a request that is malformed."""
-    asked = [providers] if isinstance(providers, str) else providers or ()
-    for name in (each if isinstance(each, str) else each[0] for each in asked):
-        if name != _CPU:
-            message = f"Specified provider '{name}' is not available; Tensmith runs on the CPU"
-            warnings.warn(message, stacklevel=3)
+    def __open_on(self, device: str) -> None:
+        try:
+            self.__programs = Programs(self.__source, device, self.__threads)
+        except (CompileError, LoadError) as error:
+            raise errors.Fail(error) from None
+        self._provider_options = options_of(device)
+        self._providers = list(self._provider_options)

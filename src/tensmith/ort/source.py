@@ -74,12 +74,12 @@ class Source:
             with atomic_write(path) as copy:
                 copy.write(self._file if isinstance(self._file, bytes) else self._file.read_bytes())
 
-    def program(self, case: Case) -> Program:
+    def program(self, case: Case, target: str) -> Program:
         def build() -> Program:
             with self._opened() as graph:
-                return tensmith.compile(graph.of_case(case, self.interface))
+                return tensmith.compile(graph.of_case(case, self.interface), targets=target)
 
-        return cache.cached(lambda: [*self._parts, repr(case)], build)
+        return cache.cached(lambda: [*self._parts, target, repr(case)], build)
 
     def check(self, case: Case) -> None:
         """Raises the `CompileError` that the model itself gives, in a fraction of the time."""

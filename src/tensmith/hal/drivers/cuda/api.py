@@ -90,6 +90,15 @@ class Api:
         raise CudaError(cause, code)
 
 
+def is_installed() -> bool:
+    """It does not start CUDA, so a process may still fork workers that use it."""
+    try:
+        CDLL(_LIBRARY)
+    except OSError:
+        return False
+    return True
+
+
 @cache
 def shared_api() -> Api:
     try:

@@ -55,8 +55,7 @@ class Exchange:
             idle, shared = self._blocks[room]
             if not idle and (count := len(shared)):
                 # Another library has let go of these, but any of its streams may still be at work.
-                with self._context as api:
-                    api.cuCtxSynchronize()
+                self.wait_for_all()
                 idle.extend([shared.popleft() for _ in range(count)])
             block = idle.pop() if idle else self._create(room)
         return GpuBuffer(self._frames, _Loan(block, idle, shared), Span(block, 0, size), True)
@@ -75,6 +74,10 @@ class Exchange:
     def wait_for(self, stream: int) -> None:
         with self._context as api:
             api.cuStreamSynchronize(stream)
+
+    def wait_for_all(self) -> None:
+        with self._context as api:
+            api.cuCtxSynchronize()
 
     def copy(self, source: int, target: int, size: int) -> None:
         """Between addresses on the card or the host, after the work on CUDA's default stream."""

@@ -219,6 +219,29 @@ def flash_attention(
     return [attention(q, k, v, attn_mask, *flags, enable_gqa=True, **scale), None]
 
 
+@rule("_scaled_dot_product_flash_attention")
+def flash_attention_on_cuda(
+    q: Tensor, k: Tensor, v: Tensor, dropped: float, is_causal: bool, _: bool, **scale: Any
+) -> list[Tensor | None]:
+    """Its causal mask lines up the last query with the last key, and not the first ones."""
+    queries, keys, mask = q.shape[-2], k.shape[-2], None
+    if is_causal and queries != keys:
+        mask, is_causal = tb.arange(queries)[:, None] + (keys - queries) >= tb.arange(keys), False
+    return [attention(q, k, v, mask, dropped, is_causal, enable_gqa=True, **scale), *[None] * 8]
+
+
+@rule("_scaled_dot_product_efficient_attention")
+def efficient_attention(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, _: bool, *flags: Any, **scale: Any
+) -> list[Tensor | None]:
+    return [attention(q, k, v, bias, *flags[:2], enable_gqa=True, **scale), *[None] * 3]
+
+
+@rule("_scaled_dot_product_cudnn_attention")
+def cudnn_attention(*operands: Any, **scale: Any) -> list[Tensor | None]:
+    return [efficient_attention(*operands, **scale)[0], *[None] * 8]
+
+
 @rule("_native_multi_head_attention")
 def multi_head_attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> list[Any]:
     """What `nn.MultiheadAttention` becomes where PyTorch takes its fast path."""
