@@ -19,14 +19,8 @@ class Blobs(dict[str, Blob]):
 
     def add(self, data: bytes | NDArray[Any]) -> str:
         """Returns the key of `data`, which is not copied if it is contiguous and stays as it is."""
-        if isinstance(data, np.ndarray):
-            blob = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-        else:
-            blob = np.frombuffer(data, np.uint8)
-        key = xxh3_128_hexdigest(blob.data)
-        if key not in self:
-            self[key] = blob.copy() if _is_borrowed(blob) else blob
-            self[key].flags.writeable = False
+        key, blob = keyed(data)
+        self.setdefault(key, blob)
         return key
 
     def aligned(self) -> Blobs:
@@ -38,6 +32,17 @@ class Blobs(dict[str, Blob]):
             copy.flags.writeable = False
             result[key] = copy
         return result
+
+
+def keyed(data: bytes | NDArray[Any]) -> tuple[str, Blob]:
+    """An item for `Blobs`. Threads can make several at once."""
+    if isinstance(data, np.ndarray):
+        blob = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+    else:
+        blob = np.frombuffer(data, np.uint8)
+    blob = blob.copy() if _is_borrowed(blob) else blob
+    blob.flags.writeable = False
+    return xxh3_128_hexdigest(blob.data), blob
 
 
 def _is_borrowed(array: object) -> bool:

@@ -69,7 +69,8 @@ class Context:
         if (value, type) not in self._constants:
             shape = "x".join(map(str, type.shape))
             name = self._unused_name(f"__constant_{shape}x{type.element}")
-            contents = DenseElements(value.array, TensorType(type.shape, type.element))
+            plain = TensorType(type.shape, type.element)
+            contents = value if value.type == plain else DenseElements(value.array, plain)
             op = memref.GlobalOp(name, type, contents, self.options.buffer_alignment)
             self.symbols[name] = self.module.body.insert(op, self.module.body.first)
             self._constants[value, type] = name

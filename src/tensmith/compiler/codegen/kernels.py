@@ -1,6 +1,5 @@
 """Turns each dispatch into the launch of a kernel, and compiles the kernels into one executable."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -72,11 +71,6 @@ class _Task:
     parameters: Parameters
 
     def __call__(self) -> _Generated:
-        generated = self._generate()
-        gc.collect(0)  # while what is left of the kernel is still in the processor's cache
-        return generated
-
-    def _generate(self) -> _Generated:
         operands, signature = Block(self.operands).arguments, self.signature
         dispatch = cast(tsm.DispatchOp, rebuild(self.dispatch, operands, self.locations))
         failures: list[Failure] = []

@@ -1,5 +1,6 @@
 """Turns a module that is lowered to the HAL into a `Program`."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tensmith.compiler.analysis import flow
@@ -9,9 +10,10 @@ from tensmith.compiler.host.assembler import Assembler
 from tensmith.compiler.host.control_code import ControlFlow
 from tensmith.compiler.host.scalar_code import emit_scalar, register_value
 from tensmith.compiler.host.signatures import appends_of, signature_of, state_of
-from tensmith.compiler.ir import Block, Operation, ShapedType, types
+from tensmith.compiler.ir import Block, DenseElements, Operation, ShapedType, types
+from tensmith.compiler.targets.cpu_names import cores_here
 from tensmith.errors import CompileError
-from tensmith.formats.blobs import Blobs
+from tensmith.formats.blobs import Blob, Blobs, keyed
 from tensmith.formats.bytecode import Function, Global, Module, Opcode
 from tensmith.formats.manifest import Family, Manifest, Site, Variant, rows_of
 from tensmith.formats.program import Program
@@ -51,12 +53,20 @@ def serialize(module: Operation, family: str = "cpu") -> Program:
     return Program(manifest, writer.blobs)
 
 
+def _keyed_weights(module: Operation) -> dict[DenseElements, tuple[str, Blob]]:
+    weights = dict.fromkeys(op.value for op in module.find(hal_commands.ConstantOp))
+    with ThreadPoolExecutor(cores_here()) as threads:
+        items = threads.map(keyed, (each.array for each in weights))
+        return dict(zip(weights, items, strict=True))
+
+
 class _Writer:
     def __init__(self, module: Operation) -> None:
         self.blobs = Blobs()
         self.sites: list[Site] = []
         self.arenas: list[dict[str, object]] = []
         self.functions = flow.host_functions(module)
+        self._keyed = _keyed_weights(module)
         self._weights: dict[tuple[Block, str], int] = {}
         self._globals = [op for op in module.body if isinstance(op, util.GlobalOp)]
         self._numbers = {
@@ -110,7 +120,8 @@ class _Writer:
             case util.NullOp():
                 return code.constant(None)
             case hal_commands.ConstantOp():  # Entry points share equal weights on the device too.
-                blob = self.blobs.add(op.value.array)
+                blob, contents = self._keyed[op.value]
+                self.blobs.setdefault(blob, contents)
                 if (key := (op.block, blob)) not in self._weights:
                     operands = code[op.device], code.constant(blob)
                     self._weights[key] = code.compute(Opcode.CONSTANT_BUFFER, *operands)

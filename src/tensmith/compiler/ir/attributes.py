@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any, TypeAlias
@@ -146,6 +147,22 @@ class DenseElements:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DenseElements) and self._key == other._key
+
+
+class PendingElements(DenseElements):
+    """A large constant that other threads are still writing. Reading its `array` waits for them."""
+
+    is_splat = False
+
+    def __init__(self, array: NDArray[Any], type: ShapedType, writes: Sequence[Future[None]]):
+        self.type, self._array, self._writes = type, array, writes
+        self._key = type, array.ctypes.data, array.strides
+
+    @cached_property
+    def array(self) -> NDArray[Any]:  # type: ignore[override]
+        for write in self._writes:
+            write.result()
+        return self._array
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from tensmith.compiler.ir.attributes import UNKNOWN, Attribute, DenseArray, Location
@@ -148,15 +149,15 @@ class Operation:
             for value in (group,) if isinstance(group, Value) else group or ():
                 self.uses.append(Use(self, len(self.uses), value))
         if self.has_segment_sizes and SEGMENT_SIZES not in self.attributes:
-            sizes = (1 if isinstance(group, Value) else len(group or ()) for group in operands)
-            self.attributes[SEGMENT_SIZES] = DenseArray(tuple(sizes), i32)
+            sizes = [1 if isinstance(group, Value) else len(group or ()) for group in operands]
+            self.attributes[SEGMENT_SIZES] = _segment_sizes(*sizes)
         self.results: list[Value] = []
         for type in result_types:
             self.results.append(Value(type, self, len(self.results)))
         self.regions = list(regions)
         for region in self.regions:
             region.parent = self
-        self.successors = list(successors)
+        self.successors = tuple(successors)
         self.location: Location = UNKNOWN
         self.parent: Block | None = None
         self.previous: Operation | None = None
@@ -310,11 +311,12 @@ class Operation:
         """
         for use in self.uses:
             del use.value.uses[use]
-        for block in self.blocks if self.regions else ():
-            for op in block.ops:
-                op.dispose()
-            block.arguments, block.parent = [], None
-            block.first = block.last = block._listed = None
+        for region in self.regions:
+            for block in region.blocks:
+                for op in block.ops:
+                    op.dispose()
+                block.arguments, block.parent = [], None
+                block.first = block.last = block._listed = None
         self.uses, self.results, self.regions = [], [], []
         self.parent = self.previous = self.next = None
 
@@ -339,6 +341,11 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"<{self.name} at {self.location}>"
+
+
+@lru_cache(maxsize=1 << 10)
+def _segment_sizes(*sizes: int) -> DenseArray:
+    return DenseArray(sizes, i32)
 
 
 class UnregisteredOp(Operation):
@@ -371,13 +378,14 @@ class Block:
         return (op for op in self.ops if op.parent is self)
 
     @property
-    def ops(self) -> list[Operation]:
+    def ops(self) -> Sequence[Operation]:
+        """As they are now. Later changes do not show in it."""
         if self._listed is None:
             self._listed, op = [], self.first
             while op is not None:
                 self._listed.append(op)
                 op = op.next
-        return self._listed.copy()
+        return self._listed
 
     @property
     def terminator(self) -> Operation:

@@ -67,6 +67,10 @@ class Apply(Interned):
         return variables(self.left) + variables(self.right)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         if self.function == "floordiv":
             return f"({_bracket(self.left)} floordiv {_bracket(self.right)})"
         return f"{self.function}({self.left}, {self.right})"
@@ -102,10 +106,10 @@ class Expr:
     __rmul__ = __mul__
 
     def __neg__(self) -> Index:
-        return self * -1
+        return _multiply(self, -1)
 
     def __sub__(self, other: Index) -> Index:
-        return self + -other
+        return self if other == 0 else _add(self, -other)
 
     def __rsub__(self, other: Index) -> Index:
         return -self + other
@@ -117,10 +121,10 @@ class Expr:
         return _floordiv(other, self)
 
     def __mod__(self, other: Index) -> Index:
-        return self - other * (self // other)
+        return _remainder(self, other)
 
     def __rmod__(self, other: Index) -> Index:
-        return other - self * (other // self)
+        return _remainder(other, self)
 
     def __repr__(self) -> str:
         return self._text
@@ -364,6 +368,7 @@ def _isolate(index: Index, atom: Atom) -> tuple[Index, Index]:
     return _divide(index, alone(atom))
 
 
+@_remembered
 def _divide(a: Index, b: Index) -> tuple[Index, Index]:
     """Splits `a` into `quotient * b + rest`, moving only terms that `b` divides exactly."""
     lead, lead_coefficient = max(terms_of(b).items(), key=lambda term: len(term[0]))
@@ -419,6 +424,11 @@ def _floordiv(a: Index, b: Index) -> Index:
     if isinstance(inner, Apply) and inner.function == "floordiv":
         return quotient + inner.left // (inner.right * b)
     return quotient + _apply("floordiv", rest, b)
+
+
+@_remembered
+def _remainder(a: Index, b: Index) -> Index:
+    return a - b * _floordiv(a, b)
 
 
 _FUNCTIONS: dict[str, Callable[[Index, Index], Index]] = {

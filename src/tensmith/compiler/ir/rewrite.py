@@ -64,7 +64,10 @@ def _try(rules: list[Rule], op: Operation) -> bool:
     for rule in rules:
         replacement = rule.rewrite(op, builder)
         if replacement is not None:
-            op.replace_with([replacement] if isinstance(replacement, Value) else replacement)
+            values = [replacement] if isinstance(replacement, Value) else replacement
+            for result, value in zip(op.results, values, strict=True):
+                result.replace_with(value)
+            op.detach().dispose()
             return True
     return False
 
@@ -88,9 +91,10 @@ def is_dead(op: Operation) -> bool:
 
 def erase_dead_ops(scope: Operation) -> None:
     """Goes backwards, so that what only dead ops used is dead by the time it is reached."""
-    for block in reversed(scope.blocks):
-        for op in reversed(block.ops):
-            if op.regions:
-                erase_dead_ops(op)
-            if op.pure and not op.terminator and is_dead(op):
-                op.erase()
+    for region in reversed(scope.regions):
+        for block in reversed(region.blocks):
+            for op in reversed(block.ops):
+                if op.regions:
+                    erase_dead_ops(op)
+                if not op.terminator and is_dead(op):
+                    op.detach().dispose()

@@ -4,12 +4,8 @@ Each is replaced by a view of its packed form, so nothing later needs to know of
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tensmith.compiler import ir
 from tensmith.compiler.analysis import access
@@ -19,10 +15,9 @@ from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
+from tensmith.compiler.layout.panels import in_panels
 from tensmith.compiler.rewriting import permuting
 from tensmith.compiler.targets.cpu_names import cores_here
-
-_BYTES_WORTH_A_THREAD = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -34,25 +29,26 @@ class Panel:
 
 
 def pack_weights(module: ir.Operation, panel_for: Callable[[Contraction], Panel]) -> None:
-    shapes = Shapes(module)
+    shapes, threads = Shapes(module), ThreadPoolExecutor(cores_here())
     packed: set[ir.Value] = set()
     for op in module.find(linalg.GenericOp):
         contraction = match_contraction(op, shapes)
         if contraction and access.is_constant(contraction.right.value):
-            _pack_right(contraction, panel_for(contraction), shapes, packed)
+            _pack_right(contraction, panel_for(contraction), shapes, packed, threads)
         elif not op.results or not access.is_constant(op.results[0]):
             for use in op.uses[: len(op.inputs)]:
                 _follow_result(op, use, shapes)
+    threads.shutdown(wait=False)
     erase_dead_ops(module)
 
 
 def _weights(value: ir.Value) -> ir.DenseElements | None:
     elements = arith.constant_elements(value)
-    return elements if elements and not elements.is_splat and elements.array.size else None
+    return elements if elements and not elements.is_splat and elements.type.size else None
 
 
 def _pack_right(
-    contraction: Contraction, panel: Panel, shapes: Shapes, packed: set[ir.Value]
+    contraction: Contraction, panel: Panel, shapes: Shapes, packed: set[ir.Value], threads: Executor
 ) -> None:
     """Packs each constant that the right operand is decoded from, for all that read it."""
     use, point = contraction.right, access.counters("loop", contraction.extents)
@@ -70,50 +66,35 @@ def _pack_right(
         axes = sorted(range(len(position)), key=ranks.__getitem__)
         group = panel.group if position[axes[-1]] == order[-1] else 1
         if axes.index(position.index(column)) < len(axes) - 1:
-            packed.add(_pack(constant, axes, position.index(column), panel.width, group, shapes))
+            own = Panel(panel.width, group)
+            packed.add(_pack(constant, axes, position.index(column), own, shapes, threads))
             packed.add(constant)
 
 
 def _pack(
-    constant: ir.Value, axes: list[int], column: int, width: int, group: int, shapes: Shapes
+    constant: ir.Value,
+    axes: list[int],
+    column: int,
+    panel: Panel,
+    shapes: Shapes,
+    threads: Executor,
 ) -> ir.Value:
     """`[batch, column, depth]` becomes `[batch, column / width, depth / group, width, group]`."""
-    weights = _weights(constant)
+    weights, width, group = _weights(constant), panel.width, panel.group
     assert weights is not None and constant.op is not None
     array = weights.array.transpose(axes)
-    panels = _panels(array.reshape(*array.shape[:-1], -1, group), axes.index(column), width)
+    grouped = array.reshape(*array.shape[:-1], -1, group)
     position = [dim(axis) // width if axis == column else dim(axis) for axis in axes]
     position[-1:] = [position[-1] // group, dim(column) % width, position[-1] % group]
 
     builder, uses = ir.Builder.after(constant.op), list(constant.uses)
-    elements = ir.DenseElements(panels, weights.type.with_shape(panels.shape))
+    elements = in_panels(grouped, axes.index(column), width, weights.type, threads)
     result = builder.emit(arith.ConstantOp(elements))
     indexing = ir.AffineMap(len(axes), tuple(position))
     view = permuting.copy(builder, shapes, result, indexing, weights.type.shape).result
     for use in uses:
         use.set(view)
     return result
-
-
-def _panels(array: NDArray[Any], axis: int, width: int) -> NDArray[Any]:
-    """Cuts `axis` into panels, the last one filled up with zeros, whose columns go second last."""
-    batch, columns, (*depth, group) = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
-    panels = np.zeros((*batch, -(-columns // width), *depth, width, group), array.dtype)
-    everything = (slice(None),) * axis
-
-    def fill(starts: range) -> None:
-        for start in starts:
-            panel = np.moveaxis(array[(*everything, slice(start, start + width))], axis, -2)
-            np.moveaxis(panels, axis, 0)[start // width, ..., : panel.shape[-2], :] = panel
-
-    starts = range(0, columns, width)
-    threads = max(1, min(cores_here(), len(starts), panels.nbytes // _BYTES_WORTH_A_THREAD))
-    share = max(1, -(-len(starts) // threads))
-    with ThreadPoolExecutor(threads) as pool:
-        others = pool.map(fill, (starts[n : n + share] for n in range(share, len(starts), share)))
-        fill(starts[:share])
-        list(others)
-    return panels
 
 
 def _follow_result(op: linalg.GenericOp, use: ir.Use, shapes: Shapes) -> None:
