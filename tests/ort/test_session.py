@@ -80,7 +80,7 @@ def compilations(monkeypatch, tmp_path):
     seen, original = [], tensmith.compile
     monkeypatch.setenv("TENSMITH_COMPILE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(
-        tensmith, "compile", lambda *a: seen.append(program := original(*a)) or program
+        tensmith, "compile", lambda *a, **k: seen.append(program := original(*a, **k)) or program
     )
     return seen
 

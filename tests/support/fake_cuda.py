@@ -227,7 +227,7 @@ class FakeCuda:
         found = re.search(rf"\.entry {name.decode()}\s*\(([^)]*)", self.objects[module].code)
         bits = re.findall(r"\.param[^,]*?\.[a-z](\d+)", found[1])
         sizes = [128 if each == "8" else int(each) // 8 for each in bits]
-        assert sizes[:8] == [8] * 4 + [4] * 4
+        assert sizes[:8] == ([8] * 4 + [4] * 4)[: len(sizes)]
         self._make(result, "function", module=module, name=name.decode(), sizes=sizes, shared=0)
 
     def _cuFuncSetAttribute(self, function, number, value):
@@ -272,7 +272,7 @@ class FakeCuda:
                 maps.append((address, sizes[:rank]))
             else:
                 values.append(int(memory(place, 1, f"i{size}")[0]))
-        launch = Launch(*values[:4], values[4:7], tuple(it.gridDimX), cluster, maps)
+        launch = Launch(*(values + [0] * 4)[:4], values[4:7], tuple(it.gridDimX), cluster, maps)
         return partial(self._launch, TWINS.get(function.name), launch, values[8:])
 
     def _launch(self, twin, launch, arguments):

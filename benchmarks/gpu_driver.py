@@ -1,6 +1,6 @@
-"""Measures what the Vulkan driver itself costs, with a kernel that does nothing.
+"""Measures what a GPU's driver itself costs, with a kernel that does nothing.
 
-Given a compiled model, it also times the creation of its pipelines, cold and from the saved cache.
+Given a compiled model, it also times the preparation of its kernels, cold and from a saved cache.
 """
 
 import argparse
@@ -20,10 +20,14 @@ import numpy as np
 
 import tensmith
 from tensmith import hal
+from tensmith.hal.drivers import cuda
 from tensmith.hal.drivers.vulkan import Abi, Kernel, SpirvExecutable
-from tensmith.hal.drivers.vulkan.executable import VulkanExecutableCache
+from tensmith.runtime.resources import Resources
 
 MANY = 200
+FORMATS = cuda.FORMAT, *Abi
+EMPTY_PTX = """.version 6.3 .target sm_75 .address_size 64
+.visible .entry empty(.param .u64 status) { ret; }"""
 HEADER = (0x07230203, 0x10500, 0, 5, 0)
 EMPTY_KERNEL = (
     (17, 1),  # OpCapability Shader
@@ -39,24 +43,31 @@ EMPTY_KERNEL = (
 )
 
 
-def prepare(device: hal.Device, abi: Abi) -> hal.Executable:
+def empty_executable(format: str) -> bytes:
+    if format == cuda.FORMAT:
+        return cuda.PtxExecutable((cuda.Kernel("empty", EMPTY_PTX, 1),)).to_bytes()
     words = list(HEADER)
     for opcode, *operands in EMPTY_KERNEL:
         words += [len(operands) + 1 << 16 | opcode, *operands]
-    data = SpirvExecutable(abi, (Kernel("empty", struct.pack(f"<{len(words)}I", *words)),))
+    kernel = Kernel("empty", struct.pack(f"<{len(words)}I", *words))
+    return SpirvExecutable(Abi(format), (kernel,)).to_bytes()
+
+
+def prepare(device: hal.Device, format: str) -> hal.Executable:
     bindings = device.create_descriptor_set_layout([hal.Access.READ, hal.Access.WRITE])
     layout = device.create_executable_layout([bindings])
-    return device.create_executable_cache().prepare(abi, data.to_bytes(), layout)
+    return device.create_executable_cache().prepare(format, empty_executable(format), layout)
 
 
 def median_us(action: Callable[[], object], repeat: int = 200) -> float:
     return statistics.median(timeit.repeat(action, number=1, repeat=repeat)) * 1e6
 
 
-def overheads(device: hal.Device, abi: Abi) -> dict[str, float]:
-    executable, queue = prepare(device, abi), device.queues[0]
+def overheads(device: hal.Device, format: str) -> dict[str, float]:
+    executable, queue = prepare(device, format), device.queues[0]
     buffers = [device.allocator.allocate(1024) for _ in range(2)]
-    small, large = np.zeros((2, 1000), np.uint8), np.zeros(400_000, np.uint8)
+    small, image = np.ones((2, 1000), np.uint8), np.ones(20_000_000, np.uint8)
+    result = partial(device.allocator.empty_result, dtype=np.uint8)
 
     def record(count: int) -> hal.CommandBuffer:
         commands = device.create_command_buffer(validate=False)
@@ -74,14 +85,16 @@ def overheads(device: hal.Device, abi: Abi) -> dict[str, float]:
     return {
         "execute, 1 dispatch on device buffers": one,
         "the same, 1 kB in and 1 kB out": execute(1, *small),
-        "the same, 1 kB in and 400 kB out": execute(1, small[0], large),
+        "the same, 1 kB in and 400 kB out": execute(1, small[0], result((400_000,))),
+        "the same, 1 kB in and 12 MB out": execute(1, small[0], result((12_000_000,))),
+        "the same, 20 MB in and 1 kB out": execute(1, image, small[1]),
         "each further dispatch and barrier": (many - one) / (MANY - 1),
         "recording a dispatch and barrier": (first - many) / MANY,
     }
 
 
-def pipeline_seconds(model: str) -> float:
-    spent, original = [], VulkanExecutableCache.prepare
+def preparing_seconds(driver: str, model: str) -> float:
+    spent, original = [], Resources.prepare
 
     def timed(*arguments: Any) -> hal.Executable:
         start = time.perf_counter()
@@ -90,33 +103,36 @@ def pipeline_seconds(model: str) -> float:
         finally:
             spent.append(time.perf_counter() - start)
 
-    with mock.patch.object(VulkanExecutableCache, "prepare", timed):
-        tensmith.load(model, device="vulkan")
+    with mock.patch.object(Resources, "prepare", timed):
+        tensmith.load(model, driver)
     return sum(spent)
 
 
-def compare_starts(model: str) -> None:
+def compare_starts(driver: str, model: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # NVIDIA's and Mesa's drivers keep caches of their own.
         os.environ.update(XDG_CACHE_HOME=folder, MESA_SHADER_CACHE_DISABLE="true")
-        os.environ["__GL_SHADER_DISK_CACHE"] = "0"
-        for label in ("pipelines, cold", "pipelines, in a second process"):
+        os.environ.update(CUDA_CACHE_PATH=folder, __GL_SHADER_DISK_CACHE="0")
+        for label in ("kernels, cold", "kernels, in a second process"):
             with multiprocessing.get_context("spawn").Pool(1) as process:
-                print(f"{label:40}{process.apply(pipeline_seconds, [model]) * 1e3:8.1f} ms")
+                print(
+                    f"{label:40}{process.apply(preparing_seconds, [driver, model]) * 1e3:8.1f} ms"
+                )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", help="a .tsm file with the target vulkan")
-    model = parser.parse_args().model
-    with hal.create_device("vulkan") as device:
+    parser.add_argument("driver", choices=["cuda", "vulkan"])
+    parser.add_argument("model", nargs="?", help="a .tsm file with that target")
+    arguments = parser.parse_args()
+    with hal.create_device(arguments.driver) as device:
         print(f"{device.info.name}, {device.info.platform}")
-        for abi in filter(device.create_executable_cache().can_prepare_format, Abi):
-            print(abi)
-            for label, us in overheads(device, abi).items():
+        for format in filter(device.create_executable_cache().can_prepare_format, FORMATS):
+            print(format)
+            for label, us in overheads(device, format).items():
                 print(f"  {label:38}{us:8.1f} µs")
-    if model:
-        compare_starts(model)
+    if arguments.model:
+        compare_starts(arguments.driver, arguments.model)
 
 
 if __name__ == "__main__":
