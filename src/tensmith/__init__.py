@@ -74,7 +74,8 @@ def compile(
     `precision` lets a CPU multiply matrices in "bf16" or "int8", or a GPU in "f16". Sums stay wide.
     `max_error` is the relative L2 error allowed in each output. Each layer's precision is then
     chosen, and measured on `calibration`: sample inputs, each a tuple or a dict by name.
-    `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4".
+    `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4". The last
+    is fitted to any `calibration`.
     `state` keeps outputs in the model, as its next call's inputs: `{"past.*": "present.*"}`. One
     that grows holds at most `capacity` along that axis. `cache` keeps it as "f16" or "bf16".
     `rows` keeps that many states, each of its own length. A last input, "rows", names a call's.

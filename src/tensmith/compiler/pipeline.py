@@ -25,7 +25,7 @@ from tensmith.compiler.host.unrolling import UnrollLoops
 from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, collector_paused, run_passes
 from tensmith.compiler.layout.orders import ChooseLayouts
-from tensmith.compiler.precision.compression import CompressWeights
+from tensmith.compiler.precision.compression import CompressWeights, Fitted, store_fitted
 from tensmith.compiler.rewriting.cse import CommonSubexpressions
 from tensmith.compiler.rewriting.decompose import DecomposeSoftmax
 from tensmith.compiler.rewriting.normalize import Normalize
@@ -119,12 +119,15 @@ def compile_model(
     weights: str | None = None,
     state: StateOptions = NO_STATE,
     observers: Iterable[Observer] = (),
+    fitted: Fitted | None = None,
 ) -> Program:
+    """`fitted` holds weights that are rounded already."""
     passes(targets, precision, weights)  # so that a wrong option is refused at once
     module = import_with_state(source, example_inputs, with_values(shapes, values), state)
-    program = compile_module(
-        module, targets=targets, precision=precision, weights=weights, observers=observers
-    )
+    simplify(module, observers := list(observers))
+    if fitted:
+        store_fitted(module, fitted)
+    program = lower(module, targets, precision, weights, observers)
     return Program(program.manifest, program.blobs, files_of(source))
 
 

@@ -1,11 +1,14 @@
 """Shows a terminal what a compilation is doing. Where nothing is shown, reports cost nothing."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from threading import Lock, Timer
+
+Progress = Callable[[str, int, int], None]
+"""Is told what is under way, how many of its steps are done, and how many it has."""
 
 _PATIENCE = 1.0  # seconds; a quicker compilation passes in silence
 

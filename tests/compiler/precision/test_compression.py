@@ -30,7 +30,7 @@ def stored_bytes(module):
         ("f16", 16, 4e-4),
         ("bf16", 16, 4e-3),
         ("int8", 8.7, 8e-3),
-        ("int4", 4.7, 0.13),
+        ("int4", 6.7, 0.03),
     ],
 )
 def test_tied_weights_are_stored_once_in_the_bits_asked_for(weights, bits, error):
@@ -43,6 +43,16 @@ def test_tied_weights_are_stored_once_in_the_bits_asked_for(weights, bits, error
     result = tensmith.load(serialize(module))(IDS)
     assert_matches(result, interpreter.run(packed, "main", [IDS]))
     assert np.linalg.norm(result - exact) < error * np.linalg.norm(exact)
+
+
+def test_weights_that_no_gather_reads_get_4_bits():
+    x, wide = normal(2, 128), normal(128, 256)
+    module = build(lambda x: x @ tb.constant(wide), x)
+    assert (
+        stored_bytes(run_until(module, "compress-weights", weights="int4")) == wide.size * 4.375 / 8
+    )
+    result = tensmith.load(pipeline.compile_module(module, weights="int4"))(x)
+    assert np.linalg.norm(result - x @ wide) < 0.1 * np.linalg.norm(x @ wide)
 
 
 def test_tiny_weights_keep_their_precision():

@@ -162,6 +162,8 @@ def test_activations_get_the_sign_that_the_instructions_multiply(target, signed)
     ]
 
 
-def test_weights_of_four_bits_are_refused():
-    with pytest.raises(tensmith.CompileError, match='8 bits, so they cannot be "int4"'):
-        pipeline.passes(precision="int8", weights="int4")
+@pytest.mark.parametrize("format", ["int8", "int4"])
+def test_a_matmul_with_integer_weights_is_left_to_blocks(format):
+    module = build(lambda x: x @ weights(64, 32), ROWS)
+    module = run_until(module, "multiply-in-blocks", precision="int8", weights=format)
+    assert [op.in_blocks for op in module.find(linalg.GenericOp) if op.reduction_dims] == [True]

@@ -13,6 +13,8 @@ from tensmith.compiler.dialects.slicing import Mixed
 Access = tuple[ir.Value, ir.AffineMap]
 """An input of a generic, and its map."""
 
+_ROUNDER, _BITS_OF_ROUNDER = 1.5 * 2**23, 0x4B400000
+
 
 def runs_on_host(op: ir.Operation) -> bool:
     """False inside the body of an op that becomes a kernel."""
@@ -28,6 +30,11 @@ def widened(element: ir.Type) -> ir.Type:
 def to_factor(x: Scalar, element: ir.Type) -> Scalar:
     """Rounds an f32 for a matrix instruction, which may take a subnormal number for zero."""
     return x.roughly(lambda wide: arith.TruncFOp(wide, ir.types.like(wide.type, element)))
+
+
+def nearest_whole(x: Scalar) -> Scalar:
+    """Of an f32 below 2²², as an i32. Adding a large number leaves that in the low bits."""
+    return (x + _ROUNDER).bitcast(ir.types.i32) - _BITS_OF_ROUNDER
 
 
 def constant_of(builder: ir.Builder, array: NDArray[Any], type: ir.Type) -> ir.Value:

@@ -180,6 +180,7 @@ class GenericOp(StructuredOp, name="linalg.generic"):
     dot_products = Flag("tensmith.dot_products")  # a contraction that is better done as a reduction
     unrolled = Integers("tensmith.unrolled", ())
     """For each axis of the result, how many neighbours share so much work as to go together."""
+    in_blocks = Flag("tensmith.in_blocks")  # a matmul whose kernel rounds its left operand to bytes
     panel = Property[int]("tensmith.panel", 0)
     """The width in which a contraction's weights are packed, to suit another entry point."""
     precision = Property[str]("tensmith.precision", "")

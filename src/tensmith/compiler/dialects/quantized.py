@@ -18,7 +18,7 @@ DOT_DEPTH = 4
 @dataclass(frozen=True)
 class BlockFormat:
     bits: int = 8
-    """Of a code. Codes of fewer than 8 share a byte with their neighbours, low bits first."""
+    """Of a code. Codes of fewer than 8 follow one another in a stream of bits, low bits first."""
     signed: bool = True
     axis: int = 0
     """The one along which elements are neighbours."""
@@ -26,6 +26,17 @@ class BlockFormat:
     """How many neighbours share a scale and an offset. With 0, these only broadcast."""
     scales: bool = True
     offsets: bool = False
+    streams: int = 1
+    """Neighbouring codes go to so many streams in turn, whose bytes take turns too. With 4 bits:
+
+        1 stream     0 1 | 2 3 | 4 5 | 6 7
+        4 streams    0 4 | 1 5 | 2 6 | 3 7
+    """
+
+    @property
+    def straddles(self) -> bool:
+        """Whether a code may start in one byte and end in the next."""
+        return self.bits < 8 and 8 % self.bits != 0
 
 
 class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
@@ -39,25 +50,27 @@ class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
 
     def __init__(self, inputs: Sequence[ir.Value], output: ir.Value, format: BlockFormat) -> None:
         """`inputs` are the codes, then any scales, then any offsets."""
-        rank, per_byte = output.shaped.rank, max(1, 8 // format.bits)
+        rank, along, bits = output.shaped.rank, dim(format.axis), format.bits
 
-        def shared(x: ir.Value, run: int) -> ir.AffineMap:
+        def read(x: ir.Value, index: ir.Index) -> ir.AffineMap:
             axes = enumerate(x.shaped.shape, rank - x.shaped.rank)
-            runs = ((n, size, run if n == format.axis else 1) for n, size in axes)
-            return ir.AffineMap(rank, tuple(0 if size == 1 else dim(n) // k for n, size, k in runs))
+            indices = ((size, index if n == format.axis else dim(n)) for n, size in axes)
+            return ir.AffineMap(rank, tuple(0 if size == 1 else i for size, i in indices))
 
-        maps = [shared(inputs[0], per_byte), *(shared(x, format.group or 1) for x in inputs[1:])]
+        def byte_with(bit: int) -> ir.Index:
+            in_stream = (along // format.streams * bits + bit) // 8
+            return in_stream * format.streams + along % format.streams
+
+        maps = [read(inputs[0], byte_with(0) if bits < 8 else along)]
+        maps += [read(x, along // (format.group or 1)) for x in inputs[1:]]
+        if format.straddles:
+            inputs, maps = [*inputs, inputs[0]], [*maps, read(inputs[0], byte_with(bits - 1))]
         super().__init__(inputs, [output], [*maps, ir.AffineMap.identity(rank)])
         self.block_format = tuple(asdict(format).items())
         builder, element = ir.Builder(self.body), output.shaped.element
         code, *others = (Scalar(builder, x, not format.signed) for x in self.body.arguments[:-1])
-        if per_byte > 1:
-            place = Scalar(builder, builder.emit(linalg.IndexOp(format.axis)))
-            above = 32 - format.bits - format.bits * place.apply(arith.RemUIOp, per_byte)
-            code = (
-                code.to(ir.types.i32, code.unsigned) << above.to(ir.types.i32) >> 32 - format.bits
-            )
-            code = code.to(ir.types.i32)
+        if bits < 8:
+            code = _extracted(code, others.pop() if format.straddles else None, format)
         real = code.to(widened(element))
         real = real - others[-1].to(real.element) if format.offsets else real
         real = real * others[0].to(real.element) if format.scales else real
@@ -73,7 +86,20 @@ class DequantizeOp(linalg.GenericOp, name="tsm.dequantize"):
 
     @property
     def offsets(self) -> ir.Value | None:
-        return self.inputs[-1] if self.format.offsets else None
+        return self.inputs[1 + self.format.scales] if self.format.offsets else None
+
+
+def _extracted(first: Scalar, last: Scalar | None, format: BlockFormat) -> Scalar:
+    """A code, from the bytes in which it starts and ends."""
+    builder, i32 = first.builder, ir.types.i32
+    place = Scalar(builder, builder.emit(linalg.IndexOp(format.axis)))
+    if format.streams > 1:
+        place = place.apply(arith.DivUIOp, format.streams)
+    start = (place * format.bits).apply(arith.RemUIOp, 8)
+    word = first.to(i32, first.unsigned)
+    if last is not None:
+        word = word & 255 | last.to(i32) << 8
+    return (word << (32 - format.bits - start).to(i32) >> 32 - format.bits).to(i32)
 
 
 class DotOp(ir.Operation, name="tsm.dot"):
@@ -94,6 +120,7 @@ class DotOp(ir.Operation, name="tsm.dot"):
     left_unsigned = ir.Property[object](default=None)
     right_unsigned = ir.Property[object](default=None)
     rows = ir.Property[int](default=1)
+    right_is_small = ir.Flag("right_is_small")  # from 0 to 127, so that either sign suits it
 
     def __init__(
         self,

@@ -64,7 +64,8 @@ def _pack_right(
             for index in position
         ]
         axes = sorted(range(len(position)), key=ranks.__getitem__)
-        group = panel.group if position[axes[-1]] == order[-1] else 1
+        has_words = position[axes[-1]] % panel.group == order[-1] % panel.group
+        group = panel.group if has_words else 1
         if axes.index(position.index(column)) < len(axes) - 1:
             own = Panel(panel.width, group)
             packed.add(_pack(constant, axes, position.index(column), own, shapes, threads))

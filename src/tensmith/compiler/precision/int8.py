@@ -42,6 +42,8 @@ from tensmith.compiler.rewriting import permuting
 
 COST_TO_SCALE = 4
 """An element of the result, in the time of so many f32 products."""
+LEAST_BLOCK = 32
+"""Of the steps that `multiply-in-blocks` sums in integers."""
 _COST_OF_A_GRID = 640  # for a row
 _SAVED_OVER_BF16 = 1 / 2 - 1 / 4  # by each product
 
@@ -64,6 +66,8 @@ class QuantizeProducts(Pass, name="quantize-products"):
     """The precision of the products that have none of their own."""
     has_bf16: bool = False
     """Whether the target multiplies bf16 too. Convolutions with few channels then get it."""
+    leaves_matmuls: bool = False
+    """To `multiply-in-blocks`, for when their weights will be stored in groups."""
 
     def run(self, module: Operation) -> Statistics:
         ops = [
@@ -72,6 +76,8 @@ class QuantizeProducts(Pass, name="quantize-products"):
         if not ops:
             return Statistics()
         shapes = Shapes(module)
+        if self.leaves_matmuls:
+            ops = [op for op in ops if not _will_be_in_blocks(op, shapes)]
         if self.has_bf16:
             _leave_some_to_bf16(ops, shapes)
         ops = [op for op in ops if op.precision != "bf16"]
@@ -81,9 +87,7 @@ class QuantizeProducts(Pass, name="quantize-products"):
 
     def _quantize(self, products: Sequence[Contraction], shapes: Shapes) -> int:
         """What comes from bytes already stays so."""
-        weights = {
-            c: _evaluated(c.right.value) for c in products if not decoder_of(c.right, shapes)
-        }
+        weights = {c: evaluated(c.right.value) for c in products if not decoder_of(c.right, shapes)}
         # No code can stand for a weight that is not finite.
         products = [c for c in products if c not in weights or np.isfinite(weights[c]).all()]
         weights = {c: np.asarray(weights[c], np.float32) for c in products if c in weights}
@@ -101,6 +105,11 @@ class QuantizeProducts(Pass, name="quantize-products"):
         for c, reals in weights.items():
             c.right.set(_quantized_weights(c, reals, gains, shapes))
         return len(products)
+
+
+def _will_be_in_blocks(op: linalg.GenericOp, shapes: Shapes) -> bool:
+    c = match_contraction(op, shapes)
+    return c is not None and suits_blocks(c) and not decoder_of(c.right, shapes)
 
 
 def _leave_some_to_bf16(ops: Iterable[linalg.GenericOp], shapes: Shapes) -> None:
@@ -148,7 +157,7 @@ def input_in_rows(c: Contraction, x: Array) -> Array:
 def weights_in_columns(c: Contraction) -> Array:
     """As `[column, tap, channel]`."""
     axes = sorted(_summed_axes(c.right, c), key=lambda axis: axis == _channel_axis(c))
-    return _grouped(_evaluated(c.right.value), axes)
+    return _grouped(evaluated(c.right.value), axes)
 
 
 def _grouped(array: Array, axes: Sequence[int]) -> Array:
@@ -204,16 +213,25 @@ def _constant(builder: Builder, array: Array) -> Value:
 
 
 def repays(c: Contraction) -> bool:
-    weights = c.right.value
-    if c.sum_type != types.f32 or not access.is_constant(weights) or not _is_known(weights):
-        return False
     channels = _channels(c)
     fills_dots = channels % DOT_DEPTH == 0 or (channels >= _LEAST_CHANNELS and not c.batch)
+    fits = _LEAST_STEPS <= expr.estimate(c.step_count) <= MOST_TERMS
+    return fills_dots and fits and _may_round(c) and not _has_groups(c.right.value)
+
+
+def suits_blocks(c: Contraction) -> bool:
+    is_matmul = len(c.depth) == 1 and not access.is_windowed(c.op)
+    has_blocks = isinstance(c.step_count, int) and c.step_count % LEAST_BLOCK == 0
+    return is_matmul and has_blocks and c.step_count != 0 and _may_round(c)
+
+
+def _may_round(c: Contraction) -> bool:
+    weights = c.right.value
     return (
-        fills_dots
-        and _LEAST_STEPS <= expr.estimate(c.step_count) <= MOST_TERMS
+        c.sum_type == types.f32
+        and access.is_constant(weights)
+        and _is_known(weights)
         and expr.estimate(c.column_count) >= _LEAST_COLUMNS
-        and not _has_groups(weights)
         and not _gives_positions(c)
     )
 
@@ -263,7 +281,7 @@ def _summed_axes(use: Use, c: Contraction) -> Axes:
     return tuple(sorted(axes, key=lambda axis: indexing.positions[axis] is not None))
 
 
-def _evaluated(constant: Value) -> Array:
+def evaluated(constant: Value) -> Array:
     op = constant.op
     assert op is not None
-    return interpreter.evaluate(op, [_evaluated(x) for x in (*op.operands, *op.captures())])[0]
+    return interpreter.evaluate(op, [evaluated(x) for x in (*op.operands, *op.captures())])[0]

@@ -17,6 +17,7 @@ from tensmith.compiler.dialects.idioms import (
     computed,
     empty,
     filled,
+    nearest_whole,
     pads_with_zeros,
 )
 from tensmith.compiler.dialects.quantized import BlockFormat, DequantizeOp
@@ -28,7 +29,6 @@ from tensmith.compiler.rewriting import permuting
 
 _STEPS = 254  # one is spare, so that no code overflows when the grid moves to have zero on it
 _LEAST_SCALE = 2.0**-126
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's low bits
 _LONGEST_ROW = 1 << 13
 _SIGN = -(2**31)
 
@@ -174,7 +174,7 @@ def _product(factors: Sequence[Scalar]) -> Scalar:
 
 def _byte(real: Scalar, shifted: bool) -> Scalar:
     """The low byte of the nearest whole number; if `shifted`, of that less 128."""
-    return (real + (_ROUNDER - 128 * shifted)).bitcast(i32).to(i8)
+    return (nearest_whole(real) - 128 * shifted).to(i8)
 
 
 def _may_be_negative(op: Operation | None) -> bool:

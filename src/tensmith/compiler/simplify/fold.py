@@ -30,18 +30,25 @@ class FoldConstants(ir.Pass, name="fold-constants"):
     """Evaluates ops on constants, unless that would make the weights much larger."""
 
     keeps_codes: bool = True
-    """Whether quantised matrices stay so however small they are, for products to take."""
+    """Whether quantised matrices stay so however small they are, for products to take.
+
+    Those in groups, or in fewer than 8 bits, always do.
+    """
 
     def run(self, module: ir.Operation) -> ir.Statistics:
         folder = _Folder(Shapes(module))
         for op in [op for op in module.walk() if op.results and op.pure and runs_on_host(op)]:
-            is_coded = isinstance(op, DequantizeOp) and op.result.shaped.rank > 1
-            if not (is_coded and self.keeps_codes):
+            if not self._keeps(op):
                 folder.visit(op)
         erase_dead_ops(module)
         scales = fold_scales(module)
         erase_dead_ops(module)
         return Counter({"folded": folder.folded, "scales": scales})
+
+    def _keeps(self, op: ir.Operation) -> bool:
+        if not isinstance(op, DequantizeOp) or op.result.shaped.rank <= 1:
+            return False
+        return self.keeps_codes or op.format.group > 0 or op.format.bits < 8
 
 
 @dataclass(frozen=True)

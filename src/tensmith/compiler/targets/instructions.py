@@ -27,6 +27,9 @@ class MatrixInstruction:
     """Whether it takes the sums so far, as its first operand."""
     rows: int = 1
     """With two, `left` is a vector of both rows, and `right` has all steps of a lane together."""
+    pairing: str = ""
+    """An intrinsic that makes its 16-bit operands from unsigned and signed bytes, as the sums of
+    two products each. Those saturate unless the unsigned bytes are below 128."""
 
     @property
     def has_registers(self) -> bool:
@@ -53,8 +56,8 @@ def _avx512(
     ]
 
 
-# The better of two that fit comes first. x86's pmaddubsw is missing, since it saturates, and so is
-# WebAssembly's relaxed dot product, which is exact only for 7 bits.
+# The better of two that fit comes first. WebAssembly's relaxed dot product is missing, since it is
+# exact only for 7 bits.
 INSTRUCTIONS = (
     MatrixInstruction("x86.tdpbf16ps", ("amx-tile", "amx-bf16"), 16, 32, _BF16, _BF16, rows=16),
     *(
@@ -68,8 +71,19 @@ INSTRUCTIONS = (
     MatrixInstruction("x86.avx512.vpdpbusd.128", ("avxvnni",), 4, 4, _U8, _I8),
     MatrixInstruction("x86.avx512.vpdpwssd.256", ("avxvnni",), 8, 2, _I16, _I16),
     MatrixInstruction("x86.avx512.vpdpwssd.128", ("avxvnni",), 4, 2, _I16, _I16),
-    MatrixInstruction("x86.avx512.pmaddw.d.512", ("avx512bw",), 16, 2, _I16, _I16, False),
-    MatrixInstruction("x86.avx2.pmadd.wd", ("avx2",), 8, 2, _I16, _I16, False),
+    MatrixInstruction(
+        "x86.avx512.pmaddw.d.512",
+        ("avx512bw",),
+        16,
+        2,
+        _I16,
+        _I16,
+        False,
+        pairing="x86.avx512.pmaddubs.w.512",
+    ),
+    MatrixInstruction(
+        "x86.avx2.pmadd.wd", ("avx2",), 8, 2, _I16, _I16, False, pairing="x86.avx2.pmadd.ub.sw"
+    ),
     MatrixInstruction("x86.sse2.pmadd.wd", ("sse2",), 4, 2, _I16, _I16, False),
     MatrixInstruction("aarch64.neon.bfmmla", ("bf16",), 2, 4, _BF16, _BF16, rows=2),
     MatrixInstruction("aarch64.neon.smmla", ("i8mm",), 2, 8, _I8, _I8, rows=2),

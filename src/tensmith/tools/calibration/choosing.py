@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -12,6 +12,7 @@ from numbers import Real
 import numpy as np
 
 from tensmith.compiler import pipeline
+from tensmith.compiler.dialects import func
 from tensmith.compiler.families import families_for
 from tensmith.compiler.families.cpu import Cpu
 from tensmith.compiler.families.cpu.costs import Costs
@@ -19,6 +20,7 @@ from tensmith.compiler.frontends.pinning import with_values
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.ir import Operation
 from tensmith.compiler.ir.passes import Observer
+from tensmith.compiler.precision.compression import store_fitted
 from tensmith.compiler.precision.int8 import prefers_bf16
 from tensmith.compiler.precision.layers import (
     Layer,
@@ -27,7 +29,7 @@ from tensmith.compiler.precision.layers import (
     products_with_gains,
     return_their_inputs,
 )
-from tensmith.compiler.progress import announce, shown
+from tensmith.compiler.progress import Progress, announce, shown
 from tensmith.compiler.state.importing import import_with_state
 from tensmith.compiler.state.options import NO_STATE, StateOptions
 from tensmith.compiler.targets.cpu import CpuTarget
@@ -35,15 +37,19 @@ from tensmith.compiler.targets.cpu_names import this_cpu
 from tensmith.errors import CompileError
 from tensmith.formats.manifest import Calibration, Manifest
 from tensmith.formats.program import Program
-from tensmith.runtime.function import Function
-from tensmith.runtime.model import Model, load
+from tensmith.runtime.model import load
+from tensmith.tools.calibration.fitting import fit_weights
 from tensmith.tools.calibration.gains import fit_gains
-from tensmith.tools.calibration.samples import Named, Sample, errors_of, take_sample, with_margin
+from tensmith.tools.calibration.samples import (
+    Named,
+    Sample,
+    errors_of,
+    only_function,
+    take_sample,
+    with_margin,
+)
 from tensmith.tools.calibration.search import Menu, Option, Plan, most_harmful, search
 from tensmith.tools.calibration.sensitivity import estimate_harms
-
-Progress = Callable[[str, int, int], None]
-"""Is told what is under way, how many of its steps are done, and how many it has."""
 
 _ALLOWED = {"f32": ("bf16", "int8"), "bf16": ("bf16",), "int8": ("bf16", "int8")}
 """By `precision=`, whose default sets no limit."""
@@ -66,8 +72,13 @@ class Budget:
             raise CompileError(f"max_error must be a positive number, but is {error!r}")
         if self.samples is None:
             raise CompileError("max_error needs calibration: sample inputs to measure the error on")
+        if error is None and self.weights == "int4":
+            pipeline.passes(self.targets, self.precision, self.weights)
+            return
         if error is None and self.precision != "int8":
-            raise CompileError("calibration has no effect without max_error, or precision int8")
+            raise CompileError(
+                "calibration has no effect without max_error, precision int8 or weights int4"
+            )
         if self.weights:
             raise CompileError("calibration chooses how weights are stored, so leave out weights")
         self.cpu()
@@ -96,6 +107,21 @@ def compile_within(
     """`observers` see only the compilation of the program that is returned."""
     module = import_with_state(source, example_inputs, with_values(shapes, values), state)
     pipeline.simplify(module, observers)
+    _check_entry_points(module)
+    if budget.weights:
+        store_fitted(module, fit_weights(module.clone(), budget.samples or (), progress=progress))
+        progress("compile for the targets", 0, 1)
+        program = pipeline.lower(
+            module, budget.targets, budget.precision, budget.weights, observers
+        )
+    else:
+        program = _in_chosen_precisions(module, budget, observers, progress)
+    return Program(program.manifest, program.blobs, files_of(source))
+
+
+def _in_chosen_precisions(
+    module: Operation, budget: Budget, observers: Sequence[Observer], progress: Progress
+) -> Program:
     trials = _Trials(module, budget, progress)
     if "int8" in _ALLOWED[budget.precision]:
         trials.fit_gains()
@@ -116,7 +142,7 @@ def compile_within(
         with_margin(errors),
         tuple((str(c.op.location), precision) for each, precision in chosen for c in each.products),
     )
-    return Program(replace(program.manifest, calibration=record), program.blobs, files_of(source))
+    return Program(replace(program.manifest, calibration=record), program.blobs)
 
 
 class _Trials:
@@ -139,7 +165,7 @@ class _Trials:
         with load(program) as model:
             progress("run the samples in f32", 0, 1)
             for name, given in budget.samples or ():
-                self.samples.append(take_sample(_only(model), name, given))
+                self.samples.append(take_sample(only_function(model), name, given))
         self.samples.sort(key=lambda sample: sample.size)
         typical = self.samples[len(self.samples) // 2]
         self.layers = find_layers(module)
@@ -153,7 +179,7 @@ class _Trials:
             self._progress("fit the gains of int8", 0, 1)
             return_their_inputs(probed := self._module.clone())
             with load(pipeline.lower(probed, self.targets)) as model:
-                fit_gains(found, _only(model), self.samples[::2])
+                fit_gains(found, only_function(model), self.samples[::2])
 
     def menu(self) -> Menu:
         """A layer that changes no output, as in a branch that no sample takes, stays in f32."""
@@ -203,7 +229,7 @@ class _Trials:
         with load(program) as model:
             for done, sample in enumerate(self.samples):
                 self._progress(title, done, len(self.samples))
-                rows.append(errors_of(_only(model), sample))
+                rows.append(errors_of(only_function(model), sample))
         errors = np.array(rows)
         if (bound := with_margin(errors)) <= (self._budget.max_error or sys.float_info.max):
             self.best = program, errors
@@ -223,13 +249,17 @@ class _Trials:
         products = sum(map(self._costs.products, self.layers))
         advance = partial(self._progress, "try each layer")
         with load(pipeline.lower(switched, self.targets)) as model:
-            return [*estimate_harms(_only(model), wanted, self.samples, products, advance)]
+            return [*estimate_harms(only_function(model), wanted, self.samples, products, advance)]
+
+
+def _check_entry_points(module: Operation) -> None:
+    entries = [each.sym_name for each in module.find(func.FunctionLike) if each.is_public]
+    if len(entries) != 1:
+        names = ", ".join(map(repr, entries))
+        raise CompileError(f"calibration needs a model with one entry point, but it has {names}")
 
 
 def _check_measurable(manifest: Manifest) -> None:
-    if len(manifest.functions) != 1:
-        names = ", ".join(repr(function.name) for function in manifest.functions)
-        raise CompileError(f"calibration needs a model with one entry point, but it has {names}")
     for state in manifest.state:
         cause = "draws random numbers" if state.is_random_counter else f"has state ({state.name!r})"
         raise CompileError(
@@ -240,8 +270,3 @@ def _check_measurable(manifest: Manifest) -> None:
 
 def _runs_here(target: CpuTarget) -> bool:
     return target.platform == this_cpu().platform and {*target.features} <= {*this_cpu().features}
-
-
-def _only(model: Model) -> Function:
-    [function] = model.functions.values()
-    return function

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tensmith.errors import CompileError, InputError, RunError
 from tensmith.runtime.function import Function
+from tensmith.runtime.model import Model
 from tensmith.runtime.tabular import arrays_of
 
 Arrays: TypeAlias = Sequence[NDArray[Any]]
@@ -50,16 +51,28 @@ def numbered(calibration: object) -> Iterator[Named]:
     return chain([first], named)
 
 
-def take_sample(reference: Function, name: str, given: object) -> Sample:
+def take_sample(
+    reference: Function, name: str, given: object, added: Mapping[str, object] | None = None
+) -> Sample:
+    """`added` are the last inputs of `reference`, which the model itself does not have."""
+    added = added or {}
     try:
         if isinstance(given, Mapping):
-            arrays = reference.prepare(**{str(key): value for key, value in given.items()})
+            arrays = reference.prepare(**{str(key): value for key, value in given.items()}, **added)
         else:
-            arrays = reference.prepare(*(given if isinstance(given, tuple | list) else [given]))
-        inputs = [array.copy() for array in arrays]  # A generator may fill the same arrays again.
-        return Sample(inputs, outputs_of(reference, inputs))
+            arrays = reference.prepare(
+                *(given if isinstance(given, tuple | list) else [given]), **added
+            )
+        # A generator may fill the same arrays again.
+        inputs = [array.copy() for array in arrays[: len(arrays) - len(added)]]
+        return Sample(inputs, outputs_of(reference, [*inputs, *arrays[len(inputs) :]]))
     except (InputError, RunError) as error:
         raise CompileError(f"{name} does not fit the model: {error}") from None
+
+
+def only_function(model: Model) -> Function:
+    [function] = model.functions.values()
+    return function
 
 
 def outputs_of(function: Function, inputs: Arrays) -> Arrays:
@@ -69,7 +82,7 @@ def outputs_of(function: Function, inputs: Arrays) -> Arrays:
 def errors_of(function: Function, sample: Sample) -> list[float]:
     """For each output."""
     try:
-        return list(map(_relative_error, outputs_of(function, sample.inputs), sample.outputs))
+        return list(map(relative_error, outputs_of(function, sample.inputs), sample.outputs))
     except (InputError, RunError):  # Rounding has changed an index or a size.
         return [math.inf] * len(sample.outputs)
 
@@ -85,7 +98,7 @@ def with_margin(errors: NDArray[np.float64]) -> float:
     return float(likely.max(initial=0)) * (_LEAST_MARGIN + 1 / len(errors))
 
 
-def _relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """In L2. What is not finite must be the same in both."""
     if actual.shape != expected.shape:
         return math.inf

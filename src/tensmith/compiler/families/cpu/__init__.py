@@ -13,6 +13,7 @@ from tensmith.compiler.ir import Pass
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.layout.winograd import UseWinograd
 from tensmith.compiler.precision.bf16 import MultiplyInBf16
+from tensmith.compiler.precision.blocks import MultiplyInBlocks
 from tensmith.compiler.precision.int8 import QuantizeProducts
 from tensmith.compiler.precision.integer_products import MultiplyCodes
 from tensmith.compiler.precision.taps import PairTaps
@@ -20,7 +21,6 @@ from tensmith.compiler.precision.twins import StoreBothWidths
 from tensmith.compiler.precision.widening import WidenActivations
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import parse_targets
-from tensmith.errors import CompileError
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,6 @@ class Cpu(Family):
 
     def __post_init__(self) -> None:
         self.variants()
-        if self.precision == "int8" and self.weights == "int4":
-            raise CompileError(
-                'precision="int8" stores weights in 8 bits, so they cannot be "int4"'
-            )
 
     def variants(self) -> list[CpuTarget]:
         """The best one first."""
@@ -45,7 +41,11 @@ class Cpu(Family):
         pairs = [(each.left, each.right) for cpu in self.variants() for each in cpu.instructions]
         signed = pairs.count((np.int8, np.int8)) >= max(1, pairs.count((np.uint8, np.int8)))
         has_bf16 = self.variants()[0].multiplies_bf16
-        return [QuantizeProducts(signed, self.precision, has_bf16), MultiplyCodes(signed)]
+        has_groups = self.weights in ("int8", "int4")
+        return [
+            QuantizeProducts(signed, self.precision, has_bf16, has_groups),
+            MultiplyCodes(signed),
+        ]
 
     def can_schedule(self, op: tsm.AttentionOp) -> bool:
         return attention.can_schedule(op)
@@ -58,7 +58,8 @@ class Cpu(Family):
         widening = WidenActivations(keeps_bf16=leader.multiplies_bf16)
         # Winograd's method would make narrow weights larger.
         winograd = [] if self.weights or self.precision == "bf16" else [UseWinograd(leader.name)]
-        return [*self._narrowing(leader), *winograd, widening]
+        blocks = [MultiplyInBlocks()] if self.precision == "int8" else []
+        return [*blocks, *self._narrowing(leader), *winograd, widening]
 
     def _narrowing(self, leader: CpuTarget) -> list[Pass]:
         if self.precision not in ("bf16", "int8") or not leader.multiplies_bf16:

@@ -30,6 +30,8 @@ def _dot(f: Function, op: DotOp, total: Term, left: Term, right: Term) -> Term:
         return _of_bf16(f, fitting, total, left, right, sums)
     a = _Bytes(left, np.uint8 if op.left_unsigned else np.int8)
     b = _Bytes(right, np.uint8 if op.right_unsigned else np.int8)
+    if op.right_is_small and any(each.left == each.right == a.dtype for each in fitting):
+        b = _Bytes(right, a.dtype)
     if a.dtype == np.int8 and b.dtype == np.uint8:  # Instructions take the unsigned one first.
         a, b = b, a
     for instruction in fitting:
@@ -37,6 +39,9 @@ def _dot(f: Function, op: DotOp, total: Term, left: Term, right: Term) -> Term:
             return _apply(f, instruction, total, a.term, b.term)
         if instruction.left == instruction.right == np.int16:
             halves = VectorType((2 * sums.size,), types.i16)
+            if op.right_is_small and instruction.pairing and a.dtype != b.dtype:
+                pairs = f.intrinsic(spell(halves), instruction.pairing, a.term, b.term)
+                return _apply(f, instruction, total, pairs, splat(1, halves))
             for x, y in zip(_spread(f, a, halves), _spread(f, b, halves), strict=True):
                 total = _apply(f, instruction, total, x, y)
             return total

@@ -20,6 +20,7 @@ from tensmith.compiler.targets.cpu import CpuTarget
 
 _MIN_BAND_ROWS, _MAX_BAND_ROWS = 128, 512
 _STEPS_IN_A_ROUND_BLOCK = 32
+_ROWS_IN_BLOCKS, _COLUMNS_IN_BLOCKS, _COLUMNS_FOR_A_ROW = 32, 64, 16  # in a workgroup
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,15 @@ class Blocking:
     least_rows: int = 1
     """If the rows turn out to be few, a workgroup takes more columns: as much work as so many whole
     rows. Another core would only delay a step of a small recurrent layer."""
+    across: Index | None = None
+    """How many workgroups divide the columns among them, if each takes `columns` many times."""
 
 
 def steps_per_instruction(contraction: Contraction, target: CpuTarget) -> int:
     """Narrow products are summed a word at a time, from weights that are packed for it."""
     elements = [operand.shaped.element for operand in contraction.op.operands]
     steps = 1
-    if elements == [types.i8, types.i8, types.i32]:
+    if elements == [types.i8, types.i8, types.i32] or contraction.op.in_blocks:
         steps = 4
     elif elements == [types.bf16, types.bf16, types.f32] and target.multiplies_bf16:
         steps = 2
@@ -61,6 +64,8 @@ def tile_for(
     contraction: Contraction, target: CpuTarget, steps: int, columns: Index | None = None
 ) -> Tile:
     """Given `columns`, it is the tile for one panel of that width."""
+    if contraction.op.in_blocks:  # Its sums in integers take half of the registers.
+        return Tile(target.vector_registers // 4, 2, lanes_of(target, types.i32))
     rows = contraction.row_count
     panel = contraction.op.panel if columns is None else 0
     columns = contraction.column_count if columns is None else columns
@@ -78,6 +83,8 @@ def tile_for(
 
 def choose_blocking(contraction: Contraction, target: CpuTarget) -> Blocking:
     work = _Work(contraction, target)
+    if contraction.op.in_blocks:
+        return work.by_blocks()
     if contraction.op.panel in (0, BLOCK) and (plan := plan_for(contraction, target)):
         tile = Tile(target.core.address_registers, BLOCK // work.tile.width, work.tile.width)
         # Workgroups that follow one another read the same weights, if those are the larger operand.
@@ -133,6 +140,18 @@ class _Work:
             depth=depth,
             streams=self.streams,
             least_rows=self._least_rows(),
+        )
+
+    def by_blocks(self) -> Blocking:
+        """Each workgroup rounds its own rows, and the more it has, the more columns repay that."""
+        c, cores = self.contraction, self.sharing.least_cores
+        fitting = self.cache // 8 // (self.steps * self.tile.rows)
+        rows = max(1, min(fitting, _ROWS_IN_BLOCKS // self.tile.rows)) * self.tile.rows
+        columns = _COLUMNS_IN_BLOCKS + _COLUMNS_FOR_A_ROW * expr.minimum(c.row_count, rows // 2)
+        repaid = expr.ceildiv(c.column_count, cores * columns) * cores
+        across = expr.minimum(repaid, min(self.panels, self.sharing.wanted_workgroups))
+        return Blocking(
+            self.tile, rows, self.tile.columns, self.at_once, streams=self.streams, across=across
         )
 
     def _least_rows(self) -> int:

@@ -13,6 +13,7 @@ from dataclasses import replace
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.emit.sums import Sums, has_many_products
+from tensmith.compiler.codegen.schedules.cpu.contraction.blocks import BlockSummer
 from tensmith.compiler.codegen.schedules.cpu.contraction.finishing import Finisher
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
 from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece
@@ -34,7 +35,8 @@ class OnVectors:
     def __init__(self, share: Share, operands: Operands, target: CpuTarget) -> None:
         self.share, self.e, self.core = share, share.e, target.core
         self.memory, blocking, tile = operands.elements.kernel.memory, share.blocking, share.tile
-        self.summer = Summer(operands, blocking, tile, target)
+        summer = BlockSummer if share.contraction.op.in_blocks else Summer
+        self.summer = summer(share, operands, target)
         self.finisher = Finisher(operands)
         self.lanes, self.has_spans = Lanes(tile.width, tile.width), blocking.depth is not None
         shape = blocking.rows * self.has_spans + tile.rows, tile.columns
@@ -46,9 +48,7 @@ class OnVectors:
     def emit(self) -> None:
         for panel in self.share.panels():
             for span in self.share.spans():
-                if self.summer.decoded:
-                    with self.e.when(self.e.is_less(1, self.share.row_count)):
-                        self.summer.decoded.fill(panel, span)
+                self.summer.prepare(panel, span)
                 for rows in self.share.row_tiles():
                     self._emit_tile(Piece(rows, panel, span))
 
@@ -79,13 +79,14 @@ class OnVectors:
 
         A long one sums each span by itself, since the earlier ones would swallow its terms.
         """
-        e, c, sums = self.e, self.share.contraction, self.summer.zeros(len(cells))
+        e, c = self.e, self.share.contraction
+        sums = [zero := e.constant(0, c.sum_type, self.lanes)] * len(cells)
         sums_apart = not Sums.of_products(e, sums, len(sums), c).is_short(c.step_count)
         if self.has_spans and (start := losses if sums_apart else saved):
             with e.when(piece.span.has_previous, sums):
                 sums[:] = [self._load(start, cell) for cell in cells]
         if losses:
-            for cell, zero in zip(cells, self.summer.zeros(len(cells)), strict=True):
+            for cell in cells:
                 self._store(zero, losses, cell)
         self.summer.add(sums, piece)
         if self.has_spans and sums_apart:

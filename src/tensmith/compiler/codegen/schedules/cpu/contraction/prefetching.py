@@ -15,7 +15,7 @@ from tensmith.compiler.codegen.schedules.cpu.tiles import Tile
 from tensmith.compiler.ir import Index, expr, types
 from tensmith.compiler.targets.cpu import CpuTarget
 
-_SECOND_LEVEL = 2
+SECOND_LEVEL = 2
 
 
 @dataclass(frozen=True)
@@ -78,4 +78,4 @@ class Stream:
         assert place is not None
         for n in range(lines):
             address = place[1] + ahead + n * self._line
-            self.operands.elements.kernel.memory.prefetch(self.array, address, _SECOND_LEVEL)
+            self.operands.elements.kernel.memory.prefetch(self.array, address, SECOND_LEVEL)

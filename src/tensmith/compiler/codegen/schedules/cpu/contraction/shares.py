@@ -25,6 +25,8 @@ def grid_of(contraction: Contraction, blocking: Blocking) -> Grid:
 
 def _workgroups_across(contraction: Contraction, blocking: Blocking) -> Index:
     column_groups = expr.ceildiv(contraction.column_count, blocking.columns)
+    if blocking.across is not None:
+        return blocking.across
     if blocking.least_rows == 1 or column_groups == 1:
         return column_groups
     repaid = expr.ceildiv(contraction.row_count, blocking.least_rows)
@@ -49,7 +51,8 @@ class Share:
         self.batch = tuple(batch)
         self._band_start = band * blocking.workgroups_per_band * blocking.rows
         self.first_row = self._band_start + row_group * blocking.rows
-        self.first_column = self._column_group * blocking.columns
+        self._first_group, self._end_group = self._run_of_groups()
+        self.first_column = self._first_group * blocking.columns
         self.end_column = expr.minimum(
             self.first_column + blocking.columns, contraction.column_count
         )
@@ -66,13 +69,21 @@ class Share:
                     yield Panel(start + offset, vectors_of(e, count, self.tile))
 
     def _column_groups(self, carried: list[Value] | None) -> Iterator[Index]:
-        """Its own, and those that the grid has no workgroup for."""
+        groups = expr.ceildiv(self.contraction.column_count, self.blocking.columns)
+        if (count := self._end_group - self._first_group) == 1:
+            yield self._first_group
+            return
+        for turn in self.e.loop(count, carried):
+            yield self.e.named(self._first_group + turn, groups)
+
+    def _run_of_groups(self) -> tuple[Index, Index]:
+        """It has several groups of columns if the grid has no workgroup for each."""
         groups = expr.ceildiv(self.contraction.column_count, self.blocking.columns)
         if (across := _workgroups_across(self.contraction, self.blocking)) == groups:
-            yield self._column_group
-            return
-        for turn in self.e.loop(expr.ceildiv(groups - self._column_group, across), carried):
-            yield self.e.named(self._column_group + turn * across, groups)
+            return self._column_group, self._column_group + 1
+        across = self.e.variable(self.e.index(across), 1)
+        first, end = ((self._column_group + n) * groups // across for n in range(2))
+        return self.e.named(first, groups), self.e.named(end, groups + 1)
 
     def spans(self) -> Iterator[Span]:
         e, loop, size = self.e, self.blocking.depth_loop, self.blocking.depth

@@ -10,18 +10,16 @@ from math import gcd
 from tensmith.compiler.analysis.access import Element, Position, locate, loops_at
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.sums import Sums
-from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
-    Blocking,
-)
 from tensmith.compiler.codegen.schedules.cpu.contraction.decoding import Decoded
 from tensmith.compiler.codegen.schedules.cpu.contraction.operands import Operands
-from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece, Span
+from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Panel, Piece, Span
 from tensmith.compiler.codegen.schedules.cpu.contraction.prefetching import Stream
+from tensmith.compiler.codegen.schedules.cpu.contraction.shares import Share
 from tensmith.compiler.codegen.schedules.cpu.contraction.squares import (
     Squares,
     instruction_for_squares,
 )
-from tensmith.compiler.codegen.schedules.cpu.tiles import Tile, add_products
+from tensmith.compiler.codegen.schedules.cpu.tiles import add_products
 from tensmith.compiler.dialects import math, quantized
 from tensmith.compiler.ir import Index, Use, Value, expr, types
 from tensmith.compiler.targets.cpu import CpuTarget
@@ -33,10 +31,9 @@ _STEPS_OF_A_LONE_ROW = 4  # that are unrolled together; it leaves registers to s
 class Summer:
     """Its methods replace the items of `sums`, which lists a tile's vectors row by row."""
 
-    def __init__(
-        self, operands: Operands, blocking: Blocking, tile: Tile, target: CpuTarget
-    ) -> None:
-        self.operands, self.tile, self.core = operands, tile, target.core
+    def __init__(self, share: Share, operands: Operands, target: CpuTarget) -> None:
+        blocking, tile = share.blocking, share.tile
+        self.share, self.operands, self.tile, self.core = share, operands, tile, target.core
         self.kernel, self.e = operands.elements.kernel, operands.elements.kernel.emitter
         self.sum_type = operands.contraction.sum_type
         stream = Stream.find(operands, blocking, target)
@@ -50,6 +47,12 @@ class Summer:
         self.squares = (
             Squares(operands, instruction) if instruction and self.steps_at_once > 1 else None
         )
+
+    def prepare(self, panel: Panel, span: Span) -> None:
+        """Comes before the tiles of all rows."""
+        if self.decoded:
+            with self.e.when(self.e.is_less(1, self.share.row_count)):
+                self.decoded.fill(panel, span)
 
     def zeros(self, count: int) -> list[Value]:
         return [self.e.constant(0, self.sum_type, Lanes(self.tile.width, self.tile.width))] * count
