@@ -2,13 +2,9 @@
 
 import torch
 import transformers as hf
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-SPECIAL = ("<s>", "</s>", "<|turn|>", "<|end|>")
-TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>"
-    "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
-)
+from conformance._tokenizers import TEMPLATE, byte_level
+
 SIZES = {
     "vocab_size": 320,
     "hidden_size": 32,
@@ -23,38 +19,6 @@ SIZES = {
     "eos_token_id": [1, 3],
     "pad_token_id": 1,
 }
-_PAIRS = [(a, b) for a in "aeinost" for b in "dehlnrst"]
-
-
-def _finished(tokenizer: Tokenizer) -> Tokenizer:
-    tokenizer.add_special_tokens([*SPECIAL])
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
-    return tokenizer
-
-
-def _numbered(*tokens: str) -> dict[str, int]:
-    distinct = dict.fromkeys([*SPECIAL, *tokens, *map("".join, _PAIRS)])
-    return {token: number for number, token in enumerate(distinct)}
-
-
-def byte_level() -> Tokenizer:
-    """As GPT-2's."""
-    vocabulary = _numbered(*sorted(pre_tokenizers.ByteLevel.alphabet()))
-    tokenizer = Tokenizer(models.BPE(vocabulary, _PAIRS))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return _finished(tokenizer)
-
-
-def sentence_piece() -> Tokenizer:
-    """As Llama 2's: it drops a text's first space, and has a token for each byte."""
-    vocabulary = _numbered("▁", *"adehilnorst", *(f"<0x{byte:02X}>" for byte in range(256)))
-    tokenizer = Tokenizer(models.BPE(vocabulary, _PAIRS, byte_fallback=True))
-    spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
-    tokenizer.normalizer = normalizers.Sequence(spaces)
-    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
-    return _finished(tokenizer)
 
 
 def save(folder, kind: str = "llama", seed: int = 0, **changes):
@@ -77,6 +41,12 @@ def greedy(model, prompt, count: int) -> list[int]:
     inputs = torch.as_tensor(prompt)[None]
     mask = {} if inputs.is_floating_point() else {"attention_mask": torch.ones_like(inputs)}
     tokens = hf.GenerationMixin.generate(
-        model, inputs, **mask, max_new_tokens=count, do_sample=False, num_beams=1
+        model,
+        inputs,
+        **mask,
+        max_new_tokens=count,
+        do_sample=False,
+        num_beams=1,
+        forced_eos_token_id=None,
     )
     return tokens[0, 1 if model.config.is_encoder_decoder else len(prompt) :].tolist()

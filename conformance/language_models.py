@@ -25,7 +25,12 @@ _AS_BART = {
     "decoder_layers": 2,
     "init_std": 0.3,
 }
-_LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
+_LONG_ROPE = {
+    "rope_type": "longrope",
+    "factor": 2.0,
+    "short_factor": [1.5] * 4,
+    "long_factor": [4.0] * 4,
+}
 
 USUAL = {
     "qwen3": {},
@@ -43,7 +48,7 @@ USUAL = {
 }
 OTHERS = {
     "llama": {},
-    "bart": {**_AS_BART, "forced_eos_token_id": None},
+    "bart": _AS_BART,
     "bloom": _OWN_HEADS,
     "cohere": {},
     "falcon": _OWN_HEADS,
@@ -56,6 +61,7 @@ OTHERS = {
     "granite": {},
     "granitemoe": {**_EXPERTS, "num_local_experts": 4},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {"state_size": 4},
     "mistral": {"sliding_window": 6},
     "olmo": {},
     "olmo2": {},
@@ -63,6 +69,11 @@ OTHERS = {
     "phi": {},
     "qwen2": {},
     "qwen3_moe": {**_EXPERTS, "num_experts": 4, "moe_intermediate_size": 16},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        **{f"linear_{part}_head_dim": 8 for part in ("key", "value")},
+        **{f"linear_num_{part}_heads": 2 for part in ("key", "value")},
+    },
     "smollm3": {"no_rope_layers": [1, 0]},
     "stablelm": {},
     "starcoder2": {"sliding_window": 6},

@@ -28,9 +28,13 @@ def _parse_output(_: click.Context, __: click.Parameter, text: str | None) -> Pa
 )
 @takes_compilation
 def command(compilation: Compilation, output: Path | None) -> None:
-    """Compile MODEL, an .onnx, .tflite, .mlir or .pt2 file, to a .tsm file."""
+    """Compile MODEL, an .onnx, .tflite, .mlir or .pt2 file, to a .tsm file.
+
+    MODEL may also be a language model: its folder, or its name on the Hugging Face Hub.
+    """
     model = compilation.model
-    output = output or Path(f"{model.stem}.tsm")
+    name = os.path.basename(os.path.abspath(model)) if compilation.folder else model.stem
+    output = output or Path(f"{name}.tsm")
     if is_container(model):
         raise click.ClickException(f"{model} is compiled already; use `tensmith run`")
     compilation.check_outputs([output])

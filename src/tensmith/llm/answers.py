@@ -69,10 +69,14 @@ class Generation:
     The answer is written whether or not it is read. Closing or dropping this cancels it.
     """
 
-    def __init__(self, answer: Answer, prompt_tokens: int, model: object) -> None:
+    def __init__(self, answer: Answer, model: object) -> None:
         self._answer, self._model = answer, model  # The model would close if it were dropped.
         self._has_ended = False
-        self.prompt_tokens = prompt_tokens
+
+    @property
+    def prompt_tokens(self) -> int:
+        source = self._answer.source
+        return len(source if source is not None and source.ndim == 1 else self._answer.prompt)
 
     @property
     def tokens(self) -> list[int]:

@@ -11,13 +11,15 @@ from typing import Any, TypeAlias
 import tensmith
 from tensmith.errors import CompileError, LoadError, explain_missing_package
 from tensmith.formats.program import Program
-from tensmith.llm.folders import files_in, folder_of
 from tensmith.llm.model import LanguageModel
 from tensmith.llm.options import CAPACITY, ROWS, Options, texts_of
 from tensmith.runtime.devices import families_for
 from tensmith.tools import cache as compile_cache
+from tensmith.tools.model_folders import files_in, folder_of
 
 Source: TypeAlias = str | os.PathLike[str]
+
+_SHELF = compile_cache.Shelf("llm", 50_000)
 
 
 def compile(
@@ -55,7 +57,7 @@ def load(
     if unknown := options.keys() - {field.name for field in fields(Options)[1:]}:
         raise TypeError(f"load() got an unexpected keyword argument {min(unknown)!r}")
     options = {name: value for name, value in options.items() if value is not None}
-    if not _is_compiled(source):
+    if isinstance(source, str | os.PathLike) and not _is_file(source):
         options["calibration"] = texts_of(options.get("calibration"))
         source = _compile_once(folder_of(source), Options(families_for(device), **options))
     elif options:
@@ -68,9 +70,7 @@ def load(
     return model
 
 
-def _is_compiled(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return True
+def _is_file(source: Source) -> bool:
     return os.path.isfile(source) or Path(source).suffix.lower() == ".tsm"
 
 
@@ -80,7 +80,7 @@ def _compile_once(folder: Path, options: Options) -> Program:
         for file in files_in(folder):
             yield from (file.name, compile_cache.contents(file))
 
-    return compile_cache.cached(describe, lambda: _compile(folder, options))
+    return compile_cache.cached(describe, lambda: _compile(folder, options), _SHELF)
 
 
 def _compile(folder: Path, options: Options) -> Program:

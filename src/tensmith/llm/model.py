@@ -15,7 +15,7 @@ import tensmith
 from tensmith.errors import InputError, LoadError
 from tensmith.llm.answers import Answer, Generation
 from tensmith.llm.description import Description
-from tensmith.llm.prompts import Prompts, PromptTooLong
+from tensmith.llm.prompts import Prompts, PromptTooLong, is_chat
 from tensmith.llm.rows import Rows
 from tensmith.llm.sampling import Sampler
 from tensmith.llm.scheduler import Scheduler
@@ -69,35 +69,24 @@ class LanguageModel:
         What is None is as the model's `generation_config.json` says. A `temperature` of 0 takes the
         likeliest tokens. The answer goes on from `prefix`, and `variables` are for the template.
         """
-        given = {name: value for name, value in locals().items() if name in Settings.__match_args__}
-        settings = Settings.of(given, self.defaults)
+        settings = Settings.of(locals(), self.defaults)
         self._check(settings, prefix, variables)
-        rules = self._description.generating
-        is_chat = isinstance(prompt, Sequence) and any(isinstance(m, Mapping) for m in prompt[:1])
-        source, tokens = None, self._read(prompt, is_chat, variables or {})
-        if self._encode:
-            source, tokens = self._source(self._encode, tokens), []
-        if not len(tokens) and rules.start is None:
-            raise InputError("the prompt is empty, and the model has no token to start with")
-        begun = self._prompts.of_text(prefix, is_whole=False)
-        tokens = [*(tokens or [rules.start]), *begun]
+        rules, begun = self._description.generating, self._prompts.of_text(prefix, is_whole=False)
+        source = self._source(prompt, variables or {})
+        tokens = self._prompts.of(prompt, variables or {}) if source is None else []
+        tokens = [*(tokens or self._start()), *begun]
         room = self._room_after(len(tokens))
         answer = Answer(
             tokens,
             source,
-            most_tokens=room if settings.max_tokens is None else min(settings.max_tokens, room),
+            most_tokens=min(settings.max_tokens or room, room),
             sampler=Sampler(settings, rules, tokens, len(begun)),
             stop_tokens=rules.stop,
-            detokenizer=Detokenizer(self.tokenizer.decode, begun if is_chat else tokens),
+            detokenizer=Detokenizer(self.tokenizer.decode, begun if is_chat(prompt) else tokens),
             stops=StopStrings([*settings.stop]),
         )
-        is_text = source is not None and source.ndim == 1
-        generation = Generation(answer, len(source if is_text else tokens), self)
-        if answer.most_tokens:
-            self._scheduler.submit(answer)
-        else:
-            answer.finish("length")
-        return generation
+        self._scheduler.submit(answer)
+        return Generation(answer, self)
 
     def close(self) -> None:
         """Answers that are under way end with a `RunError`."""
@@ -118,34 +107,27 @@ class LanguageModel:
         if variables is not None and not isinstance(variables, Mapping):
             raise InputError(f"variables must be a dict, but is {variables!r:.40}")
 
-    def _read(self, prompt: Any, is_chat: bool, variables: Mapping[str, Any]) -> Any:
-        if is_chat:
-            return self._prompts.of_messages(prompt, variables)
-        if isinstance(prompt, str):
-            return self._prompts.of_text(prompt)
-        if isinstance(prompt, np.ndarray) and prompt.dtype.kind == "f" and self._encode:
-            return prompt
-        is_listed = isinstance(prompt, list | tuple) or getattr(prompt, "shape", ())[:1]
-        if not is_listed or not len(prompt):
-            raise InputError(
-                f"the prompt must be a text, messages or the ids of tokens, but is {prompt!r:.40}"
-            )
-        return self._prompts.of_ids(prompt)
+    def _start(self) -> list[int]:
+        if (token := self._description.generating.start) is None:
+            raise InputError("the prompt is empty, and the model has no token to start with")
+        return [token]
 
-    def _source(self, encode: Any, given: Any) -> NDArray[Any]:
-        """A copy, since the encoder reads it later."""
-        wanted = encode.inputs[0]
-        if wanted.dtype.kind == "f":
-            if isinstance(given, np.ndarray) and given.shape == wanted.shape[1:]:
-                return given.astype(wanted.dtype)
-            found = f"have the shape {given.shape}" if isinstance(given, np.ndarray) else "are text"
+    def _source(self, prompt: Prompt, variables: Mapping[str, Any]) -> NDArray[Any] | None:
+        """What an encoder is to read. It is a copy, since that happens later."""
+        if self._encode is None:
+            return None
+        wanted = self._encode.inputs[0]
+        if wanted.dtype.kind != "f":
+            if not (tokens := self._prompts.of(prompt, variables)):
+                raise InputError("the prompt is empty")
+            self._room_after(len(tokens))
+            return np.array(tokens, np.int64)
+        if (shape := getattr(prompt, "shape", ())) not in (wanted.shape, wanted.shape[1:]):
+            found = f"the shape {shape}" if shape else f"a {type(prompt).__name__}"
             raise InputError(
-                f"the model takes features of the shape {wanted.shape[1:]}; these {found}"
+                f"the model takes features of the shape {wanted.shape[1:]}, not {found}"
             )
-        if isinstance(given, np.ndarray) or not given:
-            raise InputError("the model takes a text that is not empty")
-        self._room_after(len(given))
-        return np.array(given, np.int64)
+        return np.asarray(prompt).astype(wanted.dtype).reshape(shape[-2:])
 
     def _room_after(self, length: int) -> int:
         if length >= self.capacity:

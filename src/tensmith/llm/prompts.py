@@ -22,6 +22,17 @@ class Prompts:
         source = description.template
         self.template = ChatTemplate(source, description.named_tokens) if source else None
 
+    def of(self, prompt: Any, variables: Mapping[str, Any]) -> list[int]:
+        if isinstance(prompt, str):
+            return self.of_text(prompt)
+        if is_chat(prompt):
+            return self.of_messages(prompt, variables)
+        if not (isinstance(prompt, list | tuple) or getattr(prompt, "ndim", 0)) or not len(prompt):
+            raise InputError(
+                f"the prompt must be a text, messages or the ids of tokens, but is {prompt!r:.40}"
+            )
+        return self.of_ids(prompt)
+
     def of_text(self, text: str, *, is_whole: bool = True) -> list[int]:
         """A whole text gets the tokens that mark its start or end, unless it spells them itself."""
         tokens: list[int] = self._encode(text, add_special_tokens=is_whole).ids
@@ -34,7 +45,7 @@ class Prompts:
         for token in tokens:
             if not isinstance(token, Integral) or not 0 <= int(token) < self._vocabulary:
                 raise InputError(
-                    f"the prompt has {token!r}, but tokens are from 0 to {self._vocabulary - 1}"
+                    f"the prompt has {token!r:.40}, but tokens are from 0 to {self._vocabulary - 1}"
                 )
         return [int(token) for token in tokens]
 
@@ -80,6 +91,10 @@ class Prompts:
 
 class PromptTooLong(InputError):
     """The prompt leaves the model no room for an answer."""
+
+
+def is_chat(prompt: object) -> bool:
+    return isinstance(prompt, list | tuple) and any(isinstance(x, Mapping) for x in prompt[:1])
 
 
 def _checked(number: int, message: object) -> dict[str, Any]:

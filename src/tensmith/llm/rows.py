@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 import tensmith
 from tensmith.llm.sampling import Scores
 
+_CHUNK = 128  # Enough tokens to hide the reading of the weights, and few enough to wait for.
+
 
 @dataclass(eq=False)
 class Row:
@@ -25,6 +27,8 @@ class Rows:
     def __init__(self, model: tensmith.Model, rewinds: bool) -> None:
         self._model, self._rewinds = model, rewinds
         self._encode = model.functions.get("encode")
+        self.chunk = 1 if model.inputs[0].shape[1] == 1 else _CHUNK
+        """The most tokens to read at once."""
         self.free = [Row(number) for number in range(1)]
         """The one that was used longest ago is first."""
 

@@ -9,21 +9,19 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tensmith.errors import Error, RunError
 from tensmith.llm.answers import Answer
 from tensmith.llm.rows import Row, Rows
-
-_CHUNK = 128  # Enough tokens to hide the reading of the weights, and few enough to wait for.
 
 
 @dataclass(eq=False)
 class _Task:
     answer: Answer
     row: Row
-    unread: list[int]
-    is_prepared: bool = False
+    unread: list[int] = field(default_factory=list)
+    """Empty until the row has been prepared."""
 
 
 class Scheduler:
@@ -52,7 +50,7 @@ class Scheduler:
 
     def _run(self) -> None:
         while self._admit():
-            reading = [task for task in self._tasks if len(task.unread) > 1 or not task.is_prepared]
+            reading = [task for task in self._tasks if len(self._chunk(task)) != 1]
             if reading:
                 self._tasks.remove(reading[0])  # Prompts take turns.
                 self._tasks.append(reading[0])
@@ -73,7 +71,7 @@ class Scheduler:
             self._waiting = deque(answer for answer in self._waiting if not answer.is_over)
             while self._waiting and self._rows.free:
                 answer = self._waiting.popleft()
-                self._tasks.append(_Task(answer, self._rows.take(answer.prompt), []))
+                self._tasks.append(_Task(answer, self._rows.take(answer.prompt)))
             if not self._tasks:
                 self._thread = None
             return bool(self._tasks)
@@ -82,13 +80,13 @@ class Scheduler:
         try:
             for task in tasks:
                 self._prepare(task)
-            chunks = [task.unread[:_CHUNK] for task in tasks]
+            chunks = [*map(self._chunk, tasks)]
             scores = self._rows.read([task.row for task in tasks], chunks)
         except Exception as error:
             self._recover(tasks, error)
             return
         for task, logits in zip(tasks, scores, strict=True):
-            del task.unread[:_CHUNK]
+            del task.unread[: self._rows.chunk]
             if not task.unread:
                 try:
                     task.answer.extend(logits)
@@ -96,17 +94,20 @@ class Scheduler:
                     task.answer.fail(error)
                 task.unread = task.answer.tokens[-1:]
 
+    def _chunk(self, task: _Task) -> list[int]:
+        return task.unread[: self._rows.chunk]
+
     def _prepare(self, task: _Task) -> None:
-        if not task.is_prepared:
+        if not task.unread:
             answer, text = task.answer, [*task.answer.prompt, *task.answer.tokens]
             self._rows.prepare(task.row, text, answer.source)
             answer.cached_tokens = len(task.row.tokens)
-            task.unread, task.is_prepared = text[len(task.row.tokens) :], True
+            task.unread = text[len(task.row.tokens) :]
 
     def _recover(self, tasks: Sequence[_Task], error: Exception) -> None:
         """After a shared step, each reads its text again alone, so that only the cause fails."""
         for task in tasks:
-            task.is_prepared = False
+            task.unread.clear()
             with suppress(Error):
                 self._rows.clear(task.row)
         if len(tasks) == 1:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -28,7 +28,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.max_tokens is not None:
-            _require("max_tokens", self.max_tokens, Integral, 0, math.inf)
+            _require("max_tokens", self.max_tokens, Integral, 1, math.inf)
         if self.seed is not None:
             _require("seed", self.seed, Integral, -(2**63), 2**64 - 1)
         _require("temperature", self.temperature, Real, 0, 1000)
@@ -50,7 +50,8 @@ class Settings:
     @classmethod
     def of(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Settings":
         """What is None is left to the model. To narrow the choice is to ask for sampling."""
-        chosen = {name: value for name, value in given.items() if value is not None}
+        names = (each.name for each in fields(cls))
+        chosen = {name: given[name] for name in names if given.get(name) is not None}
         if isinstance(chosen.get("stop"), str):
             chosen["stop"] = [chosen["stop"]]
         implied = {"temperature": 1.0} if chosen.keys() & {"top_k", "top_p", "min_p"} else {}

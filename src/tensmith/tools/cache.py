@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,9 +32,18 @@ Part: TypeAlias = str | bytes | NDArray[Any]
 
 _FOLDER_VARIABLE = "TENSMITH_COMPILE_CACHE"
 _LIMIT_VARIABLE = "TENSMITH_COMPILE_CACHE_MB"
-_DEFAULT_MEGABYTES = 4000
 _ENTRIES = f"{'[0-9a-f]' * 32}.tsm"
 _TRANSLATORS = ("llvmlite", "onnx", "torch", "transformers")  # They have a say in a program.
+
+
+class Shelf(NamedTuple):
+    """A part of the cache, whose entries do not crowd out those of another."""
+
+    subfolder: str
+    default_megabytes: int
+
+
+_MAIN_SHELF = Shelf("", 4000)
 
 
 def compile_file(path: Path, values: Mapping[str, object], **options: Any) -> Program:
@@ -45,13 +54,15 @@ def compile_file(path: Path, values: Mapping[str, object], **options: Any) -> Pr
     )
 
 
-def cached(describe: Callable[[], Iterable[Part]], build: Callable[[], Program]) -> Program:
+def cached(
+    describe: Callable[[], Iterable[Part]], build: Callable[[], Program], shelf: Shelf = _MAIN_SHELF
+) -> Program:
     """What `build` gives, or gave before. `describe` lists the source's contents and options."""
-    if not (limit := _limit_bytes()):
+    if not (limit := _limit_bytes(shelf)):
         return build()
     folder = Path(os.environ.get(_FOLDER_VARIABLE) or cache_folder() / "programs").expanduser()
     key = _key(describe())
-    entry = folder / f"{key}.tsm"
+    entry = folder / shelf.subfolder / f"{key}.tsm"
     with suppress(LoadError):
         program = Program.open(entry)
         with suppress(OSError):
@@ -61,9 +72,10 @@ def cached(describe: Callable[[], Iterable[Part]], build: Callable[[], Program])
     fits = sum(blob.size for blob in program.blobs.values()) <= limit
     if fits and _key(describe()) == key:  # The source may have changed meanwhile.
         with suppress(OSError):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
+            for level in folder, entry.parent:
+                level.mkdir(0o700, parents=True, exist_ok=True)
             program.save(entry)
-            trim(folder, _ENTRIES, limit)
+            trim(entry.parent, _ENTRIES, limit)
     return program
 
 
@@ -116,8 +128,8 @@ def _needs(path: Path) -> tuple[bool, list[str]]:
     return False, sorted(locations)
 
 
-def _limit_bytes() -> int:
-    text = os.environ.get(_LIMIT_VARIABLE, "").strip() or str(_DEFAULT_MEGABYTES)
+def _limit_bytes(shelf: Shelf) -> int:
+    text = os.environ.get(_LIMIT_VARIABLE, "").strip() or str(shelf.default_megabytes)
     if not text.isdecimal():
         raise CompileError(f"{_LIMIT_VARIABLE} must be a whole number of megabytes, not {text!r}")
     return int(text) * 10**6

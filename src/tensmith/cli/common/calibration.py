@@ -32,6 +32,16 @@ def read_samples(files: Iterable[Path]) -> list[tuple[str, object]]:
     return samples
 
 
+def read_texts(files: Iterable[Path]) -> list[str]:
+    texts = []
+    for file in files:
+        try:
+            texts.append(file.read_text("utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise InputError(f"{file} is not text in UTF-8: {error.reason}") from None
+    return texts
+
+
 def report(calibration: Calibration) -> Iterator[list[str]]:
     """The rows of a table."""
     counts = Counter(precision for _, precision in calibration.layers)

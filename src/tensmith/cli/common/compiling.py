@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import cache, wraps
+from functools import cache, cached_property, wraps
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tensmith.cli.common.calibration import read_samples, report, sample_files
+from tensmith.cli.common.calibration import read_samples, read_texts, report, sample_files
 from tensmith.cli.common.display import table
 from tensmith.cli.common.options import Shapes, shape_option, value_option
 from tensmith.cli.common.outputs import check_outputs
@@ -26,6 +26,7 @@ from tensmith.compiler.precision.compression import FORMATS
 from tensmith.compiler.state.options import CACHE_TYPES, StateOptions
 from tensmith.formats.atomic import atomic_write
 from tensmith.formats.program import Program
+from tensmith.tools import model_folders
 
 _LARGEST_DUMPED_CONSTANT = 64
 
@@ -49,9 +50,19 @@ class Compilation:
     dump_ir: Path | None
     quiet: bool
 
+    @cached_property
+    def folder(self) -> Path | None:
+        """That of a language model. A name with no owner is more likely a mistyped file."""
+        name = self.model.as_posix()
+        if "/" in name and model_folders.is_hub_name(name) and not self.model.parent.exists():
+            return model_folders.folder_of(name)
+        return self.model if (self.model / "config.json").is_file() else None
+
     @property
     def files(self) -> list[Path]:
         """All that it reads."""
+        if self.folder:
+            return [*model_folders.files_in(self.folder), *self.calibration]
         return [*files_of(self.model), *sample_files(self.calibration), *files_in(self.values)]
 
     def check_outputs(self, outputs: Sequence[Path]) -> None:
@@ -60,35 +71,50 @@ class Compilation:
     @contextmanager
     def run(self, last_step: str) -> Iterator[Program]:
         """The terminal shows `last_step` during the block."""
-        observers = [_dumper(self.dump_ir)] if self.dump_ir else []
-        choices: Any = {
-            "targets": self.targets,
-            "precision": self.precision,
-            "weights": self.weights,
+        with progress.shown(at_once=True, quiet=self.quiet):
+            program = self._language_model(self.folder) if self.folder else self._other_model()
+            progress.announce(last_step)
+            yield program
+        if program.calibration and not self.quiet:
+            click.echo(table([*report(program.calibration)], 0), err=True)
+
+    @property
+    def _choices(self) -> dict[str, Any]:
+        return {"targets": self.targets, "precision": self.precision, "weights": self.weights}
+
+    def _language_model(self, folder: Path) -> Program:
+        from tensmith import llm
+
+        others = {
+            "--shape": self.shapes,
+            "--value": self.values,
+            "--state": self.state,
+            "--max-error": self.max_error is not None,
+            "--dump-ir": self.dump_ir,
         }
+        if flag := next((flag for flag, is_given in others.items() if is_given), None):
+            raise click.UsageError(f"{self.model} is a language model, so it takes no {flag}")
+        texts = read_texts(self.calibration) or None
+        return llm.compile(folder, calibration=texts, capacity=self.capacity, **self._choices)
+
+    def _other_model(self) -> Program:
+        observers = [_dumper(self.dump_ir)] if self.dump_ir else []
         options: Any = {
             "shapes": self.shapes or None,
             "values": gather_named(self.values),
             "state": StateOptions(self.state, self.capacity, self.rows, self.cache),
         }
         files = sample_files(self.calibration)
-        is_measured = bool(files) or self.max_error is not None
-        with progress.shown(at_once=True, quiet=self.quiet):
-            if is_measured:
-                from tensmith.tools.calibration.choosing import Budget, compile_within
+        if not files and self.max_error is None:
+            return pipeline.compile_model(
+                self.model, observers=observers, **self._choices, **options
+            )
+        from tensmith.tools.calibration.choosing import Budget, compile_within
 
-                budget = Budget(self.max_error, read_samples(files) or None, **choices)
-                program = compile_within(
-                    budget, self.model, observers=observers, progress=self._announcer(), **options
-                )
-            else:
-                program = pipeline.compile_model(
-                    self.model, observers=observers, **choices, **options
-                )
-            progress.announce(last_step)
-            yield program
-        if program.calibration and not self.quiet:
-            click.echo(table([*report(program.calibration)], 0), err=True)
+        budget = Budget(self.max_error, read_samples(files) or None, **self._choices)
+        return compile_within(
+            budget, self.model, observers=observers, progress=self._announcer(), **options
+        )
 
     def _announcer(self) -> Callable[[str, int, int], None]:
         """Calibration takes long, so a log gets a line for each of its tasks."""
@@ -149,7 +175,8 @@ _OPTIONS = (
         "--calibration",
         multiple=True,
         type=click.Path(path_type=Path, readable=False),
-        help="A .npz or .safetensors file with the inputs of one call, or a folder of such files.",
+        help="A .npz or .safetensors file with the inputs of one call, or a folder of such files. "
+        "For a language model, a text file.",
     ),
     click.option(
         "--weights",

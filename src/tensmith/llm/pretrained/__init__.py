@@ -11,9 +11,9 @@ from tensmith.compiler.ir.passes import collector_paused
 from tensmith.errors import CompileError
 from tensmith.formats.program import Program
 from tensmith.llm.description import Description
-from tensmith.llm.folders import files_in
 from tensmith.llm.options import Options
 from tensmith.llm.pretrained import reading, tracing, trial
+from tensmith.tools.model_folders import files_in
 
 _CALIBRATION_WINDOW = 256  # tokens
 
@@ -57,7 +57,7 @@ def compile_folder(folder: Path, options: Options) -> Program:
         generating=reading.generating_of(model, traced.vocabulary),
         vocabulary=traced.vocabulary,
         capacity=capacity,
-        rewinds=True,
+        rewinds=traced.layout.rewinds,
     )
     manifest = replace(program.manifest, metadata=description.to_metadata())
     return Program(manifest, program.blobs, files_in(folder))

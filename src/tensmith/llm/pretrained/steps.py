@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
-from tensmith.llm.pretrained.caches import LENGTH_AXIS, Layout, Tensors, tensors_of
+from tensmith.llm.pretrained.caches import (
+    LENGTH_AXIS,
+    Layout,
+    Tensors,
+    grows,
+    length_of,
+    tensors_of,
+)
 
 
 class Step(torch.nn.Module):  # type: ignore[misc]
@@ -88,10 +95,10 @@ def _decoder_inputs(input_ids: Tensor, lengths: Tensor, past: Tensors) -> Tensor
 
 def _common_length(lengths: Tensor, tensors: Tensors) -> Any:
     """Tracing is much quicker if it is told at once that all layers have the same sizes."""
-    length = next(iter(tensors.values())).shape[LENGTH_AXIS]
-    for tensor in tensors.values():
+    length = length_of(tensors)
+    for name, tensor in tensors.items():
         torch._check(tensor.shape[0] == lengths.shape[0])
-        torch._check(tensor.shape[LENGTH_AXIS] == length)
+        torch._check(not grows(name) or tensor.shape[LENGTH_AXIS] == length)
     return length
 
 

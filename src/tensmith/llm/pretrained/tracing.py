@@ -3,20 +3,30 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from typing import Any, TypeAlias
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.export import Dim, ExportedProgram
+from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
-from tensmith.llm.pretrained.caches import Layout, Tensors
+from tensmith.llm.pretrained.caches import LENGTH_AXIS, Layout, Tensors
 from tensmith.llm.pretrained.reading import explained
 from tensmith.llm.pretrained.steps import Encoder, Step, StepAfterEncoder
 
 Shapes: TypeAlias = dict[str, tuple[int | str, ...]]
+_Axes: TypeAlias = dict[tuple[str, int], str]
 
+# The names of the dynamic sizes, by their inputs and axes.
+_STEP_AXES: _Axes = {
+    ("*", 0): "batch",
+    ("input_ids", 1): "new",
+    ("past.*.keys", LENGTH_AXIS): "past",
+    ("past.*.values", LENGTH_AXIS): "past",
+}
+_SOURCE_AXES: _Axes = {("source", 1): "source", ("cross.*", LENGTH_AXIS): "source"}
 # To trace at. No two are equal, or the sum of two others, which PyTorch might take for a rule.
 _SIZES = {"batch": 2, "new": 3, "past": 7, "source": 13}
 _GROUPED_HEADS = {"TRANSFORMERS_SDPA_FORCE_GQA": "1"}  # Spelling them out doubles the time.
@@ -45,7 +55,7 @@ def trace(model: Any) -> Traced:
             return _with_encoder(model, source, model(source, decoder_input_ids=tokens))
         output = model(tokens, use_cache=True)
         layout = Layout(getattr(output, "cache", None))
-        main = _export(Step(model, layout), *_step_inputs(layout))
+        main = _export(Step(model, layout), _step_inputs(layout), _STEP_AXES)
         return Traced({"main": main}, {"past.*": "present.*"}, layout, output.logits.shape[-1])
 
 
@@ -65,47 +75,38 @@ def _with_encoder(model: Any, source: Tensor, output: Any) -> Traced:
     cross_layout = Layout(output.cache.cross_attention_cache)
     _, length, width = output.encoder_last_hidden_state.shape
     is_text = not source.is_floating_point()
-    inputs, axes = _step_inputs(layout)
-    inputs |= {"source_lengths": inputs["lengths"].clone()}
-    inputs |= {"cross": cross_layout.zeros(_SIZES["batch"], length)}
-    axes |= {"source_lengths": {0: "batch"}, "cross": {0: "batch"}}
-    axes["cross"] |= {2: "source"} if is_text else {}
+    inputs = _step_inputs(layout) | {
+        "source_lengths": torch.zeros(_SIZES["batch"], dtype=torch.int64),
+        "cross": cross_layout.zeros(_SIZES["batch"], length),
+    }
+    axes = _STEP_AXES | (_SOURCE_AXES if is_text else {})
     entries = {
         "main": _export(StepAfterEncoder(model, layout, cross_layout, width), inputs, axes),
-        "encode": _export(
-            Encoder(model), {"source": source}, {"source": {1: "source"} if is_text else {}}
-        ),
+        "encode": _export(Encoder(model), {"source": source}, _SOURCE_AXES if is_text else {}),
     }
     state = {"past.*": "present.*", "cross.*": "encoded.*"}
     return Traced(entries, state, layout, output.logits.shape[-1])
 
 
-def _step_inputs(layout: Layout) -> tuple[dict[str, Any], dict[str, dict[int, str]]]:
-    inputs = {
-        "input_ids": torch.zeros(_SIZES["batch"], _SIZES["new"], dtype=torch.int64),
-        "lengths": torch.zeros(_SIZES["batch"], dtype=torch.int64),
-        "past": layout.zeros(_SIZES["batch"], _SIZES["past"]),
+def _step_inputs(layout: Layout) -> dict[str, Any]:
+    """A recurrent layer loops over the tokens in Python, so it is given one at a time."""
+    batch, new = _SIZES["batch"], 1 if layout.is_recurrent else _SIZES["new"]
+    return {
+        "input_ids": torch.zeros(batch, new, dtype=torch.int64),
+        "lengths": torch.zeros(batch, dtype=torch.int64),
+        "past": layout.zeros(batch, _SIZES["past"]),
     }
-    axes = {"input_ids": {0: "batch", 1: "new"}, "lengths": {0: "batch"}}
-    return inputs, axes | {"past": {0: "batch", 2: "past"}}
 
 
-def _export(
-    module: torch.nn.Module,
-    inputs: Mapping[str, Tensor | Tensors],
-    axes: Mapping[str, Mapping[int, str]],
-) -> Entry:
-    """`axes` names the dynamic ones of each argument."""
-    dynamic = {
-        name: pytree.tree_map(lambda _, name=name: dict.fromkeys(axes[name], Dim.AUTO), value)
-        for name, value in inputs.items()
-    }
+def _export(module: torch.nn.Module, inputs: Mapping[str, Tensor | Tensors], axes: _Axes) -> Entry:
     shapes: Shapes = {}
+    dynamic = ShapesCollection()
     for path, tensor in pytree.tree_leaves_with_path(inputs):
-        named = axes[path[0].key]
-        shape = tuple(named.get(axis, size) for axis, size in enumerate(tensor.shape))
-        shapes[".".join(step.key for step in path)] = shape
+        name = ".".join(step.key for step in path)
+        named = {axis: size for (pattern, axis), size in axes.items() if fnmatch(name, pattern)}
+        named = {axis: size for axis, size in named.items() if tensor.shape[axis] > 1}
+        shapes[name] = tuple(named.get(axis, size) for axis, size in enumerate(tensor.shape))
+        dynamic[tensor] = dict.fromkeys(named, Dim.DYNAMIC)
     with torch.no_grad():
-        return Entry(
-            torch.export.export(module, (*inputs.values(),), dynamic_shapes=dynamic), shapes
-        )
+        program = torch.export.export(module, (*inputs.values(),), dynamic_shapes=dynamic)
+    return Entry(program, shapes)

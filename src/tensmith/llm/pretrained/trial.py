@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from tensmith.errors import CompileError
-from tensmith.llm.pretrained.caches import LENGTH_AXIS, Tensors
+from tensmith.llm.pretrained.caches import Tensors, grows, length_of
 from tensmith.llm.pretrained.reading import explained
 from tensmith.llm.pretrained.tracing import Traced, example_source
 
@@ -35,7 +35,8 @@ def can_share_steps(model: Any, traced: Traced) -> bool:
     with explained(f"the trace of {name} fails"), torch.no_grad():
         trial = _Trial(model, traced)
         long, short = trial.row(6), trial.row(3)
-        if not all(trial.agrees([row], n) for row, n in [(long, 4), (long, 1), (short, 1)]):
+        first = 1 if traced.layout.is_recurrent else 4
+        if not all(trial.agrees([row], n) for row, n in [(long, first), (long, 1), (short, 1)]):
             raise CompileError(
                 f"{name} gives other scores when it reads a text in pieces than when it reads it "
                 "whole, so it cannot generate with a cache"
@@ -65,7 +66,7 @@ class _Trial:
         inputs = [tokens, torch.tensor([row.length for row in rows])]
         inputs += [_padded([row.past for row in rows])]
         if rows[0].cross:
-            lengths = [next(iter(row.cross.values())).shape[LENGTH_AXIS] for row in rows]
+            lengths = [length_of(row.cross) for row in rows]
             inputs += [torch.tensor(lengths), _padded([row.cross for row in rows])]
         output = self._graphs["main"](*inputs)
         for row in rows:
@@ -83,9 +84,9 @@ class _Trial:
 
 
 def _padded(rows: Sequence[Tensors]) -> Tensors:
-    batch = {}
-    for name in rows[0]:
-        parts = [row[name] for row in rows]
-        longest = max(part.shape[LENGTH_AXIS] for part in parts)
-        batch[name] = torch.cat([pad(x, (0, 0, longest - x.shape[LENGTH_AXIS], 0)) for x in parts])
-    return batch
+    longest = max(map(length_of, rows))
+
+    def padded(row: Tensors, name: str) -> Tensor:
+        return pad(row[name], (0, 0, longest - length_of(row), 0)) if grows(name) else row[name]
+
+    return {name: torch.cat([padded(row, name) for row in rows]) for name in rows[0]}

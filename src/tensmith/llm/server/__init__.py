@@ -1,0 +1,33 @@
+"""What `tensmith serve` runs."""
+
+import socket
+
+import uvicorn
+
+from tensmith.llm.model import LanguageModel
+from tensmith.llm.server.access import Access
+from tensmith.llm.server.endpoints import Endpoints
+
+__all__ = ["Access", "listen", "server_for"]
+
+_GRACE = 5  # seconds, for answers to end after a signal
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # Each token goes at once.
+    return listener
+
+
+def server_for(model: LanguageModel, name: str, access: Access, queue: int) -> uvicorn.Server:
+    application = Endpoints(model, name, access, queue).application()
+    config = uvicorn.Config(
+        application,
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE,
+    )
+    return uvicorn.Server(config)
