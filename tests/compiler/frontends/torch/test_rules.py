@@ -168,6 +168,10 @@ def subscripts(image, x, y, places):
         "scatter": [x.scatter(0, places, y), x.scatter_add(0, places, y), F.one_hot(places, 3)],
         "reduce": [x.scatter_reduce(0, places, y, how, include_self=False) for how in reductions],
         "put": [x.index_put((places[0],), y[0], True), x.index_add(1, places[0], y)],
+        "copy": [
+            x.index_copy(-1, places[0, :3], y[:, :3]),
+            x[0, 0].index_copy(0, places[0, 0], y[0, 0]),
+        ],
         "masks": [x.masked_scatter(y > 0, y), x.masked_select(y > 0), (y > 0).nonzero()],
         "search": [torch.bucketize(x, y[0].sort()[0]), places.unique(return_inverse=True)],
         "counts": [

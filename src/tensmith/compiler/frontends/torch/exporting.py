@@ -11,6 +11,7 @@ from tensmith.compiler.frontends.torch import assumptions, attributes, second_ca
 from tensmith.compiler.frontends.torch.assumptions import Assumption
 from tensmith.compiler.frontends.torch.decompositions import decomposed
 from tensmith.compiler.frontends.torch.examples import Examples, Sizes
+from tensmith.compiler.frontends.torch.private_writes import out_of_place
 from tensmith.compiler.frontends.torch.tracing import trace
 
 
@@ -23,7 +24,7 @@ class Trace:
     @cached_property
     def lowered(self) -> ExportedProgram:
         """Functional, and of ops that have rules where PyTorch can make it so."""
-        return decomposed(self.exported)
+        return decomposed(out_of_place(self.exported))
 
     def assumed_in_lowering(self) -> list[Assumption]:
         return [each for each in assumptions.guarded(self.lowered) if each not in self.assumed]

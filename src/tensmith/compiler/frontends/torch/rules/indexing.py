@@ -112,6 +112,13 @@ def index_put(
     return tb.scatter(x, updates, subscripts.place, combine, independent=kept, sliced=kept)  # type: ignore[arg-type]
 
 
+@rule("index_copy.default")
+def index_copy(x: Tensor, axis: int, indices: Tensor, source: Tensor) -> Tensor:
+    target = with_axis(x)
+    subscripts = [*[None] * target.axis(axis), with_axis(indices)]
+    return index_put(target, subscripts, source, accumulate=False).reshape(x.shape)
+
+
 def _combiner(name: str, x: Tensor) -> Combine:
     if x.dtype == dtypes.bool_:
         return Scalar.minimum if name in ("prod", "multiply", "amin") else Scalar.maximum
