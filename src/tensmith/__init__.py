@@ -68,10 +68,10 @@ def compile(
     """Compiles a model's file, its bytes or a model in memory, or raises a `CompileError`.
 
     A `torch.nn.Module` needs `example_inputs`: its arguments, by position or by name.
-    `targets` names one or more of "cpu" (this machine), "cpu:x86-64-v3", "vulkan" and so on.
+    `targets` names one or more of "cpu" (this machine), "cpu:portable", "cuda", "vulkan" and so on.
     `shapes` pins or names the dimensions of inputs, as in `{"input_ids": (1, "seq")}`.
     `values` makes inputs constants, as in `{"rate": 16000}`. In both, a `*` matches any text.
-    `precision` lets a CPU multiply matrices in "bf16" or "int8", or a GPU in "f16". Sums stay wide.
+    `precision` lets matrices be multiplied in "bf16", a CPU's "int8" or a GPU's "f16".
     `max_error` is the relative L2 error allowed in each output. Each layer's precision is then
     chosen, and measured on `calibration`: sample inputs, each a tuple or a dict by name.
     `weights` stores those of matmuls and convolutions as "f16", "bf16", "int8" or "int4". The last

@@ -33,16 +33,17 @@ def folder(tmp_path, monkeypatch):
 def test_signatures_targets_and_dispatches():
     source = parse(CHAIN, w=normal(16, 16))
     source.graph.node[1].name = "second\x1b[2J"
-    tensmith.compile(source, targets=["cpu:aarch64", "vulkan"]).save("model.tsm")
+    tensmith.compile(source, targets=["cpu:aarch64", "cuda", "vulkan"]).save("model.tsm")
     printed = inspect("model.tsm --dispatches")
     for text in ("x: float32[batch, ?, 16]", "linux-aarch64", "neon", r"second\x1b[2J"):
         assert text in printed
     report = inspect("model.tsm --json")
     assert report["bytes"] == Path("model.tsm").stat().st_size
     assert 16 * 16 * 4 <= report["weight_bytes"] < report["bytes"] // 2
-    cpu, gpu = report["families"]
+    cpu, cuda, gpu = report["families"]
     assert [site["layers"] for site in cpu["dispatches"]][::2] == [["first"], ["third"]]
     assert "bufferDeviceAddress" in gpu["targets"][0]["needs"]
+    assert [each["needs"][0] for each in cuda["targets"][:2]] == ["sm_90", "sm_80 or later"]
 
 
 def test_the_arena_is_what_a_call_takes():

@@ -13,7 +13,7 @@ import click
 from tensmith.cli.common import calibration
 from tensmith.cli.common.display import printable, size, table
 from tensmith.cli.common.options import Shapes, json_option, shape_option
-from tensmith.formats import dlib, formulas, patterns, spirv
+from tensmith.formats import dlib, formulas, patterns, ptx, spirv
 from tensmith.formats.manifest import Family, Manifest, TensorSpec, Variant, describe_tensor
 from tensmith.formats.program import Program
 from tensmith.formats.spirv_module import read_requirements
@@ -115,7 +115,17 @@ def _target(variant: Variant, code: memoryview) -> dict[str, Any]:
     elif variant.format in list(spirv.Abi):
         wanted = [*map(read_requirements, spirv.SpirvExecutable.from_bytes(code).kernels)]
         needs = sorted({str(need) for each in wanted for need in each.features | each.matrices})
+    elif variant.format == ptx.FORMAT:
+        needs = _needs_of_card(ptx.PtxExecutable.from_bytes(code).kernels)
     return {"target": variant.target, "format": variant.format, "bytes": len(code), "needs": needs}
+
+
+def _needs_of_card(kernels: Sequence[ptx.Kernel]) -> list[str]:
+    headers = [*map(ptx.read_header, kernels)]
+    cards = {f"sm_{each.architecture}{'' if each.is_exact else ' or later'}" for each in headers}
+    shared = max((kernel.shared_bytes for kernel in kernels), default=0)
+    memory = [f"{size(shared)} of shared memory"] if shared else []
+    return [*sorted(cards), *memory]
 
 
 def _summary(family: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -150,7 +150,6 @@ def simplify(module: Operation, observers: Sequence[Observer] = ()) -> None:
     run_passes(module, simplification(), observers)
 
 
-@collector_paused()
 def lower(
     module: Operation,
     targets: str | Sequence[str] = "cpu",
@@ -159,7 +158,14 @@ def lower(
     observers: Sequence[Observer] = (),
 ) -> Program:
     """Uses up a simplified module."""
-    chosen, programs = families_for(targets, precision, weights), []
+    return lower_for(module, families_for(targets, precision, weights), observers)
+
+
+@collector_paused()
+def lower_for(
+    module: Operation, chosen: Sequence[Family], observers: Sequence[Observer] = ()
+) -> Program:
+    programs = []
     for family in chosen:
         copy = module if family is chosen[-1] else module.clone()
         with getting_ready(copy, family.backend()):

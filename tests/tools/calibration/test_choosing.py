@@ -107,6 +107,16 @@ def test_attention_is_narrow_only_if_the_code_that_runs_here_rounds_it_too(here)
     assert elements == [types.bf16 if parse_target(here).multiplies_bf16 else types.f32]
 
 
+def test_a_gpu_stays_in_f32_where_all_of_the_cpus_layers_are_narrow():
+    steps = []
+    budget = Budget(0.1, [("x", (normal(8, 64),))], [*TARGETS, "vulkan"], "bf16")
+    source = parse("(float[8, 64] x) => (float[8, 64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    program = compile_within(budget, source, observers=[lambda _, done: steps.append(done.step)])
+    assert [how for _, how in program.calibration.layers] == ["bf16"]
+    precisions = [step.precision for step in steps if step.name == "generate-kernels"]
+    assert precisions[-1] == "f32"
+
+
 def test_a_layer_that_no_sample_reaches_stays_wide():
     text = """(float[n, 64] x, bool c) => (float[n, 64] y) {
         y = If(c) <

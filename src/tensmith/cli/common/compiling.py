@@ -164,7 +164,7 @@ _OPTIONS = (
         "--precision",
         type=click.Choice(PRECISIONS),
         default="f32",
-        help="What matrices are multiplied in: bf16 and int8 are for a CPU, and f16 for a GPU.",
+        help="What matrices are multiplied in: int8 is for a CPU, f16 for a GPU, bf16 for both.",
     ),
     click.option(
         "--max-error",

@@ -219,7 +219,11 @@ class _Trials:
             layer.assign(precision)
         is_narrow = plan and "f32" not in plan and self._measures_attention
         rest = ("int8" if "int8" in plan else "bf16") if is_narrow else "f32"
-        return pipeline.lower(module, targets, rest, observers=observers)
+        families = [  # A GPU's error is not measured, so it stays in f32.
+            replace(each, precision=rest) if isinstance(each, Cpu) else each
+            for each in families_for(targets)
+        ]
+        return pipeline.lower_for(module, families, observers)
 
     def measure(self, plan: Plan) -> float:
         self._count += 1
