@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensmith
+from tensmith.llm.rows import Rows
 
 ENDLESS = {"logit_bias": {1: -100, 3: -100}}
 PROMPTS = [[*range(10 + n, 10 + n + length)] for n, length in enumerate((1, 2, 5, 40, 140) * 2)]
@@ -42,8 +43,31 @@ def test_a_chat_equals_transformers_and_reuses_its_cache(tiny, model):
         assert known <= answer.cached_tokens < len(prompt)
         chat.append({"role": "assistant", "content": answer.text})
         known = len(prompt)
-        if model.rows > 1:
-            ended(model.generate("another user's text", max_tokens=2))
+        ended(model.generate("another user's text", max_tokens=2))
+
+
+def test_answers_share_steps_and_go_on_while_a_long_prompt_is_read(model, steps):
+    steps.may_go.clear()
+    prompts = [[9] * 300, *([n] for n in range(10, 19))]
+    answers = [model.generate(prompt, max_tokens=20, **ENDLESS) for prompt in prompts]
+    steps.may_go.set()
+    assert [len(ended(answer).tokens) for answer in answers] == [20] * 10
+    assert max(map(len, steps.seen)) == model.rows == 8
+    assert len(steps.seen) < 60
+    chunks = {n: len(step[0]) for n, step in enumerate(steps.seen) if len(step[0]) > 1}
+    assert [*chunks.values()] == [128, 128, 44]
+    assert max(chunks) - min(chunks) > 8
+
+
+def test_a_state_that_cannot_be_rewound_is_only_extended(tiny):
+    with tensmith.load(tiny.file) as compiled:
+        rows = Rows(compiled, rewinds=False)
+        for prompt, kept in ([4, 5, 6, 7], 3), ([4, 5, 6], 0), ([4, 5, 8, 9], 0):
+            row = rows.free[0]
+            rows.clear(row)
+            rows.read([row], [[4, 5, 6]])
+            rows.prepare(row, prompt, None)
+            assert len(row.tokens) == compiled.lengths[row.number] == kept
 
 
 def test_a_seed_gives_the_same_text_alone_and_in_company(model):

@@ -27,7 +27,8 @@ class Prompts:
             return self.of_text(prompt)
         if is_chat(prompt):
             return self.of_messages(prompt, variables)
-        if not (isinstance(prompt, list | tuple) or getattr(prompt, "ndim", 0)) or not len(prompt):
+        is_listed = isinstance(prompt, list | tuple) or len(getattr(prompt, "shape", ())) > 0
+        if not is_listed or not len(prompt):
             raise InputError(
                 f"the prompt must be a text, messages or the ids of tokens, but is {prompt!r:.40}"
             )

@@ -12,6 +12,7 @@ import tensmith
 from tensmith.llm.sampling import Scores
 
 _CHUNK = 128  # Enough tokens to hide the reading of the weights, and few enough to wait for.
+_UNPADDED = 2**31 - 1  # as the length of features, which all have one size
 
 
 @dataclass(eq=False)
@@ -29,7 +30,7 @@ class Rows:
         self._encode = model.functions.get("encode")
         self.chunk = 1 if model.inputs[0].shape[1] == 1 else _CHUNK
         """The most tokens to read at once."""
-        self.free = [Row(number) for number in range(1)]
+        self.free = [Row(number) for number in range(len(model.lengths))]
         """The one that was used longest ago is first."""
 
     def take(self, prompt: Sequence[int]) -> Row:
@@ -42,24 +43,25 @@ class Rows:
 
     def prepare(self, row: Row, prompt: Sequence[int], source: NDArray[Any] | None) -> None:
         """Leaves in the row only a start of the prompt."""
-        if usable := self._usable(row, prompt):
-            self._model.truncate(usable)
-            del row.tokens[usable:]
-        else:
+        if not (usable := self._usable(row, prompt)):
             self.clear(row)
+        elif usable < len(row.tokens):
+            self._model.truncate(usable, row=row.number)
+            del row.tokens[usable:]
         if self._encode and source is not None:
-            self._encode(source[None])
-            row.source_length = len(source) if source.ndim == 1 else np.iinfo(np.int32).max
+            self._encode(source[None], [row.number])
+            row.source_length = len(source) if source.ndim == 1 else _UNPADDED
 
     def clear(self, row: Row) -> None:
         row.tokens.clear()
-        self._model.reset()
+        self._model.reset(row=row.number)
 
     def read(self, rows: Sequence[Row], tokens: Sequence[Sequence[int]]) -> Scores:
         """Adds equally many tokens to each row, and scores the next."""
         inputs = [tokens, [len(row.tokens) for row in rows]]
         if self._encode:
             inputs.append([row.source_length for row in rows])
+        inputs.append([row.number for row in rows])
         logits: Scores = self._model(*(np.array(each, np.int64) for each in inputs))
         for row, new in zip(rows, tokens, strict=True):
             row.tokens += new

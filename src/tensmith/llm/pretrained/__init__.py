@@ -36,15 +36,13 @@ def compile_folder(folder: Path, options: Options) -> Program:
         progress.report("trace")
         traced = tracing.trace(model)
         rows = options.rows if trial.can_share_steps(model, traced) else 1
-    del rows
     program = tensmith.compile(
         {name: entry.program for name, entry in traced.entries.items()},
-        shapes={
-            name: {k: tuple(1 if d == "batch" else d for d in v) for k, v in entry.shapes.items()}
-            for name, entry in traced.entries.items()
-        },
+        shapes={name: entry.shapes for name, entry in traced.entries.items()},
         state=traced.state,
         capacity=capacity,
+        rows=rows,
+        cache=options.cache,
         targets=options.targets,
         precision=options.precision,
         weights=options.weights,
@@ -68,4 +66,4 @@ def _samples(texts: Sequence[str], tokenizer: Any, capacity: int) -> Iterator[di
     window = min(_CALIBRATION_WINDOW, capacity)
     for tokens in tokenizer(list(texts)).input_ids:
         for start in range(0, len(tokens), window):
-            yield {"input_ids": [tokens[start : start + window]], "lengths": [0]}
+            yield {"input_ids": [tokens[start : start + window]], "lengths": [0], "rows": [0]}

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
+from tensmith.compiler.frontends.torch.tracing import without_stack_traces
 from tensmith.llm.pretrained.caches import LENGTH_AXIS, Layout, Tensors
 from tensmith.llm.pretrained.reading import explained
 from tensmith.llm.pretrained.steps import Encoder, Step, StepAfterEncoder
@@ -107,6 +108,6 @@ def _export(module: torch.nn.Module, inputs: Mapping[str, Tensor | Tensors], axe
         named = {axis: size for axis, size in named.items() if tensor.shape[axis] > 1}
         shapes[name] = tuple(named.get(axis, size) for axis, size in enumerate(tensor.shape))
         dynamic[tensor] = dict.fromkeys(named, Dim.DYNAMIC)
-    with torch.no_grad():
+    with torch.no_grad(), without_stack_traces():
         program = torch.export.export(module, (*inputs.values(),), dynamic_shapes=dynamic)
     return Entry(program, shapes)
