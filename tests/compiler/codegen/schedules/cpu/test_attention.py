@@ -26,6 +26,15 @@ def test_sizes_around_the_blocks(queries, keys, target):
     check_model(attend, *operands(queries, keys), target=target)
 
 
+@pytest.mark.parametrize(("heads", "queries"), [(6, 1), (14, 3)])
+def test_heads_that_share_their_keys(heads, queries):
+    def grouped(query, key, value, mask):
+        return attend(query, tb.repeat_heads(key, query), tb.repeat_heads(value, query), mask)
+
+    _, key, value = operands(queries, 270, features=72)
+    check_model(grouped, normal(heads, queries, 20), key, value, normal(heads, queries, 270))
+
+
 @pytest.mark.parametrize("mask_rows", [1, 34])
 @pytest.mark.parametrize("zero_masked_rows", [False, True])
 def test_masks_that_hide_a_whole_block_or_a_whole_row(mask_rows, zero_masked_rows):

@@ -13,6 +13,7 @@ from tensmith.compiler.ir import Index, Value, expr, types
 
 _MAX_VECTORS = 4  # that are worked on together, so that each visit to a row takes whole cache lines
 _MIN_LANES = 4
+_STRAY = 8  # instructions that an op is worth, with the cache misses of a scatter
 
 
 def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Grid:
@@ -23,6 +24,9 @@ def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Gri
     count, most = expr.product(extents), machine.leader.sharing.most_workgroups
     share = expr.ceildiv(count, most)
     grid = expr.minimum(count, most), 1, 1
+    if not op.find(scf.ForOp | scf.WhileOp):  # Then its cost is known.
+        share = max(1, machine.leader.sharing.least_instructions // (_STRAY * len([*op.walk()])))
+        grid = expr.ceildiv(count, share), 1, 1
 
     group, _, _ = kernel.workgroup(grid)
     for *row, tile in pieces_of(e, group, share, extents):

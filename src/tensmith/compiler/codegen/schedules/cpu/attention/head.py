@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import copy
 
-from tensmith.compiler.analysis.access import Position
+from tensmith.compiler.analysis.access import Element, Position, locate
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.epilogue import Epilogue
@@ -35,8 +36,15 @@ class Head:
         self.keys = keys_read(self.elements, op, position)
         self.depth, self.features = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
 
-    def key_blocks(self, carried: list[Value] | None = None) -> Iterator[tuple[Index, Index]]:
-        for number in self.e.loop(expr.ceildiv(self.keys, KEYS), carried):
+    def neighbour(self, distance: Index) -> Head:
+        """A later head, which has the same keys."""
+        other = copy(self)
+        if distance != 0:
+            other.position = *self.position[:-1], self.position[-1] + distance
+        return other
+
+    def key_blocks(self) -> Iterator[tuple[Index, Index]]:
+        for number in self.e.loop(expr.ceildiv(self.keys, KEYS)):
             yield number * KEYS, expr.minimum(KEYS, self.keys - number * KEYS)
 
     def read(self, tensor: Value, row: Index, column: Index, lanes: Lanes = ONE) -> Value:
@@ -52,13 +60,22 @@ class Head:
     def _element(self, tensor: Value, row: Index, column: Index, lanes: Lanes) -> Value:
         return self.elements.at(tensor, (*self.position, row, column + lanes.lane), lanes)
 
-    def prefetch(self, tensor: Value, first: Index, count: Index) -> None:
+    def prefetch(self, tensor: Value, first: Index, count: Index, locality: int = 2) -> None:
         """Rows lie far apart, and mostly in other cores' caches, so the hardware does not guess."""
-        size, length = types.byte_width(tensor.shaped.element), tensor.shaped.shape[-1]
+        size, length = types.byte_width(self.stored_type(tensor)), tensor.shaped.shape[-1]
         for row in self.e.loop(count):
             for column in range(0, length, self._line_bytes // size):
-                for place in self.elements.places(tensor, (*self.position, first + row, column)):
-                    self.kernel.memory.prefetch(*place, 2)
+                for place in self.elements.places(*self._stored(tensor, first + row, column)):
+                    self.kernel.memory.prefetch(*place, locality)
+
+    def stored_type(self, tensor: Value) -> Type:
+        """A cache may be narrower in memory than it is read."""
+        return self._stored(tensor, 0, 0).tensor.shaped.element
+
+    def _stored(self, tensor: Value, row: Index, column: Index) -> Element:
+        element = locate(Element(tensor, (*self.position, row, column)), self.kernel.shapes)
+        is_state = isinstance(element.tensor.op, tsm.ReadStateOp)
+        return self.elements.in_state(element) if is_state else element
 
     def scratch(self, rows: int, columns: int, element: Type = types.f32) -> Array:
         """With slack, so that whole vectors and tiles fit at the end of either axis."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.cpu.attention.block import Block
-from tensmith.compiler.codegen.schedules.cpu.attention.head import QUERIES
+from tensmith.compiler.codegen.schedules.cpu.attention.head import KEYS, QUERIES
 from tensmith.compiler.codegen.schedules.cpu.tiles import (
     Tile,
     add_products,
@@ -18,7 +18,7 @@ from tensmith.compiler.codegen.schedules.cpu.tiles import (
 )
 from tensmith.compiler.dialects.math import ExpOp
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir import Index, Value, expr
+from tensmith.compiler.ir import Index, Value, expr, types
 
 Sums = dict[tuple[Index, Index], Value]
 """Some vectors of a product, by their row and their first column."""
@@ -107,6 +107,18 @@ class InFloats(Products):
         super().__init__(block)
         self._scores, self._turned = scores, self.head.scratch(self.head.depth, QUERIES)
         block.turn(self._scaled_query, self.head.depth, self._turned)
+        self._widened: tuple[Array, Index] | None = None
+
+    def scores(self, first: Index, count: Index) -> Iterator[Sums]:
+        """Keys are read one number at a time, so narrow ones are first widened in vectors."""
+        head = self.head
+        if head.stored_type(self.op.key) != types.f32:
+            self._widened = (keys := head.scratch(KEYS, head.depth)), first
+            for key in self.e.loop(count):
+                for start, lanes in head.vectors(head.depth):
+                    row = head.read(self.op.key, first + key, start, lanes)
+                    head.store(self.e.scalar(row), keys, key, start)
+        return super().scores(first, count)
 
     def keep(self, weights: Sequence[Scalar], key: Index, query: Index) -> None:
         for n, weight in enumerate(weights):
@@ -120,7 +132,10 @@ class InFloats(Products):
         return self.head.load(self._turned, step, query).value
 
     def _key(self, key: Index, step: Index) -> Value:
-        return self.head.read(self.op.key, key, step)
+        if self._widened is None:
+            return self.head.read(self.op.key, key, step)
+        keys, first = self._widened
+        return self.head.load(keys, key - first, step, ONE).value
 
     def _weight(self, step: Index, query: Index) -> Value:
         return self.head.load(self._scores, step, query, ONE).value
