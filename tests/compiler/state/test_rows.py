@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from support.decoders import counters
 from support.onnx_models import normal, parse
-from support.rows import POISON, STATE, Rows, batched, batched_onnx
+from support.rows import POISON, STATE, WIDTH, WINDOW, Rows, batched, batched_onnx
 from support.vulkan import require_vulkan
 
 import tensmith
@@ -74,6 +74,17 @@ def test_neither_a_neighbour_nor_what_a_row_once_held_changes_its_result(capped)
     crowded = logits(True)
     assert np.isfinite(crowded).all()
     assert_close(crowded, logits(False), 2e-6 if capped else 0)
+
+
+def test_keys_before_the_window_are_not_read():
+    model = tensmith.load(batched())
+    ids = np.array([[POISON] + [1] * WINDOW])
+    model(ids, np.arange(WINDOW + 1)[None], [0])
+    state = model.functions["main"].state
+    state.restore(state.arrays() | {"past_sum": np.zeros((4, 1, WIDTH), np.float32)})
+    assert np.isfinite(model([[1]], [[WINDOW + 1]], [0])).all()
+    model.truncate(WINDOW, row=0)
+    assert np.isnan(model([[1]], [[WINDOW]], [0])).all()
 
 
 @pytest.mark.parametrize(("cache", "rows", "tolerance"), [("f16", 3, 2e-3), ("bf16", None, 2e-2)])

@@ -158,17 +158,19 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
 class ReadStateOp(ir.Operation, name="tsm.read_state"):
     """A tensor of the state as a call sees it. Attention reads through it, and makes no copy.
 
-    Row `n` of the result is row `rows[n]` of `source`, moved up along `axis` by `padding[n]`, with
-    zeros before it. Each row must exist, and no padding is negative. Floats may be widened.
+    Row `n` of the result is row `rows[n]` of `source`, which must exist. Floats may be widened.
+    Along `axis`, it may be moved by one of two amounts, neither negative: up by `padding[n]`, with
+    zeros before it, or down by `skipped[n]`, with its last position repeated.
     """
 
     pure = True
     source = ir.Operand(TENSOR)
     rows = ir.OptionalOperand(TENSOR)
     padding = ir.OptionalOperand(TENSOR)
+    skipped = ir.OptionalOperand(TENSOR)
     axis = ir.Property[int](default=0)
     result_kinds = (TENSOR,)
-    syntax = "$source {rows($rows)} {padding($padding)} attr-dict : signature"
+    syntax = "$source {rows($rows)} {padding($padding)} {skipped($skipped)} attr-dict : signature"
 
     def __init__(
         self,
@@ -176,21 +178,25 @@ class ReadStateOp(ir.Operation, name="tsm.read_state"):
         element: ir.Type,
         rows: ir.Value | None = None,
         padding: ir.Value | None = None,
+        skipped: ir.Value | None = None,
         axis: int = 0,
     ) -> None:
         shape = (rows or source).shaped.shape[0], *source.shaped.shape[1:]
-        attributes = {"axis": axis if padding else None}
-        super().__init__([source, rows, padding], [ir.TensorType(shape, element)], attributes)
+        attributes = {"axis": axis if padding or skipped else None}
+        operands = [source, rows, padding, skipped]
+        super().__init__(operands, [ir.TensorType(shape, element)], attributes)
 
     def verify(self) -> None:
         count, *rest = self.result.shaped.shape or [0]
         kept = count if self.rows is None else ir.DYNAMIC
         require_shape("'source'", self.source.shaped.shape, (kept, *rest))
-        for name in ("rows", "padding"):
+        for name in ("rows", "padding", "skipped"):
             if (operand := getattr(self, name)) is not None:
                 require_shape(f"'{name}'", operand.shaped.shape, (count,))
                 ir.require(operand.shaped.element == ir.types.i64, f"needs '{name}' to hold i64")
-        ir.require(self.padding is None or 0 < self.axis <= len(rest), "pads no axis of a row")
+        if self.padding or self.skipped:
+            ir.require(not (self.padding and self.skipped), "cannot move rows both ways")
+            ir.require(0 < self.axis <= len(rest), "moves along no axis of a row")
 
 
 class ProcedureOp(ir.Operation, name="tsm.procedure"):
@@ -208,6 +214,8 @@ class ProcedureOp(ir.Operation, name="tsm.procedure"):
     outputs = ir.Operands(ARRAY)
     last_rows = ir.Property[int | None]("tensmith.last_rows", None)
     """The axis along which it writes the last rows in use, an element a point, and else padding."""
+    computes_input = ir.Flag("tensmith.computes_input")
+    """Its first input is read only at each point, so that need not be in memory."""
     region_count = 1
     ends_with = ("tsm.yield",)
     implicit_terminator = True

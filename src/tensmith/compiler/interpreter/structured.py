@@ -300,12 +300,12 @@ def _softmax_op(op: linalg.SoftmaxOp, machine: Machine) -> Array | None:
 def _read_state(op: tsm.ReadStateOp, machine: Machine) -> Array:
     source = machine.array(op.source)
     source = source if op.rows is None else source[machine.array(op.rows)]
-    result = np.zeros(source.shape, types.dtype_of(op.result.shaped.element))
-    paddings = [0] * len(source) if op.padding is None else machine.array(op.padding)
-    rows = (np.moveaxis(x, op.axis, 1) if op.padding else x[:, None] for x in (source, result))
-    for row, target, padding in zip(*rows, paddings, strict=True):
-        target[padding:] = row[: len(target[padding:])]
-    return result
+    if amounts := op.padding or op.skipped:
+        moves = machine.array(amounts).reshape(-1, *[1] * (source.ndim - 1))
+        places = np.indices(source.shape)[op.axis] + (-moves if op.padding else moves)
+        nearest = places.clip(0, source.shape[op.axis] - 1)
+        source = np.where(places < 0, 0, np.take_along_axis(source, nearest, op.axis))
+    return source.astype(types.dtype_of(op.result.shaped.element))
 
 
 @MEANINGS.of(tsm.AttentionOp)

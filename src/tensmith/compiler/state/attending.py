@@ -8,12 +8,24 @@ from tensmith.compiler import ir
 from tensmith.compiler.analysis.access import Element, Position, counters, locate, loops_at
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm, util
-from tensmith.compiler.dialects.idioms import cast_to, computed, empty, is_elementwise
+from tensmith.compiler.dialects.idioms import (
+    Access,
+    cast_to,
+    computed,
+    empty,
+    filled,
+    is_elementwise,
+    loop_position,
+)
 from tensmith.compiler.dialects.indices import emit_index
 from tensmith.compiler.dialects.scalar import Scalar
+from tensmith.compiler.dialects.slicing import Mixed
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
+
+_HIDING = -1e20  # A score this far below another has a weight of exactly 0.
+_EACH = ir.AffineMap.identity(1)
 
 
 @dataclass(frozen=True)
@@ -21,7 +33,8 @@ class AttendInPlace(ir.Pass, name="attend-in-place"):
     """Makes keys and values that come from the state plain views of a `tsm.read_state`.
 
     Where that pads its rows, attention gets each row's length instead, and its masks move to match.
-    A row's keys are then summed in the same order, whatever the other rows are.
+    A row's keys are then summed in the same order, whatever the other rows are. Its first keys are
+    left out like padding if a mask hides them from all queries, as a sliding window does.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -48,14 +61,25 @@ class _Attention:
         self.heads = tuple(heads)
 
     def read_in_place(self) -> None:
-        op = self.op
+        op, skipped = self.op, None
         key, value = self._cached(op.key), self._cached(op.value)
         if key and value and key.padding and self._can_skip_padding(key, value):
-            op = self._without_padding(Element(key.padding, key.position[:1]))
+            starts = padding = Element(key.padding, key.position[:1])
+            if skipped := self._hidden_keys(padding):
+                each = [(x, _EACH) for x in (key.padding, skipped)]
+                sums = computed(self.builder, self._by_row(padding), each, Scalar.__add__)
+                starts = Element(sums, padding.position)
+            op = self._from_key(starts)
             key, value = key._replace(padding=None), value._replace(padding=None)
         for use, cached in zip(op.uses[1:3], (key, value), strict=True):
             if cached and not cached.padding:
-                read = tsm.ReadStateOp(cached.source, use.value.shaped.element, cached.rows)
+                read = tsm.ReadStateOp(
+                    cached.source,
+                    use.value.shaped.element,
+                    cached.rows,
+                    skipped=skipped,
+                    axis=cached.axis,
+                )
                 self.builder = ir.Builder.before(op)
                 element = Element(self.builder.emit(read), cached.position)
                 view = self._view(element, self.shapes.of(use.value))
@@ -94,7 +118,59 @@ class _Attention:
 
         return self.op.lengths is None and is_whole_row(key) and is_whole_row(value)
 
-    def _without_padding(self, padding: Element) -> tsm.AttentionOp:
+    def _hidden_keys(self, padding: Element) -> ir.Value | None:
+        """For each row, how many of its own first keys no query sees."""
+        op, builder = self.op, self.builder
+        if len(op.masks) != 1 or (op.keep and op.fill.value > _HIDING):
+            return None
+        shape, [row] = self.shapes.of(op.masks[0]), padding.position
+        *leading, key = position = counters("axis", shape)
+        mask, sizes = (
+            locate(Element(op.masks[0], position), self.shapes),
+            dict(zip(position, shape, strict=True)),
+        )
+        known = {ir.expr.as_var(i) for i in position}
+        if (
+            ir.expr.as_var(key) not in mask.variables
+            or not mask.variables <= known
+            or row not in (0, *leading)
+        ):
+            return None
+        loops = row, *(i for i in leading if i != row and ir.expr.as_var(i) in mask.variables)
+        extents = [self.shapes.mixed(builder, 1 if i == 0 else sizes[i]) for i in loops]
+        keys = Scalar(builder, self.shapes.emit(builder, self.keys)).to(ir.types.i64)
+
+        def if_seen(element: Scalar) -> Scalar:
+            is_hidden = ~element if op.keep else element.to(ir.types.f32) < _HIDING
+            return is_hidden.select(
+                keys, loop_position(builder, len(loops) + 1)[-1].to(ir.types.i64)
+            )
+
+        def least(source: Access, sizes: list[Mixed], term: Callable[[Scalar], Scalar]) -> ir.Value:
+            def step(element: ir.Value, so_far: ir.Value) -> ir.Value:
+                return Scalar(builder, so_far).minimum(term(Scalar(builder, element))).value
+
+            count, start = source[1].dims, filled(builder, keys.value, sizes)
+            maps = [source[1], ir.AffineMap.select(count, range(len(sizes)))]
+            return linalg.generic(
+                builder, source[:1], [start], maps, step, range(len(sizes), count)
+            ).result
+
+        firsts = least((mask.tensor, _map((*loops, key), mask.position)), extents, if_seen)
+        # A query that sees no key weighs all alike.
+        first = least(
+            (firsts, ir.AffineMap.identity(len(loops))),
+            extents[:1],
+            lambda n: (n < keys).select(n, 0),
+        )
+        each = [(first, _EACH), (padding.tensor, _EACH)]
+        return computed(builder, self._by_row(padding), each, lambda n, pad: (n - pad).maximum(0))
+
+    def _by_row(self, padding: Element) -> ir.Value:
+        return empty(self.builder, self.shapes.sizes(self.builder, padding.tensor), ir.types.i64)
+
+    def _from_key(self, padding: Element) -> tsm.AttentionOp:
+        """Replaces the op by one for keys that lack this `padding`."""
         op, builder = self.op, self.builder
         keys = self.shapes.emit(builder, self.keys)
         lengths = self._computed(

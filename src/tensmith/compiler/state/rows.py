@@ -119,7 +119,7 @@ class _RowRewriter(Rewriter):
         axis = self._variables[pair.name].axis
         source = whole if length is None else prefix(builder, whole, axis, length)
         read = builder.emit(
-            tsm.ReadStateOp(source, whole.shaped.element, self._rows, padding, axis)
+            tsm.ReadStateOp(source, whole.shaped.element, self._rows, padding, axis=axis)
         )
         order = permuting.inverse(pair.stored_order)
         return permuting.transposed(builder, self._entry.shapes, read, order)
@@ -165,7 +165,11 @@ class _RowRewriter(Rewriter):
             return inner.emit(memref.LoadOp(buffers[0], point))
 
         grid = [as_value(builder, size) for size in sizes_of(builder, part)]
-        return self._scatter(builder, pair, whole, grid, [part], start, load)
+        op = self._scatter(builder, pair, whole, grid, [part], start, load)
+        op.computes_input = (
+            pair.axis is not None
+        )  # Other state is computed from what it overwrites.
+        return op.result
 
     def _scattered(
         self, pair: Pair, whole: ir.Value, pad: ir.Operation, parts: list[ir.Value], new: ir.Value
@@ -179,7 +183,9 @@ class _RowRewriter(Rewriter):
         require_equal(builder, problem, end, length_of(builder, pad.result, axis))
         self._note_length(builder, pair, end)
         source = partial(_element_of, scatter, axis)
-        whole = self._scatter(builder, pair, whole, scatter.grid, scatter.inputs, start, source)
+        whole = self._scatter(
+            builder, pair, whole, scatter.grid, scatter.inputs, start, source
+        ).result
         scatter.replace_with(
             [cast_to(builder, self._picked(builder, pair, whole, end, None), new.type)]
         )
@@ -194,7 +200,7 @@ class _RowRewriter(Rewriter):
         inputs: Sequence[ir.Value],
         start: ir.Value | None,
         source: _Source,
-    ) -> ir.Value:
+    ) -> tsm.ProcedureOp:
         """Writes the element for each point of `grid` to its row, from `start` of the batch on."""
         self._require_shape(builder, pair, grid, whole)
         is_padded = pair.axis is not None and self._entry in pair.inputs
@@ -215,7 +221,7 @@ class _RowRewriter(Rewriter):
             element = source(builder, op.point, op.buffers, along)
             builder.insert(memref.StoreOp(element, target, [place[n] for n in pair.stored_order]))
             builder.insert(tsm.YieldOp(()))
-        return op.result
+        return op
 
     def _require_shape(
         self, builder: ir.Builder, pair: Pair, sizes: Sequence[ir.Value], whole: ir.Value

@@ -4,6 +4,8 @@ This is all that fusion needs of code generation: a schedule decides which eleme
 in what order, and the ops between them and memory dissolve.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -114,26 +116,31 @@ class Elements:
         return Element(element.tensor, tuple(position))
 
     def in_state(self, element: Element, lanes: Lanes = ONE) -> Element:
-        """Where an element of a `tsm.read_state` lies in its source, if it is not moved."""
-        op, e, (row, *rest) = element.tensor.op, self.kernel.emitter, element.position
+        """Where an element of a `tsm.read_state` lies in its source, padding aside."""
+        op, (row, *_) = element.tensor.op, element.position
         assert isinstance(op, tsm.ReadStateOp)
+        position, shape = list(element.position), self.kernel.shapes.of(op.source)
         if op.rows is not None:
-            number = self._of_row(op.rows, row, lanes)
-            if ("row", number) not in e.known:
-                e.known["row", number] = e.variable(number, 0, self.kernel.shapes.of(op.source)[0])
-            row = e.known["row", number]
-        return Element(op.source, (row, *rest))
+            position[0] = self._of_row(op.rows, row, lanes, shape[0])
+        if op.skipped is not None:
+            moved = position[op.axis] + self._of_row(op.skipped, row, lanes)
+            position[op.axis] = expr.minimum(moved, shape[op.axis] - 1)
+        return Element(op.source, tuple(position))
 
-    def _of_row(self, numbers: Value, row: Index, lanes: Lanes) -> Value:
-        return self.kernel.emitter.scalar(self.at(numbers, [row], lanes)).to(types.index).value
+    def _of_row(self, numbers: Value, row: Index, lanes: Lanes, end: Index | None = None) -> Index:
+        """The same variable each time, so that equal addresses are seen to be equal."""
+        e = self.kernel.emitter
+        number = e.scalar(self.at(numbers, [row], lanes)).to(types.index).value
+        if ("of row", number) not in e.known:
+            e.known["of row", number] = e.variable(number, 0, end)
+        return e.known["of row", number]  # type: ignore[no-any-return]
 
     def _from_state(self, op: tsm.ReadStateOp, element: Element, lanes: Lanes) -> Value:
         e, position = self.kernel.emitter, list(self.in_state(element, lanes).position)
         if op.padding is None:
             value = self.at(op.source, position, lanes)
         else:
-            padding = e.variable(self._of_row(op.padding, element.position[0], lanes), 0)
-            own = position[op.axis] - padding
+            own = position[op.axis] - self._of_row(op.padding, element.position[0], lanes)
             position[op.axis] = expr.maximum(own, 0)
             zero = e.constant(0, op.source.shaped.element)
             choices = [e.less(own, 0, lanes), zero, self.at(op.source, position, lanes)]
