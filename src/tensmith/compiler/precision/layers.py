@@ -17,6 +17,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import AffineMap, Builder, Operation, TensorType, Use, Value, types
 from tensmith.compiler.precision import bf16, int8
 from tensmith.compiler.precision.integer_products import decoder_of
+from tensmith.compiler.precision.narrowing import before_moves
 
 _SUITS = {"bf16": bf16.repays, "int8": int8.repays}
 
@@ -52,7 +53,7 @@ def find_layers(module: Operation) -> list[Layer]:
         c = match_contraction(op, shapes)
         if c and not (decoder_of(c.left, shapes) and decoder_of(c.right, shapes)):
             precisions = tuple(name for name, suits in _SUITS.items() if suits(c))
-            sharers[bf16.before_moves(c.left.value), precisions].append(c)
+            sharers[before_moves(c.left.value), precisions].append(c)
     return [Layer(tuple(products), narrow) for (_, narrow), products in sharers.items() if narrow]
 
 
@@ -86,7 +87,7 @@ def add_switches(module: Operation) -> None:
         ops = [product.op for product in layer.products]
         if "bf16" in layer.precisions:
             first = layer.products[0]
-            x = bf16.before_moves(first.left.value)
+            x = before_moves(first.left.value)
             readers = [u for u in x.uses if u.op in ops or bf16.shares_rounding(u, first)]
             _switch(readers, [x], switch, shapes)
         for op in ops:
