@@ -21,6 +21,7 @@ class Varying:
         self._shapes = shapes
         self._steps: dict[Value, int] = {}
         self._rounded: dict[Index, Index] = {}
+        self._most: dict[Index, Index] = {}
         for function in flow.host_functions(module):
             for op in flow.host_ops(function):
                 self._steps |= dict.fromkeys(op.results, self._step_after(op))
@@ -35,7 +36,9 @@ class Varying:
 
     def most(self, index: Index) -> Index:
         """At least `index`, and the same for many calls."""
-        return self._bound(index, True, _DEEPEST_CHOICE)
+        if index not in self._most:
+            self._most[index] = self._bound(index, True, _DEEPEST_CHOICE)
+        return self._most[index]
 
     def _step_after(self, op: Operation) -> int:
         match op:

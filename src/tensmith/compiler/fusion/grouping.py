@@ -45,7 +45,7 @@ class FormDispatches(ir.Pass, name="form-dispatches"):
             for group in fusion.groups:
                 outlining.outline(group.ops[::-1], fusion.read_in_place(group), shapes)
             for absorbed in fusion.absorbed:
-                absorbed.erase()
+                absorbed.detach().dispose()
         erase_dead_ops(module)
         dispatches = module.find(tsm.DispatchOp)
         for dispatch in dispatches:

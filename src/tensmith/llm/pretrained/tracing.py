@@ -9,10 +9,11 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch._dynamo import config as dynamo
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
-from tensmith.compiler.frontends.torch.tracing import without_stack_traces
+from tensmith.compiler.frontends.torch.tracing import without_node_notes
 from tensmith.llm.pretrained.caches import LENGTH_AXIS, Layout, Tensors
 from tensmith.llm.pretrained.reading import explained
 from tensmith.llm.pretrained.steps import Encoder, Step, StepAfterEncoder
@@ -108,6 +109,7 @@ def _export(module: torch.nn.Module, inputs: Mapping[str, Tensor | Tensors], axe
         named = {axis: size for axis, size in named.items() if tensor.shape[axis] > 1}
         shapes[name] = tuple(named.get(axis, size) for axis, size in enumerate(tensor.shape))
         dynamic[tensor] = dict.fromkeys(named, Dim.DYNAMIC)
-    with torch.no_grad(), without_stack_traces():
+    # With symbolic sizes, filling PyTorch's cache of shapes costs more than its few hits save.
+    with torch.no_grad(), without_node_notes(), dynamo.patch(fake_tensor_cache_enabled=False):
         program = torch.export.export(module, (*inputs.values(),), dynamic_shapes=dynamic)
     return Entry(program, shapes)

@@ -25,7 +25,7 @@ def decomposed(program: ExportedProgram, always: bool = False) -> ExportedProgra
         with (
             tracing.explained("PyTorch cannot decompose the program"),
             tracing.at_any_length(),
-            tracing.without_stack_traces(),
+            tracing.without_node_notes(),
             flex.spelled_out(),
             tracing.strided_windows() if buffers.writes_to_windows(program) else nullcontext(),
             warnings.catch_warnings(action="ignore", category=FutureWarning),

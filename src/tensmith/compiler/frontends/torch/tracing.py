@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 from unittest.mock import patch
 
@@ -12,6 +12,7 @@ from torch._subclasses import fake_tensor
 from torch.export import ExportedProgram, ShapesCollection
 from torch.export._patches import _register_rnn_while_loop_decomposition
 from torch.fx import config as fx_config
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tensmith.compiler.frontends.torch import buffers, snapshots
@@ -39,7 +40,7 @@ def trace(
         at_any_length(),
         nullcontext() if strict else buffers.assignments_as_writes(module),
         torch.no_grad(),
-        without_stack_traces(),
+        without_node_notes(),
         patch.object(fake_tensor.log, "disabled", True),  # It logs the errors that it raises.
     ):
         program = torch.export.export(module, *arguments, dynamic_shapes=dynamic, strict=strict)
@@ -57,9 +58,14 @@ def explained(failure: str) -> Iterator[None]:
         raise CompileError(f"{failure}{advice}: {type(error).__name__}: {cause}") from error
 
 
-def without_stack_traces() -> AbstractContextManager[object]:
-    """PyTorch would note one for every node, but layers are named after their modules."""
-    return patch.object(fx_config, "do_not_emit_stack_traces", True)
+@contextmanager
+def without_node_notes() -> Iterator[None]:
+    """Nothing here reads a node's stack trace or memory format, which take a third of a trace."""
+    with (
+        patch.object(fx_config, "do_not_emit_stack_traces", True),
+        patch.object(proxy_tensor, "_extract_tensor_metadata", lambda _: None),
+    ):
+        yield
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def match_convolution(op: linalg.GenericOp, shapes: Shapes) -> Convolution | Non
     if reads[batch_axis] != dim(*batch) and not is_one_image:
         return None
     result_order = map(op.maps[-1].positions.index, (*batch, height, width, found.column))
-    filter = weights.array.transpose([filter_loops.index(loop) for loop in taps])
+    filter = weights.array.transpose([filter_loops.index(loop) for loop in taps]).copy()
     image, low = _without_zeros(found.left.value, image_order[:2], shapes)
     return Convolution(op, image, low, (batch_axis, *image_order), (*result_order,), filter)
 

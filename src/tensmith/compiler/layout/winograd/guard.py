@@ -41,7 +41,7 @@ def can_guard(filter: NDArray[Any]) -> bool:
 
 def _gains(filter: NDArray[Any]) -> NDArray[Any]:
     """For each channel, how much it can disturb an output, and how much it surely adds to each."""
-    live = filter[..., (filter != 0).any((0, 1, 2))]
+    live = filter.compress((filter != 0).any((0, 1, 2)), -1)
     sizes = np.abs(live).max((0, 1))
     shares = sizes / sizes.max(0)
     most = shares.max(1)

@@ -1,7 +1,5 @@
 """Computes the tiles that the guard rejects as any convolution would: window by window."""
 
-import numpy as np
-
 from tensmith.compiler.dialects import arith, math, memref, scf, tsm
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import DenseElements, Index, Value, types
@@ -14,7 +12,7 @@ _AT_ONCE = 2  # neighbouring outputs, which share their weights
 def with_plain_sums(tiling: Tiling, products: Value, uneven: Value) -> Value:
     """Overwrites the first places of each uneven tile's products with its outputs."""
     builder, convolution = tiling.builder, tiling.convolution
-    weights = DenseElements(np.ascontiguousarray(convolution.filter))
+    weights = DenseElements(convolution.filter)
     inputs = [uneven, convolution.image, builder.emit(arith.ConstantOp(weights))]
     grid = [tiling.shapes.emit(builder, size) for size in (*tiling.counts, tiling.shape[3])]
     code = _PlainSums(tiling)

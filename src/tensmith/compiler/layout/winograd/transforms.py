@@ -14,6 +14,8 @@ from tensmith.compiler.ir import DenseElements
 # evaluated. These lose about a third as much accuracy as the customary 1 and 2.
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
+_FILTERS_AT_ONCE = 768  # They stay in the cache, and are too few for BLAS to wake its threads.
+
 
 def _weighted(coefficients: Sequence[float], values: Sequence[Scalar]) -> Scalar:
     terms = [(float(c), value) for c, value in zip(coefficients, values, strict=False) if c]
@@ -49,6 +51,9 @@ def transform_filter(filter: NDArray[Any], points: Sequence[float]) -> DenseElem
     finite = [0.0, *(sign * p for p in points for sign in (1, -1))]
     rows = [np.array([1, p, p * p]) / np.prod([p - q for q in finite if q != p]) for p in finite]
     matrix = np.array([*rows, [0, 0, 1]])
-    transformed = np.kron(matrix, matrix) @ filter.reshape(9, -1).astype(np.float64)
-    shape = len(matrix), len(matrix), *filter.shape[2:]
-    return DenseElements(transformed.astype(np.float32).reshape(shape))
+    both_ways, taps = np.kron(matrix, matrix), filter.reshape(9, -1)
+    transformed = np.empty((len(both_ways), taps.shape[1]), np.float32)
+    for start in range(0, taps.shape[1], _FILTERS_AT_ONCE):
+        some = slice(start, start + _FILTERS_AT_ONCE)
+        transformed[:, some] = both_ways @ taps[:, some].astype(np.float64)
+    return DenseElements(transformed.reshape(len(matrix), len(matrix), *filter.shape[2:]))
