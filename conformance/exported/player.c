@@ -17,8 +17,20 @@
 #include <pthread.h>
 #endif
 
-enum { CALL, RESET, CLONE, TRUNCATE, LENGTH, SAVE, RESTORE, CLOSE };
-enum { MOST_CLONES = 8, CALLERS = 3 };
+enum {
+  CALL,
+  RESET,
+  CLONE,
+  TRUNCATE,
+  LENGTH,
+  TRUNCATE_ROW,
+  RESET_ROW,
+  ROW_LENGTH,
+  SAVE,
+  RESTORE,
+  CLOSE
+};
+enum { MOST_CLONES = 8, MOST_ROWS = 8, CALLERS = 3 };
 
 typedef struct {
   size_t count;
@@ -125,6 +137,15 @@ static bool are_same(const tsm_tensor *actual, const tsm_tensor *expected, bool 
 
 /* Playing */
 
+static int64_t row_of(const step *s) { return *(const int64_t *)s->inputs.items->data; }
+
+static tsm_status row_length(tsm_model *model, int64_t row, int64_t *length) {
+  int64_t lengths[MOST_ROWS];
+  tsm_status status = tsm_row_lengths(model, lengths, tsm_row_count(model));
+  if (!status) *length = lengths[row];
+  return status;
+}
+
 static tsm_status act(take *t, const step *s, tsm_tensor *outputs, int64_t *number) {
   tsm_model *model = t->models[s->slot];
   const tensors *in = &s->inputs;
@@ -134,6 +155,9 @@ static tsm_status act(take *t, const step *s, tsm_tensor *outputs, int64_t *numb
     case CLONE: return tsm_clone(model, &t->models[s->number]);
     case TRUNCATE: return tsm_truncate(model, s->number);
     case LENGTH: return tsm_length(model, number);
+    case TRUNCATE_ROW: return tsm_truncate_row(model, row_of(s), s->number);
+    case RESET_ROW: return tsm_reset_row(model, s->number);
+    case ROW_LENGTH: return row_length(model, row_of(s), number);
     case SAVE: return tsm_save_state(model, outputs, s->outputs.count);
     case RESTORE: return tsm_restore_state(model, in->items, in->count);
     default: tsm_close(model), t->models[s->slot] = NULL; return TSM_OK;

@@ -51,6 +51,7 @@ def state() -> list[Scenario]:
         row = Gather(table, ids)  hiss = RandomUniformLike(row)  y = Add(row, hiss) }"""
     peek = _onnx("(float[9] old) => (float[9] y) { y = Neg(old) }")
     kept = partial(partial, tensmith.compile, state={"old": "new"})
+    batched = _onnx(cache.replace("[1,", "[batch,"), table=_normal(_TOKENS, 2, 16))
     return [
         Scenario(
             "cache", kept(_onnx(cache, table=_normal(_TOKENS, 2, 16)), capacity=12), _converse
@@ -59,6 +60,7 @@ def state() -> list[Scenario]:
         Scenario("large_state", kept(large), _count),
         Scenario("entry_points", kept({"step": small, "peek": peek}), _alternate),
         Scenario("random", partial(tensmith.compile, _onnx(noisy, table=_normal(2))), _count),
+        Scenario("rows", kept(batched, capacity=200, rows=3), _take_turns),
     ]
 
 
@@ -125,6 +127,23 @@ def _converse(model: Witness) -> None:
     model([[1]])
     model.close()
     clone([[10, 11]])
+
+
+def _take_turns(model: Witness) -> None:
+    model([[1, 2, 3, 4, 5]], [2])
+    model([[6], [7]], [0, 2])
+    clone, saved = model.clone(), model.save_state()
+    for rows in [0, 3], [1, 1], [1]:
+        model([[8], [9]], rows)
+    for row, length in (0, 2), (3, 0), (2, 3):
+        model.truncate_row(row, length)
+    for row in -1, 0:
+        model.reset_row(row)
+    model([[1], [2], [3]], [2, 1, 0])
+    model.restore_state(saved)
+    model([[4], [5]], [2, 0])
+    model.close()
+    clone([[10, 11]], [2])
 
 
 def _count(model: Witness) -> None:

@@ -5,6 +5,7 @@ import struct
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from tensmith.formats import bytecode, safetensors_file
 from tensmith.runtime.tables import DTYPES
 from tensmith.tools.export.variants import cpu_family
 
-Action = enum.IntEnum("Action", "CALL RESET CLONE TRUNCATE LENGTH SAVE RESTORE CLOSE", start=0)
+_ACTIONS = "CALL RESET CLONE TRUNCATE LENGTH TRUNCATE_ROW RESET_ROW ROW_LENGTH SAVE RESTORE CLOSE"
+Action = enum.IntEnum("Action", _ACTIONS, start=0)
 _STATUSES = {tensmith.LoadError: 1, tensmith.InputError: 2, tensmith.RunError: 3}
 
 
@@ -63,6 +65,15 @@ class Witness:
     def truncate(self, length: int) -> None:
         self._note(Action.TRUNCATE, lambda: self.model.truncate(length), length)
         self._note(Action.LENGTH, lambda: None, self.model.length)
+
+    def truncate_row(self, row: int, length: int) -> None:
+        truncate = partial(self.model.truncate, length, row=row)
+        self._note(Action.TRUNCATE_ROW, truncate, length, inputs=[np.int64([row])])
+        for each, own in enumerate(self.model.lengths):
+            self._note(Action.ROW_LENGTH, lambda: None, own, inputs=[np.int64([each])])
+
+    def reset_row(self, row: int) -> None:
+        self._note(Action.RESET_ROW, partial(self.model.reset, row=row), row)
 
     def clone(self) -> "Witness":
         slot, self._session.slots = self._session.slots, self._session.slots + 1

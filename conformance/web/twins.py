@@ -39,6 +39,18 @@ class Twin:
         _agree(lambda: self.model.truncate(length), lambda: self.remote.ask(there, length))
         assert self.model.length == self.remote.ask("(model) => model.length")
 
+    def truncate_row(self, row: int, length: int) -> None:
+        there = "(model, row, length) => model.truncate(length, { row })"
+        _agree(
+            lambda: self.model.truncate(length, row=row),
+            lambda: self.remote.ask(there, row, length),
+        )
+        assert list(self.model.lengths) == self.remote.ask("(model) => model.lengths")
+
+    def reset_row(self, row: int) -> None:
+        there = "(model, row) => model.reset({ row })"
+        _agree(lambda: self.model.reset(row=row), lambda: self.remote.ask(there, row))
+
     def clone(self) -> "Twin":
         return Twin(self.model.clone(), self.remote.clone())
 

@@ -281,8 +281,8 @@ class _Fusion:
         if isinstance(op, tsm.ProcedureOp):
             self._needed_by_host.update(op.outputs)
             in_memory += op.inputs[op.computes_input :]
-            for source in op.inputs[: op.computes_input]:
-                self._reads[source][_Read(group, counters("point", self.shapes.of(source)))] = None
+            for first in op.inputs[: op.computes_input]:
+                self._reads[first][_Read(group, counters("point", self.shapes.of(first)))] = None
         elif read.position is None or self._anchors.get(op) is op or isinstance(op, _LOOKUPS):
             in_memory += op.operands
             if image := self._padded_image(op):

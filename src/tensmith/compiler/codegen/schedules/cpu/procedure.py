@@ -24,7 +24,7 @@ def emit_procedure(kernel: Kernel, machine: Machine, op: tsm.ProcedureOp) -> Gri
     count, most = expr.product(extents), machine.leader.sharing.most_workgroups
     share = expr.ceildiv(count, most)
     grid = expr.minimum(count, most), 1, 1
-    if not op.find(scf.ForOp | scf.WhileOp):  # Then its cost is known.
+    if not op.find(scf.ForOp) and not op.find(scf.WhileOp):  # Then its cost is known.
         share = max(1, machine.leader.sharing.least_instructions // (_STRAY * len([*op.walk()])))
         grid = expr.ceildiv(count, share), 1, 1
 

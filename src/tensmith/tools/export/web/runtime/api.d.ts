@@ -57,10 +57,12 @@ export interface Model<Functions = Record<string, EntryPoint>> {
   readonly relaxedSimd: boolean;
   /** How far the state has grown, such as the tokens in a cache. */
   readonly length: number;
-  /** Forgets all but the first `length` positions of the state that grows. */
-  truncate(length: number): void;
-  /** Puts the state back to what it was at load. */
-  reset(): void;
+  /** The length of each row. A model that was compiled without `rows` has one. */
+  readonly lengths: readonly number[];
+  /** Forgets all but the first `length` positions of what grows, in one row or in each. */
+  truncate(length: number, options?: { row?: number }): void;
+  /** Puts the state, or one row, back to what it was at load. */
+  reset(options?: { row?: number }): void;
   /** Another model with the same code, weights and threads, and its own copy of the state. */
   clone(): this;
   /** A copy of the state, by name. */

@@ -91,9 +91,15 @@ export class Core {
   }
 
   /** @param {number} model */
-  length(model) {
-    this.check(this.exports.tsm_length(model, this.#result));
-    return Number(this.view.getBigInt64(this.#result, true));
+  lengths(model) {
+    const count = this.exports.tsm_row_count(model);
+    const address = this.allocate(8 * count, "the lengths");
+    try {
+      this.check(this.exports.tsm_row_lengths(model, address, count));
+      return places(address, count, 8).map((at) => Number(this.view.getBigInt64(at, true)));
+    } finally {
+      this.exports.tsm_free(address);
+    }
   }
 
   /** @param {number} model */

@@ -22,8 +22,11 @@ export interface Exports {
   tsm_state_specs(model: number, count: number): number;
   tsm_reset(model: number): number;
   tsm_clone(model: number, clone: number): number;
-  tsm_length(model: number, length: number): number;
   tsm_truncate(model: number, length: bigint): number;
+  tsm_row_count(model: number): number;
+  tsm_row_lengths(model: number, lengths: number, count: number): number;
+  tsm_truncate_row(model: number, row: bigint, length: bigint): number;
+  tsm_reset_row(model: number, row: bigint): number;
   tsm_save_state(model: number, tensors: number, count: number): number;
   tsm_restore_state(model: number, tensors: number, count: number): number;
 }

@@ -67,22 +67,30 @@ export class Model {
   }
 
   get length() {
-    const { core, address } = this.#open();
-    return core.length(address);
+    return Math.max(...this.lengths);
   }
 
-  /** @param {number} length */
-  truncate(length) {
+  get lengths() {
     const { core, address } = this.#open();
-    if (!Number.isSafeInteger(length)) {
-      throw new InputError(`the length must be an integer, got ${length}`);
-    }
-    core.check(core.exports.tsm_truncate(address, BigInt(length)));
+    return core.lengths(address);
   }
 
-  reset() {
+  /**
+   * @param {number} length
+   * @param {{ row?: number }} [options]
+   */
+  truncate(length, { row } = {}) {
     const { core, address } = this.#open();
-    core.check(core.exports.tsm_reset(address));
+    const kept = integer("length", length);
+    if (row === undefined) core.check(core.exports.tsm_truncate(address, kept));
+    else core.check(core.exports.tsm_truncate_row(address, integer("row", row), kept));
+  }
+
+  /** @param {{ row?: number }} [options] */
+  reset({ row } = {}) {
+    const { core, address } = this.#open();
+    if (row === undefined) core.check(core.exports.tsm_reset(address));
+    else core.check(core.exports.tsm_reset_row(address, integer("row", row)));
   }
 
   clone() {
@@ -140,4 +148,13 @@ export class Model {
     const names = quoted(...Object.keys(this.functions)) || "it has none";
     throw new InputError(`the model has no main entry point; use model.functions[name]: ${names}`);
   }
+}
+
+/**
+ * @param {string} name
+ * @param {number} number
+ */
+function integer(name, number) {
+  if (Number.isSafeInteger(number)) return BigInt(number);
+  throw new InputError(`the ${name} must be an integer, got ${number}`);
 }
