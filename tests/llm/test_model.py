@@ -99,7 +99,7 @@ def test_the_positions_of_the_model_limit_its_capacity(model):
     assert (len(answer.tokens), answer.finish_reason) == (3, "length")
     with pytest.raises(tensmith.llm.PromptTooLong, match="has 401 tokens, but the model holds 400"):
         model.generate([7] * 401)
-    with pytest.raises(tensmith.llm.PromptTooLong, match="characters"):
+    with pytest.raises(tensmith.llm.PromptTooLong, match="far too long"):
         model.generate("x" * 10**8)
 
 

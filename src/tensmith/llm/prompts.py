@@ -58,6 +58,7 @@ class Prompts:
         if self.template is None:
             raise InputError("this model has no chat template, so give it a text, not messages")
         plain = [_checked(number, message) for number, message in enumerate(messages)]
+        self._limit(sum(len(each["content"] or "") + _CHARACTERS_PER_TOKEN for each in plain))
         text = self.template.render(self._wedged(plain), self._wedged(variables))
         encoding = self._encode(text)
         spans = zip(encoding.ids, encoding.offsets, strict=True)
@@ -78,16 +79,18 @@ class Prompts:
         return _WEDGE.join(value[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))
 
     def _encode(self, text: str, add_special_tokens: bool = False) -> Any:
-        if len(text) > _CHARACTERS_PER_TOKEN * self._capacity:
-            raise PromptTooLong(
-                f"the prompt has over {len(text) - 1:,} characters, "
-                f"but the model holds {self._capacity} tokens"
-            )
+        self._limit(len(text))
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the prompt is not valid Unicode: {error.reason}") from None
         return self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+
+    def _limit(self, characters: int) -> None:
+        if characters > _CHARACTERS_PER_TOKEN * self._capacity:
+            raise PromptTooLong(
+                f"the prompt is far too long, for the model holds {self._capacity} tokens"
+            )
 
 
 class PromptTooLong(InputError):

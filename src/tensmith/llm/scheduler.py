@@ -38,8 +38,9 @@ class Scheduler:
             if self._is_closed:
                 raise RunError("the model is closed")
             if self._thread is None or not self._thread.is_alive():  # None survives a fork.
-                self._thread = threading.Thread(target=self._run, name="tensmith.llm", daemon=True)
-                self._thread.start()
+                thread = threading.Thread(target=self._run, name="tensmith.llm", daemon=True)
+                thread.start()
+                self._thread = thread
             self._waiting.append(answer)
 
     def close(self) -> None:

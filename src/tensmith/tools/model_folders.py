@@ -64,9 +64,17 @@ def _weight_files(folder: Path) -> set[str]:
 def _download(name: str) -> Path:
     """With no network, this gives what was downloaded before."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        """Shown only for a wait, and only in a terminal."""
+
+        def __init__(self, *arguments: object, **options: object) -> None:
+            super().__init__(*arguments, **options | {"delay": 1, "leave": False, "disable": None})
 
     try:
-        return Path(snapshot_download(name, allow_patterns=[*_PATTERNS], ignore_patterns="*/*"))
+        files = {"allow_patterns": [*_PATTERNS], "ignore_patterns": "*/*"}
+        return Path(snapshot_download(name, **files, tqdm_class=Bar))
     except Exception as error:  # Those of its HTTP client pass through.
         cause = " ".join(str(error).split())
         raise CompileError(

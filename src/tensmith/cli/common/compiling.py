@@ -84,6 +84,7 @@ class Compilation:
 
     def _language_model(self, folder: Path) -> Program:
         from tensmith import llm
+        from tensmith.llm.options import ROWS
 
         others = {
             "--shape": self.shapes,
@@ -95,7 +96,8 @@ class Compilation:
         if flag := next((flag for flag, is_given in others.items() if is_given), None):
             raise click.UsageError(f"{self.model} is a language model, so it takes no {flag}")
         texts = read_texts(self.calibration) or None
-        return llm.compile(folder, calibration=texts, capacity=self.capacity, **self._choices)
+        state: Any = {"capacity": self.capacity, "rows": self.rows or ROWS, "cache": self.cache}
+        return llm.compile(folder, calibration=texts, **state, **self._choices)
 
     def _other_model(self) -> Program:
         observers = [_dumper(self.dump_ir)] if self.dump_ir else []
