@@ -6,6 +6,7 @@ import pytest
 from support.decoders import counters
 from support.onnx_models import normal, parse
 from support.rows import POISON, STATE, WIDTH, WINDOW, Rows, batched, batched_onnx
+from support.values import check_and_compare
 from support.vulkan import require_vulkan
 
 import tensmith
@@ -13,6 +14,7 @@ from conformance.tolerances import assert_close
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir.verifier import verify
 from tensmith.compiler.pipeline import compile_model
+from tensmith.compiler.state.attending import AttendInPlace
 from tensmith.compiler.state.options import StateOptions
 
 
@@ -44,6 +46,37 @@ def test_any_rows_of_any_lengths_share_one_recording():
     after = counters(talk.model)
     assert after.command_buffers_recorded == before.command_buffers_recorded
     assert after.buffers_allocated == before.buffers_allocated
+
+
+def test_a_prompt_takes_no_arena_for_the_other_rows():
+    model = tensmith.load(batched())
+    before = counters(model).bytes_allocated
+    Rows(model).say([1], 256)
+    for_one = counters(model).bytes_allocated - before
+    model = tensmith.load(batched())
+    Rows(model).say([0, 1, 2, 3], 256)
+    assert for_one < (counters(model).bytes_allocated - before) / 2
+
+
+def test_attention_in_place_means_the_same():
+    check_and_compare(
+        """
+        // CHECK: tsm.read_state {{.*}} skipped
+        // CHECK: tsm.attention {{.*}} lengths
+        // CHECK-NOT: padding
+        func.func @main(%q: tensor<2x1x4xf32>, %cache: tensor<3x5x4xf16>) -> tensor<2x1x4xf32> {
+          %rows = arith.constant dense<[2, 0]> : tensor<2xi64>
+          %padding = arith.constant dense<[0, 3]> : tensor<2xi64>
+          %keep = arith.constant dense<[[[0, 0, 1, 0, 1]], [[0, 0, 0, 1, 1]]]> : tensor<2x1x5xi1>
+          %k = tsm.read_state %cache rows(%rows) padding(%padding) {axis = 1}
+            : (tensor<3x5x4xf16>, tensor<2xi64>, tensor<2xi64>) -> tensor<2x5x4xf32>
+          %y = tsm.attention %q, %k, %k into %q keep(%keep) {scale = 0.5}
+            : (tensor<2x1x4xf32>, tensor<2x5x4xf32>, tensor<2x5x4xf32>, tensor<2x1x4xf32>,
+               tensor<2x1x5xi1>) -> tensor<2x1x4xf32>
+          return %y : tensor<2x1x4xf32>
+        }""",
+        AttendInPlace(),
+    )
 
 
 def test_a_step_copies_no_cache():

@@ -4,16 +4,28 @@ These must not key a recording. Kernels read them from the parameter buffer, and
 whose size follows one gets the size that it would have at capacity.
 """
 
+from functools import reduce
+
 from tensmith.compiler.analysis import flow
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, func, memref, tsm, util
-from tensmith.compiler.ir import Builder, Index, IntegerType, Operation, Value, expr, types
+from tensmith.compiler.ir import (
+    Builder,
+    Index,
+    IntegerType,
+    Operation,
+    ShapedType,
+    Value,
+    expr,
+    types,
+)
 
 FIXED, EXACT = 0, 1
 """A scalar's *step*: a larger one says that sizes are made for its next multiple of that."""
 
 _COUNTER_STEP = 256  # for an integer that the state holds, such as a position
 _DEEPEST_CHOICE = 8
+_LONGEST_STEP = 8  # positions for each row
 
 
 class Varying:
@@ -53,12 +65,10 @@ class Varying:
     def _step(self, source: Value, axis: int | None) -> int:
         if axis is None:
             return self._steps.get(source, EXACT)
-        function = source.block.parent_op
-        if source.op or not flow.is_entry_point(function):
+        if source.op or not flow.is_entry_point(source.block.parent_op):
             return EXACT
-        assert isinstance(function, func.FunctionLike)
-        capacities = function.argument_attributes(source.index).get(tsm.CAPACITY)
-        return capacities[axis] if capacities else FIXED
+        rows = _limit(tsm.ROWS, source, axis)
+        return (rows if rows > EXACT else FIXED) if rows else _limit(tsm.CAPACITY, source, axis)
 
     def _bound(self, index: Index, above: bool, depth: int) -> Index:
         if self.step_of(index) <= EXACT:
@@ -113,9 +123,26 @@ class Varying:
         if index not in self._rounded:
             step = self._step(source, axis)
             builder = Builder.after(source.op) if source.op else Builder.at_start(source.block)
-            steps = self._shapes.emit(builder, expr.maximum(expr.ceildiv(index, step), least))
+            count = expr.ceildiv(index, step)
+            if axis is not None and _limit(tsm.ROWS, source, axis):
+                count, step = expr.maximum(index, self._rows_to_record(source, step)), 1
+            steps = self._shapes.emit(builder, expr.maximum(count, least))
             # Without a barrier, the rounding would sink into the recording, behind its key.
             key = builder.emit(util.OptimizationBarrierOp([steps]))
             self._steps[key] = FIXED
             self._rounded[index] = expr.maximum(self._shapes.index(key), least) * step
         return self._rounded[index]
+
+    def _rows_to_record(self, source: Value, rows: int) -> Index:
+        """All, for a short step. A long prompt would need too large an arena for them."""
+        inputs = [x for x in source.block.arguments if isinstance(x.type, ShapedType)]
+        sizes = (size for x in inputs for size in self._shapes.of(x) if not isinstance(size, int))
+        longest = reduce(expr.maximum, (n for n in sizes if self.step_of(n) == FIXED), 1)
+        return expr.minimum(rows, rows * _LONGEST_STEP // longest)
+
+
+def _limit(attribute: str, argument: Value, axis: int) -> int:
+    function = argument.block.parent_op
+    assert isinstance(function, func.FunctionLike)
+    limits = function.argument_attributes(argument.index).get(attribute)
+    return limits[axis] if limits else FIXED

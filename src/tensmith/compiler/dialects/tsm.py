@@ -21,7 +21,8 @@ TYPE = "tensmith.type"  # once the value itself has become a buffer
 SQUEEZED = "tensmith.squeezed"  # on a result: `TensorSpec.squeezed`, as JSON
 STRINGS = "tensmith.strings"  # where the elements are codes of strings: a JSON object of those
 KEYS = "tensmith.keys"  # where each row is a dictionary: the keys of the columns, as JSON
-CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's size, else 0
+CAPACITY = "tensmith.capacity"  # an axis's usual limit if it follows the state's length, else 0
+ROWS = "tensmith.rows"  # for an axis that counts a call's rows, how many the state has, else 0
 
 
 class Work(TypedDict, total=False):

@@ -115,14 +115,11 @@ class Rewriter:
         following = _sizes_that_follow(entry, self._pairs)
         for port in entry.inputs.values():
             shape = entry.shapes.of(port.value) if port.dynamic_axes else ()
-            limits = tuple(self._limit_of(n, bool(_variables([n]) & following)) for n in shape)
+            limits = tuple(self._capacity if _variables([n]) & following else 0 for n in shape)
             attributes.append(
                 {**port.attributes, **({tsm.CAPACITY: limits} if any(limits) else {})}
             )
         entry.function.arg_attrs = tuple(attributes)
-
-    def _limit_of(self, size: ir.Index, follows_length: bool) -> int:
-        return self._capacity if follows_length else 0
 
     def _keep(self, pair: Pair) -> None:
         variable = self._variables[pair.name]

@@ -5,7 +5,7 @@ first, and each starts at 0. The runtime sets the length to that of the longest 
 and afterwards adds to each row's own what the call has added to that.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tensmith.compiler import ir
@@ -16,7 +16,7 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.rewriting import permuting
 from tensmith.compiler.rewriting.symbols import Symbols
 from tensmith.compiler.state.feedback import Rewriter, declare, length_of, prefix, require_equal
-from tensmith.compiler.state.pairs import Entry, Pair
+from tensmith.compiler.state.pairs import Entry, Pair, Port
 from tensmith.errors import CompileError
 from tensmith.formats.manifest import RANDOM_VARIABLE, ROWS_INPUT
 
@@ -85,22 +85,31 @@ class _RowRewriter(Rewriter):
         self._rows = entry.function.body.add_argument(type)
         [self._batch] = sizes_of(self._top, self._rows)
 
-    def _limit_of(self, size: ir.Index, follows_length: bool) -> int:
-        is_batch = size in self._batches and not isinstance(size, int)
-        return self._row_count if is_batch else super()._limit_of(size, follows_length)
-
     def _describe_ports(self) -> None:
         """Every name that a state has for its batch becomes that of the rows."""
         super()._describe_ports()
-        function, [name, *_] = self._entry.function, [*self._batch_names, ""]
+        entry, [name, *_] = self._entry, [*self._batch_names, ""]
 
-        def renamed(attributes: dict[str, ir.Attribute]) -> dict[str, ir.Attribute]:
+        def renamed(attributes: Mapping[str, ir.Attribute]) -> dict[str, ir.Attribute]:
             names = [name if n in self._batch_names else n for n in attributes.get(tsm.DIMS, ())]
-            return {**attributes, tsm.DIMS: tuple(names)} if names else attributes
+            return {**attributes, **({tsm.DIMS: tuple(names)} if names else {})}
 
-        own = {tsm.NAME: ROWS_INPUT, tsm.DIMS: (name,), tsm.CAPACITY: (self._row_count,)}
-        function.arg_attrs = (*map(renamed, function.arg_attrs), own)
-        function.res_attrs = tuple(map(renamed, function.res_attrs))
+        own = {tsm.NAME: ROWS_INPUT, tsm.DIMS: (name,)}
+        inputs = [*map(renamed, entry.function.arg_attrs), own]
+        if any(entry in pair.inputs for pair in self._pairs):  # An encoder takes no steps.
+            for port, attributes in zip(entry.inputs.values(), inputs, strict=False):
+                if port.dynamic_axes:
+                    self._mark_batch(port, attributes)
+            own[tsm.ROWS] = (self._row_count,)
+        entry.function.arg_attrs = tuple(inputs)
+        entry.function.res_attrs = tuple(map(renamed, entry.function.res_attrs))
+
+    def _mark_batch(self, port: Port, attributes: dict[str, ir.Attribute]) -> None:
+        """A first axis that seems to follow the length is likelier the batch, by another name."""
+        shape, limits = self._entry.shapes.of(port.value), attributes.get(tsm.CAPACITY)
+        axes = [n for n in port.dynamic_axes if shape[n] in self._batches]
+        if axes := axes or ([0] if limits and limits[0] else []):
+            attributes[tsm.ROWS] = tuple(self._row_count * (n in axes) for n in range(len(shape)))
 
     def _read(
         self, builder: ir.Builder, pair: Pair, whole: ir.Value, length: ir.Value | None
