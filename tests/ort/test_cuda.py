@@ -54,7 +54,7 @@ def test_a_card_that_is_not_there_gives_the_cpu(copying, providers):
 
 
 def test_a_model_that_the_card_cannot_load_runs_on_the_cpu(fake_cuda):
-    fake_cuda.failures["cuModuleLoadDataEx"] = cu.ERROR_OUT_OF_MEMORY
+    fake_cuda.failures["cuLibraryGetModule"] = cu.ERROR_OUT_OF_MEMORY
     with pytest.warns(UserWarning, match="Falling back to CPUExecutionProvider: .*out of memory"):
         session = opened(NEGATES)
     binding = session.io_binding()

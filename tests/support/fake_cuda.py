@@ -36,7 +36,7 @@ _DESTROYERS = {
     "cuMemHostUnregister": "pinned",
     "cuStreamDestroy_v2": "stream",
     "cuEventDestroy_v2": "event",
-    "cuModuleUnload": "module",
+    "cuLibraryUnload": "module",
     "cuGraphDestroy": "graph",
     "cuGraphExecDestroy": "instance",
 }
@@ -220,8 +220,11 @@ class FakeCuda:
 
     # Kernels
 
-    def _cuModuleLoadDataEx(self, result, code, count, options, values):
+    def _cuLibraryLoadData(self, result, code, *options):
         self._make(result, "module", code=re.sub("//.*", "", code.decode()))
+
+    def _cuLibraryGetModule(self, result, library):
+        result[0] = library
 
     def _cuModuleGetFunction(self, result, module, name):
         found = re.search(rf"\.entry {name.decode()}\s*\(([^)]*)", self.objects[module].code)

@@ -91,7 +91,7 @@ def test_a_kernel_for_another_card_is_incompatible(fake_cuda, device, target, fi
 def test_a_module_that_does_not_load(cuda, device, old, new, code, error, message):
     kernel = ptx_kernels.named("number")
     if cuda:
-        cuda.failures["cuModuleLoadDataEx"] = code
+        cuda.failures["cuLibraryGetModule"] = code
     with pytest.raises(error, match=message):
         prepare(device, kernel._replace(code=kernel.code.replace(old, new)))
 

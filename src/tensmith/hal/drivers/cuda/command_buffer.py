@@ -77,8 +77,8 @@ class CudaCommandBuffer(GpuCommandBuffer):
         self.indirect_cuts: set[int] = set()  # The host reads an indirect grid between two graphs.
         self.counters = self.scratch_bytes = 0
         self.watched: set[int] = set()  # The places of the parameters that tensor maps name.
-        self.graphs: WeakKeyDictionary[Frame, dict[tuple[int, int], Graph]] = WeakKeyDictionary()
-        """By the range of their launches."""
+        self.graphs: WeakKeyDictionary[Frame, dict[object, Graph]] = WeakKeyDictionary()
+        """By the range of their launches, and their transfers."""
         self._allocator = allocator
         self._executables: set[Executable] = set()
 

@@ -37,6 +37,8 @@ class Card:
 class Handle(ctypes.c_void_p):
     """An object of CUDA's, which goes with its last reference."""
 
+    keeps: object
+
 
 class Context:
     """The one that PyTorch and all other users of the card share. Thread-safe.

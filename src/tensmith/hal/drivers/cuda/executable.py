@@ -38,9 +38,9 @@ class Function:
         self.watched = sorted({int(n) for n in re.findall(r"\bp(\d{1,9})\b", repr(kernel.maps))})
         """The constants that hold the places of the parameters which its tensor maps name."""
         self.handle = ctypes.c_void_p()
-        self._module = _compile(context, kernel)
+        self._library, module = _compile(context, kernel)
         with context as api:
-            api.cuModuleGetFunction(self.handle, self._module, header.symbol.encode())
+            api.cuModuleGetFunction(self.handle, module, header.symbol.encode())
             try:
                 self.resident = self._fit(context)
             except CudaError as error:
@@ -67,13 +67,19 @@ class Function:
         return math.prod(cluster) * api.integer(api.cuOccupancyMaxActiveClusters, handle, launch)
 
 
-def _compile(context: Context, kernel: Kernel) -> Handle:
+def _compile(context: Context, kernel: Kernel) -> tuple[Handle, ctypes.c_void_p]:
+    """Threads compile libraries side by side, where they would take turns with plain modules."""
     api, log = context.api, ctypes.create_string_buffer(_LOG_BYTES)
     options = (ctypes.c_int * 2)(cu.JIT_ERROR_LOG_BUFFER, cu.JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
     values = (ctypes.c_void_p * 2)(ctypes.addressof(log), _LOG_BYTES - 1)
-    arguments = kernel.code.encode(), len(options), options, values
+    code, module = kernel.code.encode(), ctypes.c_void_p()
+    arguments = code, options, values, len(options), None, None, 0
     try:
-        return context.create(api.cuModuleLoadDataEx, api.cuModuleUnload, *arguments)
+        library = context.create(api.cuLibraryLoadData, api.cuLibraryUnload, *arguments)
+        library.keeps = log  # CUDA holds on to the options.
+        with context:
+            api.cuLibraryGetModule(module, library)
+        return library, module
     except CudaError as error:
         if error.code == cu.ERROR_UNSUPPORTED_PTX_VERSION:
             raise IncompatibleError(

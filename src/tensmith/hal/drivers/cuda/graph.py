@@ -7,7 +7,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tensmith.formats.ptx import ELEMENTS, PROMOTIONS, SWIZZLES, TensorMap
 from tensmith.hal.buffer import Ref
@@ -15,17 +15,20 @@ from tensmith.hal.drivers.cuda import binding as cu
 from tensmith.hal.drivers.cuda.api import Api, CudaError
 from tensmith.hal.drivers.cuda.command_buffer import Launch
 from tensmith.hal.drivers.cuda.context import Context, Handle
+from tensmith.hal.drivers.cuda.mover import COPIES, mover
 from tensmith.hal.drivers.gpu.memory import round_up
 from tensmith.hal.errors import UsageError
 
 Key: TypeAlias = int | str | tuple[str, int]
-Values: TypeAlias = dict[Key, int]
+Values: TypeAlias = dict[Key, Any]
 """What may change between submissions: the address of each slot and of each of `AREAS`, and the
-parameters that tensor maps name, under `("parameter", place)`."""
+parameters that tensor maps name, under `("parameter", place)`; and the source, the target and the
+size of each of the graph's transfers."""
 
 AREAS = "statuses", "parameters", "scratch", "counters"
 
 _MAP_BYTES = 128
+_TRANSFER_WORKGROUPS = 32
 _EARLY = cu.GraphEdgeData(
     from_port=cu.GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, type=cu.GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
 )
@@ -87,6 +90,18 @@ class Node:
                 self._mapped[number] = source
 
 
+class Transfer(Node):
+    """A small copy between host and card. A kernel starts it sooner than a copy engine would."""
+
+    def __init__(self, context: Context, key: Key) -> None:
+        launch = Launch(mover(context), ((0, 0, 0),) * 2, (0, COPIES), {}, None, 0, None)
+        super().__init__(launch, (0, 0, 0), (_TRANSFER_WORKGROUPS, 1, 1))
+        self.keys, self._key = {key}, key
+
+    def bind(self, api: Api, values: Values) -> None:
+        struct.pack_into(self._format, self._memory, 0, *[0] * 8, *values[self._key], COPIES)
+
+
 def _encode(
     api: Api, place: int, launch: Launch, it: TensorMap, address: int, named: dict[str, int]
 ) -> None:
@@ -123,7 +138,13 @@ class Graph:
     """One thread uses it at a time, inside its context."""
 
     def __init__(
-        self, context: Context, launches: Sequence[Launch], values: Values, timed: bool = False
+        self,
+        context: Context,
+        launches: Sequence[Launch],
+        values: Values,
+        uploads: Sequence[Key],
+        downloads: Sequence[Key],
+        timed: bool,
     ) -> None:
         self._context, self._values = context, values
         api = self._api = context.api
@@ -132,15 +153,21 @@ class Graph:
         self._users: dict[Key, list[Node]] = defaultdict(list)
         self.events: list[Handle] = []
         """If it is timed, those before and after each dispatch."""
+        for key in uploads:
+            self._add(Transfer(context, key), starts_early=False)
         follows_event = False
+        may_start_early = not (timed or uploads)  # A kernel may read parameters before it waits.
         for launch in launches:
             is_timed = timed and launch.status is not None
             if is_timed:
                 self.events.append(self.events[-1] if follows_event else self._add_event())
             for piece in launch.pieces():
-                self._add(Node(launch, *piece), launch.function.starts_early and not timed)
+                self._add(Node(launch, *piece), launch.function.starts_early and may_start_early)
+                may_start_early = not timed
             if follows_event := is_timed:
                 self.events.append(self._add_event())
+        for key in downloads:
+            self._add(Transfer(context, key), mover(context).starts_early and not timed)
         instantiate = api.cuGraphInstantiateWithFlags
         self._ready = context.create(instantiate, api.cuGraphExecDestroy, self._graph, 0)
 

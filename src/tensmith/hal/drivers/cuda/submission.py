@@ -29,6 +29,8 @@ from tensmith.hal.queue import BindingTable
 
 OVERLAPPED_BYTES = 1 << 20
 """The copy of a slot this large is worth cutting the graph for, so that kernels run beside it."""
+MOVED_BYTES = 256 << 10
+"""Up to this size, a kernel of the graph makes the copy of all that is small."""
 
 
 class _Staged(NamedTuple):
@@ -108,7 +110,15 @@ class Submission:
         values["parameters"] = mirror + self._parameters
         values["scratch"] = frame.scratch(commands.scratch_bytes)
         statuses = frame.staging.host[: self._counters].view(np.int32)
+        self._uploads: tuple[str, ...] = ()
+        self._downloads: tuple[str, ...] = ()
         self._upload_small()
+        self._written = [each for each in self._small if each.use.written]
+        if self._written:
+            start, last = self._written[0].offset, self._written[-1]
+            size = last.offset + last.memory.size - start
+            values["download"] = mirror + start, frame.staging.address + start, size
+            self._downloads = ("download",) * (size <= MOVED_BYTES)
 
         end = len(commands.launches)
         is_checked = 0 < commands.checkpoint <= len(commands.dispatch_ends)
@@ -152,14 +162,16 @@ class Submission:
         commands, frame = self._commands, self._frame
         if (graphs := commands.graphs.get(frame)) is None:
             graphs = commands.graphs[frame] = {}
-        if not timed and (graph := graphs.get((start, stop))):
+        uploads = self._uploads if start == 0 else ()
+        downloads = self._downloads if stop == len(commands.launches) else ()
+        if not timed and (graph := graphs.get(key := (start, stop, uploads, downloads))):
             return graph
         launches = commands.launches[start:stop]
         if is_indirect := launches[0].indirect:
             launches = [self._with_grid(launches[0], address_of(is_indirect, self._values))]
-        graph = Graph(frame.context, launches, self._values, timed)
+        graph = Graph(frame.context, launches, self._values, uploads, downloads, timed)
         if not (timed or is_indirect):
-            graphs[start, stop] = graph
+            graphs[key] = graph
         return graph
 
     def _with_grid(self, launch: Launch, address: int) -> Launch:
@@ -178,7 +190,10 @@ class Submission:
                 staging[offset : offset + memory.size] = memory.data
         if size := self._upload_end - start:
             source, target = frame.staging.address + start, frame.mirror.address + start
-            self._api.cuMemcpyAsync(target, source, size, frame.stream)
+            if size <= MOVED_BYTES and not self._commands.indirect_cuts:
+                self._uploads, self._values["upload"] = ("upload",), (source, target, size)
+            else:
+                self._api.cuMemcpyAsync(target, source, size, frame.stream)
 
     def _upload(self, staged: _Staged, stream: Handle) -> None:
         frame, memory, offset = self._frame, staged.memory, staged.offset
@@ -204,10 +219,9 @@ class Submission:
 
     def _finish(self, has_left_early: bool) -> None:
         frame, api = self._frame, self._api
-        if written := [each for each in self._small if each.use.written]:
-            start, end = written[0].offset, written[-1].offset + written[-1].memory.size
-            source, target = frame.mirror.address + start, frame.staging.address + start
-            api.cuMemcpyAsync(target, source, end - start, frame.stream)
+        if (written := self._written) and not self._downloads:
+            source, target, size = self._values["download"]
+            api.cuMemcpyAsync(target, source, size, frame.stream)
         written += [each for each in self._large if each.use.written and not each.pinned]
         api.cuStreamSynchronize(frame.stream)
         if has_left_early:
