@@ -23,6 +23,7 @@ from tensmith.compiler.frontends.torch.registry import applied, rule_of
 from tensmith.errors import CompileError, InternalError
 
 # These say where and how a result is stored, and nothing about its values.
+_BATCH_NORM = torch.ops.aten._native_batch_norm_legit_no_training.default
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
 
 
@@ -126,6 +127,8 @@ def _conformed(result: Any, traced: Any, node: fx.Node) -> Any:
     if isinstance(traced, float | torch.SymFloat):
         return result if isinstance(result, float) else Real.of(result)
     if isinstance(traced, torch.Tensor) and result is not None:
+        if traced.is_cuda and node.target is _BATCH_NORM and traced.ndim == 1:
+            return None  # The statistics that CUDA saves for training, and the CPU leaves empty.
         result = cast(result, numpy_dtype(traced.dtype))
         pairs = zip(result.shape, traced.shape, strict=False)
         differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)

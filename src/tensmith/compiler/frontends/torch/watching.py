@@ -30,7 +30,8 @@ def fingerprint(tensor: torch.Tensor) -> int:
             return digest
     digest = xxhash.xxh3_128_intdigest(np.ravel(as_array(tensor)).view(np.uint8).data)
     # Another view may be NumPy's, which writes unseen. So may the owner of foreign memory.
-    if storage.resizable() and not storage.is_shared() and _is_alone(storage):
+    is_shared = storage.is_shared() and not tensor.is_cuda  # It says so of all that is on a card.
+    if storage.resizable() and not is_shared and _is_alone(storage):
         torch._lazy_clone(tensor.detach())
         _digests[storage] = view, digest
     return digest
