@@ -1,11 +1,12 @@
 """Copies from the device's memory into tiles, which go on while the threads that began them do."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element, Position
 from tensmith.compiler.codegen.emit import ptx
+from tensmith.compiler.codegen.emit.emitter import Emitter
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.cuda.hopper.tiles import CHUNK, ELEMENT_BYTES, Tile, word
@@ -87,19 +88,55 @@ def find_layout(
     """Of the elements at `position(*batch, row, column)`, if the copy engine can read them."""
     counters = access.counters("axis", tuple(sizes))
     stored = find_stored(kernel, Element(source, position(*counters)))
-    if not stored or stored.bounds or types.byte_width(stored.element) != ELEMENT_BYTES:
+    if not stored or stored.bounds:
         return None
-    found = (expr.stride_of(stored.address, counter) for counter in counters)
+    return layout_of(stored.array, stored.address, counters, sizes)
+
+
+def layout_of(
+    array: Array, address: Index, counters: Sequence[Index], sizes: Sequence[Index]
+) -> Layout | None:
+    """Of the elements at `address`, as the `counters` run up to their `sizes`."""
+    found = (expr.stride_of(address, counter) for counter in counters)
     strides = [stride for stride in found if stride is not None]
     if len(strides) < len(sizes) or any(expr.depends_on(s, c) for s in strides for c in counters):
         return None
-    offset = stored.address - expr.total(s * c for s, c in zip(strides, counters, strict=True))
+    offset = address - expr.total(s * c for s, c in zip(strides, counters, strict=True))
     if sizes[-2] == 1:
         strides[-2] = CHUNK.width
-    layout = Layout(stored.array, offset, tuple(sizes), tuple(strides))
+    layout = Layout(array, offset, tuple(sizes), tuple(strides))
     is_aligned = all(n % CHUNK.width == 0 and expr.at_most(0, n) for n in (offset, *strides[:-1]))
     fits = strides[-1] == 1 and strides[-2] != 0 and len(layout.axes) <= _MOST_AXES
-    return layout if is_aligned and fits else None
+    return (
+        layout
+        if is_aligned and fits and types.byte_width(layout.element) == ELEMENT_BYTES
+        else None
+    )
+
+
+def describe(
+    group: Workgroup, layout: Layout, tile: Tile, box: tuple[int, ...], **more: Any
+) -> Value:
+    """Adds a tensor map to the kernel's launch, and returns its address."""
+    kernel, launch, axes = group.kernel, group.kernel.function.launch, layout.axes
+    described = TensorMap(
+        binding=layout.array.buffer.index,
+        element=str(layout.element),
+        sizes=tuple(ptx.formula(kernel, layout.sizes[axis]) for axis in axes),
+        strides=tuple(ptx.formula(kernel, layout.strides[n] * ELEMENT_BYTES) for n in axes[1:]),
+        box=box,
+        offset=ptx.formula(kernel, layout.offset * ELEMENT_BYTES),
+        swizzle=tile.span * ELEMENT_BYTES,
+        **more,
+    )
+    maps = launch.get("maps", ())
+    kernel.function.launch = launch | {"maps": (*maps, described)}
+    return group.e.emit(TensorMapOp(len(maps)))
+
+
+def prefetch_map(e: Emitter, address: Value) -> None:
+    """Ahead of the first copy, which would else wait for it."""
+    ptx.instruction(e, "prefetch.tensormap [$map];", map=address)
 
 
 class BulkCopy:
@@ -108,24 +145,11 @@ class BulkCopy:
     def __init__(self, group: Workgroup, layout: Layout, tile: Tile, sharers: int = 1) -> None:
         """With `sharers`, each workgroup of a cluster reads some of the rows, for them all."""
         self._e, self._axes, self._sharers = group.e, layout.axes, sharers
-        kernel, launch = group.kernel, group.kernel.function.launch
-        strides = (layout.strides[axis] * ELEMENT_BYTES for axis in self._axes[1:])
-        described = TensorMap(
-            binding=layout.array.buffer.index,
-            element=str(layout.element),
-            sizes=tuple(ptx.formula(kernel, layout.sizes[axis]) for axis in self._axes),
-            strides=tuple(ptx.formula(kernel, stride) for stride in strides),
-            box=(tile.span, tile.rows // sharers, *(1 for _ in self._axes[2:])),
-            offset=ptx.formula(kernel, layout.offset * ELEMENT_BYTES),
-            swizzle=tile.span * ELEMENT_BYTES,
-        )
-        maps = launch.get("maps", ())
-        kernel.function.launch = launch | {"maps": (*maps, described)}
-        self._map = group.e.emit(TensorMapOp(len(maps)))
+        box = tile.span, tile.rows // sharers, *(1 for _ in self._axes[2:])
+        self.map = describe(group, layout, tile, box)
 
     def prefetch(self) -> None:
-        """Fetches the description of the tensor, ahead of the first copy."""
-        ptx.instruction(self._e, "prefetch.tensormap [$map];", map=self._map)
+        prefetch_map(self._e, self.map)
 
     def load(self, tile: Tile, corner: Sequence[Index], barrier: Value, rank: Index = 0) -> None:
         """`corner` has the axes of the layout, and `rank` counts among the sharers."""
@@ -139,16 +163,14 @@ class BulkCopy:
         row = rank * (tile.rows // self._sharers)
         for column in range(0, tile.columns, tile.span):
             start, target = self._moved(corner, row, column), tile.address(row, column)
-            ptx.instruction(
-                self._e, text, tile=target, map=self._map, corner=start, barrier=barrier
-            )
+            ptx.instruction(self._e, text, tile=target, map=self.map, corner=start, barrier=barrier)
 
     def warm(self, tile: Tile, corner: Sequence[Index], rank: Index = 0) -> None:
         """Brings what `load` would read into the cache, which is safe at any time."""
         text = f"cp.async.bulk.prefetch.tensor.{len(self._axes)}d.L2.global [$map, $corner];"
         for column in range(0, tile.columns, tile.span):
             start = self._moved(corner, rank * (tile.rows // self._sharers), column)
-            ptx.instruction(self._e, text, map=self._map, corner=start)
+            ptx.instruction(self._e, text, map=self.map, corner=start)
 
     def _moved(self, corner: Sequence[Index], down: Index, across: Index) -> list[Value]:
         position = *corner[:-2], corner[-2] + down, corner[-1] + across
@@ -166,9 +188,10 @@ def copy_async(
 ) -> None:
     """A thread copies an aligned chunk. Where `guard` is false, it reads none and stores zeros."""
     e = group.e
-    places = {"tile": tile.address(row, column), "source": ptx.address(e, array, (address,))}
-    text = "cp.async.cg.shared.global [$tile], [$source], 16"
+    target, source = tile.address(row, column), ptx.address(e, array, (address,))
+    text = "cp.async.cg.shared.global [$target], [$source], 16"
     if guard is None:
-        ptx.instruction(e, f"{text};", **places)
+        ptx.instruction(e, f"{text};", target=target, source=source)
     else:
-        ptx.instruction(e, f"{text}, $skips;", skips=(~e.scalar(guard)).value, **places)
+        skips = (~e.scalar(guard)).value
+        ptx.instruction(e, f"{text}, $skips;", target=target, source=source, skips=skips)

@@ -9,6 +9,7 @@ One has 64 rows, whose sums are f32 in the threads' registers. Of each 8 columns
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensmith.compiler.codegen.emit import ptx
 from tensmith.compiler.codegen.emit.emitter import Emitter
@@ -51,7 +52,7 @@ def multiply(
     adds: Value | bool = True,
 ) -> list[Value]:
     """Starts `left @ right`, plus `sums` if it `adds`. Only products may use the result yet."""
-    operands: dict[str, Value | list[Value]] = {} if isinstance(adds, bool) else {"adds": adds}
+    operands: dict[str, Any] = {} if isinstance(adds, bool) else {"adds": adds}
     element = right.tile.element
     opcode = f"wgmma.mma_async.sync.aligned.m{ROWS}n{right.count}k{STEP}.f32.{element}.{element}"
     lines = [".reg .b64 left, right;", "wgmma.fence.sync.aligned;"]
