@@ -9,13 +9,13 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch._dynamo import config as dynamo
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.utils import _pytree as pytree
 
 from tensmith.compiler.frontends.torch.tracing import without_node_notes
 from tensmith.llm.pretrained.caches import LENGTH_AXIS, Layout, Tensors
 from tensmith.llm.pretrained.reading import explained
+from tensmith.llm.pretrained.repeats import shapes_remembered
 from tensmith.llm.pretrained.steps import Encoder, Step, StepAfterEncoder
 
 Shapes: TypeAlias = dict[str, tuple[int | str, ...]]
@@ -109,7 +109,6 @@ def _export(module: torch.nn.Module, inputs: Mapping[str, Tensor | Tensors], axe
         named = {axis: size for axis, size in named.items() if tensor.shape[axis] > 1}
         shapes[name] = tuple(named.get(axis, size) for axis, size in enumerate(tensor.shape))
         dynamic[tensor] = dict.fromkeys(named, Dim.DYNAMIC)
-    # With symbolic sizes, filling PyTorch's cache of shapes costs more than its few hits save.
-    with torch.no_grad(), without_node_notes(), dynamo.patch(fake_tensor_cache_enabled=False):
+    with torch.no_grad(), without_node_notes(), shapes_remembered():
         program = torch.export.export(module, (*inputs.values(),), dynamic_shapes=dynamic)
     return Entry(program, shapes)
