@@ -27,7 +27,7 @@ def compile(
     *,
     targets: str | Sequence[str] = "cpu",
     weights: str | None = None,
-    precision: str = "f32",
+    precision: str | None = None,
     calibration: Iterable[str] | None = None,
     capacity: int = CAPACITY,
     rows: int = ROWS,
@@ -36,6 +36,7 @@ def compile(
     """Compiles the model in a folder, or of a name on the Hugging Face Hub, with its tokenizer.
 
     The options are those of `tensmith.compile`, except that `calibration` holds texts.
+    With integer `weights`, `precision` is "int8" unless it is given.
     `capacity` is lowered to the positions that the model has.
     """
     options = Options(targets, weights, precision, texts_of(calibration), capacity, rows, cache)

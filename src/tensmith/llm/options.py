@@ -15,7 +15,7 @@ class Options:
 
     targets: str | Sequence[str] = "cpu"
     weights: str | None = None
-    precision: str = "f32"
+    precision: str | None = None
     calibration: Sequence[str] | None = None
     capacity: int = CAPACITY
     rows: int = ROWS
@@ -25,6 +25,8 @@ class Options:
         for name, count in ("capacity", self.capacity), ("rows", self.rows):
             if type(count) is not int or count < 1:
                 raise CompileError(f"{name} must be a positive integer, but is {count!r}")
+        if self.calibration and self.weights != "int4":
+            raise CompileError("calibration has no effect on a language model without weights int4")
 
 
 def texts_of(calibration: Iterable[str] | None) -> list[str] | None:

@@ -12,7 +12,7 @@ from tensmith.compiler.dialects.quantized import BlockFormat
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.precision import codes
 
-DEPTH, COLUMNS = 128, 37
+DEPTH, COLUMNS = 128, 293
 
 
 def in_blocks(x, size):

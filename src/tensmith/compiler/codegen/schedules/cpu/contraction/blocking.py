@@ -45,8 +45,9 @@ class Blocking:
     least_rows: int = 1
     """If the rows turn out to be few, a workgroup takes more columns: as much work as so many whole
     rows. Another core would only delay a step of a small recurrent layer."""
-    across: Index | None = None
-    """How many workgroups divide the columns among them, if each takes `columns` many times."""
+    across: tuple[Index, Index] | None = None
+    """If a workgroup takes `columns` many times: how many lie side by side, and how many of those
+    have work. A grid is recorded for many numbers of rows, and each core should get some."""
 
 
 def steps_per_instruction(contraction: Contraction, target: CpuTarget) -> int:
@@ -147,11 +148,15 @@ class _Work:
         c, cores = self.contraction, self.sharing.least_cores
         fitting = self.cache // 8 // (self.steps * self.tile.rows)
         rows = max(1, min(fitting, _ROWS_IN_BLOCKS // self.tile.rows)) * self.tile.rows
-        columns = _COLUMNS_IN_BLOCKS + _COLUMNS_FOR_A_ROW * expr.minimum(c.row_count, rows // 2)
-        repaid = expr.ceildiv(c.column_count, cores * columns) * cores
-        across = expr.minimum(repaid, min(self.panels, self.sharing.wanted_workgroups))
+
+        def across(count: Index) -> Index:
+            columns = _COLUMNS_IN_BLOCKS + _COLUMNS_FOR_A_ROW * expr.minimum(count, rows // 2)
+            repaid = expr.ceildiv(self.columns, cores * columns) * cores
+            return expr.minimum(repaid, min(self.panels, self.sharing.wanted_workgroups))
+
+        most = across(c.row_count if isinstance(c.row_count, int) else 1)
         return Blocking(
-            self.tile, rows, self.tile.columns, self.at_once, streams=self.streams, across=across
+            self.tile, rows, self.tile.columns, self.at_once, across=(most, across(c.row_count))
         )
 
     def _least_rows(self) -> int:

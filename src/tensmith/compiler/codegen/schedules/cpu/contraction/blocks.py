@@ -58,11 +58,12 @@ class BlockSummer:
         self.starts = self.memory.scratch((self.blocks, rows), i32)
         """Of the integer sums, to make up for the bias."""
         # Two short loops keep more blocks under way at once than a long one.
-        for row in self.e.loop(share.row_count):
-            for block in self.e.loop(self.blocks):
-                self._measure(row, block)
-            for block in self.e.loop(self.blocks):
-                self._round(row, block)
+        with self.e.when(share.has_columns):
+            for row in self.e.loop(share.row_count):
+                for block in self.e.loop(self.blocks):
+                    self._measure(row, block)
+                for block in self.e.loop(self.blocks):
+                    self._round(row, block)
 
     def prepare(self, panel: Panel, span: Span) -> None:
         """Each tile decodes its weights for itself."""

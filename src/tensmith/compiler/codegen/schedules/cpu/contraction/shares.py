@@ -26,7 +26,7 @@ def grid_of(contraction: Contraction, blocking: Blocking) -> Grid:
 def _workgroups_across(contraction: Contraction, blocking: Blocking) -> Index:
     column_groups = expr.ceildiv(contraction.column_count, blocking.columns)
     if blocking.across is not None:
-        return blocking.across
+        return blocking.across[0]
     if blocking.least_rows == 1 or column_groups == 1:
         return column_groups
     repaid = expr.ceildiv(contraction.row_count, blocking.least_rows)
@@ -61,6 +61,10 @@ class Share:
     def row_count(self) -> Index:
         return expr.minimum(self.blocking.rows, self.contraction.row_count - self.first_row)
 
+    @property
+    def has_columns(self) -> Value | bool:
+        return self.e.is_less(self._first_group, self._end_group)
+
     def panels(self, carried: list[Value] | None = None) -> Iterator[Panel]:
         e, columns = self.e, self.contraction.column_count
         for group in self._column_groups(carried):
@@ -81,9 +85,13 @@ class Share:
         groups = expr.ceildiv(self.contraction.column_count, self.blocking.columns)
         if (across := _workgroups_across(self.contraction, self.blocking)) == groups:
             return self._column_group, self._column_group + 1
-        across = self.e.variable(self.e.index(across), 1)
-        first, end = ((self._column_group + n) * groups // across for n in range(2))
-        return self.e.named(first, groups), self.e.named(end, groups + 1)
+        busy = self.blocking.across[1] if self.blocking.across else across
+        busy = busy if isinstance(busy, int) else self.e.variable(self.e.index(busy), 1)
+        places = [self._column_group, self._column_group + 1]
+        if self.blocking.across:
+            places = [expr.ceildiv(place * busy, across) for place in places]
+        first, end = (place * groups // busy for place in places)
+        return self.e.named(first, groups + 1), self.e.named(end, groups + 1)
 
     def spans(self) -> Iterator[Span]:
         e, loop, size = self.e, self.blocking.depth_loop, self.blocking.depth
