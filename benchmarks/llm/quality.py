@@ -1,57 +1,54 @@
 """Holds generated text to transformers', and measures what smaller weights cost."""
 
-import itertools
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 import transformers as hf
 
 import tensmith
-from benchmarks.llm import decoders
-from benchmarks.llm.decoders import FORMATS, Decoder, continuation
-from examples.export_decoder import exported, pretrained
+from benchmarks.llm.engines import CAPACITY, Entry
 
 _PROMPT = "The old lighthouse stood on a rock in the sea, and every night"
-_WINDOW = 512  # tokens, each of which is predicted from those before it in its window
 
 
-def greedy_tokens(name: str, folder: Path, device: str, count: int) -> tuple[list[int], list[int]]:
+def greedy_tokens(name: str, device: str, count: int) -> tuple[list[int], list[int]]:
     """Ours and transformers'. Neither stops at the end of a text."""
     prompt = hf.AutoTokenizer.from_pretrained(name)(_PROMPT).input_ids
-    reference = pretrained(name)
+    reference = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     reference.generation_config.eos_token_id = None
     expected = reference.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        path = decoders.compiled(exported(name, folder), "f32", Path(scratch), device)
-        with tensmith.load(path, device) as model:
-            ours = decoders.Tensmith(model)
-            actual = continuation(ours, ours.feed(prompt), count - 1)
-    return actual, expected[0, len(prompt) :].tolist()
+    tokens, read = list(prompt), 0
+    with tensmith.load(tensmith.llm.compile(name, targets=device), device) as model:
+        for _ in range(count):
+            logits, read = model([tokens[read:]], [read], [0]), len(tokens)
+            tokens.append(int(logits.argmax()))
+    return tokens[len(prompt) :], expected[0, len(prompt) :].tolist()
 
 
-def perplexities(name: str, folder: Path, text: str, windows: int) -> Iterator[tuple[str, float]]:
-    """Over windows that are spread evenly through the text, clear of its first and last pages."""
+def windows_of(name: str, text: str, count: int) -> np.ndarray:
+    """They are spread evenly through the text, clear of its first and last pages."""
     tokens = hf.AutoTokenizer.from_pretrained(name)(" ".join(text.split()), verbose=False).input_ids
-    if len(tokens) < (windows + 2) * _WINDOW:
-        raise ValueError(f"the text has only {len(tokens)} tokens, too few for {windows} windows")
-    starts = np.linspace(0, len(tokens) - _WINDOW, windows + 2, dtype=int)[1:-1]
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        for format in FORMATS:
-            path = decoders.compiled(exported(name, folder), format, Path(scratch))
-            with tensmith.load(path) as model:
-                ours = decoders.Tensmith(model)
-                losses = [_loss(ours, tokens[start : start + _WINDOW]) for start in starts]
-            yield format, float(np.exp(np.mean(losses)))
+    if len(tokens) < (count + 2) * CAPACITY:
+        raise ValueError(f"the text has only {len(tokens)} tokens, too few for {count} windows")
+    starts = np.linspace(0, len(tokens) - CAPACITY, count + 2, dtype=int)[1:-1]
+    return np.array([tokens[start : start + CAPACITY] for start in starts])
 
 
-def _loss(decoder: Decoder, tokens: list[int]) -> float:
-    decoder.reset()
-    losses = []
-    for token, following in itertools.pairwise(tokens):
-        logits = decoder.feed([token])
-        logits -= logits.max()
-        losses.append(np.log(np.exp(logits).sum(dtype=np.float64)) - logits[following])
-    return float(np.mean(losses))
+def report(entries: Iterable[Entry], windows: np.ndarray) -> Iterator[str]:
+    """Each token is predicted from those before it in its window. Rises are from the first row."""
+    yield "| Engine | Weights | MB | Perplexity | Rise |\n|---|---|--:|--:|--:|"
+    first = None
+    for entry in entries:
+        losses = [_losses(*pair) for pair in entry.settings[-1]().scores(windows)]
+        perplexity = float(np.exp(np.concatenate(losses).mean(dtype=np.float64)))
+        first = first or perplexity
+        yield (
+            f"| {entry.engine} | {entry.weights} | {entry.file.stat().st_size / 1e6:.0f} "
+            f"| {perplexity:.2f} | {perplexity / first - 1:+.1%} |"
+        )
+
+
+def _losses(logits: np.ndarray, following: np.ndarray) -> np.ndarray:
+    logits = logits - logits.max(1, keepdims=True)
+    return np.log(np.exp(logits).sum(1)) - logits[np.arange(len(logits)), following]
