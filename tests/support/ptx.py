@@ -6,12 +6,16 @@ from conformance import Absent
 from conformance.ptx import assemble, find_assembler, variants
 
 
-def assembled(program):
-    """The kernels of each variant, by its name."""
+def require_assembler():
     try:
         find_assembler()
     except Absent as reason:
         missing(reason)
+
+
+def assembled(program):
+    """The kernels of each variant, by its name."""
+    require_assembler()
     found = variants(program)
     for kernels in found.values():
         for kernel in kernels:

@@ -164,7 +164,8 @@ class PtxExecutable:
 def _parse_kernel(name: str, code: str, launch: str) -> Kernel:
     kernel = Kernel(name, code, *_frozen(json.loads(launch)))
     counts = kernel.threads, kernel.shared_bytes, *kernel.cluster
-    if not (_are_counts(counts) and len(kernel.cluster) == len(kernel.grid) == 3):
+    has_three_axes = len(kernel.cluster) == len(kernel.grid) == 3
+    if not (_are_counts(counts) and has_three_axes and all(kernel.cluster)):
         raise ValueError(launch)
     return kernel._replace(maps=tuple(_parse_map(*fields) for fields in kernel.maps))
 

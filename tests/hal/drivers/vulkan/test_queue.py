@@ -7,7 +7,7 @@ from support.hal_kernels import PORTABLE, RW, Kernels, R, W, download, run, uplo
 from tensmith import hal
 from tensmith.formats.spirv import PUSHED_CONSTANTS
 from tensmith.hal.drivers.gpu import copier
-from tensmith.hal.drivers.vulkan import Abi, frame
+from tensmith.hal.drivers.vulkan import Abi, frame, placement
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan.api import check
 
@@ -130,6 +130,18 @@ def test_threads_share_a_large_copy(queue, kernels, monkeypatch, is_exiting):
     x, out = np.arange(1001, dtype=np.int32), np.zeros(1001, np.int32)
     queue.execute(kernels.record("add", x.size, [0, 1, 2], [x.size]), [x, x, out])
     assert np.array_equal(out, 2 * x)
+
+
+def test_a_large_input_goes_up_in_pieces(spy, queue, kernels, monkeypatch):
+    monkeypatch.setattr(placement, "STREAMED_BYTES", 2000)
+    monkeypatch.setattr(copier, "LEAST_BYTES_FOR_A_THREAD", 100)
+    monkeypatch.setattr(copier, "_SENT_BYTES", 1024)
+    monkeypatch.setattr(frame, "_MOST_PIECES", 6)
+    commands, total = kernels.record("add", 1001, [0, 1, 1], [1001]), np.zeros(1001, np.int32)
+    for step in (1, 2, 3):
+        queue.execute(commands, [np.arange(1001, dtype=np.int32) * step, total])
+    assert np.array_equal(total, 6 * np.arange(1001))
+    assert spy.count("vkQueueSubmit") == 3 * 9
 
 
 def test_the_earliest_failure_is_reported(abi_device, kernels):

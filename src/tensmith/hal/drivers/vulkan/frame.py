@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -16,9 +17,14 @@ from tensmith.hal.drivers.vulkan.logical import LogicalDevice
 from tensmith.hal.drivers.vulkan.memory import DeviceBlock, MappedBlock
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from tensmith.hal.drivers.gpu.copier import Copier
     from tensmith.hal.drivers.vulkan.recording import Recording
 
 MAX_RECORDINGS = 256
+_MOST_PIECES = 1024
 _POLL_SECONDS = 0.005  # Waking from a blocking wait costs tens of microseconds.
 _FOREVER = 2**64 - 1
 
@@ -34,6 +40,7 @@ class Frame(frames.Frame):
             queueFamilyIndex=device.physical.queue_family,
         )
         self.pool = device.create(api.vkCreateCommandPool, api.vkDestroyCommandPool, pool)
+        self._pieces: dict[tuple[int, int], Encoder] = {}
         self._transfers = Encoder(device, self.pool)
         # A software device needs the cores that polling would take.
         self._poll_seconds = _POLL_SECONDS if device.physical.is_gpu else 0
@@ -48,6 +55,27 @@ class Frame(frames.Frame):
     def copy(self, source: Span, target: Span) -> None:
         self.run(self._encode([(source, target)]))
 
+    def stream(self, memory: NDArray[np.uint8], offset: int, copier: Copier) -> None:
+        """Stages it, and has the device copy each piece to the mirror. A `run` must follow."""
+        lock = threading.Lock()
+
+        def send(start: int, size: int) -> None:
+            place = offset + start, size
+            with lock:
+                if not (encoder := self._pieces.get(place)):
+                    encoder = Encoder(self.device, self.pool)
+                    encoder.begin()
+                    encoder.copy(Span(self.staging, *place), Span(self.mirror, *place))
+                    encoder.end()
+                    self._pieces[place] = encoder
+                self._submit(encoder)
+
+        try:
+            copier.copy(memory, self.staging.host[offset : offset + memory.size], send)
+        except BaseException:
+            self.device.drain()
+            raise
+
     def run(self, encoder: Encoder, copies: Sequence[tuple[Span, Span]] = ()) -> None:
         """Runs the commands and then the copies. Whether this returns or raises, both are over."""
         device = self.device
@@ -61,6 +89,8 @@ class Frame(frames.Frame):
         except BaseException:  # Such as Ctrl-C. Vulkan cannot cancel work.
             device.drain()
             raise
+        while len(self._pieces) > _MOST_PIECES:
+            self._pieces.popitem()[1].free()
         device.instance.raise_messages()
 
     def _encode(self, copies: Sequence[tuple[Span, Span]]) -> Encoder:

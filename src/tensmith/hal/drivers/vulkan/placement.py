@@ -12,13 +12,17 @@ from tensmith.hal.drivers.gpu.pinned import PinnedPool
 from tensmith.hal.drivers.vulkan.command_buffer import VulkanCommandBuffer
 from tensmith.hal.queue import BindingTable
 
+STREAMED_BYTES = 8 << 20
+"""An input this large goes up in pieces, ahead of the recording, while the rest is staged."""
+
 
 class Placement:
     """A frame holds, in order, and at the same offsets in its staging and in its mirror:
 
     statuses | literals | address table | parameters | slots to upload | other host slots
 
-    So one copy uploads all. Statuses stay in the staging, since only a failing kernel writes them.
+    So one copy uploads all but large inputs. Statuses stay in the staging, since only a failing
+    kernel writes them.
     """
 
     __slots__ = (
@@ -31,6 +35,7 @@ class Placement:
         "parameters",
         "size",
         "staged",
+        "streamed",
         "table",
         "upload_end",
         "uploads",
@@ -57,7 +62,7 @@ class Placement:
         self.deliveries: list[tuple[int, Span]] = []  # Outputs that need no staging.
 
         named: list[Hashable] = []
-        outputs, inputs, updated = [], {}, []
+        outputs, large, inputs, updated = [], [], {}, []
         for slot, use in commands.slots.items():
             held = commands.look_up(table, slot, use)
             if isinstance(held, GpuBuffer):
@@ -67,13 +72,17 @@ class Placement:
             elif slot in undefined:
                 outputs.append((slot, use, held))
             else:
-                self.uploads.append((self._stage(slot, use, held, pinned), held))
+                if held.size >= STREAMED_BYTES:
+                    large.append((slot, use, held))
+                else:
+                    self.uploads.append((self._stage(slot, use, held, pinned), held))
                 inputs[slot] = held
                 if use.written:
                     updated.append(slot)
         for slot in updated:
             check_apart(slot, inputs)
         self.upload_end = self.size
+        self.streamed = [(self._stage(*each, pinned), each[2]) for each in large]
         for output in outputs:
             self._stage(*output, pinned)
         layout = parameter_bytes, self.upload_end, *self.staged.items()

@@ -40,6 +40,8 @@ class VulkanQueue(GpuQueue[VulkanCommandBuffer, Frame]):
             staging.data[placement.parameters : placement.parameters + len(words)] = words
         for offset, memory in placement.uploads:
             self._copier.copy(memory, staging[offset : offset + memory.size])
+        for offset, memory in placement.streamed:
+            frame.stream(memory, offset, self._copier)
 
         copies = [(Span(frame.mirror, at, span.size), span) for at, span in placement.deliveries]
         seconds, statuses = [], staging[: placement.literals].view(np.int32)
