@@ -102,7 +102,7 @@ def as_bytes(memory: HostMemory) -> NDArray[np.uint8]:
         if not isinstance(memory, np.ndarray):
             return np.frombuffer(memory, np.uint8)
         if memory.flags.c_contiguous:
-            return np.asarray(memory).reshape(-1).view(np.uint8)
+            return np.asarray(memory).ravel().view(np.uint8)
     except (TypeError, ValueError, BufferError) as error:
         raise UsageError(f"expected C-contiguous host memory: {error}") from None
     raise UsageError(f"expected C-contiguous host memory, got strides {memory.strides}")

@@ -31,7 +31,7 @@ def run(*command, **variables):
 
 def stress(sanitizers, folder):
     print(f"stress.c under -fsanitize={sanitizers}", flush=True)
-    sources = [each for each in build.SOURCES.glob("*.c") if each.name != "python.c"]
+    sources = [each for each in build.SOURCES.glob("*.c") if not each.name.startswith("python")]
     # The pool's one fence orders atomics alone, so ThreadSanitizer need not understand it.
     flags = (*FLAGS, f"-fsanitize={sanitizers}", "-Wno-tsan")
     run(CC, *flags, *sources, HERE / "stress.c", "-o", folder / "stress")

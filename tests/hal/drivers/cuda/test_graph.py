@@ -86,5 +86,5 @@ def test_an_input_that_keeps_growing_keeps_its_graph(fake_cuda, queue, kernels):
     for length in range(1, 2000, 100):
         queue.execute(commands, [np.full(length, length, np.int32), out], [length], [1])
         assert out[0] == length + 1
-    assert fake_cuda.calls["cuGraphExecKernelNodeSetParams_v2"] == 1
+    assert fake_cuda.calls["cuGraphExecKernelNodeSetParams_v2"] == 3  # once, with both transfers
     assert fake_cuda.calls["cuGraphCreate"] == 1

@@ -4,7 +4,7 @@ from support.hal_kernels import download, upload
 
 from tensmith import hal
 from tensmith.hal.drivers.cuda import binding as cu
-from tensmith.hal.drivers.cuda.submission import OVERLAPPED_BYTES
+from tensmith.hal.drivers.cuda.layout import OVERLAPPED_BYTES
 
 
 @pytest.mark.parametrize("size", [OVERLAPPED_BYTES // 8, OVERLAPPED_BYTES + 3])

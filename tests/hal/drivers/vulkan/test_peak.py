@@ -1,5 +1,5 @@
 import gc
-import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from support.models import build, normal
 
 import tensmith
 from tensmith.hal import retention
-from tensmith.hal.drivers.gpu import copier
 
 
 @pytest.fixture(scope="module")
@@ -31,21 +30,16 @@ def test_the_memory_of_one_large_call_goes_back(spy, program, monkeypatch):
 
 @pytest.mark.parametrize("is_closed", [True, False], ids=["closed", "dropped"])
 def test_a_model_gives_back_its_threads_and_its_device(spy, program, monkeypatch, is_closed):
-    monkeypatch.setattr(copier, "LEAST_BYTES_FOR_A_THREAD", 100)
-    monkeypatch.setattr(copier, "_MOST_THREADS", 2)
-    before = set(threading.enumerate())
     gc.disable()
     try:
         model = tensmith.load(program, "vulkan")
         results = [model(np.zeros(1 << 17, np.float32)) for _ in range(2)]
-        started = set(threading.enumerate()) - before
+        made = weakref.ref(model.functions["main"].machine.resources.device.queues[0]._copier)
         if is_closed:
             model.close()
         else:
             del model
-            for thread in started:
-                thread.join(30)
-        assert started and not any(thread.is_alive() for thread in started)
+        assert not made()
         assert (spy.alive("Memory"), spy.count("vkDestroyDevice")) == (0, 1)
     finally:
         gc.enable()

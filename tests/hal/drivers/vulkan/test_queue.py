@@ -123,19 +123,9 @@ def test_an_input_that_grows_is_seldom_recorded_again(spy, queue, kernels):
     assert spy.count("vkCmdDispatch") == 2
 
 
-@pytest.mark.parametrize("is_exiting", [False, True])
-def test_threads_share_a_large_copy(queue, kernels, monkeypatch, is_exiting):
-    monkeypatch.setattr(copier, "LEAST_BYTES_FOR_A_THREAD", 100)
-    monkeypatch.setattr("concurrent.futures.thread._shutdown", is_exiting)
-    x, out = np.arange(1001, dtype=np.int32), np.zeros(1001, np.int32)
-    queue.execute(kernels.record("add", x.size, [0, 1, 2], [x.size]), [x, x, out])
-    assert np.array_equal(out, 2 * x)
-
-
 def test_a_large_input_goes_up_in_pieces(spy, queue, kernels, monkeypatch):
     monkeypatch.setattr(placement, "STREAMED_BYTES", 2000)
-    monkeypatch.setattr(copier, "LEAST_BYTES_FOR_A_THREAD", 100)
-    monkeypatch.setattr(copier, "_SENT_BYTES", 1024)
+    monkeypatch.setattr(copier, "SENT_BYTES", 1024)
     monkeypatch.setattr(frame, "_MOST_PIECES", 6)
     commands, total = kernels.record("add", 1001, [0, 1, 1], [1001]), np.zeros(1001, np.int32)
     for step in (1, 2, 3):

@@ -22,6 +22,7 @@ from tensmith.hal.executable import Executable
 if TYPE_CHECKING:
     from tensmith.hal.drivers.cuda.frame import Frame
     from tensmith.hal.drivers.cuda.graph import Graph
+    from tensmith.hal.drivers.cuda.layout import Layout
 
 _MOST_WORKGROUPS = 2**31 - 1, 65535, 65535
 
@@ -79,6 +80,7 @@ class CudaCommandBuffer(GpuCommandBuffer):
         self.watched: set[int] = set()  # The places of the parameters that tensor maps name.
         self.graphs: WeakKeyDictionary[Frame, dict[object, Graph]] = WeakKeyDictionary()
         """By the range of their launches, and their transfers."""
+        self.layouts: dict[object, Layout] = {}
         self._allocator = allocator
         self._executables: set[Executable] = set()
 

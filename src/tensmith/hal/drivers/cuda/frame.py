@@ -16,6 +16,7 @@ class Frame(frames.Frame):
     def __init__(self, context: Context, size: int) -> None:
         self.context, self.size, api = context, size, context.api
         self.staging, self.mirror = MappedBlock(context, size), DeviceBlock(context, size)
+        self.staged = self.staging.host.data  # It takes a small copy sooner than the array does.
         self.stream, self.inward, self.outward = (
             context.create(api.cuStreamCreate, api.cuStreamDestroy_v2, cu.STREAM_NON_BLOCKING)
             for _ in range(3)

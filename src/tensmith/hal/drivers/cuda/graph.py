@@ -23,7 +23,7 @@ Key: TypeAlias = int | str | tuple[str, int]
 Values: TypeAlias = dict[Key, Any]
 """What may change between submissions: the address of each slot and of each of `AREAS`, and the
 parameters that tensor maps name, under `("parameter", place)`; and the source, the target and the
-size of each of the graph's transfers."""
+size of the "upload" and the "download" of all that is small."""
 
 AREAS = "statuses", "parameters", "scratch", "counters"
 
@@ -36,7 +36,8 @@ _EARLY = cu.GraphEdgeData(
 
 def address_of(ref: Ref, values: Values) -> int:
     target, offset, _ = ref
-    return offset + (values[target] if type(target) is int else target.address)  # type: ignore[union-attr]
+    start: int = values[target] if type(target) is int else target.address  # type: ignore[union-attr]
+    return start + offset
 
 
 class Node:
@@ -142,8 +143,8 @@ class Graph:
         context: Context,
         launches: Sequence[Launch],
         values: Values,
-        uploads: Sequence[Key],
-        downloads: Sequence[Key],
+        uploads: bool,
+        downloads: bool,
         timed: bool,
     ) -> None:
         self._context, self._values = context, values
@@ -153,8 +154,8 @@ class Graph:
         self._users: dict[Key, list[Node]] = defaultdict(list)
         self.events: list[Handle] = []
         """If it is timed, those before and after each dispatch."""
-        for key in uploads:
-            self._add(Transfer(context, key), starts_early=False)
+        if uploads:
+            self._add(Transfer(context, "upload"), starts_early=False)
         follows_event = False
         may_start_early = not (timed or uploads)  # A kernel may read parameters before it waits.
         for launch in launches:
@@ -166,8 +167,8 @@ class Graph:
                 may_start_early = not timed
             if follows_event := is_timed:
                 self.events.append(self._add_event())
-        for key in downloads:
-            self._add(Transfer(context, key), mover(context).starts_early and not timed)
+        if downloads:
+            self._add(Transfer(context, "download"), mover(context).starts_early and not timed)
         instantiate = api.cuGraphInstantiateWithFlags
         self._ready = context.create(instantiate, api.cuGraphExecDestroy, self._graph, 0)
 

@@ -21,17 +21,16 @@ class CudaQueue(GpuQueue[CudaCommandBuffer, Frame]):
         undefined: Collection[int],
         timed: bool,
     ) -> list[int]:
-        submission = Submission(commands, table, parameters, undefined, self._pinned)
-        frame = self._frames.take(submission.size + 1)
+        submission = Submission(commands, table, parameters, undefined, timed)
+        frame = self._frames.take(submission.layout.size + 1)
         dispatches = len(commands.dispatch_ends)
         with frame.context:
             try:
-                return submission.run(frame, self._copier, timed)
-            except KernelError as error:
-                dispatches = error.commands_begun or dispatches
-                raise
-            except BaseException:  # Such as Ctrl-C. CUDA cannot cancel work.
+                return submission.run(frame, self._copier, self._pinned)
+            except BaseException as error:  # Ctrl-C too, since CUDA cannot cancel work.
                 frame.drain()
+                if isinstance(error, KernelError):
+                    dispatches = error.commands_begun or dispatches
                 raise
             finally:
                 self._frames.idle.append(frame)

@@ -64,6 +64,8 @@ core.tsm_pool_create.restype = ctypes.c_void_p
 for _function in (core.tsm_pool_stop, core.tsm_pool_destroy):
     _function.argtypes = (ctypes.c_void_p,)
     _function.restype = None
+core.tsm_stage.argtypes = (*[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_bool)
+core.tsm_stage.restype = ctypes.c_bool
 
 FILL_KERNEL = address_of_symbol(core, "tsm_fill")
 COPY_KERNEL = address_of_symbol(core, "tsm_copy")

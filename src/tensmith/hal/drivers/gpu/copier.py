@@ -1,59 +1,52 @@
 """One core copies far less than the bus to a GPU carries, so several share a large copy."""
 
-import os
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_BYTES_FOR_A_THREAD = 2 << 20
-_SENT_BYTES = 1 << 20
-_MOST_THREADS = min(8, os.cpu_count() or 1)
+from tensmith.hal.drivers.dylib.native import address_of, core
+from tensmith.hal.drivers.dylib.resources import default_threads
+from tensmith.hal.errors import OutOfMemoryError
+
+SHARED_BYTES = 1 << 20
+"""A smaller copy is done before other threads would have woken."""
+SENT_BYTES = 2 << 20
+MOST_THREADS = 6
 
 
 class Copier:
     """Its threads start with the first large copy, and end when it is closed or dropped."""
 
     def __init__(self) -> None:
-        self._helpers = ThreadPoolExecutor(_MOST_THREADS, "tensmith-copier")
+        self._pool = core.tsm_pool_create(min(MOST_THREADS, default_threads()))
+        if not self._pool:
+            raise OutOfMemoryError("no memory for the threads that copy to a GPU")
+        weakref.finalize(self, core.tsm_pool_destroy, self._pool).atexit = False
 
     def close(self) -> None:
         """Later copies run on their callers alone."""
-        self._helpers.shutdown()
+        core.tsm_pool_stop(self._pool)
 
     def copy(
-        self,
-        source: NDArray[np.uint8],
-        target: NDArray[np.uint8],
-        send: Callable[[int, int], None] | None = None,
+        self, source: NDArray[np.uint8], target: NDArray[np.uint8], is_for_gpu: bool = False
     ) -> None:
-        """Whether this returns or raises, it is done with both arrays.
-
-        Any of its threads may call `send` with the start and the size of a piece that has arrived.
-        """
-        ways = min(source.size // LEAST_BYTES_FOR_A_THREAD, _MOST_THREADS)
-        if ways < 2 and not send:
+        if source.size < SHARED_BYTES:
             target[:] = source
-            return
-        step = _SENT_BYTES if send else -(-source.size // ways)
-        starts = iter(range(0, source.size, step))
+        else:
+            self._share(address_of(source), address_of(target), source.size, is_for_gpu)
 
-        def work() -> None:
-            for start in starts:
-                piece = source[start : start + step]
-                target[start : start + step] = piece
-                if send:
-                    send(start, piece.size)
+    def stream(
+        self, source: NDArray[np.uint8], target: NDArray[np.uint8], send: Callable[[int, int], None]
+    ) -> None:
+        """Copies for the GPU, and calls `send` with the start and the size of each piece."""
+        origin, destination = address_of(source), address_of(target)
+        for start in range(0, source.size, SENT_BYTES):
+            size = min(SENT_BYTES, source.size - start)
+            self._share(origin + start, destination + start, size, is_for_gpu=True)
+            send(start, size)
 
-        started = []
-        try:
-            with suppress(RuntimeError):  # There are no threads to be had, as after `close`.
-                for _ in range(ways - 1):
-                    started.append(self._helpers.submit(work))
-            work()
-            for future in started:
-                future.result()
-        finally:
-            wait(started)
+    def _share(self, source: int, target: int, size: int, is_for_gpu: bool) -> None:
+        if not core.tsm_stage(self._pool, source, target, size, is_for_gpu):
+            raise OutOfMemoryError("no memory for the threads that copy to a GPU")

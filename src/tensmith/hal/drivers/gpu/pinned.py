@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensmith.hal.drivers.dylib.native import address_of
 from tensmith.hal.drivers.gpu.memory import Block, Gpu
 from tensmith.hal.errors import HalError
 from tensmith.hal.retention import Retention
@@ -63,7 +64,7 @@ class PinnedPool:
 
     def find(self, memory: NDArray[np.uint8]) -> Block | None:
         """The block that `memory` starts, if any."""
-        return self._blocks.get(memory.ctypes.data) if memory.size >= LEAST_BYTES else None
+        return self._blocks.get(address_of(memory)) if memory.size >= LEAST_BYTES else None
 
     def clear(self) -> None:
         """Arrays that are alive keep their memory, which the device then no longer reaches."""

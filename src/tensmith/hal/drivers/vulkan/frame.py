@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -57,21 +56,19 @@ class Frame(frames.Frame):
 
     def stream(self, memory: NDArray[np.uint8], offset: int, copier: Copier) -> None:
         """Stages it, and has the device copy each piece to the mirror. A `run` must follow."""
-        lock = threading.Lock()
 
         def send(start: int, size: int) -> None:
             place = offset + start, size
-            with lock:
-                if not (encoder := self._pieces.get(place)):
-                    encoder = Encoder(self.device, self.pool)
-                    encoder.begin()
-                    encoder.copy(Span(self.staging, *place), Span(self.mirror, *place))
-                    encoder.end()
-                    self._pieces[place] = encoder
-                self._submit(encoder)
+            if not (encoder := self._pieces.get(place)):
+                encoder = Encoder(self.device, self.pool)
+                encoder.begin()
+                encoder.copy(Span(self.staging, *place), Span(self.mirror, *place))
+                encoder.end()
+                self._pieces[place] = encoder
+            self._submit(encoder)
 
         try:
-            copier.copy(memory, self.staging.host[offset : offset + memory.size], send)
+            copier.stream(memory, self.staging.host[offset : offset + memory.size], send)
         except BaseException:
             self.device.drain()
             raise

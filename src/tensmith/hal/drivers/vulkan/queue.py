@@ -39,7 +39,7 @@ class VulkanQueue(GpuQueue[VulkanCommandBuffer, Frame]):
         if words:
             staging.data[placement.parameters : placement.parameters + len(words)] = words
         for offset, memory in placement.uploads:
-            self._copier.copy(memory, staging[offset : offset + memory.size])
+            self._copier.copy(memory, staging[offset : offset + memory.size], is_for_gpu=True)
         for offset, memory in placement.streamed:
             frame.stream(memory, offset, self._copier)
 
