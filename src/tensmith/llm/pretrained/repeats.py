@@ -46,7 +46,7 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, torch.SymInt):
         return value.node.expr  # type: ignore[no-any-return]
     if isinstance(value, _PLAIN | None):
-        return type(value), value
+        return repr(value)
     if isinstance(value, list | tuple):
         return tuple(map(_key, value))
     if _is_shape_only(value):
