@@ -67,6 +67,15 @@ def fake_cuda():
         yield fake
 
 
+@pytest.fixture
+def no_cuda():
+    """A machine without NVIDIA's driver, whatever this one has."""
+    from support.fake_cuda import in_place_of_cuda
+
+    with in_place_of_cuda(side_effect=OSError("no such file")):
+        yield
+
+
 @pytest.fixture(params=["cuda_card", "fake_cuda"])
 def cuda(request):
     """Runs a test on a real card, and gives None; and again on the imitation, and gives that."""

@@ -70,6 +70,14 @@ def test_each_of_the_kernels_of_attention(backend):
             close(compiled(function)(q, k, v), function(q, k, v))
 
 
+def test_flash_attention_lines_up_the_last_query_with_the_last_key():
+    def flash(q, k):
+        return torch.ops.aten._scaled_dot_product_flash_attention(q, k, k, 0.0, True)[0]
+
+    q, k = (noise(2, 4, length, 64, dtype=torch.float16).cuda() for length in (16, 64))
+    close(compiled(flash)(q, k), flash(q, k))
+
+
 def test_a_module_on_a_card_compiles_ahead_of_time():
     encoder = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).cuda().eval()
     for module, x in (convolution(), noise(2, 3, 8, 8)), (encoder, noise(2, 16, 64)):

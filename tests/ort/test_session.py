@@ -85,7 +85,7 @@ def compilations(monkeypatch, tmp_path):
     return seen
 
 
-def test_what_it_says_of_a_model():
+def test_what_it_says_of_a_model(no_cuda):
     def use(engine):
         session = usual(engine)
         fields = [name for name in dir(onnxruntime.ModelMetadata) if not name.startswith("_")]
@@ -297,7 +297,7 @@ def test_a_seed_chooses_the_random_numbers(monkeypatch):
     assert draws[0] == draws[2] != draws[1]
 
 
-def test_a_provider_that_is_not_there_is_a_warning():
+def test_a_provider_that_is_not_there_is_a_warning(no_cuda):
     providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = tensmith.ort.InferenceSession(MODEL.SerializeToString(), providers=providers)

@@ -12,11 +12,15 @@ from support.vulkan import Spy, require_vulkan
 
 import tensmith
 from tensmith.formats.program import Program
+from tensmith.hal.drivers.cuda import api
+from tensmith.hal.drivers.cuda import binding as cu
 from tensmith.hal.drivers.vulkan import binding as vk
 from tensmith.hal.drivers.vulkan import instance
 from tensmith.hal.drivers.vulkan.api import check
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 from tensmith.runtime.devices import families_for, resolve
+
+pytestmark = pytest.mark.usefixtures("no_cuda")
 
 X = np.arange(5, dtype=np.float32)
 
@@ -68,6 +72,16 @@ def test_what_a_source_model_is_compiled_for(monkeypatch, device, is_gpu, famili
     require_vulkan()
     monkeypatch.setattr(PhysicalDevice, "is_gpu", is_gpu)
     assert (families_for(device), resolve(device)) == (families, first)
+
+
+def test_auto_prefers_cuda(fake_cuda, monkeypatch):
+    require_vulkan()
+    monkeypatch.setattr(PhysicalDevice, "is_gpu", True)
+    program = program_for("cpu", "vulkan", "cuda")
+    assert (driver_of(tensmith.load(program, "auto")), resolve("auto")) == ("cuda", "cuda:0")
+    fake_cuda.failures["cuDevicePrimaryCtxRetain"] = cu.ERROR_OUT_OF_MEMORY
+    api.shared_api.cache_clear()
+    assert driver_of(tensmith.load(program, "auto")) == "vulkan"
 
 
 def test_auto_passes_over_a_gpu_that_cannot_be_opened(monkeypatch):

@@ -71,6 +71,17 @@ def _move(launch, source, target, size, pattern):
 TWINS["tensmith_move"] = _move
 
 
+@contextmanager
+def in_place_of_cuda(**loading):
+    """The arguments are a mock's, for what loading the library does."""
+    api.shared_api.cache_clear()
+    try:
+        with patch.object(api, "CDLL", **loading):
+            yield
+    finally:
+        api.shared_api.cache_clear()
+
+
 class FakeCuda:
     """`failures` gives a function an error to return, and `calls` counts the calls of each."""
 
@@ -86,12 +97,8 @@ class FakeCuda:
 
     @contextmanager
     def installed(self):
-        api.shared_api.cache_clear()
-        try:
-            with patch.object(api, "CDLL", lambda name: self):
-                yield self
-        finally:
-            api.shared_api.cache_clear()
+        with in_place_of_cuda(return_value=self):
+            yield self
         assert not self.complaints, "\n".join(self.complaints)
 
     def alive(self, *kinds):

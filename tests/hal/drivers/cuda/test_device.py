@@ -1,6 +1,5 @@
 import gc
 import os
-from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from support import ptx_kernels
 from support.hal_kernels import Kernels, W, upload
 
 from tensmith import hal
-from tensmith.hal.drivers.cuda import FORMAT, PtxExecutable, api
+from tensmith.hal.drivers.cuda import FORMAT, PtxExecutable
 from tensmith.hal.drivers.cuda import binding as cu
 
 
@@ -18,10 +17,8 @@ def refused(message):
         hal.create_device("cuda")
 
 
-def test_a_missing_driver(fake_cuda, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(api, "CDLL", partial(open, mode="rb"))
-        refused("CUDA needs .*; install NVIDIA's driver 525 or later")
+def test_a_missing_driver(no_cuda):
+    refused("CUDA needs .*; install NVIDIA's driver 525 or later")
 
 
 def test_an_old_driver(fake_cuda):
