@@ -1,4 +1,7 @@
-"""What the schedule for contractions knows of Hopper. Times are in cycles."""
+"""What the schedule for contractions knows of Hopper.
+
+Its times are in cycles, and were fitted to those of some 200 kernels.
+"""
 
 from dataclasses import dataclass
 
@@ -27,21 +30,27 @@ class Hopper:
     blockings: tuple[Blocking, ...]
     products: int
     """That a core's matrix units take in a cycle."""
-    tile_bytes: int
-    """That they can read from tiles in a cycle."""
+    tile_bytes: float
+    """That a core moves in and out of tiles in a cycle."""
+    threaded_cost: float
+    """Of a byte that threads move there, against one of the copy engine or the matrix units."""
     core_bytes: float
-    """That one core can fetch from the shared cache in a cycle."""
+    """That one core fetches from the shared cache in a cycle."""
     cache_bytes: float
-    """That all cores together can."""
+    """That all cores together do."""
     stage_cycles: int
     """The least for a stage, whatever its size."""
-    converting_cycles: float
-    """For each element that threads bring into a tile."""
-    result_cycles: float
-    """For each element of an epilogue, and `op_cycles` more for each of its ops."""
     op_cycles: float
-    cluster_cycles: int
-    """For launching in clusters, and meeting in them."""
+    """For each op of an epilogue and each of its elements, if two warpgroups share them."""
+    byte_cycles: float
+    """The same for each byte that it reads or writes, while all cores do."""
+    sending_cycles: float
+    """For each sum that goes to another workgroup."""
+    block_cycles: int
+    """For each block, beyond those."""
+    launch_cycles: int
+    sharing_cycles: int
+    """More for a launch whose clusters share their copies."""
     clustered_cores: dict[int, int]
     """How many are of use to clusters of each size."""
 
@@ -51,8 +60,6 @@ H100 = Hopper(
         Blocking(128, 256, warpgroups=2),
         Blocking(128, 192, warpgroups=2),
         Blocking(128, 128, warpgroups=2),
-        Blocking(128, 64, warpgroups=2),
-        Blocking(128, 128, teams=2),
         Blocking(128, 64, teams=2),
         Blocking(64, 256, teams=2),
         Blocking(64, 192, teams=2),
@@ -61,13 +68,16 @@ H100 = Hopper(
         Blocking(64, 64, resident=2),
     ),
     products=2048,
-    tile_bytes=110,
-    core_bytes=60,
-    cache_bytes=5000,
-    stage_cycles=200,
-    converting_cycles=0.1,
-    result_cycles=0.12,
-    op_cycles=0.01,
-    cluster_cycles=1200,
+    tile_bytes=140,
+    threaded_cost=1.6,
+    core_bytes=86,
+    cache_bytes=8500,
+    stage_cycles=250,
+    op_cycles=0.014,
+    byte_cycles=0.015,
+    sending_cycles=0.49,
+    block_cycles=340,
+    launch_cycles=1800,
+    sharing_cycles=2200,
     clustered_cores={1: 132, 2: 132, 4: 120, 8: 112},
 )

@@ -12,7 +12,8 @@ from support.ptx import assembled
 import tensmith
 from tensmith.compiler import interpreter
 from tensmith.compiler.codegen.schedules.cuda import contraction
-from tensmith.compiler.codegen.schedules.cuda.contraction.plan import choose_plan, feasible_plans
+from tensmith.compiler.codegen.schedules.cuda.contraction.costs import choose_plan
+from tensmith.compiler.codegen.schedules.cuda.contraction.plan import feasible_plans
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.targets.hopper import H100
 
@@ -160,19 +161,8 @@ def chosen(monkeypatch):
 
 def force(monkeypatch, blocking, sharers, splits):
     def choose(kernel, device, sides):
-        wanted = (
-            blocking.rows,
-            blocking.columns,
-            blocking.warpgroups,
-            blocking.teams,
-            sharers,
-            splits,
-        )
-        for plan in feasible_plans(device, sides):
-            it = plan.blocking
-            if (it.rows, it.columns, it.warpgroups, it.teams, plan.sharers, plan.splits) == wanted:
-                return plan
-        return choose_plan(kernel, device, sides)
+        plans = {(p.blocking, p.sharers, p.splits): p for p in feasible_plans(device, sides)}
+        return plans.get((blocking, sharers, splits)) or choose_plan(kernel, device, sides)
 
     monkeypatch.setattr(contraction, "choose_plan", choose)
 
@@ -194,7 +184,7 @@ def run(model, *arrays):
         return loaded(*arrays)
 
 
-@pytest.mark.parametrize("name", ["one image", "odd sum", "any image", "odd parts"])
+@pytest.mark.parametrize("name", ["one image", "groups", "odd parts"])
 def test_each_way_assembles(name, chosen):
     kernels = assembled(compiled(CASES[name])[1])["cuda:sm_90a"]
     assert " ".join(way.name for way in chosen[-1].ways) == CASES[name].ways

@@ -2,7 +2,7 @@
 
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
-from tensmith.compiler.codegen.schedules.cuda.contraction.plan import choose_plan
+from tensmith.compiler.codegen.schedules.cuda.contraction.costs import choose_plan
 from tensmith.compiler.codegen.schedules.cuda.contraction.product import Product
 from tensmith.compiler.codegen.schedules.cuda.contraction.sides import find_sides
 from tensmith.compiler.codegen.schedules.gpu.contraction.few_rows import has_few_rows

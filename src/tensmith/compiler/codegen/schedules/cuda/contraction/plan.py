@@ -1,16 +1,12 @@
-"""Chooses the blocks of a product, by an estimate of the cycles that each choice takes."""
+"""The ways to divide a product among workgroups, stages and warps."""
 
 import itertools
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.schedules.cuda.contraction.sides import Sides, Way
 from tensmith.compiler.codegen.schedules.cuda.hopper import wgmma
 from tensmith.compiler.codegen.schedules.cuda.hopper.tiles import ELEMENT_BYTES, SLAB
 from tensmith.compiler.codegen.schedules.gpu.workgroup import WORD_BYTES
-from tensmith.compiler.dialects import arith
 from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.targets.gpu import GpuTarget
 from tensmith.compiler.targets.hopper import H100, Blocking
@@ -18,9 +14,7 @@ from tensmith.compiler.targets.hopper import H100, Blocking
 _LEAST_STAGES, _MOST_STAGES = 2, 8
 _RESERVED_BYTES = 1 << 10  # for barriers, and what the card keeps for each workgroup
 _CACHE_BYTES = 32 << 10  # of a core's memory, through which its threads' loads pass
-_OPS_OF_A_FUNCTION = 14
-_GUESSES = (32, 512)
-"""For sizes that are not known. A choice should be good for both."""
+_MOST_BESIDE_THREADS = 64  # sums of a consumer, and elements of a producer that computes them
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,10 @@ class Plan:
     def producers(self) -> int:
         """Warpgroups. Two take stages in turn, so that one's loads are always on their way."""
         return 2 if Way.COMPUTED in self.ways else 1
+
+    @property
+    def resident(self) -> int:
+        return self.blocking.resident if self.producers == 1 else 1
 
     @property
     def depth(self) -> int:
@@ -74,7 +72,7 @@ class Plan:
     def stages(self) -> int:
         patches = self.blocking.consumers * self.patches_at_once * wgmma.ROWS * SLAB * WORD_BYTES
         cache = _CACHE_BYTES if Way.COMPUTED in self.ways else 0
-        room = (self.memory_bytes - cache) // self.blocking.resident - _RESERVED_BYTES - patches
+        room = (self.memory_bytes - cache) // self.resident - _RESERVED_BYTES - patches
         lines = sum(side.parts * n for side, n in zip(self.sides, self.lines, strict=True))
         return min(room // (lines * self.depth * ELEMENT_BYTES), _MOST_STAGES)
 
@@ -87,62 +85,17 @@ class Plan:
 
     @property
     def is_feasible(self) -> bool:
-        blocking, sums = self.blocking, self.patches * SLAB // 2
-        if self.producers > 1:  # They need registers, as do the totals of parts.
-            lines = (n for n, way in zip(self.lines, self.ways, strict=True) if way is Way.COMPUTED)
-            if sums > 64 or sum(lines) * self.depth > 64 * wgmma.WARPGROUP:
-                return False
-        if self.sharers > 1 and (self.sides.right.layout is None or blocking.resident > 1):
+        sums = self.patches * wgmma.ROWS * SLAB // wgmma.WARPGROUP
+        lines = sum(n for n, way in zip(self.lines, self.ways, strict=True) if way is Way.COMPUTED)
+        if lines and max(sums, lines * self.depth // wgmma.WARPGROUP) > _MOST_BESIDE_THREADS:
             return False
-        if self.splits > 1 and blocking.teams > 1:
+        if self.sharers > 1 and (self.sides.right.layout is None or self.blocking.resident > 1):
             return False
-        return self.stages >= _LEAST_STAGES
+        return (self.splits == 1 or self.blocking.teams == 1) and self.stages >= _LEAST_STAGES
 
 
-def choose_plan(kernel: Kernel, device: GpuTarget, sides: Sides) -> Plan:
-    steps = (op for op in kernel.dispatch.walk() if isinstance(op, arith.ElementwiseOp))
-    ops = sum(_OPS_OF_A_FUNCTION if op.name.startswith("math.") else 1 for op in steps)
-    plans = feasible_plans(device, sides)
-    return min(
-        # Split sums have a cluster for each block, and a launch cannot follow a parameter.
-        (p for p in plans if p.splits == 1 or not kernel.changes(expr.product(p.counts))),
-        key=lambda plan: math.prod(_cycles(plan, ops, guess) for guess in _GUESSES),
-    )
-
-
-def feasible_plans(device: GpuTarget, sides: Sides) -> Iterator[Plan]:
+def feasible_plans(device: GpuTarget, sides: Sides) -> list[Plan]:
     clusters = [(2, 1), *((1, splits) for splits in H100.clustered_cores)]
-    for blocking, (sharers, splits) in itertools.product(H100.blockings, clusters):
-        if any(side.way is Way.COMPUTED for side in sides):
-            blocking = Blocking(
-                blocking.rows, blocking.columns, blocking.warpgroups, blocking.teams
-            )
-        if (plan := Plan(sides, blocking, device.memory_bytes, sharers, splits)).is_feasible:
-            yield plan
-
-
-def _cycles(plan: Plan, ops: int, guess: int) -> float:
-    blocking, steps = plan.blocking, expr.estimate(plan.sides.contraction.step_count, guess)
-    workgroups = expr.estimate(expr.product(plan.counts), guess) * plan.cluster
-    cores = min(max(workgroups, 1), H100.clustered_cores[plan.cluster])
-    waves = max(1, math.ceil(workgroups / cores))
-    summing = math.ceil(steps / plan.depth / plan.splits) * _stage_cycles(plan, cores)
-    results = blocking.rows * blocking.columns / plan.splits
-    finishing = (
-        results * (H100.result_cycles + ops * H100.op_cycles) * 2 / (1 + blocking.warpgroups)
-    )
-    total = waves * (summing + finishing)
-    if blocking.consumers * blocking.resident > blocking.warpgroups:
-        total = max(total / 2, waves * summing) + min(summing, finishing) if waves > 1 else total
-    return total + H100.cluster_cycles * (waves if plan.splits > 1 else (plan.sharers > 1) / 2)
-
-
-def _stage_cycles(plan: Plan, cores: int) -> float:
-    (rows, columns), depth = plan.lines, plan.depth
-    read = rows // wgmma.ROWS * (wgmma.ROWS + columns) * depth * ELEMENT_BYTES
-    multiplying = max(rows * columns * depth / H100.products, read / H100.tile_bytes)
-    fetched = (rows + columns / plan.sharers) * depth * ELEMENT_BYTES
-    fetching = fetched / min(H100.core_bytes, H100.cache_bytes / cores)
-    computed = sum(n for n, way in zip(plan.lines, plan.ways, strict=True) if way is Way.COMPUTED)
-    converting = computed * depth * H100.converting_cycles
-    return max(multiplying * len(plan.sides.pairs), fetching, converting, H100.stage_cycles)
+    choices = itertools.product(H100.blockings, clusters)
+    plans = (Plan(sides, blocking, device.memory_bytes, *cluster) for blocking, cluster in choices)
+    return [plan for plan in plans if plan.is_feasible]

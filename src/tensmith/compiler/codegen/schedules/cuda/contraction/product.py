@@ -78,7 +78,7 @@ class Product:
         ptx.instruction(self.e, "griddepcontrol.wait;\ngriddepcontrol.launch_dependents;")
         registers = max(_PRODUCER_REGISTERS.get(way, _LEAST_REGISTERS) for way in plan.ways)
         roles.specialize(
-            group, self._produce, self._consume, plan.producers, registers, plan.blocking.resident
+            group, self._produce, self._consume, plan.producers, registers, plan.resident
         )
 
     def _feed(self, side: Side, lines: int) -> Feed:
@@ -176,7 +176,7 @@ class Product:
             block = self._block(round)
             self.finisher.finish(sums, consumer, thread, block.batch, block.top + top, block.first)
         if plan.sharers > 1:  # The others still release stages in this workgroup's memory.
-            roles.sync_cluster(e)
+            roles.sync_cluster(e, orders_memory=False)
 
     def _add_stage(
         self, sums: list[Value], top: Index, first_use: Index, stage: Index

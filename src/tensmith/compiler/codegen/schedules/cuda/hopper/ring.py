@@ -88,6 +88,6 @@ def publish(group: Workgroup, to_cluster: bool = False) -> None:
     """All threads call this, between the making of rings and their use."""
     ptx.instruction(group.e, "fence.mbarrier_init.release.cluster;")
     if to_cluster:
-        sync_cluster(group.e)
+        sync_cluster(group.e, orders_memory=False)
     else:
         group.barrier()

@@ -71,9 +71,10 @@ def sync_warp(e: Emitter) -> None:
     ptx.instruction(e, "bar.warp.sync -1;")
 
 
-def sync_cluster(e: Emitter) -> None:
+def sync_cluster(e: Emitter, orders_memory: bool = True) -> None:
     """A barrier for all threads of the cluster that have not ended."""
-    ptx.instruction(e, "barrier.cluster.arrive;\nbarrier.cluster.wait;")
+    order = "release" if orders_memory else "relaxed"
+    ptx.instruction(e, f"barrier.cluster.arrive.{order};\nbarrier.cluster.wait;")
 
 
 def _share(registers: int, takers: int) -> int:
