@@ -8,8 +8,12 @@ from tensmith.compiler.families.gpu import Gpu
 from tensmith.compiler.ir import types
 from tensmith.compiler.targets.gpu import H100, GpuTarget
 
+_LARGEST, *_SMALLER = H100.for_matrix_units
+# Through Vulkan, the memory for so deep a stage would leave room for one workgroup on a core.
+_CARD = replace(H100, for_matrix_units=(replace(_LARGEST, depth=64), *_SMALLER))
+
 TURING = GpuTarget(
-    H100,
+    _CARD,
     memory_bytes=64 << 10,
     most_threads=1024,
     subgroup=32,

@@ -45,6 +45,11 @@ def test_quads_of_any_width(dtype, variant):
     check_on_gpu(lambda x: tb.concatenate([x[::-1], x[:, ::-1]], 1), x)
 
 
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_thread_takes_several_points_of_a_large_result(width):
+    check_on_gpu(lambda x: x[::-1] + 1, normal(541_001, width))
+
+
 def test_an_index_that_is_in_range_only_in_32_bits_fails_the_run(variant):
     def model(table, indices):
         with tb.layer("lookup"):

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from support.compiled import compile_verified
@@ -14,7 +12,6 @@ from support.gpu import (
 from support.models import assert_matches, build, normal, weights
 
 from tensmith.compiler import interpreter
-from tensmith.compiler.families import vulkan
 from tensmith.compiler.frontends import builder as tb
 from tensmith.formats.spirv_module import read_requirements
 
@@ -35,9 +32,7 @@ def operands(queries, keys, depth, features, heads=2):
     return [x.astype(np.float16).astype(np.float32) for x in arrays]
 
 
-def test_a_product_rounds_its_operands_and_not_its_sums(matrix_units, monkeypatch):
-    lavapipe = replace(vulkan.MATRICES, memory_bytes=32 << 10)  # or it would take another variant
-    monkeypatch.setattr(vulkan, "MATRICES", lavapipe)
+def test_a_product_rounds_its_operands_and_not_its_sums(matrix_units):
     a, b = normal(21, 1000), normal(1000, 24)  # in two rounds of two stages
     with load(build(tb.matmul, a, b), precision="f16") as model:
         rounded = [x.astype(np.float16).astype(np.float64) for x in (a, b)]

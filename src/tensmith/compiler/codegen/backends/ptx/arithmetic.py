@@ -1,10 +1,11 @@
 """What a GPU has instructions for. None of them flushes to zero, or rounds otherwise than a CPU."""
 
-from tensmith.compiler.codegen.backends.llvm.terms import Term, spell
+from tensmith.compiler.codegen.backends.llvm.terms import Term, spell, splat
+from tensmith.compiler.codegen.backends.llvm.vectors import repeat
 from tensmith.compiler.codegen.backends.ptx.function import GpuFunction, prints
 from tensmith.compiler.codegen.emit.math import ProductErrorOp
 from tensmith.compiler.dialects import arith, gpu, math
-from tensmith.compiler.ir import Operation, types
+from tensmith.compiler.ir import IntegerType, Operation, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _NATIVE = (math.CeilOp, math.FloorOp, math.TruncOp, math.RoundEvenOp, ProductErrorOp)
@@ -17,6 +18,17 @@ def is_native(op: Operation, device: GpuTarget) -> bool:
         rounds_to_bf16 = ends == (types.f32, types.bf16) and device.capability >= 80
         return rounds_to_bf16 or set(ends) == {types.f16, types.f32}
     return isinstance(op, _NATIVE)
+
+
+@prints(math.AbsFOp)
+def _magnitude(f: GpuFunction, op: Operation, x: Term) -> Term:
+    """NVIDIA's compiler takes `abs(x) >= 0` for true even if `x` is NaN, so it must not see one."""
+    width = types.bit_width(op.result.type)
+    word, bits = IntegerType(width), types.like(op.result.type, IntegerType(width))
+    zero = f.cast("zext", Term("i32", "%zero"), spell(word))
+    mask = f.binary("xor", zero, splat(2 ** (width - 1) - 1, word))
+    mask = mask if bits == word else repeat(f, mask, bits)
+    return f.cast("bitcast", f.binary("and", f.cast("bitcast", x, spell(bits)), mask), x.type)
 
 
 @prints(gpu.PackOp)

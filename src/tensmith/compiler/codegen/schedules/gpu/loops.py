@@ -5,22 +5,25 @@ each row. Where an input is read transposed, a workgroup takes a patch of the re
 """
 
 from tensmith.compiler.analysis import access
+from tensmith.compiler.analysis.combiners import has_control_flow
 from tensmith.compiler.analysis.shapes import Shape
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.emit.rows import depth_of, reductions_at, results_at
 from tensmith.compiler.codegen.schedules.gpu.points import (
+    Point,
     in_lanes,
     lanes_for,
     last_axis,
-    position_of,
+    points_at,
     store_results,
 )
 from tensmith.compiler.codegen.schedules.gpu.rows import emit_rows, needs_team
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup
-from tensmith.compiler.ir import expr
+from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.targets.gpu import GpuTarget
 
+_AMPLE = 16  # points for each busy thread, which is more than a GPU holds at once
 _NEAR_ACROSS = 4  # how many of a warp's threads lie side by side in a patch
 
 
@@ -44,11 +47,21 @@ def _emit_points(kernel: Kernel, device: GpuTarget, shape: Shape, reduces: bool)
         return _emit_patches(kernel, device, shape, lanes, down)
     group = Workgroup(kernel, device, device.card.threads // 2)
     count = expr.product(shape) // lanes.width
-    grid = expr.ceildiv(count, group.threads), 1, 1
-    first = kernel.workgroup(grid)[0] * group.threads
+    turns = 1 if reduces else _turns(kernel, count, lanes, device)
+    grid = expr.ceildiv(count, turns * group.threads), 1, 1
+    first = kernel.workgroup(grid)[0] * turns * group.threads
     with group.if_below(first + group.thread, count) as number:
-        store_results(group, [position_of(group, number, shape, lanes)], lanes)
+        steps = range(0, turns * group.threads, group.threads)
+        store_results(group, points_at(group, number, steps, shape, lanes), lanes)
     return grid
+
+
+def _turns(kernel: Kernel, count: Index, lanes: Lanes, device: GpuTarget) -> int:
+    """Workgroups that move only a few kilobytes would end faster than a GPU can start them."""
+    is_ample = expr.estimate(count) >= _AMPLE * device.card.busy_threads
+    if not is_ample or has_control_flow(kernel.dispatch):
+        return 1
+    return QUAD.width if lanes == ONE else 2
 
 
 def _emit_patches(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes, down: int) -> Grid:
@@ -70,7 +83,8 @@ def _emit_patches(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes,
         with group.if_below(top + far_y * near_down + y, extents[down]) as row:
             place[down] = row
             with group.if_below(left + far_x * _NEAR_ACROSS + x, extents[across]) as column:
-                store_results(group, [in_lanes([*place[:across], column], shape, lanes)], lanes)
+                position = in_lanes([*place[:across], column], shape, lanes)
+                store_results(group, [Point(position)], lanes)
     return grid
 
 

@@ -1,6 +1,7 @@
 """How a thread finds its few neighbouring elements of a result, and stores them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tensmith.compiler.analysis.access import Position
 from tensmith.compiler.analysis.combiners import has_control_flow
@@ -12,6 +13,12 @@ from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, WORD_BYTES, 
 from tensmith.compiler.ir import Index, Value, expr, types
 
 _EIGHT = Lanes(8, 8)
+
+
+class Point(NamedTuple):
+    position: Position
+    is_own: Value | bool = True
+    """Past the end a thread repeats a point, if possible its own, so that loads need no branch."""
 
 
 def lanes_for(kernel: Kernel, shape: Shape, most: int) -> Lanes:
@@ -33,6 +40,20 @@ def last_axis(shape: Shape) -> int:
     return max((axis for axis, size in enumerate(shape) if size != 1), default=0)
 
 
+def points_at(
+    group: Workgroup, first: Index, steps: range, shape: Shape, lanes: Lanes
+) -> list[Point]:
+    """The vectors whose numbers lie these steps after `first`."""
+    e, count, points = group.e, expr.product(shape) // lanes.width, []
+    for number in (first + step for step in steps):
+        is_own, taken = e.is_less(number, count), group.clamped(number, count)
+        if isinstance(is_own, Value) and expr.at_most(first + 1, count):
+            chosen = e.scalar(is_own).select(e.scalar(e.index(number)), e.scalar(e.index(first)))
+            taken = e.variable(chosen.value, 0, count)
+        points.append(Point(position_of(group, taken, shape, lanes), is_own))
+    return points
+
+
 def position_of(group: Workgroup, number: Index, shape: Shape, lanes: Lanes) -> Position:
     """Of the vector with this row-major number."""
     if lanes == ONE:
@@ -48,9 +69,7 @@ def in_lanes(place: Sequence[Index], shape: Shape, lanes: Lanes) -> Position:
     return (*outer, inner * lanes.width + lanes.lane, *[0] * (len(shape) - len(place)))
 
 
-def store_results(
-    group: Workgroup, positions: Sequence[Position], lanes: Lanes, has_last: Value | bool = True
-) -> None:
+def store_results(group: Workgroup, points: Sequence[Point], lanes: Lanes) -> None:
     """Bindings may alias, so a load never passes a store. All loads therefore come first."""
     kernel = group.kernel
     stores = [
@@ -58,9 +77,9 @@ def store_results(
             (group.elements.at(result.tensor, result.position, lanes), array, result.position)
             for array, result in zip(kernel.outputs, results_at(kernel, position), strict=True)
         ]
-        for position in positions
+        for position, _ in points
     ]
-    for results in stores:
-        with group.e.when(results is not stores[-1] or has_last):
+    for results, point in zip(stores, points, strict=True):
+        with group.e.when(point.is_own):
             for value, array, position in results:
                 kernel.memory.store(value, array, position, lanes)

@@ -15,7 +15,13 @@ from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.emit.rows import results_at, row_values
 from tensmith.compiler.codegen.emit.sums import Sums
-from tensmith.compiler.codegen.schedules.gpu.points import lanes_for, position_of, store_results
+from tensmith.compiler.codegen.schedules.gpu.points import (
+    Point,
+    lanes_for,
+    points_at,
+    position_of,
+    store_results,
+)
 from tensmith.compiler.codegen.schedules.gpu.workgroup import (
     LONG,
     QUAD,
@@ -24,7 +30,7 @@ from tensmith.compiler.codegen.schedules.gpu.workgroup import (
     power_of_two_above,
 )
 from tensmith.compiler.dialects import linalg, tensor
-from tensmith.compiler.ir import Index, Value, expr
+from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _SHORT = 32  # steps of a reduction that one thread does best alone
@@ -33,11 +39,10 @@ _MOST_LOADED_AHEAD = 8  # elements of each input
 
 
 class _Share(NamedTuple):
-    """Some of a member's points. One that has no last point repeats another's."""
+    """Some of a member's points."""
 
-    positions: list[Position]
+    points: list[Point]
     lanes: Lanes
-    has_last: Value | bool = True
 
 
 def needs_team(kernel: Kernel, device: GpuTarget, element: Element, shape: Shape) -> bool:
@@ -68,8 +73,8 @@ def emit_rows(kernel: Kernel, device: GpuTarget, axes: int, reductions: Sequence
             team.reduce(element)
         group.elements.at(element.tensor, element.position)
     with group.if_below(number, rows):
-        for rests, lanes, has_last in team.shares(rest, Sums(group.e, [], ())):
-            store_results(group, [(*row, *rest) for rest in rests], lanes, has_last)
+        for points, lanes in team.shares(rest, Sums(group.e, [], ())):
+            store_results(group, [Point((*row, *rest), is_own) for rest, is_own in points], lanes)
     return grid
 
 
@@ -87,8 +92,8 @@ def _team_size(kernel: Kernel, device: GpuTarget, rows: int, shape: Shape) -> in
 def _load_ahead(group: Workgroup, row: Position, share: _Share) -> None:
     """With few rows a kernel only waits for memory, so it should wait once."""
     kernel = group.kernel
-    is_small = len(share.positions) * share.lanes.width <= _MOST_LOADED_AHEAD
-    for rest in share.positions if is_small and not kernel.dispatch.find(tensor.PadOp) else ():
+    is_small = len(share.points) * share.lanes.width <= _MOST_LOADED_AHEAD
+    for rest, _ in share.points if is_small and not kernel.dispatch.find(tensor.PadOp) else ():
         for element, _ in access.trace(results_at(kernel, (*row, *rest))[0], kernel.shapes):
             if element.tensor in kernel.arrays and not element.follows_steps:
                 group.elements.at(element.tensor, element.position, share.lanes)
@@ -109,10 +114,10 @@ class _Team:
         neutral = e.constant(combiner.neutral, combiner.element)
         totals = [neutral]
         sums = Sums(e, totals, float_sums(op))
-        for steps, lanes, has_last in self.shares(_steps(group.kernel, element), sums):
-            for step in steps:
+        for steps, lanes in self.shares(_steps(group.kernel, element), sums):
+            for step, is_own in steps:
                 [terms] = elements.step(op, access.loops_at(element, step), lanes, [neutral])
-                with e.when(step is not steps[-1] or has_last, totals):
+                with e.when(is_own, totals):
                     for term in group.lanes_of(terms, lanes):
                         totals[0] = combiner.combine(e, totals[0], term)
         total = group.all_reduce(totals[0], partial(combiner.combine, e), self.size)
@@ -126,10 +131,8 @@ class _Team:
         if not isinstance(count, int) or not 0 < count <= most * self.size:
             return None
         if shape not in self._whole_shares:
-            numbers = [first + self.member for first in range(0, count, self.size)]
-            positions = [position_of(group, group.clamped(n, count), shape, lanes) for n in numbers]
-            has_last = group.e.is_less(numbers[-1], count)
-            self._whole_shares[shape] = _Share(positions, lanes, has_last)
+            points = points_at(group, self.member, range(0, count, self.size), shape, lanes)
+            self._whole_shares[shape] = _Share(points, lanes)
         return self._whole_shares[shape]
 
     def shares(self, shape: Shape, sums: Sums) -> Iterator[_Share]:
@@ -144,11 +147,11 @@ class _Team:
         if expr.estimate(count) >= 2 * batch:  # Loads cannot pass a bounds check.
             for turn in sums.loop(count // batch, unrolled * lanes.width):
                 numbers = (turn * batch + n + self.member for n in range(0, batch, self.size))
-                yield _Share([position_of(group, n, shape, lanes) for n in numbers], lanes)
+                yield _Share([Point(position_of(group, n, shape, lanes)) for n in numbers], lanes)
             done = count // batch * batch
         for turn in sums.loop(expr.ceildiv(count - done, self.size), lanes.width):
             with group.if_below(done + turn * self.size + self.member, count, sums.values) as n:
-                yield _Share([position_of(group, n, shape, lanes)], lanes)
+                yield _Share([Point(position_of(group, n, shape, lanes))], lanes)
 
     def _lanes(self, shape: Shape) -> Lanes:
         each = expr.estimate(expr.product(shape)) // self.size

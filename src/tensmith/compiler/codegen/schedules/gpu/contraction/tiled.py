@@ -1,7 +1,6 @@
 """The product of two matrices, through tiles in the workgroup's memory.
 
-While one stage is multiplied, the next few are already on their way into registers. Where there
-is room, stages take turns in two sets of tiles, which spares one of their two barriers.
+While one stage is multiplied, the next few are already on their way into registers.
 """
 
 import math
@@ -44,13 +43,6 @@ class _Part(NamedTuple):
     is_needed: Value | bool
 
 
-class _Tiles(NamedTuple):
-    """One for each set, `size` elements apart."""
-
-    first: Array
-    size: Index
-
-
 class TiledProduct:
     def __init__(self, kernel: Kernel, device: GpuTarget, contraction: Contraction) -> None:
         narrow = matrix_element(device, contraction.left.value, contraction.right.value)
@@ -89,8 +81,7 @@ class TiledProduct:
 
     def _sum(self, stages: Index) -> None:
         group, tiling, sums = self.group, self.tiling, self.workers.sums
-        sets = self._sets_that_fit(stages)
-        tiles = self._tiles(sets)
+        left, right = self._left_tile(), self._padded(tiling.depth, tiling.columns)
         parts = [
             *self._parts(True, tiling.rows, tiling.depth),
             *self._parts(False, tiling.depth, tiling.columns),
@@ -103,7 +94,6 @@ class TiledProduct:
         for turn in running.loop(stages // ahead, ahead * tiling.depth // tiling.slices):
             sums[:], loaded = carried[: len(sums)], carried[len(sums) :]
             for stage in (turn * ahead + n for n in range(ahead)):
-                left, right = (replace(first, offset=stage % sets * size) for first, size in tiles)
                 for part in parts:
                     self._store(loaded.pop(0), part, stage, left if part.is_left else right)
                 group.barrier()
@@ -111,36 +101,22 @@ class TiledProduct:
                     later = group.clamped(stage + ahead, stages)
                     loaded += [self._load(part, later) for part in parts]
                 self.workers.multiply(left, right, sums)
-                if sets == 1:
-                    group.barrier()
+                group.barrier()
             carried[:] = [*sums, *loaded]
         sums[:] = carried[: len(sums)]
-        if sets > 1:
-            group.barrier()
 
     def _stages_ahead(self, stages: Index, one_stage: list[Value]) -> int:
         size = sum(x.shaped.size * types.byte_width(x.shaped.element) for x in one_stage)
         most = min(_MOST_STAGES_AHEAD, self.tiling.spare_bytes // size)
         return next((n for n in range(most, 1, -1) if stages % n == 0), 1)
 
-    def _sets_that_fit(self, stages: Index) -> int:
-        with self.group.briefly():
-            self._tiles(1)
-            has_room = 2 * self.group.used_bytes <= self.group.device.memory_bytes
-        return 2 if has_room and stages != 1 else 1
+    def _left_tile(self) -> Array:
+        if self.tiling.turns_left:
+            return turned(self._padded(self.tiling.depth, self.tiling.rows))
+        return self._padded(self.tiling.rows, self.tiling.depth)
 
-    def _tiles(self, sets: int) -> list[_Tiles]:
-        """The left and the right ones."""
-        tiling = self.tiling
-
-        def padded(rows: int, columns: int) -> _Tiles:
-            tile = self.group.padded_tile(sets * rows, columns, self.workers.element)
-            return _Tiles(tile, rows * tile.strides[0])
-
-        if tiling.turns_left:
-            upright, size = padded(tiling.depth, tiling.rows)
-            return [_Tiles(turned(upright), size), padded(tiling.depth, tiling.columns)]
-        return [padded(tiling.rows, tiling.depth), padded(tiling.depth, tiling.columns)]
+    def _padded(self, rows: int, columns: int) -> Array:
+        return self.group.padded_tile(rows, columns, self.workers.element)
 
     def _parts(self, is_left: bool, rows: int, columns: int) -> Iterator[_Part]:
         group, chunks = self.group, columns // self.lanes.width
