@@ -6,6 +6,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 from support.decoders import Conversation, decoder_onnx
+from support.onnx_models import parse
 from support.programs import check_embedder, embedder, embedder_inputs, embedder_onnx
 
 import tensmith
@@ -80,6 +81,19 @@ def test_unsupported_ops_are_listed_together_and_the_old_output_stays():
 def test_mistakes(arguments, status, cause):
     embedder().save("done.tsm")
     assert cause in compile(arguments, status)
+
+
+def test_rows_and_cache():
+    text = """(float[batch, new] x, float[batch, seen] old) => (float[batch, all] kept) {
+        kept = Concat <axis = 1> (old, x) }"""
+    onnx.save(parse(text), "log.onnx")
+    compile("log.onnx --state old=kept --rows 3 --cache f16")
+    assert tensmith.Program.open("log.tsm").manifest.state[-1].dtype == "float16"
+    assert tensmith.load("log.tsm").lengths == (0, 0, 0)
+    assert (
+        CliRunner().invoke(main, ["bench", "log.tsm", "--shape", "x=3x1", "--runs", "3"]).exit_code
+        == 0
+    )
 
 
 def test_state_and_capacity():

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from support.devices import DEVICES, require_device
 from support.onnx_models import parse
 from support.programs import interrupt_after_the_kernels
 from support.rows import POISON, POSITIONS, STATE, VOCABULARY, Rows, batched
-from support.vulkan import require_vulkan
 
 import tensmith
 
@@ -56,10 +56,9 @@ def test_an_interrupted_step_leaves_every_row_as_it_was(talk):
     talk.say([0, 1, 2], 1)
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_a_saved_state_and_a_clone_have_each_row_and_nothing_stale(talk, device, tmp_path):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     talk.say([1], 7, ids=[[POISON] * 7])
     talk.reset(1)
     talk.model.save_state(path := tmp_path / "state")

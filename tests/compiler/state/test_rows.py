@@ -4,10 +4,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from support.decoders import counters
+from support.devices import DEVICES, require_device
 from support.onnx_models import normal, parse
 from support.rows import POISON, STATE, WIDTH, WINDOW, Rows, batched, batched_onnx
 from support.values import check_and_compare
-from support.vulkan import require_vulkan
 
 import tensmith
 from conformance.tolerances import assert_close
@@ -18,10 +18,11 @@ from tensmith.compiler.state.attending import AttendInPlace
 from tensmith.compiler.state.options import StateOptions
 
 
-@pytest.mark.parametrize(("device", "capped"), [("cpu", False), ("cpu", True), ("vulkan", False)])
+@pytest.mark.parametrize(
+    ("device", "capped"), [*((each, False) for each in DEVICES), ("cpu", True)]
+)
 def test_rows_join_leave_and_go_back_at_random(device, capped):
-    if device == "vulkan":
-        require_vulkan()
+    require_device(device)
     random = np.random.default_rng(1)
     with tensmith.load(batched(device, capped=capped), device) as model:
         talk = Rows(model, capped)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensmith.errors import InputError
 from tensmith.formats import patterns
-from tensmith.formats.manifest import STRING_DTYPE, Dimension, TensorSpec
+from tensmith.formats.manifest import ROWS_INPUT, STRING_DTYPE, Dimension, TensorSpec
 from tensmith.runtime.inputs import is_inexact
 
 _CHANNELS = 3
@@ -107,6 +107,8 @@ def _values(
         return np.less(places, lengths)
     if is_inexact(spec.dtype):
         return random.standard_normal(shape, np.float32)
+    if spec.name == ROWS_INPUT and len(shape) == 1:  # of a state, which must all differ
+        return places
     if _is_mask(spec) or ids == 1:
         return np.full(shape, _is_mask(spec) or spec.dtype.kind == "b")
     if "position" in name:
