@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
-from tensmith.compiler.ir import Index, Operation, TensorType, Use, Value, expr
+from tensmith.compiler.ir import AffineMap, Index, Operation, TensorType, Use, Value, expr
+from tensmith.compiler.ir.attributes import dim
 
 Position = tuple[Index, ...]
 
@@ -42,6 +43,12 @@ def is_step(variable: expr.Var) -> bool:
 def counters(prefix: str, shape: Shape) -> Position:
     """A position that ranges over all of `shape`."""
     return tuple(expr.counter(f"{prefix}{axis}", size) for axis, size in enumerate(shape))
+
+
+def map_of(loops: Position, position: Position) -> AffineMap:
+    """The indexing map that reads at `position`, in a nest of loops with these counters."""
+    dims = {str(counter): dim(n) for n, counter in enumerate(loops)}
+    return AffineMap(len(loops), tuple(expr.substitute(i, dims) for i in position))
 
 
 def is_copy(op: Operation | None) -> bool:

@@ -5,27 +5,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensmith.compiler import ir
-from tensmith.compiler.analysis.access import Element, Position, counters, locate, loops_at
+from tensmith.compiler.analysis.access import Element, Position, counters, locate, loops_at, map_of
 from tensmith.compiler.analysis.shapes import Shape, Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm, util
 from tensmith.compiler.dialects.idioms import (
-    Access,
     cast_to,
     computed,
     empty,
-    filled,
     is_elementwise,
-    loop_position,
 )
 from tensmith.compiler.dialects.indices import emit_index
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.dialects.slicing import Mixed
-from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
+from tensmith.compiler.state.windows import first_keys_seen
 
-_HIDING = -1e20  # A score this far below another has a weight of exactly 0.
-_EACH = ir.AffineMap.identity(1)
+_IN_MEMORY = util.GlobalLoadOp | tensor.InsertSliceOp | tsm.ProcedureOp
 
 
 @dataclass(frozen=True)
@@ -64,11 +59,7 @@ class _Attention:
         op, skipped = self.op, None
         key, value = self._cached(op.key), self._cached(op.value)
         if key and value and key.padding and self._can_skip_padding(key, value):
-            starts = padding = Element(key.padding, key.position[:1])
-            if skipped := self._hidden_keys(padding):
-                each = [(x, _EACH) for x in (key.padding, skipped)]
-                sums = computed(self.builder, self._by_row(padding), each, Scalar.__add__)
-                starts = Element(sums, padding.position)
+            starts, skipped = self._window(Element(key.padding, key.position[:1]))
             op = self._from_key(starts)
             key, value = key._replace(padding=None), value._replace(padding=None)
         for use, cached in zip(op.uses[1:3], (key, value), strict=True):
@@ -96,78 +87,35 @@ class _Attention:
             return None
         if isinstance(read := element.tensor.op, tsm.ReadStateOp):
             return _Cached(read.source, read.rows, read.padding, read.axis, element.position)
-        if is_widened and isinstance(
-            read, util.GlobalLoadOp | tensor.InsertSliceOp | tsm.ProcedureOp
-        ):
+        if is_widened and isinstance(read, _IN_MEMORY):
             return _Cached(element.tensor, None, None, 0, element.position)
         return None
 
     def _can_skip_padding(self, key: _Cached, value: _Cached) -> bool:
-        """Whether the keys are those of one whole row, in order, and the values likewise."""
+        """Whether the keys and the values are those of one row, in order from its first."""
         *head, number, _ = counters("axis", self.shapes.of(self.op.key))
         heads = Element(key.source, tuple(head)).variables
 
-        def is_whole_row(cached: _Cached) -> bool:
+        def is_one_row(cached: _Cached) -> bool:
             at, axis = cached.position, cached.axis
             return (
-                (at[axis], self.shapes.of(cached.source)[axis]) == (number, self.keys)
+                at[axis] == number
                 and (cached.padding, at[0]) == (key.padding, key.position[0])
                 and set(ir.expr.variables(at[0])) <= heads
                 and not any(ir.expr.depends_on(i, number) for i in (*at[:axis], *at[axis + 1 :]))
             )
 
-        return self.op.lengths is None and is_whole_row(key) and is_whole_row(value)
+        return self.op.lengths is None and is_one_row(key) and is_one_row(value)
 
-    def _hidden_keys(self, padding: Element) -> ir.Value | None:
-        """For each row, how many of its own first keys no query sees."""
-        op, builder = self.op, self.builder
-        if len(op.masks) != 1 or (op.keep and op.fill.value > _HIDING):
-            return None
-        shape, [row] = self.shapes.of(op.masks[0]), padding.position
-        *leading, key = position = counters("axis", shape)
-        mask, sizes = (
-            locate(Element(op.masks[0], position), self.shapes),
-            dict(zip(position, shape, strict=True)),
-        )
-        known = {ir.expr.as_var(i) for i in position}
-        if (
-            ir.expr.as_var(key) not in mask.variables
-            or not mask.variables <= known
-            or row not in (0, *leading)
-        ):
-            return None
-        loops = row, *(i for i in leading if i != row and ir.expr.as_var(i) in mask.variables)
-        extents = [self.shapes.mixed(builder, 1 if i == 0 else sizes[i]) for i in loops]
-        keys = Scalar(builder, self.shapes.emit(builder, self.keys)).to(ir.types.i64)
-
-        def if_seen(element: Scalar) -> Scalar:
-            is_hidden = ~element if op.keep else element.to(ir.types.f32) < _HIDING
-            return is_hidden.select(
-                keys, loop_position(builder, len(loops) + 1)[-1].to(ir.types.i64)
-            )
-
-        def least(source: Access, sizes: list[Mixed], term: Callable[[Scalar], Scalar]) -> ir.Value:
-            def step(element: ir.Value, so_far: ir.Value) -> ir.Value:
-                return Scalar(builder, so_far).minimum(term(Scalar(builder, element))).value
-
-            count, start = source[1].dims, filled(builder, keys.value, sizes)
-            maps = [source[1], ir.AffineMap.select(count, range(len(sizes)))]
-            return linalg.generic(
-                builder, source[:1], [start], maps, step, range(len(sizes), count)
-            ).result
-
-        firsts = least((mask.tensor, _map((*loops, key), mask.position)), extents, if_seen)
-        # A query that sees no key weighs all alike.
-        first = least(
-            (firsts, ir.AffineMap.identity(len(loops))),
-            extents[:1],
-            lambda n: (n < keys).select(n, 0),
-        )
-        each = [(first, _EACH), (padding.tensor, _EACH)]
-        return computed(builder, self._by_row(padding), each, lambda n, pad: (n - pad).maximum(0))
-
-    def _by_row(self, padding: Element) -> ir.Value:
-        return empty(self.builder, self.shapes.sizes(self.builder, padding.tensor), ir.types.i64)
+    def _window(self, padding: Element) -> tuple[Element, ir.Value | None]:
+        """For each row, the first key to read, and how many of its own come before that."""
+        builder, [row], [rows] = self.builder, padding.position, self.shapes.of(padding.tensor)
+        if (seen := first_keys_seen(builder, self.op, row, rows, self.shapes)) is None:
+            return padding, None
+        output = empty(builder, self.shapes.sizes(builder, padding.tensor), ir.types.i64)
+        each = [(numbers, ir.AffineMap.identity(1)) for numbers in (seen, padding.tensor)]
+        skipped = computed(builder, output, each, lambda first, pad: (first - pad).maximum(0))
+        return Element(computed(builder, output, each, Scalar.maximum), padding.position), skipped
 
     def _from_key(self, padding: Element) -> tsm.AttentionOp:
         """Replaces the op by one for keys that lack this `padding`."""
@@ -222,17 +170,12 @@ class _Attention:
             return formula(missing, loops)
 
         output = empty(builder, [self.shapes.mixed(builder, n) for n in varying.values()], element)
-        of_row = padding.tensor, _map(tuple(varying), padding.position)
+        of_row = padding.tensor, map_of(tuple(varying), padding.position)
         return self._view(Element(computed(builder, output, [of_row], body), tuple(varying)), shape)
 
     def _view(self, element: Element, shape: Shape) -> ir.Value:
-        indexing = _map(counters("axis", shape), element.position)
+        indexing = map_of(counters("axis", shape), element.position)
         return permuting.copy(self.builder, self.shapes, element.tensor, indexing, shape).result
-
-
-def _map(loops: Position, position: Position) -> ir.AffineMap:
-    dims = {str(counter): dim(n) for n, counter in enumerate(loops)}
-    return ir.AffineMap(len(loops), tuple(ir.expr.substitute(i, dims) for i in position))
 
 
 def _widens(op: ir.Operation | None) -> bool:

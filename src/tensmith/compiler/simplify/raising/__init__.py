@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from tensmith.compiler import ir
-from tensmith.compiler.analysis.access import Element, counters
+from tensmith.compiler.analysis.access import Element, counters, map_of
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import linalg, tensor, tsm
 from tensmith.compiler.dialects.idioms import cast_to, computed, empty, widened
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.simplify.raising import masks, matching
 from tensmith.compiler.simplify.raising.terms import Reader, Term
@@ -180,14 +179,8 @@ class _Emitter:
         element: ir.Type,
         formula: Callable[..., Scalar],
     ) -> ir.Value:
-        loops = {str(counter): dim(n) for n, (counter, _) in enumerate(axes)}
-        inputs = [
-            (
-                s.tensor,
-                ir.AffineMap(len(axes), tuple(ir.expr.substitute(i, loops) for i in s.position)),
-            )
-            for s in sources
-        ]
+        loops = tuple(counter for counter, _ in axes)
+        inputs = [(source.tensor, map_of(loops, source.position)) for source in sources]
         return computed(self.builder, self._empty(axes, element), inputs, formula)
 
     def _empty(self, axes: Sequence[Axis], element: ir.Type) -> ir.Value:
