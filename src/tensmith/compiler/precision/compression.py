@@ -54,7 +54,7 @@ class CompressWeights(Pass, name="compress-weights"):
             elif self.format == "int4":
                 bits = _BITS_OF_A_TABLE if _is_table(weights.constant) else 4
                 weights.store(rounding.with_offsets(weights.matrix(), bits), shapes)
-            else:
+            elif str(weights.constant.shaped.element) != self.format:
                 weights.narrow(types.f16 if self.format == "f16" else types.bf16, shapes)
         erase_dead_ops(module)
 

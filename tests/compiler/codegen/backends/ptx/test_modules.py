@@ -30,12 +30,12 @@ def test_later_cards_can_take_the_second_variant():
 
 def test_arithmetic_rounds_as_on_a_cpu_and_calls_nothing():
     def model(x, y):
-        return tb.sqrt(x * y + x) / tb.exp(y) + tb.sin(x)
+        return tb.sqrt(x * y + x) / tb.exp(y) + tb.sin(abs(x))
 
     for code in modules(model, normal(5), normal(5)).values():
         assert "div.rn.f32" in code
         assert "sqrt.rn.f32" in code
-        assert not re.search(r"\.ftz|\.approx|\bcall\b|\b(add|sub|mul)\.f32", code)
+        assert not re.search(r"\.ftz|\.approx|\bcall\b|\b(add|sub|mul|abs)\.f32", code)
 
 
 @pytest.mark.parametrize(("start", "is_wide"), [(4, True), (1, False)])
