@@ -10,7 +10,7 @@ PAIR = Lanes(2, 2)  # of f16, which is the least that a tile is read by
 
 
 class EmulatedMatrices(Matrices):
-    """A thread's sums are a run of the square's elements. Factors stay in their tiles."""
+    """A thread's sums are a run of the square's elements. A right factor stays in its tile."""
 
     def __init__(self, group, element):
         super().__init__(group, element)
@@ -22,20 +22,29 @@ class EmulatedMatrices(Matrices):
         return self.e.constant(0, types.f32, self.lanes)
 
     def load(self, role, tile, position):
-        return tile, position
+        if role == gpu.RIGHT:
+            return tile, position
+        words, rows = {}, dict.fromkeys(row for row, _ in self.cells)
+        steps = range(MATRIX_SIZE)
+        return {
+            row: [self.read((tile, position), row, n, words).value for n in steps] for row in rows
+        }
 
     def multiply_add(self, left, right, sums):
+        """Registers have no index, so the left factor's move up after each pair of steps."""
+        count, rows = self.lanes.width, list(left)
         carried = self.group.lanes_of(sums, self.lanes)
+        carried += [left[row][step] for step in range(MATRIX_SIZE) for row in rows]
         for pair in self.e.loop(MATRIX_SIZE // 2, carried):
             factors = {}
             for n, (row, column) in enumerate(self.cells):
-                for step in (2 * pair, 2 * pair + 1):
-                    a, b = (
-                        self.read(left, row, step, factors),
-                        self.read(right, step, column, factors),
-                    )
+                for step in range(2):
+                    a = self.e.scalar(carried[count + step * len(rows) + rows.index(row)])
+                    b = self.read(right, 2 * pair + step, column, factors)
                     carried[n] = (a * b + self.e.scalar(carried[n])).value
-        return self.e.emit(gpu.PackOp(carried))
+            done = count + 2 * len(rows)
+            carried[count:] = carried[done:] + carried[count:done]
+        return self.e.emit(gpu.PackOp(carried[:count]))
 
     def store(self, sums, tile, position):
         *outer, top, first = position

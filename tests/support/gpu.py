@@ -18,6 +18,7 @@ from tensmith.compiler import interpreter
 from tensmith.compiler.codegen.schedules.gpu.attention import on_matrices
 from tensmith.compiler.codegen.schedules.gpu.contraction import workers
 from tensmith.compiler.families import vulkan
+from tensmith.compiler.targets.gpu import H100, MatrixAttention
 from tensmith.formats.spirv import SpirvExecutable
 from tensmith.hal.drivers.vulkan.physical import PhysicalDevice
 
@@ -116,7 +117,13 @@ def use_matrix_units(monkeypatch):
     """The device's own, if it has them."""
     if chosen.family == "vulkan" and "cooperativeMatrix" not in _physical().features:
         size = _subgroup()
+        # Each thread has more cells in a narrow subgroup, and long code is slow to compile.
+        small = MatrixAttention(32, 16), MatrixAttention(16, 16, slices=2)
+        card = replace(H100, attention=replace(H100.attention, for_matrix_units=small))
         emulated = replace(vulkan.MATRICES, subgroup=size, most_threads=16 * size)
+        for name in ("USUAL", "LEAST"):
+            monkeypatch.setattr(vulkan, name, replace(getattr(vulkan, name), card=card))
+        emulated = replace(emulated, card=card)
         monkeypatch.setattr(vulkan, "MATRICES", emulated)
         for module in (on_matrices, workers):
             monkeypatch.setattr(module, "Matrices", EmulatedMatrices)

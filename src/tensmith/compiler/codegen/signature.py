@@ -28,11 +28,13 @@ class Signature:
     """What each of the kernel's variables is on the host."""
     scalars: list[int]
     """The operands that are passed as they are."""
+    weights: list[int]
+    """The tensors that no kernel ever writes."""
 
     @property
     def key(self) -> Hashable:
         """Leaves out what only the host needs."""
-        return tuple(self.tensors.items()), tuple(self.indices.items())
+        return tuple(self.tensors.items()), tuple(self.indices.items()), tuple(self.weights)
 
     @property
     def key_without_offsets(self) -> Hashable:
@@ -42,7 +44,7 @@ class Signature:
 
 def signature_of(dispatch: tsm.DispatchOp, shapes: Shapes) -> Signature:
     renamed: dict[str, Index] = {}
-    signature = Signature({}, {}, {}, [])
+    signature = Signature({}, {}, {}, [], [])
 
     def local(value: int | Value) -> Index:
         index = shapes.index(value)
@@ -58,6 +60,8 @@ def signature_of(dispatch: tsm.DispatchOp, shapes: Shapes) -> Signature:
             view = _view(operand)
             sizes, strides = tuple(map(local, view.sizes)), tuple(map(local, view.strides))
             signature.tensors[number] = Strided(local(view.offsets[0]), sizes, strides)
+            if isinstance(view.source.op, memref.GetGlobalOp):
+                signature.weights.append(number)
         elif operand.type == types.index:
             signature.indices[number] = local(operand)
         else:

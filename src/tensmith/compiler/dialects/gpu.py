@@ -26,6 +26,7 @@ class ThreadIdOp(ir.Operation, name="gpu.thread_id"):
 class BarrierOp(ir.Operation, name="gpu.barrier"):
     """Waits for the workgroup's other threads, and their writes to its memory."""
 
+    within_subgroup = ir.Flag()
     result_kinds = ()
 
 
@@ -111,6 +112,26 @@ class MatrixStoreOp(ir.Operation, name="gpu.matrix_store"):
 
     def __init__(self, matrix: ir.Value, memory: ir.Value, start: ir.Value, stride: int) -> None:
         super().__init__([matrix, memory, start], (), {"stride": stride})
+
+
+class MatrixJoinOp(ir.Operation, name="gpu.matrix_join"):
+    """The matrix of which this thread holds these `cells`, in the device's order."""
+
+    pure = True
+    cells = ir.Operand(VECTOR)
+
+    def __init__(self, type: OpaqueType, cells: ir.Value) -> None:
+        super().__init__([cells], [type])
+
+
+class MatrixSplitOp(ir.Operation, name="gpu.matrix_split"):
+    """This thread's sums, in the device's order. A subgroup must have 32 threads."""
+
+    pure = True
+    sums = ir.Operand()
+
+    def __init__(self, sums: ir.Value) -> None:
+        super().__init__([sums], [ir.types.f32] * (MATRIX_SIZE**2 // 32))
 
 
 class MatrixProductOp(ir.Operation, name="gpu.matrix_product"):

@@ -74,7 +74,16 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
 
     A row whose scores are all -inf gives NaN. With `zero_masked_rows` it has weights of zero
     instead, and with `zero_nan_rows` so has every row whose softmax is NaN.
+
+    Two operands only save work, and their first axis may be empty. `spans` `[1, ..., M, 4]` has two
+    ranges of keys for each query: the masks hide all outside the first, and change none inside the
+    second. `wild` `[1, ...]` is 0 where keys and values are too small to show through a mask.
+
+    `in_parts` deals the keys out, in any way, and leaves the merging to others. The output is then
+    `[..., P, M, E + 4]`: weighted values, highest score, total weight, and twice the head's length.
     """
+
+    TOTALS = 4
 
     pure = True
     query = ir.Operand(ARRAY)
@@ -84,13 +93,16 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
     mask = ir.OptionalOperand(ARRAY)
     keep = ir.OptionalOperand(ARRAY)
     lengths = ir.OptionalOperand(ARRAY)
+    spans = ir.OptionalOperand(ARRAY)
+    wild = ir.OptionalOperand(ARRAY)
     scale = ir.Property[ir.FloatAttr]()
     fill = ir.Property[ir.FloatAttr](default=ir.FloatAttr(-math.inf, ir.types.f64))
     zero_masked_rows = ir.Flag()
     zero_nan_rows = ir.Flag()
+    in_parts = ir.Flag()
     syntax = (
         "$query, $key, $value into $output {mask($mask)} {keep($keep)} {lengths($lengths)}"
-        " attr-dict : signature"
+        " {spans($spans)} {wild($wild)} attr-dict : signature"
     )
 
     def __init__(
@@ -102,6 +114,8 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
         mask: ir.Value | None = None,
         keep: ir.Value | None = None,
         lengths: ir.Value | None = None,
+        spans: ir.Value | None = None,
+        wild: ir.Value | None = None,
         *,
         scale: float,
         fill: float = -math.inf,
@@ -112,7 +126,7 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
             "scale": ir.FloatAttr(scale, ir.types.f64),
             "fill": None if keep is None else ir.FloatAttr(fill, ir.types.f64),
         }
-        operands = [query, key, value, output, mask, keep, lengths]
+        operands = [query, key, value, output, mask, keep, lengths, spans, wild]
         super().__init__(operands, [output.type], attributes)
         self.zero_masked_rows, self.zero_nan_rows = zero_masked_rows, zero_nan_rows
 
@@ -146,10 +160,15 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
         ir.require(min(value.shaped.rank for value in self.operands[:4]) >= 2, "needs matrices")
         *batch, m, d = self.query.shaped.shape
         n, e = self.key.shaped.shape[-2], self.value.shaped.shape[-1]
-        last_axes = {"key": (n, d), "value": (n, e), "output": (m, e)}
+        output = (ir.DYNAMIC, m, e + self.TOTALS) if self.in_parts else (m, e)
+        last_axes = {"key": (n, d), "value": (n, e), "output": output}
         for name, last in {**last_axes, "mask": (m, n), "keep": (m, n), "lengths": ()}.items():
             if (operand := getattr(self, name)) is not None:
                 require_shape(f"'{name}'", operand.shaped.shape, (*batch, *last))
+        ir.require((self.spans is None) == (self.wild is None), "needs 'spans' and 'wild' together")
+        if self.spans is not None and self.wild is not None:
+            require_shape("'spans'", self.spans.shaped.shape, (1, *batch, m, 4))
+            require_shape("'wild'", self.wild.shaped.shape, (1, *batch))
         if self.keep is not None:
             ir.require(self.keep.shaped.element == ir.types.i1, "needs 'keep' to hold i1")
         if self.lengths is not None:

@@ -308,6 +308,17 @@ def _read_state(op: tsm.ReadStateOp, machine: Machine) -> Array:
     return source.astype(types.dtype_of(op.result.shaped.element))
 
 
+def _in_parts(op: tsm.AttentionOp, scores: Array, value: Array, is_read: Array) -> Array:
+    parts, keys = op.output.shaped.shape[-3], np.arange(scores.shape[-1])
+    is_own = keys % parts == np.arange(parts)[:, None, None]
+    own = np.where(is_own, scores[..., None, :, :], -np.inf)
+    highest = np.fmax.reduce(own, -1, keepdims=True, initial=-np.inf)
+    weights = np.exp(own.astype(float) - np.where(highest == -np.inf, 0, highest))
+    sums = (np.fmax(weights, 0) if op.zero_nan_rows else weights) @ value[..., None, :, :]
+    length = np.broadcast_to(is_read.sum(-1, keepdims=True)[..., None], highest.shape)
+    return np.concatenate([sums, highest, weights.sum(-1, keepdims=True), length, length], -1)
+
+
 @MEANINGS.of(tsm.AttentionOp)
 def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
     query, key, value = (_widened(machine.array(v)) for v in (op.query, op.key, op.value))
@@ -321,6 +332,8 @@ def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
         is_read = np.arange(key.shape[-2]) < machine.array(op.lengths)[..., None, None]
         scores = np.where(is_read, scores, -np.inf)
         value = np.where(is_read.swapaxes(-1, -2), value, 0)
+    if op.in_parts:
+        return _deliver(op.output, machine, _in_parts(op, scores, value, is_read))
     would_drift = key.shape[-2] > _MANY_TERMS
     weights = np.where(is_read, _softmax(scores.astype(float) if would_drift else scores, -1), 0)
     if op.zero_masked_rows:

@@ -203,7 +203,7 @@ def _lay_out_attention(op: tsm.AttentionOp, shapes: Shapes) -> None:
     for use in op.uses[:3]:
         _make_contiguous(use, last, shapes)
     order = [axis for axis in _memory_order(op.query, shapes) if axis != last] + [last]
-    if order != sorted(order):
+    if order != sorted(order) and not op.in_parts:
         uses = list(op.result.uses)
         result = permuting.stored(ir.Builder.after(op), shapes, op.result, order)
         for use in uses:

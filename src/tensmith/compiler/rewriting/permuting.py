@@ -51,6 +51,14 @@ def transposed(builder: Builder, shapes: Shapes, source: Value, order: Sequence[
     return copy(builder, shapes, source, indexing, shape).result
 
 
+def strided(builder: Builder, shapes: Shapes, source: Value, axis: int, step: int) -> Value:
+    """A view of every `step`-th element along `axis`."""
+    steps = [step if n == axis else 1 for n in range(source.shaped.rank)]
+    indexing = AffineMap(len(steps), tuple(dim(n) * each for n, each in enumerate(steps)))
+    shape = [size // each for size, each in zip(shapes.of(source), steps, strict=True)]
+    return copy(builder, shapes, source, indexing, shape).result
+
+
 def stored(builder: Builder, shapes: Shapes, source: Value, order: Sequence[int]) -> Value:
     """The same tensor, as a view of a copy whose axes lie in memory in `order`."""
     indexing = AffineMap.select(len(order), inverse(order))

@@ -32,6 +32,16 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class MatrixAttention:
+    """Each subgroup takes a square of the `queries`, and one of the `slices` of a block of keys."""
+
+    queries: int
+    keys: int
+    """Of a slice."""
+    slices: int = 1
+
+
+@dataclass(frozen=True)
 class AttentionTiling:
     """A workgroup has `teams` of threads, each of which takes a query, and a block of keys."""
 
@@ -39,9 +49,10 @@ class AttentionTiling:
     members: tuple[int, ...]
     """Of a team. The most that fit are taken, as is the largest of `blocks`."""
     blocks: tuple[int, ...]
-    matrix_blocks: tuple[int, int]
+    for_matrix_units: tuple[MatrixAttention, ...]
+    """The largest first."""
     narrow_head: int
-    """Up to this size, there is room for two queries in a team, and for the longer matrix block."""
+    """Up to this size, there is room for two queries in a team, and for all slices of the keys."""
     wide_head: int
     """Beyond this size, there is room for half the teams, and not for matrices."""
 
@@ -91,7 +102,18 @@ H100 = Card(
     cache_line_bytes=128,
     padding_bytes=16,
     matrix_size=16,
-    attention=AttentionTiling(16, (16, 8, 4), (64, 32, 16, 8, 4), (64, 128), 64, 128),
+    attention=AttentionTiling(
+        teams=16,
+        members=(16, 8, 4),
+        blocks=(64, 32, 16, 8, 4),
+        for_matrix_units=(
+            MatrixAttention(128, 64),
+            MatrixAttention(64, 64),
+            MatrixAttention(16, 16, slices=8),
+        ),
+        narrow_head=64,
+        wide_head=128,
+    ),
     for_threads=(
         Tiling(128, 128, 16, (16, 8), turns_left=True, speed=0.32),
         Tiling(64, 64, 32, (8, 4), speed=0.24),

@@ -49,6 +49,7 @@ class Kernel:
         self._parameters = {name for n, name in enumerate(signature.variables) if n in parameters}
         self.shapes = Shapes(self.function)
         self.arrays: dict[Value, Array] = {}
+        self.weights = {dispatch.body.arguments[number] for number in signature.weights}
         self.scalars: dict[Value, Value | Index] = {}
         self._failures = failures
         self._failure_ids: list[Value] = []

@@ -6,10 +6,13 @@ from typing import ClassVar
 from tensmith.compiler.codegen.schedules.gpu import attention
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.families.family import Family
+from tensmith.compiler.families.gpu.concatenations import SelectHalves
 from tensmith.compiler.families.gpu.limits import GuardSizes
+from tensmith.compiler.families.gpu.masks import SurveyMasks
 from tensmith.compiler.families.gpu.narrowing import NarrowActivations
 from tensmith.compiler.families.gpu.packing import PackGpuWeights
 from tensmith.compiler.families.gpu.siblings import JoinSiblings
+from tensmith.compiler.families.gpu.splitting_keys import SplitKeys
 from tensmith.compiler.ir import Pass, Type, types
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.precision.twins import StoreBothWidths
@@ -48,10 +51,15 @@ class Gpu(Family):
         return attention.can_schedule(op)
 
     def splitting(self) -> list[Pass]:
-        return [JoinSiblings(), SplitReductions(H100.most_pieces, H100.few_reductions)]
+        return [
+            JoinSiblings(),
+            SelectHalves(),
+            SplitReductions(H100.most_pieces, H100.few_reductions),
+        ]
 
     def before_layouts(self) -> list[Pass]:
-        return [NarrowActivations(self.precision)] if self.rounds_to else []
+        narrowing = [NarrowActivations(self.precision)] if self.rounds_to else []
+        return [*narrowing, SplitKeys(H100.cores * (1 if self.rounds_to else 2)), SurveyMasks()]
 
     def after_layouts(self) -> list[Pass]:
         return [PackGpuWeights(H100.cache_line_bytes, self.fills_lines), StoreBothWidths()]

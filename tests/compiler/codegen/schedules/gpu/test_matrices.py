@@ -43,18 +43,21 @@ def test_attention_of_dynamic_lengths_under_a_mask(matrix_units):
     def inputs(queries, keys):
         mask = normal(queries, keys)
         mask[1::2, :70] = -np.inf
-        return [*operands(queries, keys, 16, 80), mask]
+        return [*operands(queries, keys, 16, 16, heads=24), mask]
 
     module = build(attend, *inputs(5, 7), dims={5: "q", 7: "k"})
     with load(module, precision="f16") as model:
-        for arrays in (inputs(*lengths) for lengths in [(5, 7), (40, 150), (0, 3), (9, 0)]):
+        for arrays in (inputs(*lengths) for lengths in [(5, 7), (40, 90), (0, 3), (9, 0)]):
             assert_matches(model(*arrays), interpreter.run(module, "main", arrays), 2e-3)
         lone = inputs(1, 1)
         np.testing.assert_array_equal(model(*lone), lone[2].astype(np.float16))
 
 
-def test_attention_of_many_queries(matrix_units):
-    check_on_gpu(attend, *operands(450, 66, 32, 16, 20), precision="f16", tolerance=2e-3)
+def test_attention_of_few_queries_merges_slices_and_parts_of_the_keys(matrix_units):
+    query, key, value = operands(2, 300, 16, 16)
+    mask = normal(2, 300)
+    mask[0, :200] = mask[1] = -np.inf
+    check_on_gpu(attend, query, key, value, mask, precision="f16", tolerance=2e-3)
 
 
 @pytest.mark.parametrize("size", [64, 128])

@@ -17,7 +17,12 @@ def is_native(op: Operation, device: GpuTarget) -> bool:
         ends = tuple(types.element_of(value.type) for value in (op.operand, op.result))
         rounds_to_bf16 = ends == (types.f32, types.bf16) and device.capability >= 80
         return rounds_to_bf16 or set(ends) == {types.f16, types.f32}
-    return isinstance(op, _NATIVE)
+    return op.rough if isinstance(op, math.Exp2Op) else isinstance(op, _NATIVE)
+
+
+@prints(math.Exp2Op)
+def _rough_power(f: GpuFunction, op: Operation, x: Term) -> Term:
+    return f.pure("float", "call float @llvm.nvvm.ex2.approx.ftz.f({0})", x)
 
 
 @prints(math.AbsFOp)

@@ -39,6 +39,16 @@ def _store(f: GpuFunction, op: gpu.MatrixStoreOp, matrix: Term, _: Term, start: 
         assemble(f, text, [address, *sums[2 * n : 2 * n + 2]])
 
 
+@prints(gpu.MatrixJoinOp)
+def _join(f: GpuFunction, op: Operation, cells: Term) -> Term:
+    return f.cast("bitcast", cells, spell(op.result.type))
+
+
+@prints(gpu.MatrixSplitOp)
+def _split(f: GpuFunction, op: Operation, sums: Term) -> list[Term]:
+    return _lanes(f, sums, "float", len(op.results))
+
+
 @prints(gpu.MatrixProductOp)
 def _multiply(f: GpuFunction, op: gpu.MatrixProductOp, left: Term, right: Term, sums: Term) -> Term:
     """An instruction takes half of the columns, and before sm_80 half of the steps too."""

@@ -19,6 +19,7 @@ _ARITHMETIC: dict[type[Operation], Op] = {
 _EXTENDED: dict[type[Operation], Glsl] = {
     math.AbsFOp: Glsl.FAbs,
     math.CeilOp: Glsl.Ceil,
+    math.Exp2Op: Glsl.Exp2,
     math.FloorOp: Glsl.Floor,
     math.RoundEvenOp: Glsl.RoundEven,
     math.SqrtOp: Glsl.Sqrt,
@@ -44,7 +45,7 @@ def is_native(op: Operation, kernel: func.FuncOp) -> bool:
         return ends_of(op) == (types.f16, types.f32)
     if isinstance(op, math.RoundEvenOp):  # Lavapipe 22 makes -3 of an f64 -3.5.
         return ends_of(op)[0] != types.f64
-    return type(op) in _EXTENDED
+    return op.rough if isinstance(op, math.Exp2Op) else type(op) in _EXTENDED
 
 
 @prints_lanes(*_ARITHMETIC)
@@ -77,6 +78,8 @@ def _copy_sign(f: Function, op: Operation, x: Id, source: Id) -> Id:
 def _extremum(f: Function, op: Operation, a: Id, b: Id) -> Id:
     """-0 is below +0, unless one is a constant: then the first is kept."""
     element = ends_of(op)[1]
+    if isinstance(op, arith.MaxNumFOp) and op.rough:
+        return f.glsl(Glsl.NMax, element, a, b)
     is_maximum = isinstance(op, arith.MaximumFOp | arith.MaxNumFOp)
     takes_b = _comparison(f, "ogt" if is_maximum else "olt", b, a)
     if all(arith.constant_number(operand) is None for operand in op.operands):

@@ -11,7 +11,7 @@ from tensmith.compiler.dialects import arith, gpu, math, memref, vector
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Builder, Operation, Use, Value
 
-_LOADS = (memref.LoadOp, vector.LoadOp, gpu.OpaqueOp)
+_LOADS = (memref.LoadOp, vector.LoadOp, gpu.OpaqueOp, gpu.MatrixSplitOp)
 _PRODUCTS = (arith.MulFOp, arith.DivFOp, math.FmaOp)
 _SUMS = (arith.AddFOp, arith.SubFOp)
 _CANCELLING = (arith.SubFOp, arith.DivFOp)

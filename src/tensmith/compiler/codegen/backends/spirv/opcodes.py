@@ -37,6 +37,7 @@ class Op(IntEnum):
     MemberDecorate = 72
     CompositeConstruct = 80
     CompositeExtract = 81
+    CompositeInsert = 82
     ConvertFToU = 109
     ConvertFToS = 110
     ConvertSToF = 111
@@ -112,6 +113,7 @@ class Glsl(IntEnum):
     SAbs = 5
     Floor = 8
     Ceil = 9
+    Exp2 = 29
     Sqrt = 31
     UMin = 38
     SMin = 39
@@ -119,6 +121,7 @@ class Glsl(IntEnum):
     SMax = 42
     Fma = 50
     UnpackHalf2x16 = 62
+    NMax = 80
 
 
 class Capability(IntEnum):

@@ -11,10 +11,11 @@ from tensmith.compiler.codegen.backends.spirv.opcodes import (
     Semantics,
     Storage,
 )
-from tensmith.compiler.dialects import gpu
+from tensmith.compiler.dialects import arith, gpu
 from tensmith.compiler.ir import Operation, types
 
 _ROW_MAJOR, _COLUMN_MAJOR = 0, 1
+_CELLS = 0, 1, 4, 5, 2, 3, 6, 7  # NVIDIA numbers those of a thread row by row.
 
 
 def declare_workgroup(f: Function) -> None:
@@ -33,11 +34,12 @@ def _tile_memory(f: Function, op: Operation) -> None:
 
 
 @prints(gpu.BarrierOp)
-def _barrier(f: Function, op: Operation) -> None:
+def _barrier(f: Function, op: gpu.BarrierOp) -> None:
     semantics = Semantics.AcquireRelease | Semantics.WorkgroupMemory
     if Capability.VulkanMemoryModel in f.module.capabilities:
         semantics |= Semantics.MakeAvailable | Semantics.MakeVisible
-    f.write(Op.ControlBarrier, *map(f.constant, (Scope.Workgroup, Scope.Workgroup, semantics)))
+    scope = Scope.Subgroup if op.within_subgroup else Scope.Workgroup
+    f.write(Op.ControlBarrier, *map(f.constant, (scope, scope, semantics)))
 
 
 @prints_lanes(gpu.ShuffleXorOp)
@@ -64,6 +66,25 @@ def _load_matrix(f: Function, op: gpu.MatrixLoadOp, _: Term, start: Term) -> Ter
 def _store_matrix(f: Function, op: gpu.MatrixStoreOp, matrix: Term, _: Term, start: Term) -> None:
     pointer, *layout = _place(f, op, start[0], _ROW_MAJOR)
     f.write(Op.CooperativeMatrixStoreKHR, pointer, *matrix, *layout)
+
+
+@prints(gpu.MatrixJoinOp)
+def _join(f: Function, op: gpu.MatrixJoinOp, cells: Term) -> Term:
+    """Factors are rounded again from their f32, since an f16 is held as bits."""
+    rounding = op.cells.op
+    element = f.module.type(Op.TypeFloat, types.bit_width(op.cells.shaped.element))
+    if isinstance(rounding, arith.TruncFOp):
+        cells = [f.emit(Op.FConvert, element, x) for x in f.terms[rounding.operand]]
+    zero = f.module.constant(Op.Constant, element, 0)
+    matrix = f.module.constant(Op.ConstantComposite, f.type(op.result.type), zero)
+    for n, cell in zip(_CELLS, cells, strict=True):
+        matrix = f.emit(Op.CompositeInsert, op.result.type, cell, matrix, n)
+    return [matrix]
+
+
+@prints(gpu.MatrixSplitOp)
+def _split(f: Function, op: Operation, sums: Term) -> Term:
+    return [f.emit(Op.CompositeExtract, types.f32, *sums, n) for n in _CELLS]
 
 
 @prints(gpu.MatrixProductOp)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
+from tensmith.compiler.codegen.schedules.cuda.attention import emit_attention
 from tensmith.compiler.codegen.schedules.cuda.contraction import emit_contraction
 from tensmith.compiler.codegen.schedules.gpu import schedules as shared
 from tensmith.compiler.targets.gpu import GpuTarget
@@ -10,7 +11,10 @@ from tensmith.compiler.targets.gpu import GpuTarget
 Schedule = Callable[[Kernel, GpuTarget], Grid | None]
 """It declines by returning None, before it has emitted anything."""
 
-SCHEDULES: tuple[tuple[str, Schedule], ...] = (("contraction", emit_contraction),)
+SCHEDULES: tuple[tuple[str, Schedule], ...] = (
+    ("attention", emit_attention),
+    ("contraction", emit_contraction),
+)
 
 
 def emit_kernel(kernel: Kernel, device: GpuTarget) -> tuple[str, Grid]:

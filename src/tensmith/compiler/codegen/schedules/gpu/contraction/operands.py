@@ -5,7 +5,7 @@ So a convolution needs no im2col buffer, and compressed weights are decoded on t
 
 from collections.abc import Callable
 
-from tensmith.compiler.analysis.access import Position
+from tensmith.compiler.analysis.access import Element, Position
 from tensmith.compiler.analysis.contraction import Contraction
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.epilogue import Epilogue
@@ -48,6 +48,11 @@ class Operands:
             chunk = self.group.clamped(column // lanes.width, self.columns // lanes.width)
             return self._read(use, place, chunk * lanes.width + lanes.lane, steps, lanes)
         return self._each(lanes, read_one)
+
+    def right_element(self, step: Index, column: Index) -> Element:
+        point = self.contraction.point(self.batch, self._row(0), column, self._step(step))
+        use = self.contraction.right
+        return Element(use.value, self.contraction.op.maps[use.index](point))
 
     def factor(
         self, value: Value, is_left: bool, step: Index, lanes: Lanes, element: Type
