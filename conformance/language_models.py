@@ -1,7 +1,7 @@
 """Generated tokens against transformers', alone and with eight conversations at once.
 
-Each family is a tiny model with random weights. TENSMITH_FAMILIES names those to run, with commas
-between, or is "all". TENSMITH_PRETRAINED=1 adds real models, which it downloads.
+Each family is a tiny model with random weights, and real models are downloaded. TENSMITH_FAMILIES
+names those to run, with commas between, or is "all".
 """
 
 import os
@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import tensmith
-from conformance import Suite
+from conformance import Absent, Suite
+from tensmith.tools.model_folders import folder_of
 
 _EXPERTS = {"num_experts_per_tok": 2, "num_hidden_layers": 1}
 _WINDOWS = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
@@ -33,10 +34,12 @@ _LONG_ROPE = {
 }
 
 USUAL = {
+    "llama": {},
     "qwen3": {},
     "gemma3_text": _WINDOWS,
     "phi3": {"rope_parameters": _LONG_ROPE, "original_max_position_embeddings": 300},
     "gpt2": _OWN_HEADS,
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
     "mixtral": {**_EXPERTS, "num_local_experts": 4},
     "t5": {**_WITH_ENCODER, "d_ff": 48, "d_kv": 8, "num_decoder_layers": 2},
     "whisper": {
@@ -47,7 +50,6 @@ USUAL = {
     },
 }
 OTHERS = {
-    "llama": {},
     "bart": _AS_BART,
     "bloom": _OWN_HEADS,
     "cohere": {},
@@ -60,7 +62,6 @@ OTHERS = {
     "gptj": {**_OWN_HEADS, "rotary_dim": 4},
     "granite": {},
     "granitemoe": {**_EXPERTS, "num_local_experts": 4},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
     "mamba": {"state_size": 4},
     "mistral": {"sliding_window": 6},
     "olmo": {},
@@ -78,18 +79,25 @@ OTHERS = {
     "stablelm": {},
     "starcoder2": {"sliding_window": 6},
 }
-_PRETRAINED = ("HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "google-t5/t5-small")
+_PRETRAINED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+_CHOICES = {
+    "": [*USUAL, *_PRETRAINED],
+    "all": [*USUAL, *OTHERS, *_PRETRAINED, "google-t5/t5-small"],
+}
 _LENGTHS = (1, 2, 3, 7, 12, 33, 129, 150)
 _STORY = "The old lighthouse stood on a rock in the sea, and every night its keeper lit the lamp. "
 _COUNT = 24
 
 
 def run(corpora: Path | None) -> Iterator[Suite]:
-    chosen = os.environ.get("TENSMITH_FAMILIES")
-    kinds = {None: USUAL, "all": USUAL | OTHERS}.get(chosen) or chosen.split(",")
-    yield _suite("language models, tiny", _tiny, kinds)
-    if os.environ.get("TENSMITH_PRETRAINED") == "1":
-        yield _suite("language models, pretrained", _pretrained, _PRETRAINED)
+    chosen = os.environ.get("TENSMITH_FAMILIES", "")
+    names = _CHOICES.get(chosen) or chosen.split(",")
+    yield _suite("language models, tiny", _tiny, [name for name in names if "/" not in name])
+    try:
+        folders = [folder_of(name) for name in names if "/" in name]
+    except tensmith.CompileError as error:
+        raise Absent(str(error)) from None
+    yield _suite("language models, pretrained", _pretrained, folders)
 
 
 def _suite(title: str, compare, names) -> Suite:
@@ -100,7 +108,7 @@ def _suite(title: str, compare, names) -> Suite:
         except tensmith.Error as error:
             problem = str(error)
         if problem:
-            suite.failed[name] = problem
+            suite.failed[str(name)] = problem
         else:
             suite.passed += 1
     return suite
@@ -120,15 +128,15 @@ def _tiny(kind: str) -> str | None:
             return _difference(model, reference, prompts)
 
 
-def _pretrained(name: str) -> str | None:
+def _pretrained(folder: Path) -> str | None:
     import transformers as hf
 
-    is_seq2seq = hf.AutoConfig.from_pretrained(name).is_encoder_decoder
+    is_seq2seq = hf.AutoConfig.from_pretrained(folder).is_encoder_decoder
     loader = hf.AutoModelForSeq2SeqLM if is_seq2seq else hf.AutoModelForCausalLM
-    with tensmith.llm.load(name) as model:
+    with tensmith.llm.load(tensmith.llm.compile(folder)) as model:
         story = model.tokenizer.encode(_STORY * 10).ids
         prompts = [story[start : start + length] for start, length in enumerate(_LENGTHS)]
-        return _difference(model, loader.from_pretrained(name, dtype="float32"), prompts)
+        return _difference(model, loader.from_pretrained(folder, dtype="float32"), prompts)
 
 
 def _difference(model, reference, prompts) -> str | None:
