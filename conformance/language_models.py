@@ -7,12 +7,13 @@ names those to run, with commas between, or is "all".
 import os
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import tensmith
-from conformance import Absent, Suite
+from conformance import Absent, Suite, devices
 from tensmith.tools.model_folders import folder_of
 
 _EXPERTS = {"num_experts_per_tok": 2, "num_hidden_layers": 1}
@@ -93,6 +94,8 @@ def run(corpora: Path | None) -> Iterator[Suite]:
     chosen = os.environ.get("TENSMITH_FAMILIES", "")
     names = _CHOICES.get(chosen) or chosen.split(",")
     yield _suite("language models, tiny", _tiny, [name for name in names if "/" not in name])
+    for device in devices()[1:] if "llama" in names else ():
+        yield _suite(f"language models, on {device}", partial(_tiny, device=device), ["llama"])
     try:
         folders = [folder_of(name) for name in names if "/" in name]
     except tensmith.CompileError as error:
@@ -114,7 +117,7 @@ def _suite(title: str, compare, names) -> Suite:
     return suite
 
 
-def _tiny(kind: str) -> str | None:
+def _tiny(kind: str, device: str = "cpu") -> str | None:
     from conformance._language_models import save
 
     changes, random = (USUAL | OTHERS)[kind], np.random.default_rng(0)
@@ -124,7 +127,9 @@ def _tiny(kind: str) -> str | None:
         prompts = [*random.standard_normal(shape, np.float32)]
     with tempfile.TemporaryDirectory() as folder:
         reference = save(folder, kind, **changes)
-        with tensmith.llm.load(tensmith.llm.compile(folder)) as model:
+        with tensmith.llm.load(
+            tensmith.llm.compile(folder, targets=device), device=device
+        ) as model:
             return _difference(model, reference, prompts)
 
 
@@ -133,7 +138,7 @@ def _pretrained(folder: Path) -> str | None:
 
     is_seq2seq = hf.AutoConfig.from_pretrained(folder).is_encoder_decoder
     loader = hf.AutoModelForSeq2SeqLM if is_seq2seq else hf.AutoModelForCausalLM
-    with tensmith.llm.load(tensmith.llm.compile(folder)) as model:
+    with tensmith.llm.load(tensmith.llm.compile(folder), threads=1) as model:
         story = model.tokenizer.encode(_STORY * 10).ids
         prompts = [story[start : start + length] for start, length in enumerate(_LENGTHS)]
         return _difference(model, loader.from_pretrained(folder, dtype="float32"), prompts)

@@ -1,6 +1,6 @@
 """The rows of a model's state, with the tokens that each holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -28,6 +28,7 @@ class Rows:
     def __init__(self, model: tensmith.Model, rewinds: bool) -> None:
         self._model, self._rewinds = model, rewinds
         self._encode = model.functions.get("encode")
+        self._steps = [each for each in model.functions.values() if each is not self._encode]
         self.chunk = 1 if model.inputs[0].shape[1] == 1 else _CHUNK
         """The most tokens to read at once."""
         self.free = [Row(number) for number in range(len(model.lengths))]
@@ -62,10 +63,19 @@ class Rows:
         if self._encode:
             inputs.append([row.source_length for row in rows])
         inputs.append([row.number for row in rows])
-        logits: Scores = self._model(*(np.array(each, np.int64) for each in inputs))
+        step = self._step_for(len(rows), len(tokens[0]))
+        logits: Scores = step(*(np.array(each, np.int64) for each in inputs))
         for row, new in zip(rows, tokens, strict=True):
             row.tokens += new
         return logits
+
+    def _step_for(self, *sizes: int) -> Callable[..., Any]:
+        """The entry points go from the general to the particular."""
+
+        def fits(shape: Sequence[object]) -> bool:
+            return all(a == b or not isinstance(a, int) for a, b in zip(shape, sizes, strict=True))
+
+        return next(step for step in reversed(self._steps) if fits(step.inputs[0].shape))
 
     def _usable(self, row: Row, prompt: Sequence[int]) -> int:
         """The prompt's last token is always read, for its scores."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from tensmith.cli.common.calibration import read_samples, read_texts, report, sample_files
 from tensmith.cli.common.display import table
@@ -96,8 +97,10 @@ class Compilation:
         if flag := next((flag for flag, is_given in others.items() if is_given), None):
             raise click.UsageError(f"{self.model} is a language model, so it takes no {flag}")
         texts = read_texts(self.calibration) or None
-        state: Any = {"capacity": self.capacity, "rows": self.rows or ROWS, "cache": self.cache}
-        return llm.compile(folder, calibration=texts, **state, **self._choices)
+        options = {"capacity": self.capacity, "rows": self.rows or ROWS, "cache": self.cache}
+        if click.get_current_context().get_parameter_source("precision") is ParameterSource.DEFAULT:
+            options["precision"] = None
+        return llm.compile(folder, calibration=texts, **self._choices | options)
 
     def _other_model(self) -> Program:
         observers = [_dumper(self.dump_ir)] if self.dump_ir else []

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensmith.compiler import pipeline, progress
+from tensmith.compiler.families import families_for
+from tensmith.compiler.families.cpu import Cpu
 from tensmith.compiler.ir.passes import collector_paused
 from tensmith.compiler.state.options import StateOptions
 from tensmith.errors import CompileError
@@ -33,9 +35,10 @@ def compile_folder(folder: Path, options: Options) -> Program:
             fitted = fitting.fit(model, traced, tokenizer, rules, capacity, options.calibration)
         elif options.calibration:
             raise CompileError("calibration is only for models with no encoder or recurrent layer")
+    entries = traced.entries | _shortcuts(traced.entries["main"], options)
     program = pipeline.compile_model(
-        {name: entry.program for name, entry in traced.entries.items()},
-        shapes={name: entry.shapes for name, entry in traced.entries.items()},
+        {name: entry.program for name, entry in entries.items()},
+        shapes={name: entry.shapes for name, entry in entries.items()},
         state=StateOptions(traced.state, capacity, rows, options.cache),
         targets=options.targets,
         precision=precision,
@@ -53,3 +56,10 @@ def compile_folder(folder: Path, options: Options) -> Program:
     )
     manifest = replace(program.manifest, metadata=description.to_metadata())
     return Program(manifest, program.blobs, files_in(folder))
+
+
+def _shortcuts(main: tracing.Entry, options: Options) -> dict[str, tracing.Entry]:
+    """A GPU's kernels are much faster if they know of a single token. A CPU's are not."""
+    if all(isinstance(family, Cpu) for family in families_for(options.targets)):
+        return {}
+    return {"one_token": main.pinned("new"), "one_token_of_one_row": main.pinned("new", "batch")}

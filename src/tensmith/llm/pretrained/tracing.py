@@ -39,6 +39,12 @@ class Entry:
     program: ExportedProgram
     shapes: Shapes
 
+    def pinned(self, *names: str) -> "Entry":
+        """The same trace, with these sizes fixed at 1."""
+        shapes = self.shapes.items()
+        fixed = {input: tuple(1 if n in names else n for n in shape) for input, shape in shapes}
+        return Entry(self.program, fixed)
+
 
 @dataclass(frozen=True)
 class Traced:
