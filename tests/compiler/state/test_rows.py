@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from support.attention import softmax
 from support.decoders import counters
 from support.devices import DEVICES, require_device
 from support.onnx_models import normal, parse
@@ -108,6 +109,25 @@ def test_neither_a_neighbour_nor_what_a_row_once_held_changes_its_result(capped)
     crowded = logits(True)
     assert np.isfinite(crowded).all()
     assert_close(crowded, logits(False), 2e-6 if capped else 0)
+
+
+def test_long_rows_go_in_parts_that_follow_their_own_length():
+    source = parse(
+        """(float[batch, 2, new, 16] q, float[batch, 1, new, 16] k,
+            float[batch, 1, seen, 16] past_k)
+            => (float[batch, 2, new, 16] y, float[batch, 1, all, 16] present_k) {
+            present_k = Concat <axis = 2> (past_k, k)  y = Attention(q, present_k, present_k) }""",
+        opset=23,
+    )
+    model = tensmith.load(tensmith.compile(source, state=STATE, rows=3))
+    keys = [normal(1, 1, length, 16, seed=length) for length in (1900, 300, 7)]
+    for row, own in enumerate(keys):
+        model(normal(1, 2, own.shape[2] - 3, 16), own[:, :, :-3], [row])
+    q, last = normal(3, 2, 3, 16), np.concatenate([own[:, :, -3:] for own in keys])
+    together = model.clone()(q, last, [0, 1, 2])
+    for row, own in enumerate(keys):
+        assert_close(together[row], (softmax(q[row] @ own.swapaxes(2, 3) / 4) @ own)[0], 1e-5)
+        assert np.array_equal(model(q[[row]], last[[row]], [row])[0], together[row])
 
 
 def test_keys_before_the_window_are_not_read():

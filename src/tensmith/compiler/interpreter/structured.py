@@ -308,8 +308,10 @@ def _read_state(op: tsm.ReadStateOp, machine: Machine) -> Array:
     return source.astype(types.dtype_of(op.result.shaped.element))
 
 
-def _in_parts(op: tsm.AttentionOp, scores: Array, value: Array, is_read: Array) -> Array:
-    parts, keys = op.output.shaped.shape[-3], np.arange(scores.shape[-1])
+def _in_parts(
+    op: tsm.AttentionOp, parts: int, scores: Array, value: Array, is_read: Array
+) -> Array:
+    keys = np.arange(scores.shape[-1])
     is_own = keys % parts == np.arange(parts)[:, None, None]
     own = np.where(is_own, scores[..., None, :, :], -np.inf)
     highest = np.fmax.reduce(own, -1, keepdims=True, initial=-np.inf)
@@ -333,7 +335,8 @@ def _attention(op: tsm.AttentionOp, machine: Machine) -> Array | None:
         scores = np.where(is_read, scores, -np.inf)
         value = np.where(is_read.swapaxes(-1, -2), value, 0)
     if op.in_parts:
-        return _deliver(op.output, machine, _in_parts(op, scores, value, is_read))
+        parts = machine.array(op.output).shape[-3]
+        return _deliver(op.output, machine, _in_parts(op, parts, scores, value, is_read))
     would_drift = key.shape[-2] > _MANY_TERMS
     weights = np.where(is_read, _softmax(scores.astype(float) if would_drift else scores, -1), 0)
     if op.zero_masked_rows:

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensmith.compiler.codegen.schedules.cpu import attention
+from tensmith.compiler.codegen.schedules.cpu.machine import lanes_of
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.families.cpu.backend import CpuBackend
 from tensmith.compiler.families.cpu.packing import PackWeights
+from tensmith.compiler.families.cpu.splitting_keys import SplitCaches
 from tensmith.compiler.families.family import Family
-from tensmith.compiler.ir import Pass
+from tensmith.compiler.ir import Pass, types
+from tensmith.compiler.layout.halves import SelectHalves
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.layout.winograd import UseWinograd
 from tensmith.compiler.precision.bf16 import MultiplyInBf16
@@ -51,7 +54,7 @@ class Cpu(Family):
         return attention.can_schedule(op)
 
     def splitting(self) -> list[Pass]:
-        return [SplitReductions()]
+        return [SelectHalves(lanes_of(self.variants()[0], types.f32)), SplitReductions()]
 
     def before_layouts(self) -> list[Pass]:
         leader = self.variants()[0]
@@ -59,7 +62,8 @@ class Cpu(Family):
         # Winograd's method would make narrow weights larger.
         winograd = [] if self.weights or self.precision == "bf16" else [UseWinograd(leader.name)]
         blocks = [MultiplyInBlocks()] if self.precision == "int8" else []
-        return [*blocks, *self._narrowing(leader), *winograd, widening]
+        splitting = SplitCaches(leader.sharing.many_cores)
+        return [*blocks, *self._narrowing(leader), *winograd, widening, splitting]
 
     def _narrowing(self, leader: CpuTarget) -> list[Pass]:
         if self.precision not in ("bf16", "int8") or not leader.multiplies_bf16:

@@ -6,7 +6,6 @@ from typing import ClassVar
 from tensmith.compiler.codegen.schedules.gpu import attention
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.families.family import Family
-from tensmith.compiler.families.gpu.concatenations import SelectHalves
 from tensmith.compiler.families.gpu.limits import GuardSizes
 from tensmith.compiler.families.gpu.masks import SurveyMasks
 from tensmith.compiler.families.gpu.narrowing import NarrowActivations
@@ -14,6 +13,7 @@ from tensmith.compiler.families.gpu.packing import PackGpuWeights
 from tensmith.compiler.families.gpu.siblings import JoinSiblings
 from tensmith.compiler.families.gpu.splitting_keys import SplitKeys
 from tensmith.compiler.ir import Pass, Type, types
+from tensmith.compiler.layout.halves import SelectHalves
 from tensmith.compiler.layout.split_reductions import SplitReductions
 from tensmith.compiler.precision.twins import StoreBothWidths
 from tensmith.compiler.targets.gpu import H100, GpuTarget

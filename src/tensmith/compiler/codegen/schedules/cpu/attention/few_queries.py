@@ -27,6 +27,7 @@ class FewQueries:
     def __init__(self, head: Head, group: int) -> None:
         """`head` is the first of the `group` that share their keys."""
         self.head, self.e, self.op, self.group = head, head.e, head.op, group
+        self._end = head.first_key + head.keys
         self.products = head.scratch(group * head.width, head.width)
         self.scores = head.scratch(group, KEYS)
         self.statistics = head.scratch(group, len(_STATISTICS) * head.width)
@@ -35,7 +36,7 @@ class FewQueries:
 
     def emit(self, query: Index) -> None:
         head = self.head
-        self._start_fetching(self.op.key, 0)
+        self._start_fetching(self.op.key, head.first_key)
         for member in self.e.loop(self.group):
             self._clear(member)
         for first, count in head.key_blocks():
@@ -46,18 +47,19 @@ class FewQueries:
             self._add_values(first, count)
         for member in self.e.loop(self.group):
             total = self._across("add", self._statistic(member, _TOTAL))
-            head.neighbour(member).finish(query, total, partial(head.load, self.sums, member))
+            highest, sums = self._statistic(member, _HIGHEST), partial(head.load, self.sums, member)
+            head.neighbour(member).finish(query, highest, total, sums)
 
     def _rows_ahead(self, tensor: Value) -> int:
         size = tensor.shaped.shape[-1] * types.byte_width(self.head.stored_type(tensor))
         return max(1, _BYTES_AHEAD // size)
 
     def _start_fetching(self, tensor: Value, first: Index) -> None:
-        count = expr.minimum(self._rows_ahead(tensor), self.head.keys - first)
+        count = expr.minimum(self._rows_ahead(tensor), self._end - first)
         self.head.prefetch(tensor, first, count, _NEAREST_CACHE)
 
     def _fetch_ahead(self, tensor: Value, key: Index) -> None:
-        later = expr.minimum(key + self._rows_ahead(tensor), self.head.keys - 1)
+        later = expr.minimum(key + self._rows_ahead(tensor), self._end - 1)
         self.head.prefetch(tensor, later, 1, _NEAREST_CACHE)
 
     def _statistic(self, member: Index, which: int) -> Scalar:

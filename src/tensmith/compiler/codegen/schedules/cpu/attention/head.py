@@ -19,13 +19,18 @@ from tensmith.compiler.ir import Index, Type, Value, expr, types
 
 QUERIES = 32  # of one workgroup
 KEYS = 256  # whose scores are held at a time
+LEAST_IN_A_PART = 128  # keys; shorter runs stream badly
+
+
+def parts_of(kernel: Kernel, op: tsm.AttentionOp) -> Index:
+    return kernel.shapes.of(op.output)[-3] if op.in_parts else 1
 
 
 class Head:
     """Its vectors are whole, and of f32, unless it is told otherwise."""
 
     def __init__(
-        self, kernel: Kernel, machine: Machine, op: tsm.AttentionOp, position: Position
+        self, kernel: Kernel, machine: Machine, op: tsm.AttentionOp, position: Position, part: Index
     ) -> None:
         self.kernel, self.e, self.op, self.position = kernel, kernel.emitter, op, position
         self.registers, self.width = machine.target.vector_registers, machine.lanes()
@@ -33,8 +38,17 @@ class Head:
         self._line_bytes = machine.target.cache_line_bytes
         self.whole = Lanes(self.width, self.width)
         self.elements = Elements(kernel, self.width)
-        self.keys = keys_read(self.elements, op, position)
+        self._part, self._length = part, keys_read(self.elements, op, position)
+        self.first_key, self.keys = self._share_of_keys() if op.in_parts else (0, self._length)
         self.depth, self.features = op.query.shaped.shape[-1], op.value.shaped.shape[-1]
+
+    def _share_of_keys(self) -> tuple[Index, Index]:
+        """The first and their number. A short row leaves parts empty, as it would do alone."""
+        e, length = self.e, self._length
+        parts = expr.minimum(parts_of(self.kernel, self.op), length // LEAST_IN_A_PART)
+        size = expr.ceildiv(length, expr.maximum(parts, 1) * self.width) * self.width
+        first = e.variable(e.index(expr.minimum(self._part * size, length)), 0)
+        return first, e.variable(e.index(expr.minimum(size, length - first)), 0)
 
     def neighbour(self, distance: Index) -> Head:
         """A later head, which has the same keys."""
@@ -45,7 +59,7 @@ class Head:
 
     def key_blocks(self) -> Iterator[tuple[Index, Index]]:
         for number in self.e.loop(expr.ceildiv(self.keys, KEYS)):
-            yield number * KEYS, expr.minimum(KEYS, self.keys - number * KEYS)
+            yield self.first_key + number * KEYS, expr.minimum(KEYS, self.keys - number * KEYS)
 
     def read(self, tensor: Value, row: Index, column: Index, lanes: Lanes = ONE) -> Value:
         value = self.e.scalar(self._element(tensor, row, column, lanes))
@@ -99,11 +113,20 @@ class Head:
         value = number if isinstance(number, Value) else self.e.constant(number, types.f32)
         return self.e.scalar(self.e.spread(value, self.whole))
 
-    def finish(self, query: Index, total: Scalar, sums: Callable[[Index], Scalar]) -> None:
+    def finish(
+        self, query: Index, highest: Scalar, total: Scalar, sums: Callable[[Index], Scalar]
+    ) -> None:
         """Divides a query's sums, which are asked for by their first feature, and stores them."""
         e, epilogue = self.e, Epilogue(self.elements, self.op.result)
-        has_no_keys = self.splat(e.scalar(e.index(self.keys)).equals(0).value)
-        factor = normalizer(self.op, total, has_no_keys)
+        length, row = e.scalar(e.index(self._length)), (*self.position, query)
+        if self.op.in_parts:
+            row, factor = (*self.position, self._part, query), self.splat(1)
+            keys = self.splat(length.to(types.f32).value)
+            for column, value in enumerate((highest, total, keys, keys), self.features):
+                with e.scope():
+                    epilogue.store(value.value, (*row, column), Lanes(self.width, 1))
+        else:
+            factor = normalizer(self.op, total, self.splat(length.equals(0).value))
         for start, lanes in self.vectors(self.features):
             value = (sums(start) * factor).to(self.op.result.shaped.element)
-            epilogue.store(value.value, (*self.position, query, start + lanes.lane), lanes)
+            epilogue.store(value.value, (*row, start + lanes.lane), lanes)

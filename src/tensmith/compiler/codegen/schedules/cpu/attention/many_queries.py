@@ -51,8 +51,10 @@ class ManyQueries:
             for sums in self.products.weighted_values(first_key, keys):
                 self._add_to_earlier(sums, first_key)
         for query in self.e.loop(self.block.count):
-            total = self._statistic(_TOTAL, query)
-            head.finish(self.block.first + query, total, partial(head.load, self.sums, query))
+            highest, total = (self._statistic(row, query) for row in (_HIGHEST, _TOTAL))
+            head.finish(
+                self.block.first + query, highest, total, partial(head.load, self.sums, query)
+            )
 
     def _choose_products(self, machine: Machine) -> Products:
         is_narrow = all(operand.shaped.element == types.bf16 for operand in self.op.operands[:3])
@@ -152,7 +154,7 @@ class ManyQueries:
 
     def _add_to_earlier(self, tile: Sums, first_key: Index) -> None:
         e, head, sums = self.e, self.head, list(tile.values())
-        with e.when(e.is_less(0, first_key), sums):
+        with e.when(e.is_less(head.first_key, first_key), sums):
             for n, cell in enumerate(tile):
                 before = RunningSum(head.load(self.sums, *cell), head.load(self.lost, *cell))
                 after = before.times(self._statistic(_FACTOR, cell[0])).plus(e.scalar(sums[n]))

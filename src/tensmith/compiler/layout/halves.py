@@ -29,11 +29,15 @@ Formula = Callable[[Sequence[Scalar]], ir.Value]
 
 @dataclass(frozen=True)
 class SelectHalves(ir.Pass, name="select-halves"):
+    lanes: int = 1
+    """A vector of so many must not lie across the two halves."""
+
     def run(self, module: ir.Operation) -> None:
         shapes = Shapes(module)
         for op in module.find(tensor.ConcatOp):
             is_last = op.axis == op.result.shaped.rank - 1 and op.result.shaped.shape[-1] > 0
-            if is_last and len(op.inputs) == 2 and op.inputs[0].type == op.inputs[1].type:
+            are_halves = len(op.inputs) == 2 and op.inputs[0].type == op.inputs[1].type
+            if is_last and are_halves and op.inputs[0].shaped.shape[-1] % self.lanes == 0:
                 _select(op, shapes)
         erase_dead_ops(module)
 
