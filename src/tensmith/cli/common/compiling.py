@@ -97,7 +97,11 @@ class Compilation:
         if flag := next((flag for flag, is_given in others.items() if is_given), None):
             raise click.UsageError(f"{self.model} is a language model, so it takes no {flag}")
         texts = read_texts(self.calibration) or None
-        options = {"capacity": self.capacity, "rows": self.rows or ROWS, "cache": self.cache}
+        options: dict[str, Any] = {
+            "capacity": self.capacity,
+            "rows": self.rows or ROWS,
+            "cache": self.cache,
+        }
         if click.get_current_context().get_parameter_source("precision") is ParameterSource.DEFAULT:
             options["precision"] = None
         return llm.compile(folder, calibration=texts, **self._choices | options)

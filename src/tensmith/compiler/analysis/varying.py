@@ -137,7 +137,8 @@ class Varying:
         """All, for a short step. A long prompt would need too large an arena for them."""
         inputs = [x for x in source.block.arguments if isinstance(x.type, ShapedType)]
         sizes = (size for x in inputs for size in self._shapes.of(x) if not isinstance(size, int))
-        longest = reduce(expr.maximum, (n for n in sizes if self.step_of(n) == FIXED), 1)
+        lengths: list[Index] = [1, *(n for n in sizes if self.step_of(n) == FIXED)]
+        longest = reduce(expr.maximum, lengths)
         return expr.minimum(rows, rows * _LONGEST_STEP // longest)
 
 

@@ -74,7 +74,8 @@ class Feedback:
         """For each step, what the square of its error costs when later steps make up for it."""
         steps = np.concatenate([band.steps for band in self.bands])
         costs: Floats = np.concatenate([band.costs for band in self.bands])[np.argsort(steps)]
-        return costs / costs.max()
+        costs /= costs.max()
+        return costs
 
     def round(self, weights: Floats, round_row: Callable[[int, Floats], Floats]) -> None:
         """`round_row` gets a step and the weights that it should have, and returns what it has."""

@@ -94,7 +94,7 @@ class _RowRewriter(Rewriter):
             names = [name if n in self._batch_names else n for n in attributes.get(tsm.DIMS, ())]
             return {**attributes, **({tsm.DIMS: tuple(names)} if names else {})}
 
-        own = {tsm.NAME: ROWS_INPUT, tsm.DIMS: (name,)}
+        own: dict[str, ir.Attribute] = {tsm.NAME: ROWS_INPUT, tsm.DIMS: (name,)}
         inputs = [*map(renamed, entry.function.arg_attrs), own]
         if any(entry in pair.inputs for pair in self._pairs):  # An encoder takes no steps.
             for port, attributes in zip(entry.inputs.values(), inputs, strict=False):

@@ -81,7 +81,7 @@ def _split(op: tsm.AttentionOp, parts: ir.Index, shapes: Shapes) -> None:
     top = _over_parts(builder, -math.inf, sizes[:-1], [highest], softmax.higher)
     total = _over_parts(builder, 0, sizes[:-1], [highest, top, own_total], add_weight)
     weighted = _over_parts(builder, 0, sizes, [highest, top, in_part(feature, values)], add_value)
-    reads = weighted, total, (whole, (*head, 0, query, features + 2))
+    reads: list[_Read] = [weighted, total, (whole, (*head, 0, query, features + 2))]
     inputs = [(source, ir.AffineMap(len(sizes), position)) for source, position in reads]
     op.replace_with([computed(builder, op.output, inputs, divided)])
 

@@ -89,8 +89,10 @@ class _Survey:
 
     def attach(self) -> None:
         op, self._builder = self.op, ir.Builder.before(self.op)
-        operands = *op.operands[:4], op.mask, op.keep, op.lengths, self._spans(), self._wild()
-        surveyed = tsm.AttentionOp(*operands, scale=op.scale.value, fill=op.fill.value)
+        operands = op.query, op.key, op.value, op.output, op.mask, op.keep, op.lengths
+        surveyed = tsm.AttentionOp(
+            *operands, self._spans(), self._wild(), scale=op.scale.value, fill=op.fill.value
+        )
         surveyed.zero_masked_rows, surveyed.zero_nan_rows = op.zero_masked_rows, op.zero_nan_rows
         op.replace_with(self._builder.insert(surveyed).results)
 
@@ -159,6 +161,7 @@ class _Survey:
         same = ir.AffineMap.identity(rank + 2)
         output = empty(builder, self._sizes((*groups, keys)), ir.types.i32)
         either = computed(builder, output, [(x, same) for x in by_key], Scalar.__or__)
+        assert isinstance(either.op, linalg.GenericOp)
         either.op.stored = True
         wild = self._reduced(0, ir.types.i32, groups, [(either, same.results)], Scalar.__or__)
         spread = (*map(dim, range(rank)), dim(rank) // group)

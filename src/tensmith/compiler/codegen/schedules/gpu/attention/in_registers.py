@@ -6,6 +6,7 @@ A thread lists its *cells* by those groups of columns, then by rows, and then wi
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from typing import NamedTuple
@@ -26,7 +27,8 @@ STRIP = TEAM * PAIR.width
 _LOG2_E = math.log2(math.e)
 
 
-class Keys(NamedTuple):
+@dataclass(frozen=True)
+class Keys:
     """Of each `block`, a subgroup takes `count` from `offset` on."""
 
     block: int
@@ -140,8 +142,8 @@ class OnlineSoftmax:
         quads = features // QUAD.width
         count = expr.minimum(queries.height, queries.count) * quads
         for turn in e.loop(expr.ceildiv(count, group.threads)):
-            with group.if_below(turn * group.threads + group.thread, count) as cell:
-                self._merge(tile, slices, cell // quads, cell % quads)
+            with group.if_below(turn * group.threads + group.thread, count) as quad:
+                self._merge(tile, slices, quad // quads, quad % quads)
 
     def _merge(self, tile: Array, slices: int, row: Index, quad: Index) -> None:
         queries, group = self.queries, self.queries.group

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
 
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.codegen.emit import softmax
@@ -24,7 +24,8 @@ def grid_of(op: tsm.AttentionOp, shapes: Shapes, height: int) -> Grid:
     return expr.ceildiv(queries, height), expr.product(heads), parts
 
 
-class Blocks(NamedTuple):
+@dataclass(frozen=True)
+class Blocks:
     """Of keys."""
 
     start: Callable[[Index], Index]
