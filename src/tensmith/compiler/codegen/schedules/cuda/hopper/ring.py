@@ -52,10 +52,10 @@ class Ring:
     def wait_full(self, use: Index) -> None:
         self._wait(_FULL, use)
 
-    def expect(self, use: Index, bytes: int) -> None:
+    def expect(self, use: Index, bytes: Value | int) -> None:
         """Arrives, and holds the stage back until bulk copies have brought so many bytes."""
-        text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], {bytes};"
-        ptx.instruction(self.e, text, barrier=self.full(use))
+        text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $bytes;"
+        ptx.instruction(self.e, text, barrier=self.full(use), bytes=bytes)
 
     def fill(self, use: Index) -> None:
         text = "mbarrier.arrive.shared::cta.b64 _, [$barrier];"
