@@ -14,10 +14,11 @@ from tensmith.hal.counters import Tally
 from tensmith.hal.drivers.cuda.context import Context
 from tensmith.hal.drivers.cuda.executable import CudaExecutable, Function
 from tensmith.hal.drivers.cuda.mover import COPIES, mover
-from tensmith.hal.drivers.gpu.buffer import GpuAllocator
-from tensmith.hal.drivers.gpu.command_buffer import GpuCommandBuffer
+from tensmith.hal.drivers.gpu.buffer import GpuAllocator, GpuBuffer
+from tensmith.hal.drivers.gpu.command_buffer import GpuCommandBuffer, SlotUse
 from tensmith.hal.errors import UsageError
 from tensmith.hal.executable import Executable
+from tensmith.hal.queue import BindingTable
 
 if TYPE_CHECKING:
     from tensmith.hal.drivers.cuda.frame import Frame
@@ -60,6 +61,14 @@ class Launch(NamedTuple):
         ]
 
 
+class Bound(NamedTuple):
+    """What a binding table had of the device's buffers, all of which were fit for their use."""
+
+    serials: list[int]
+    addresses: dict[int, int]
+    others: list[tuple[int, SlotUse]]
+
+
 class CudaCommandBuffer(GpuCommandBuffer):
     device: Context
 
@@ -83,6 +92,20 @@ class CudaCommandBuffer(GpuCommandBuffer):
         self.layouts: dict[object, Layout] = {}
         self._allocator = allocator
         self._executables: set[Executable] = set()
+        self._bound: Bound | None = None
+
+    def bind(self, table: BindingTable) -> Bound:
+        """A decode step has two buffers for each layer, which are checked only when they change."""
+        serials = [held.serial if type(held) is GpuBuffer else 0 for held in table]
+        if (bound := self._bound) is None or bound.serials != serials:
+            bound = Bound(serials, {}, [])
+            for slot, use in self.slots.items():
+                if isinstance(held := self.look_up(table, slot, use), GpuBuffer):
+                    bound.addresses[slot] = held.address
+                else:
+                    bound.others.append((slot, use))
+            self._bound = bound
+        return bound
 
     def dispatch_names(self) -> list[str]:
         return [each.function.kernel.name for each in self.launches if each.status is not None]

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from tensmith.hal.drivers.cuda import binding as cu
 from tensmith.hal.drivers.cuda.context import Context, Handle
 from tensmith.hal.drivers.cuda.memory import DeviceBlock, MappedBlock
@@ -17,6 +19,7 @@ class Frame(frames.Frame):
         self.context, self.size, api = context, size, context.api
         self.staging, self.mirror = MappedBlock(context, size), DeviceBlock(context, size)
         self.staged = self.staging.host.data  # It takes a small copy sooner than the array does.
+        self.words = self.staging.host.view(np.int32)
         self.stream, self.inward, self.outward = (
             context.create(api.cuStreamCreate, api.cuStreamDestroy_v2, cu.STREAM_NON_BLOCKING)
             for _ in range(3)

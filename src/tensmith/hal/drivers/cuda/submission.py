@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Collection, Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,6 @@ from tensmith.hal.drivers.cuda.frame import Frame
 from tensmith.hal.drivers.cuda.graph import Graph, Values, address_of
 from tensmith.hal.drivers.cuda.layout import Hosted, Layout, Stretch
 from tensmith.hal.drivers.cuda.memory import is_pinned
-from tensmith.hal.drivers.gpu.buffer import GpuBuffer
 from tensmith.hal.drivers.gpu.command_buffer import (
     INPUT_STEP,
     check_apart,
@@ -41,18 +41,17 @@ class Submission:
     ) -> None:
         self._commands, self._is_timed = commands, is_timed
         self._words = pack_parameters(parameters) if len(parameters) else b""
-        self._values: Values = {}
+        _, addresses, others = commands.bind(table)
+        self._values = cast(Values, addresses.copy())
         self._memories: dict[int, NDArray[np.uint8]] = {}
         for place in commands.watched:
             if not 0 <= place < len(parameters):
                 raise UsageError(f"a tensor map names parameter {place} of {len(parameters)}")
             self._values["parameter", place] = int(parameters[place])
         hosted, updated = [], []
-        for slot, use in commands.slots.items():
+        for slot, use in others:
             held = commands.look_up(table, slot, use)
-            if isinstance(held, GpuBuffer):
-                self._values[slot] = held.address
-                continue
+            assert isinstance(held, np.ndarray)
             self._memories[slot], size, is_read = held, held.size, slot not in undefined
             step = INPUT_STEP if size > use.size else ALIGNMENT
             hosted.append((slot, size + -size % step, is_read))
@@ -78,7 +77,7 @@ class Submission:
         self._stage_small()
         self._pinned: list[object] = []  # What keeps memory so.
         self._staged = [*layout.small_outputs]
-        statuses = staging[: layout.counters].view(np.int32)
+        statuses = frame.words[: layout.counters // 4]
         events, has_left_early = [], False
         for stretch in layout.stretches:
             is_last = stretch is layout.stretches[-1]
@@ -94,12 +93,14 @@ class Submission:
                 api.cuStreamSynchronize(frame.stream)
                 if status := first_failure(statuses):
                     raise KernelError(status, self._commands.checkpoint)
+        # All that can be done while the device works comes before the wait.
+        offsets, memories = layout.offsets, self._memories
+        copies = [(staging[offsets[n] :][: memories[n].size], memories[n]) for n in self._staged]
         api.cuStreamSynchronize(frame.stream)
         if has_left_early:
             api.cuStreamSynchronize(frame.outward)
-        for slot in self._staged:
-            offset, memory = layout.offsets[slot], self._memories[slot]
-            copier.copy(staging[offset : offset + memory.size], memory)
+        for source, target in copies:
+            copier.copy(source, target)
         if status := first_failure(statuses):
             raise KernelError(status)
         return [self._nanoseconds(events[0], event) for event in events]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,10 +25,13 @@ from tensmith.hal.drivers.gpu.memory import Heap, Span
 from tensmith.hal.drivers.gpu.pinned import PinnedPool
 from tensmith.hal.errors import UsageError
 
+_serials = itertools.count(1)
+
 
 class GpuBuffer(Buffer):
     def __init__(self, frames: Frames[Any], owner: object, span: Span, writable: bool) -> None:
         self.device = frames.device
+        self.serial = next(_serials)
         self.span = span
         self.size, self.address = span.size, span.address
         self.writable = writable

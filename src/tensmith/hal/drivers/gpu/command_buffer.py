@@ -126,4 +126,5 @@ def pack_parameters(parameters: Sequence[int]) -> bytes:
 
 
 def first_failure(statuses: NDArray[np.int32]) -> int:
-    return int(statuses[statuses != 0][0]) if np.count_nonzero(statuses) else 0
+    is_clear = statuses.tobytes() == bytes(statuses.nbytes)  # which is quicker than NumPy's ways
+    return 0 if is_clear else int(statuses[statuses != 0][0])
