@@ -70,7 +70,7 @@ def lowering(family: Family) -> list[Pass]:
         ChooseLayouts(family.gathered_channels),
         *family.after_layouts(),  # which fix the order of each sum
         GuardViews(),  # before fusion turns slices into unchecked indices
-        FormDispatches(),
+        FormDispatches(family.few_rows),
         # From tensors to buffers.
         ProtectInputs(),
         UpdateStateInPlace(),

@@ -20,6 +20,8 @@ class Family(ABC):
     """Of those names, for help and for errors."""
     gathered_channels: ClassVar[int] = 0
     """How many its convolutions read at a time, if they need no padded copy of an image."""
+    few_rows: ClassVar[int] = 0
+    """Up to so many, its products compute their left factor, with any norm of the rows."""
 
     targets: tuple[str, ...]
     precision: str = "f32"
@@ -51,7 +53,7 @@ class Family(ABC):
         """The passes that store tensors as its kernels read them."""
 
     def before_kernels(self) -> list[Pass]:
-        """Its checks, on buffers."""
+        """Its own passes on buffers."""
         return []
 
     @abstractmethod

@@ -2,7 +2,8 @@
 
 First each contraction and attention takes the elementwise ops after it, as its epilogue. Then, from
 the last op to the first, an op joins the group that alone reads it if that repeats little work, and
-else starts a group of its own. Views join every group that reads them.
+else starts a group of its own. Views join every group that reads them, and so does the *prologue*
+of products with few rows: what computes their left factor.
 """
 
 from collections import defaultdict
@@ -28,6 +29,9 @@ _COMPUTE = (linalg.StructuredOp, tsm.AttentionOp, tsm.ProcedureOp, *_LOOKUPS)
 
 @dataclass(frozen=True)
 class FormDispatches(ir.Pass, name="form-dispatches"):
+    few_rows: int = 0
+    """Up to so many, a contraction also takes the ops before its left factor, as its prologue."""
+
     needs = ("normalize",)
 
     def replaces(self, op: ir.Operation) -> bool:
@@ -41,7 +45,7 @@ class FormDispatches(ir.Pass, name="form-dispatches"):
             _copy_views_into(block)
         erase_dead_ops(module)
         for block in _host_blocks(module):
-            fusion = _Fusion(block, shapes)
+            fusion = _Fusion(block, shapes, self.few_rows)
             for group in fusion.groups:
                 outlining.outline(group.ops[::-1], fusion.read_in_place(group), shapes)
             for absorbed in fusion.absorbed:
@@ -129,12 +133,15 @@ class _Read:
     """None where the reader needs the tensor in memory, and takes only views of it."""
     repeats: bool = False
     """Whether the same element is read many times over."""
+    factor: ir.Value | None = None
+    """In a prologue, the factor that it is read for."""
 
 
 @dataclass
 class _Fusion:
     block: ir.Block
     shapes: Shapes
+    few_rows: int
     groups: list[_Group] = field(default_factory=list)
     absorbed: list[ir.Operation] = field(default_factory=list)
     _reads: dict[ir.Value, dict[_Read, None]] = field(default_factory=lambda: defaultdict(dict))
@@ -219,6 +226,8 @@ class _Fusion:
             return not self._ends_epilogue(op)
         if not isinstance(op, linalg.GenericOp) or len(op.results) != 1 or not reads:
             return False
+        if any(read.factor for read in reads):
+            return self._can_precede(op, reads)
         group = reads[0].group
         positions = {read.position for read in reads}
         if any(read.group is not group for read in reads) or None in positions:
@@ -233,6 +242,31 @@ class _Fusion:
         position = reads[0].position
         assert position is not None
         return len(positions) == 1 and self._fits_rows(Element(op.result, position), group)
+
+    def _can_precede(self, op: linalg.GenericOp, reads: list[_Read]) -> bool:
+        """Every workgroup of every reader repeats a prologue, so it may pass once over the rows."""
+        if op.stored or op.unrolled or op.captures():
+            return False
+        for read in reads:
+            if read.factor is None or read.position is None:
+                return False
+            times = sum(other.group is read.group for other in reads)
+            if times > _MAX_RECOMPUTATIONS or len(read.group.ops) >= _MAX_GROUP_OPS:
+                return False
+            is_shared = op.reduction_dims or read.repeats
+            if is_shared and not self._is_by_row(op, read.position, read.factor):
+                return False
+        return True
+
+    def _is_by_row(self, op: linalg.GenericOp, position: Position, factor: ir.Value) -> bool:
+        """Whether it has one result for each row of `factor`, from a pass over that row at most."""
+        *rows, depth = self.shapes.of(factor)
+        count, product = ir.expr.product(rows), ir.expr.product
+        return (
+            not Element(op.result, position).follows_steps
+            and ir.expr.at_most(product(self.shapes.of(op.result)), count)
+            and ir.expr.at_most(product(self.shapes.loops(op)), count * depth)
+        )
 
     def _can_unroll(self, positions: set[Position | None], group: _Group) -> bool:
         """Whether the group's loops are the op's own, and free to be unrolled for it."""
@@ -288,12 +322,16 @@ class _Fusion:
             if image := self._padded_image(op):
                 in_memory.remove(image.tensor)
                 self._reads[image.tensor][_Read(group, image.position, repeats=True)] = None
+            elif factor := self._short_factor(op):
+                in_memory.remove(factor)
+                position = counters("factor", self.shapes.of(factor))
+                self._reads[factor][_Read(group, position, factor=factor)] = None
         else:
             repeats = read.repeats and access.is_view(op)
             element = Element(op.results[0], read.position)
             for source in access.sources_of(element, self.shapes, len(group.ops)):
                 again = repeats or self._rereads(op, source.tensor)
-                self._reads[source.tensor][_Read(group, source.position, again)] = None
+                self._reads[source.tensor][_Read(group, source.position, again, read.factor)] = None
         for operand in in_memory:
             self._reads[operand][_Read(group, None)] = None
 
@@ -305,6 +343,16 @@ class _Fusion:
         image = Element(value, counters("image", self.shapes.of(value)))
         is_padded = isinstance(access.locate(image, self.shapes).tensor.op, tensor.PadOp)
         return image if is_padded else None
+
+    def _short_factor(self, op: ir.Operation) -> ir.Value | None:
+        """The left one of a plain product with few rows."""
+        c = match_contraction(op, self.shapes)
+        if not c or c.batch or c.sum_type != ir.types.f32 or len(c.depth) != 1:
+            return None
+        is_fixed = all(isinstance(extent, int) and extent for extent in c.extents)
+        has_few = is_fixed and ir.expr.at_most(c.row_count, self.few_rows)
+        sums_rows = c.op.maps[c.left.index].positions[-1:] == c.depth
+        return c.left.value if has_few and sums_rows and not access.is_windowed(c.op) else None
 
     def _rereads(self, op: ir.Operation, operand: ir.Value) -> bool:
         if not isinstance(op, linalg.GenericOp):

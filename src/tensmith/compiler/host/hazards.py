@@ -19,10 +19,13 @@ class Accesses:
 
     def add(self, launch: tsm.LaunchOp) -> None:
         for buffer, writes in accesses_of(launch):
-            names, _ = _aliasing(buffer)
-            self._touched.update(names)
-            if writes:
-                self._written.update(names)
+            self.note(buffer, writes)
+
+    def note(self, buffer: Value, writes: bool) -> None:
+        names, _ = _aliasing(buffer)
+        self._touched.update(names)
+        if writes:
+            self._written.update(names)
 
     def conflict_with(self, buffer: Value, writes: bool) -> bool:
         _, aliases = _aliasing(buffer)

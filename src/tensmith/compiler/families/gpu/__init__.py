@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tensmith.compiler.codegen.schedules.gpu import attention
+from tensmith.compiler.codegen.schedules.gpu.contraction.few_rows import MOST_ROWS
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.families.family import Family
+from tensmith.compiler.families.gpu.bundling import BundleDispatches
 from tensmith.compiler.families.gpu.limits import GuardSizes
 from tensmith.compiler.families.gpu.masks import SurveyMasks
 from tensmith.compiler.families.gpu.narrowing import NarrowActivations
@@ -26,6 +28,7 @@ class Gpu(Family):
 
     fills_lines: ClassVar[bool] = False
     """Whether 16-bit weights are packed in rows of a whole cache line, as 32-bit ones are."""
+    few_rows = MOST_ROWS
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.targets if name != self.name]:
@@ -65,4 +68,4 @@ class Gpu(Family):
         return [PackGpuWeights(H100.cache_line_bytes, self.fills_lines), StoreBothWidths()]
 
     def before_kernels(self) -> list[Pass]:
-        return [GuardSizes()]
+        return [GuardSizes(), BundleDispatches()]

@@ -64,7 +64,7 @@ def emit_rows(kernel: Kernel, device: GpuTarget, axes: int, reductions: Sequence
     grid = expr.ceildiv(rows, teams) * expr.minimum(1, expr.product(rest)), 1, 1
 
     which, member = group.places(group.thread, (teams, size))
-    number, team = kernel.workgroup(grid)[0] * teams + which, _Team(group, size, member)
+    number, team = kernel.workgroup(grid)[0] * teams + which, Team(group, size, member)
     row = tuple(group.places(group.clamped(number, rows), shape[:axes]))
     if share := team.whole_share(rest):
         _load_ahead(group, row, share)
@@ -99,7 +99,7 @@ def _load_ahead(group: Workgroup, row: Position, share: _Share) -> None:
                 group.elements.at(element.tensor, element.position, share.lanes)
 
 
-class _Team:
+class Team:
     def __init__(self, group: Workgroup, size: int, member: Index) -> None:
         self.group, self.size, self.member = group, size, member
         self._whole_shares: dict[Shape, _Share] = {}

@@ -16,6 +16,7 @@ from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.gpu.contraction.operands import Operands
+from tensmith.compiler.codegen.schedules.gpu.contraction.prologue import LeftRows
 from tensmith.compiler.codegen.schedules.gpu.contraction.tiled import add_slices
 from tensmith.compiler.codegen.schedules.gpu.workgroup import (
     LONG,
@@ -30,7 +31,7 @@ from tensmith.compiler.dialects import gpu
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
-_MOST_ROWS = 4
+MOST_ROWS = 4
 _MOST_SUMS = 64  # of a thread
 _LEAST_COLUMNS, _MOST_COLUMNS = 16, 64
 _ENOUGH_WORKGROUPS = 0.95  # for each core
@@ -38,7 +39,7 @@ _ENOUGH_WORKGROUPS = 0.95  # for each core
 
 def has_few_rows(contraction: Contraction) -> bool:
     rows = contraction.row_count
-    return isinstance(rows, int) and rows <= _MOST_ROWS
+    return isinstance(rows, int) and rows <= MOST_ROWS
 
 
 class Plan(NamedTuple):
@@ -54,11 +55,8 @@ class FewRows:
     def __init__(
         self, kernel: Kernel, device: GpuTarget, contraction: Contraction, plan: Plan
     ) -> None:
-        self.contraction, self.plan, self.rows = (
-            contraction,
-            plan,
-            expr.estimate(contraction.row_count),
-        )
+        self.contraction, self.plan = contraction, plan
+        self.rows = expr.estimate(contraction.row_count)
         self.across = plan.columns // plan.lanes.width
         self.group = group = Workgroup(kernel, device, plan.slices * self.across)
         self.e, self.operands = group.e, Operands(group, contraction)
@@ -72,7 +70,13 @@ class FewRows:
         block, batch, _ = group.kernel.workgroup(grid)
         operands.batch = tuple(group.places(batch, operands.batches))
         self.first = block * plan.columns
-        self.add_runs(self.slice, plan.slices, 0)
+        with group.briefly():
+            self.left = LeftRows(operands, 0, expr.ceildiv(operands.depth, plan.run) * plan.run)
+        running = Sums.of_products(self.e, self.sums, self.rows, self.contraction)
+        for turn in running.loop(expr.ceildiv(operands.depth, plan.slices * plan.run), plan.run):
+            self.add_run(turn * plan.slices + self.slice)
+        if self.left.tile:
+            group.barrier()  # The sums take its place.
         self.finish(*self.gather())
         return grid
 
@@ -80,32 +84,22 @@ class FewRows:
     def column(self) -> Index:
         return self.first + self.place * self.plan.lanes.width
 
-    def add_runs(self, first: Index, step: int, done: int) -> None:
-        """Every `step`-th from the `first`, but for so many."""
-        run, runs = self.plan.run, expr.ceildiv(self.operands.depth, self.plan.run)
-        running = Sums.of_products(self.e, self.sums, self.rows, self.contraction)
-        for turn in running.loop(expr.ceildiv(runs, step) - done, run):
-            with self.group.if_below((turn + done) * step + first, runs, self.sums) as number:
-                self.add(number * run, [*map(self.right, (number * run + n for n in range(run)))])
+    def add_run(self, number: Index) -> None:
+        run = self.plan.run
+        with self.group.if_below(number, expr.ceildiv(self.operands.depth, run), self.sums) as n:
+            self.add(n * run, [self.right(n * run + step) for step in range(run)])
 
     def right(self, step: Index) -> Value:
         return self.operands.right(step, self.column, self.plan.lanes)
 
     def add(self, first: Index, rights: Sequence[Value]) -> None:
         """The products of one run."""
-        e, operands, element, lanes = (
-            self.e,
-            self.operands,
-            self.contraction.sum_type,
-            self.plan.lanes,
-        )
-        width = math.gcd(len(rights), QUAD.width)
-        steps = Lanes(width, width)
+        e, lanes, width = self.e, self.plan.lanes, math.gcd(len(rights), QUAD.width)
+        steps, element = Lanes(width, width), self.contraction.sum_type
         for start in range(0, len(rights), width):
-            read = (operands.left(row, first + start, steps) for row in range(self.rows))
-            lefts = [operands.factor(x, True, first + start, steps, element) for x in read]
+            lefts = [self.left.read(row, first + start, steps) for row in range(self.rows)]
             for n, value in enumerate(rights[start : start + width]):
-                right = operands.factor(value, False, first + start + n, lanes, element)
+                right = self.operands.factor(value, False, first + start + n, lanes, element)
                 for row, left in enumerate(lefts):
                     x = e.spread(self.group.lanes_of(left, steps)[n], lanes)
                     self.sums[row] = multiply_add(e, x, right, self.sums[row])

@@ -49,9 +49,10 @@ class Operands:
             return self._read(use, place, chunk * lanes.width + lanes.lane, steps, lanes)
         return self._each(lanes, read_one)
 
-    def right_element(self, step: Index, column: Index) -> Element:
-        point = self.contraction.point(self.batch, self._row(0), column, self._step(step))
-        use = self.contraction.right
+    def left_element(self, row: Index, step: Index) -> Element:
+        steps = expr.delinearize(step, self.depths)
+        point = self.contraction.point(self.batch, self._row(row), 0, steps)
+        use = self.contraction.left
         return Element(use.value, self.contraction.op.maps[use.index](point))
 
     def factor(
