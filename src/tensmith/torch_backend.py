@@ -18,6 +18,7 @@ from tensmith.compiler.dialects import arith
 from tensmith.compiler.dialects.builtin import ModuleOp
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import noise
+from tensmith.compiler.frontends.builder.parallel.offers import offering
 from tensmith.compiler.frontends.torch import breaks, views, watching
 from tensmith.compiler.frontends.torch.arrays import as_array, as_torch
 from tensmith.compiler.frontends.torch.decompositions import decompositions
@@ -225,7 +226,7 @@ class _Compiled:
                 if y is not None
             ]
 
-        with importer.refusals.raised_together():
+        with importer.refusals.raised_together(), offering(self._device != "cpu"):
             inputs = [declare(str(n), traced) for n, traced in given.items()]
             function = tb.entry_point("main", inputs, main)
         return noise.module_of(function)

@@ -10,6 +10,7 @@ from tensmith.compiler.codegen.kernels import getting_ready
 from tensmith.compiler.families import families_for
 from tensmith.compiler.families.family import Family
 from tensmith.compiler.families.passes import DecomposeUnscheduled, GenerateKernels
+from tensmith.compiler.frontends.builder.parallel.offers import offering
 from tensmith.compiler.frontends.pinning import with_values
 from tensmith.compiler.frontends.source_files import files_of
 from tensmith.compiler.fusion.grouping import FormDispatches
@@ -26,6 +27,7 @@ from tensmith.compiler.ir import Operation, Pass
 from tensmith.compiler.ir.passes import Observer, collector_paused, run_passes
 from tensmith.compiler.layout.orders import ChooseLayouts
 from tensmith.compiler.precision.compression import CompressWeights, Fitted, store_fitted
+from tensmith.compiler.rewriting.alternatives import ChooseAlternatives
 from tensmith.compiler.rewriting.cse import CommonSubexpressions
 from tensmith.compiler.rewriting.decompose import DecomposeSoftmax
 from tensmith.compiler.rewriting.normalize import Normalize
@@ -59,6 +61,7 @@ def simplification() -> list[Pass]:
 def lowering(family: Family) -> list[Pass]:
     """The passes that then take a copy of the module to the code for one family of devices."""
     return [
+        ChooseAlternatives(family.has_many_threads),
         *family.quantizing(),
         DecomposeUnscheduled(family.targets),
         Canonicalize(),
@@ -123,7 +126,8 @@ def compile_model(
 ) -> Program:
     """`fitted` holds weights that are rounded already."""
     passes(targets, precision, weights)  # so that a wrong option is refused at once
-    module = import_with_state(source, example_inputs, with_values(shapes, values), state)
+    with offering(any(family.has_many_threads for family in families_for(targets))):
+        module = import_with_state(source, example_inputs, with_values(shapes, values), state)
     simplify(module, observers := list(observers))
     if fitted:
         store_fitted(module, fitted)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.gpu import check_on_gpu
+from support.gpu import check_on_gpu, load
 from support.models import build, normal, run_until
 
 from tensmith.compiler.analysis.shapes import Shapes
@@ -44,3 +44,12 @@ def test_a_dynamic_axis_may_be_short():
 
 def test_a_long_softmax():
     check_on_gpu(lambda x: tb.softmax(x, -1), normal(2, LONG + 3))
+
+
+@pytest.mark.parametrize("dims", [None, {LONG + 7: "n"}])
+def test_an_arg_max_counts_across_the_pieces(dims, each_gpu):
+    xs = np.zeros((3, LONG + 7), np.float32)
+    xs[0, [70_001, 90_000]], xs[1, -2:], xs[2, [5, 9000, -1]] = 1, 1, [1, np.nan, np.nan]
+    assert longest_reduction(lambda x: tb.argmax(x, 0), xs[0]) <= LONG // 100
+    with load(build(lambda x: tb.argmax(x, 0), xs[0], dims=dims)) as model:
+        assert [model(x) for x in xs] == list(xs.argmax(1))

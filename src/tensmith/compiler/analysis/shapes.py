@@ -263,6 +263,7 @@ _RULES: dict[type[Operation], Rule] = {
     tsm.ReadStateOp: _rows,
     tsm.AttentionOp: lambda shapes, op, result: shapes.of(op.output),
     tsm.ProcedureOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
+    tsm.AlternativeOp: lambda shapes, op, result: shapes.of(op.usual[result.index]),
     tsm.DispatchOp: lambda shapes, op, result: shapes.of(op.outputs[result.index]),
     memref.DimOp: _dim,
     memref.AllocLike: _sizes,

@@ -272,6 +272,28 @@ class ProcedureOp(ir.Operation, name="tsm.procedure"):
         rules.require_block(self.body, [*rules.types_of(self.grid), *buffers], [])
 
 
+class AlternativeOp(ir.Operation, name="tsm.alternative"):
+    """Gives its operands. Its body yields the same, by steps that suit a device of many threads.
+
+    Each family of devices keeps one of the two.
+    """
+
+    pure = True
+    usual = ir.Operands(TENSOR)
+    region_count = 1
+    ends_with = ("scf.yield",)
+    syntax = "$usual : type($usual) attr-dict-with-keyword region"
+
+    def __init__(self, usual: Sequence[ir.Value]) -> None:
+        super().__init__([usual], rules.types_of(usual), regions=[ir.Region(ir.Block())])
+
+    def infer_results(self) -> list[ir.Type]:
+        return rules.types_of(self.usual)
+
+    def verify(self) -> None:
+        rules.require_block(self.body, [], self.infer_results())
+
+
 class DispatchOp(ir.Operation, name="tsm.dispatch"):
     """The work of one kernel, in destination-passing style.
 

@@ -22,6 +22,8 @@ class Family(ABC):
     """How many its convolutions read at a time, if they need no padded copy of an image."""
     few_rows: ClassVar[int] = 0
     """Up to so many, its products compute their left factor, with any norm of the rows."""
+    has_many_threads: ClassVar[bool] = False
+    """Whether a long sort, scan or scatter is worth more work, to spread it over them."""
 
     targets: tuple[str, ...]
     precision: str = "f32"

@@ -32,7 +32,7 @@ class FormDispatches(ir.Pass, name="form-dispatches"):
     few_rows: int = 0
     """Up to so many, a contraction also takes the ops before its left factor, as its prologue."""
 
-    needs = ("normalize",)
+    needs = ("normalize", "choose-alternatives")
 
     def replaces(self, op: ir.Operation) -> bool:
         return isinstance(op, linalg.StructuredOp)

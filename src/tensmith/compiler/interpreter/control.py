@@ -158,6 +158,11 @@ def _procedure(op: tsm.ProcedureOp, machine: Machine) -> list[Array]:
     return outputs
 
 
+@MEANINGS.of(tsm.AlternativeOp)
+def _alternative(op: tsm.AlternativeOp, machine: Machine) -> list[Any]:
+    return machine.all(op.usual)
+
+
 @MEANINGS.of(tsm.DispatchOp)
 def _dispatch(op: tsm.DispatchOp, machine: Machine) -> list[Any]:
     arguments = [machine.array(value) for value in op.operands]

@@ -1,6 +1,6 @@
 """Splits a long reduction with few results in two, so that all cores can share the first part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tensmith.compiler.analysis.combiners import Combiner, combiner_of
@@ -8,6 +8,7 @@ from tensmith.compiler.analysis.contraction import match_contraction
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.dialects import arith, linalg, tensor, tsm
 from tensmith.compiler.dialects.idioms import is_plain
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import AffineMap, Builder, Index, Operation, Pass, Use, Value, expr
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.rewriting import permuting
@@ -89,7 +90,7 @@ def _split(op: linalg.GenericOp, loops: Sequence[int], combiner: Combiner, shape
 
 def _loop_to_cut(op: linalg.GenericOp, shapes: Shapes) -> int | None:
     """A dynamic length counts as long only if the whole op would run on one core."""
-    if op.find(linalg.IndexOp) or not all(map(is_plain, op.maps)):
+    if not all(map(is_plain, op.maps)):
         return None
     unknown = _VERY_MANY_STEPS if expr.product(shapes.of(op.result)) == 1 else None
     lengths = {loop: expr.estimate(shapes.loops(op)[loop], unknown) for loop in op.reduction_dims}
@@ -121,12 +122,23 @@ def _cut(op: linalg.GenericOp, loop: int, most_pieces: int, shapes: Shapes) -> l
     pieces = _insert_like(
         op, linalg.GenericOp(operands[:-1], operands[-1:], maps, [*op.reduction_dims, new])
     )
+    _count_from(pieces, loop, lambda at: Scalar(at, at.emit(linalg.IndexOp(new))) * piece)
     if left_over == 0:
         op.replace_with(pieces.results)
     else:
+        _count_from(op, loop, lambda at: Scalar(at, shapes.emit(builder, count * piece)))
         for use, value in [*rests, (op.uses[-1], pieces.result)]:
             use.set(value)
     return pieces
+
+
+def _count_from(op: linalg.GenericOp, loop: int, start: Callable[[Builder], Scalar]) -> None:
+    """A body that asks for its step, as an arg-max does, gets that of the whole loop."""
+    for index in op.find(linalg.IndexOp):
+        if index.dim == loop:
+            builder = Builder.before(index)
+            step = Scalar(builder, builder.emit(linalg.IndexOp(loop)))
+            index.replace_with([(start(builder) + step).value])
 
 
 def _piece_of(extent: Index, most_pieces: int) -> int:

@@ -46,6 +46,8 @@ class FoldConstants(ir.Pass, name="fold-constants"):
         return Counter({"folded": folder.folded, "scales": scales})
 
     def _keeps(self, op: ir.Operation) -> bool:
+        if isinstance(op.parent_op, tsm.AlternativeOp):  # which folds with its operands
+            return True
         if not isinstance(op, DequantizeOp) or op.result.shaped.rank <= 1:
             return False
         return self.keeps_codes or op.format.group > 0 or op.format.bits < 8

@@ -20,7 +20,7 @@ from tensmith.compiler.ir.rewrite import erase_dead_ops
 from tensmith.compiler.rewriting import permuting
 from tensmith.compiler.state.windows import first_keys_seen
 
-_IN_MEMORY = util.GlobalLoadOp | tensor.InsertSliceOp | tsm.ProcedureOp
+_IN_MEMORY = util.GlobalLoadOp | tensor.InsertSliceOp | tsm.ProcedureOp | tsm.AlternativeOp
 
 
 @dataclass(frozen=True)

@@ -198,8 +198,9 @@ class Rewriter:
     ) -> ir.Value | None:
         """The new `whole`, if `new` starts by lengthening `live`. It does so where that lies."""
         first = new
-        while isinstance(first.op, tsm.ProcedureOp):  # such as a scatter into the new rows
-            first = first.op.outputs[first.index]
+        while isinstance(step := first.op, tsm.ProcedureOp | tsm.AlternativeOp):
+            # Such as a scatter into the new rows.
+            first = (step.outputs if isinstance(step, tsm.ProcedureOp) else step.usual)[first.index]
         op = first.op
         if (
             axis is None

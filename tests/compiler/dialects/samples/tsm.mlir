@@ -14,7 +14,11 @@ func.func @tensors(%q: tensor<?x4xf32>, %mask: tensor<?x?xf32>, %n: index) -> te
     %0 = linalg.copy ins(%in : tensor<?xf32>) outs(%out : tensor<?xf32>) -> tensor<?xf32>
     tsm.yield %0 : tensor<?xf32>
   }
-  return %3 : tensor<?xf32>
+  %4 = tsm.alternative %3 : tensor<?xf32> {
+    scf.yield %2 : tensor<?xf32>
+  }
+  %5 = tsm.read_state %4 {axis = 0 : i64} : (tensor<?xf32>) -> tensor<?xf32>
+  return %5 : tensor<?xf32>
 }
 
 // -----

@@ -6,11 +6,14 @@ from support.models import build, normal, weights
 import tensmith
 from tensmith.compiler import mlir
 from tensmith.compiler.frontends import builder as tb
+from tensmith.compiler.frontends.builder.parallel.offers import offering
 
 
 def test_a_loop_is_never_cut_short_unnoticed():
     ones = np.ones(70_000, np.int32)
-    with load(build(lambda x: tb.cumsum(x, 0), ones, dims={ones.size: "n"})) as model:
+    with offering(False):
+        module = build(lambda x: tb.cumsum(x, 0), ones, dims={ones.size: "n"})
+    with load(module) as model:
         assert model(ones[:60_000])[-1] == 60_000
         try:
             outcome = model(ones)[-1]

@@ -26,6 +26,7 @@ from tensmith.errors import CompileError
 class Gpu(Family):
     """It has one target, whose executable holds a variant for each kind of device."""
 
+    has_many_threads = True
     fills_lines: ClassVar[bool] = False
     """Whether 16-bit weights are packed in rows of a whole cache line, as 32-bit ones are."""
     few_rows = MOST_ROWS

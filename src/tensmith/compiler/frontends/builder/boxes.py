@@ -11,9 +11,9 @@ from functools import reduce
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, bits, dtypes, sizes
-from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
+    Point,
     as_index,
     procedure,
     repeat_while,

@@ -15,9 +15,9 @@ from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, matrix_transpose, sizes
-from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
+    Point,
     each,
     fold_range,
     fold_range_many,

@@ -6,7 +6,10 @@ from typing import TypeAlias
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes, nests
 from tensmith.compiler.frontends.builder.broadcasting import broadcast_to
-from tensmith.compiler.frontends.builder.tensor import Tensor
+from tensmith.compiler.frontends.builder.parallel.offers import offer, pays
+from tensmith.compiler.frontends.builder.parallel.scanning import Numbers, Terms
+from tensmith.compiler.frontends.builder.procedures import Point
+from tensmith.compiler.frontends.builder.tensor import Tensor, replaced
 from tensmith.compiler.frontends.builder.windows import (
     Window,
     pad_for,
@@ -53,7 +56,25 @@ def fold(
         where = dict(zip((*kept, *axes), i + r, strict=True))
         return [where[axis] for axis in range(len(whole))]
 
-    return _fold(xs, starts, [whole[n] for n in kept], [whole[n] for n in axes], place, combine)
+    results = _fold(xs, starts, [whole[n] for n in kept], [whole[n] for n in axes], place, combine)
+    # Schedules share out the steps of a reduction only if it has one result, unlike an arg-max.
+    if len(xs) > 1 and len(axes) == 1 and pays(whole[axes[0]], expr.product(whole[axes[0] + 1 :])):
+        return offer(results, lambda: _as_tree(xs, starts, axes[0], combine))
+    return results
+
+
+def _as_tree(
+    xs: Sequence[Tensor], starts: Sequence[Tensor], axis: int, combine: Combine
+) -> list[Tensor]:
+    def term(place: Point) -> Numbers:
+        return [nests.convert(x.at(*place), s.dtype) for x, s in zip(xs, starts, strict=True)]
+
+    def totals(i: nests.Position) -> Numbers:
+        row = tuple(map(nests.scalar, (*i[:axis], 0, *i[axis:])))
+        return top.extend([s.at() for s in starts], row, row[axis], nests.scalar(top.shape[axis]))
+
+    top = Terms(xs[0].shape, axis, term, lambda a, b: combine(*a, *b)).top()
+    return nests.compute_many(replaced(xs[0].shape, axis), totals)
 
 
 def _wide_axes(window: Window) -> list[int]:

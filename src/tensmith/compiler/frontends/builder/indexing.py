@@ -10,11 +10,16 @@ from tensmith.compiler.frontends.builder import bits, dtypes, reductions, sizes
 from tensmith.compiler.frontends.builder.arithmetic import not_equal, where
 from tensmith.compiler.frontends.builder.broadcasting import elementwise
 from tensmith.compiler.frontends.builder.nests import Coordinate, compute, convert, empty, scalar
+from tensmith.compiler.frontends.builder.parallel.offers import offer, pays
+from tensmith.compiler.frontends.builder.parallel.scanning import Terms
+from tensmith.compiler.frontends.builder.parallel.scattering import Queues
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
+    Point,
     as_index,
     each_position,
     fold_range,
+    is_inside,
     procedure,
     repeat_while,
     when,
@@ -41,9 +46,9 @@ from tensmith.compiler.ir import Index, expr
 from tensmith.errors import CompileError
 
 Combine = Callable[[Scalar, Scalar], Scalar]
-Point = tuple[Scalar, ...]
 Target = Callable[[Point], Sequence[Coordinate]]
 
+_ASSOCIATIVE = Scalar.__add__, Scalar.__or__, Scalar.maximum, Scalar.minimum
 _FEW_TERMS = 64  # that may simply be added in turn
 _SCRAMBLE = 0x61C88647  # 2³² over the golden ratio's square, which spreads neighbouring keys
 
@@ -122,25 +127,18 @@ def scatter(
     `sliced` are those of these axes that the indices do not depend on.
     With `Scalar.__add__`, narrow floats are summed in f32, and long sums do not drift.
     """
-
-    def combined(old: Scalar, new: Scalar) -> list[Scalar]:
-        return [new if combine is None else combine(old, new)]
-
     common_dtype(x, updates)
-    terms = expr.product([size for n, size in enumerate(updates.shape) if n not in independent])
-    few = _FEW_TERMS if x.dtype == dtypes.widened(x.dtype) else 1
-    if combine is not Scalar.__add__ or not x.is_float or expr.at_most(terms, few):
-        return scatter_many([x], [updates], target, combined, independent, skip_outside)[0]
-    if expr.estimate(x.size) > 2 * expr.estimate(updates.size):
-        return _add_sparsely(x, updates, target, terms, sorted(independent), sliced, skip_outside)
-    wide = x.widened()
-    if wide.dtype == dtypes.float32:
-        return _add_in_pairs(wide, updates.widened(), target, independent, skip_outside).astype(
-            x.dtype
-        )
-    sums = [wide, full(x.shape, -0.0, wide.dtype)]
-    total, _ = scatter_many(sums, [updates.widened()], target, _add, independent, skip_outside)
-    return total.astype(x.dtype)
+    result = _scatter_in_turn(x, updates, target, combine, independent, sliced, skip_outside)
+    queues = Queues([x], [updates], target, independent, sliced, skip_outside)
+
+    def steps() -> list[Tensor]:
+        if combine is None:
+            return queues.last()
+        if combine in _ASSOCIATIVE:
+            return queues.totals(combine)
+        return queues.in_turn(lambda old, new: [combine(old, new)])
+
+    return offer([result], steps)[0] if queues.pay else result
 
 
 def scatter_many(
@@ -149,10 +147,51 @@ def scatter_many(
     target: Target,
     combine: Callable[..., Sequence[Scalar]],
     independent: Collection[int] = (),
+    sliced: Collection[int] = (),
     skip_outside: bool = False,
 ) -> list[Tensor]:
     """`scatter` on tensors of one shape together. `combine` gets the old elements, then the new."""
+    results = _update(xs, updates, target, combine, independent, skip_outside)
+    queues = Queues(xs, updates, target, independent, sliced, skip_outside)
+    return offer(results, lambda: queues.in_turn(combine)) if queues.pay else results
 
+
+def _scatter_in_turn(
+    x: Tensor,
+    updates: Tensor,
+    target: Target,
+    combine: Combine | None,
+    independent: Collection[int],
+    sliced: Collection[int],
+    skip_outside: bool,
+) -> Tensor:
+    def combined(old: Scalar, new: Scalar) -> list[Scalar]:
+        return [new if combine is None else combine(old, new)]
+
+    terms = expr.product([size for n, size in enumerate(updates.shape) if n not in independent])
+    few = _FEW_TERMS if x.dtype == dtypes.widened(x.dtype) else 1
+    if combine is not Scalar.__add__ or not x.is_float or expr.at_most(terms, few):
+        return _update([x], [updates], target, combined, independent, skip_outside)[0]
+    if expr.estimate(x.size) > 2 * expr.estimate(updates.size):
+        return _add_sparsely(x, updates, target, terms, sorted(independent), sliced, skip_outside)
+    wide = x.widened()
+    if wide.dtype == dtypes.float32:
+        return _add_in_pairs(wide, updates.widened(), target, independent, skip_outside).astype(
+            x.dtype
+        )
+    sums = [wide, full(x.shape, -0.0, wide.dtype)]
+    total, _ = _update(sums, [updates.widened()], target, _add, independent, skip_outside)
+    return total.astype(x.dtype)
+
+
+def _update(
+    xs: Sequence[Tensor],
+    updates: Sequence[Tensor],
+    target: Target,
+    combine: Callable[..., Sequence[Scalar]],
+    independent: Collection[int],
+    skip_outside: bool,
+) -> list[Tensor]:
     def write(source: Point, place: Point, *results: Buffer) -> None:
         new = combine(*(result[place] for result in results), *(u.at(*source) for u in updates))
         for result, element in zip(results, new, strict=True):
@@ -177,7 +216,7 @@ def _visit(
             coordinates = dict(zip(parallel + serial, point + rest, strict=True))
             source = tuple(coordinates[axis] for axis in range(len(shape)))
             place = tuple(map(as_index, target(source)))
-            with when(_is_inside(place, outputs[0], point)) if skip_outside else nullcontext():
+            with when(is_inside(place, outputs[0], point)) if skip_outside else nullcontext():
                 visit(source, place, *buffers)
 
     return procedure([shape[axis] for axis in parallel], outputs, code)
@@ -204,7 +243,7 @@ def _add_in_pairs(
         return [joined(*_add(total_in(pair), total_in(pair >> 32), term))]
 
     start = elementwise(lambda total: joined(total, total.like(-0.0)), x)
-    [pairs] = scatter_many([start], [updates], target, add, independent, skip_outside)
+    [pairs] = _update([start], [updates], target, add, independent, skip_outside)
     return elementwise(total_in, pairs)
 
 
@@ -224,7 +263,7 @@ def _add_sparsely(
         key, own = scalar(0), tuple(source[n] for n in apart)
         for n, size in zip(place, x.shape, strict=True):
             key = key * scalar(size) + n
-        key = convert(_is_inside(place, x, own).select(key + 2, 1), keys.dtype)  # 0 is a free slot.
+        key = convert(is_inside(place, x, own).select(key + 2, 1), keys.dtype)  # 0 is a free slot.
         scrambled = convert(key, dtypes.uint32) * _SCRAMBLE
         slot = repeat_while(
             as_index(scrambled.remainder(scalar(room, dtypes.uint32))),
@@ -251,15 +290,6 @@ def _add_sparsely(
     homes = room, *(updates.shape[n] for n in apart)
     sums = [empty(homes, wide) for _ in range(1 if x.dtype == wide else 2)]
     return _visit(updates.shape, target, apart, skip_outside, [x, *sums], add)[0]
-
-
-def _is_inside(place: Point, x: Tensor, trusted: Point) -> Scalar:
-    """A test of the `trusted` coordinates would keep neighbouring points from sharing a branch."""
-    inside = scalar(1, dtypes.bool_)
-    for n, size in zip(place, x.shape, strict=True):
-        if all(n.value is not other.value for other in trusted):
-            inside &= (n >= 0) & (n < scalar(size))
-    return inside
 
 
 def scatter_along_axis(
@@ -309,7 +339,19 @@ def flatnonzero(x: Tensor) -> Tensor:
 
         fold_range(0, mask.size, scalar(0), step)
 
-    return procedure((), [empty((count,), dtypes.int64)], code)[0]
+    def steps() -> list[Tensor]:
+        def flag(point: Point) -> list[Scalar]:
+            return [convert(mask.at(*point), dtypes.int32)]
+
+        def place(point: Point, positions: Buffer) -> None:
+            with when(mask.at(*point)):
+                positions[found(point)[0] - 1] = point[0]
+
+        found = Terms(mask.shape, 0, flag, lambda a, b: [a[0] + b[0]]).running()
+        return procedure(mask.shape, [empty((count,), dtypes.int64)], place)
+
+    results = procedure((), [empty((count,), dtypes.int64)], code)
+    return (offer(results, steps) if pays(mask.size) else results)[0]
 
 
 def nonzero(x: Tensor) -> Tensor:

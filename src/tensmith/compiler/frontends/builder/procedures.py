@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 from tensmith.compiler.dialects import memref, scf, tsm
 from tensmith.compiler.dialects.scalar import Scalar
-from tensmith.compiler.frontends.builder.dtypes import DType, element_type
+from tensmith.compiler.frontends.builder.dtypes import DType, bool_, element_type
 from tensmith.compiler.frontends.builder.graph import current
 from tensmith.compiler.frontends.builder.nests import Body, Coordinate, body, convert, scalar, wrap
 from tensmith.compiler.frontends.builder.tensor import Tensor
 from tensmith.compiler.ir import Index, MemRefType, Value, types
 
+Point = tuple[Scalar, ...]
 Place: TypeAlias = "Coordinate | tuple[Coordinate, ...]"
 
 
@@ -37,6 +38,15 @@ def _indices(place: Place) -> list[Value]:
 
 def as_index(n: Coordinate) -> Scalar:
     return scalar(n).to(types.index)
+
+
+def is_inside(place: Point, x: Tensor, trusted: Point = ()) -> Scalar:
+    """A test of the `trusted` coordinates would keep neighbouring points from sharing a branch."""
+    inside = scalar(1, bool_)
+    for n, size in zip(place, x.shape, strict=True):
+        if all(n.value is not other.value for other in trusted):
+            inside &= (n >= 0) & (n < scalar(size))
+    return inside
 
 
 class _Procedure(Body):

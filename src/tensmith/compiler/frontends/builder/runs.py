@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes
-from tensmith.compiler.frontends.builder.indexing import Point, flatnonzero
+from tensmith.compiler.frontends.builder.indexing import flatnonzero
 from tensmith.compiler.frontends.builder.nests import literal, scalar
-from tensmith.compiler.frontends.builder.procedures import fold_range
+from tensmith.compiler.frontends.builder.procedures import Point, fold_range
 from tensmith.compiler.frontends.builder.scans import cumsum
 from tensmith.compiler.frontends.builder.shaping import concatenate
 from tensmith.compiler.frontends.builder.slicing import narrow, pad

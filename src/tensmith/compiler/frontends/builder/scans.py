@@ -5,10 +5,21 @@ from typing import TypeAlias
 
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import dtypes
-from tensmith.compiler.frontends.builder.indexing import Combine, Point
-from tensmith.compiler.frontends.builder.nests import Coordinate, convert, empty, literal, scalar
+from tensmith.compiler.frontends.builder.indexing import Combine
+from tensmith.compiler.frontends.builder.nests import (
+    Coordinate,
+    Position,
+    compute,
+    convert,
+    empty,
+    literal,
+    scalar,
+)
+from tensmith.compiler.frontends.builder.parallel.offers import offer, pays
+from tensmith.compiler.frontends.builder.parallel.scanning import Terms
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
+    Point,
     fold_range,
     fold_range_many,
     procedure,
@@ -49,7 +60,31 @@ def cumulative(
         else:
             scan(0, length, literal(identity, wide), lambda total: total)
 
-    return procedure(replaced(x.shape, axis), [empty(x.shape, x.dtype)], code)[0]
+    results = procedure(replaced(x.shape, axis), [empty(x.shape, x.dtype)], code)
+    if not pays(length, expr.product(x.shape[axis + 1 :])):
+        return results[0]
+    return offer(results, lambda: [_as_tree(x, axis, combine, identity, exclusive, reverse)])[0]
+
+
+def _as_tree(
+    x: Tensor, axis: int, combine: Combine, identity: float, exclusive: bool, reverse: bool
+) -> Tensor:
+    wide = dtypes.widened(x.dtype)
+
+    def turned(n: Scalar) -> Scalar:
+        return scalar(x.shape[axis] - 1) - n if reverse else n
+
+    def term(place: Point) -> list[Scalar]:
+        return [convert(x.at(*replaced(place, axis, turned(place[axis]))), wide)]
+
+    def element(i: Position) -> Scalar:
+        first, n = literal(identity, wide), turned(scalar(i[axis]))
+        place = replaced([*map(scalar, i)], axis, (n - 1).maximum(0) if exclusive else n)
+        total = combine(first, *total_at(place))
+        return convert((n > 0).select(total, first) if exclusive else total, x.dtype)
+
+    total_at = Terms(x.shape, axis, term, lambda a, b: [combine(*a, *b)]).running()
+    return compute(x.shape, element)
 
 
 def _in_runs(

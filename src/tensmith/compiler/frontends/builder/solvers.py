@@ -5,9 +5,15 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import sizes
 from tensmith.compiler.frontends.builder.arithmetic import equal
 from tensmith.compiler.frontends.builder.dtypes import DType
-from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.nests import empty, filled, literal, scalar
-from tensmith.compiler.frontends.builder.procedures import Buffer, each, fold_range, procedure, when
+from tensmith.compiler.frontends.builder.procedures import (
+    Buffer,
+    Point,
+    each,
+    fold_range,
+    procedure,
+    when,
+)
 from tensmith.compiler.frontends.builder.shaping import arange, concatenate
 from tensmith.compiler.frontends.builder.slicing import split
 from tensmith.compiler.frontends.builder.tensor import Tensor, common_dtype, replaced

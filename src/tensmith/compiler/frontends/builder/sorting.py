@@ -9,18 +9,22 @@ from dataclasses import dataclass
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends.builder import bits, dtypes, sizes
 from tensmith.compiler.frontends.builder.broadcasting import elementwise
-from tensmith.compiler.frontends.builder.indexing import Point, take_along_axis
+from tensmith.compiler.frontends.builder.indexing import take_along_axis
 from tensmith.compiler.frontends.builder.nests import (
     Position,
     accumulate,
+    compute,
     convert,
     dtype_of,
     empty,
     filled,
     scalar,
 )
+from tensmith.compiler.frontends.builder.parallel.merging import first_positions, largest_keys
+from tensmith.compiler.frontends.builder.parallel.offers import offer, pays
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
+    Point,
     as_index,
     each,
     fold_range,
@@ -113,6 +117,15 @@ def ranking(
 
     `precedes` compares the elements at two places of `shape`.
     """
+    positions = _rank(shape, axis, count, precedes)
+    if not pays(shape[axis]):
+        return positions
+    return offer([positions], lambda: [first_positions(shape, axis, count, precedes)])[0]
+
+
+def _rank(
+    shape: Sequence[Index], axis: int, count: Index, precedes: Callable[[Point, Point], Scalar]
+) -> Tensor:
     is_whole = count == shape[axis]
 
     def code(row: Point, *buffers: Buffer) -> None:
@@ -201,20 +214,20 @@ def _select_by_keys(x: Tensor, axis: int, count: Index, descending: bool) -> Ten
         def key_at(n: Scalar) -> Scalar:
             return key_of(x.at(*_place(row, axis, n)), n, descending)
 
-        def offer(key: Scalar) -> None:
+        def enter(key: Scalar) -> None:
             with when(key > heap.top):
                 heap.replace_top(key, room)
 
         with when(room > 0):
             with each(0, groups) as group:
-                offer(bests.at(*_place(row, axis, group)))
+                enter(bests.at(*_place(row, axis, group)))
             with each(groups * _GROUP, size) as n:
-                offer(key_at(n))
+                enter(key_at(n))
             with each(0, groups) as group:
                 best = bests.at(*_place(row, axis, group))
                 with when(best >= heap.top), each(0, _GROUP) as member:
                     key = key_at(member * scalar(groups) + group)
-                    offer(key.equals(best).select(NO_KEY, key))
+                    enter(key.equals(best).select(NO_KEY, key))
         heap.sort(room)
 
     nothing = filled(replaced(x.shape, axis, count), NO_KEY, dtypes.int64)
@@ -232,15 +245,22 @@ def argsort(x: Tensor, axis: int, descending: bool = False, count: Index | None 
     count = x.shape[axis] if count is None else sizes.as_size(count, "k")
     message = "k is {}, which is more than axis {} of {} holds"
     sizes.require(sizes.is_less(count, x.shape[axis] + 1), message, count, axis, x)
-    is_short = expr.at_most(x.shape[axis], _GROUP**2)
-    if x.dtype.itemsize <= 4 and count != x.shape[axis] and not is_short:
-        return _select_by_keys(x, axis, count, descending)
 
     def precedes(a: Point, b: Point) -> Scalar:
         first, second = x.at(*a), x.at(*b)
         return sorts_below(second, first) if descending else sorts_below(first, second)
 
-    return ranking(x.shape, axis, count, precedes)
+    def by_keys() -> list[Tensor]:
+        keys = compute(x.shape, lambda i: key_of(x.at(*i), scalar(i[axis]), descending))
+        return [elementwise(position_in, largest_keys(keys, axis, count))]
+
+    if x.dtype.itemsize > 4:
+        return ranking(x.shape, axis, count, precedes)
+    if count == x.shape[axis] or expr.at_most(x.shape[axis], _GROUP**2):
+        positions = _rank(x.shape, axis, count, precedes)
+    else:
+        positions = _select_by_keys(x, axis, count, descending)
+    return offer([positions], by_keys)[0] if pays(x.shape[axis]) else positions
 
 
 def top_k(x: Tensor, count: Index, axis: int, largest: bool = True) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ _ANYWHERE = (
 )
 _ON_HOST = (
     *(linalg.GenericOp, linalg.FillOp, linalg.SoftmaxOp),
-    *(tsm.AttentionOp, tsm.ReshapeOp, tsm.ProcedureOp, tsm.ReadStateOp),
+    *(tsm.AttentionOp, tsm.ReshapeOp, tsm.ProcedureOp, tsm.AlternativeOp, tsm.ReadStateOp),
     *(tensor.EmptyOp, tensor.CastOp, tensor.InsertOp, tensor.FromElementsOp, tensor.PadOp),
     *(tensor.ExtractSliceOp, tensor.InsertSliceOp, tensor.ConcatOp),
     *(scf.ExecuteRegionOp, cf.BranchLike, func.FunctionLike, func.ReturnLike, func.CallLike),

@@ -2,7 +2,7 @@
 
 from tensmith.compiler.codegen.emit.emitter import ONE
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
-from tensmith.compiler.codegen.schedules.gpu.workgroup import Workgroup
+from tensmith.compiler.codegen.schedules.gpu.workgroup import LONG, Workgroup
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.ir import expr
 from tensmith.compiler.targets.gpu import GpuTarget
@@ -10,8 +10,10 @@ from tensmith.compiler.targets.gpu import GpuTarget
 
 def emit_procedure(kernel: Kernel, device: GpuTarget, op: tsm.ProcedureOp) -> Grid:
     extents = [expr.maximum(0, kernel.shapes.index(size)) for size in op.grid]
-    threads = device.card.warp  # few, since the points take different branches
-    count, group = expr.product(extents), Workgroup(kernel, device, threads)
+    card, count = device.card, expr.product(extents)
+    # Few points are spread over all cores. Many would end faster than small workgroups can start.
+    threads = card.warp if expr.estimate(count, LONG) < card.busy_threads else card.threads // 2
+    group = Workgroup(kernel, device, threads)
     grid = expr.ceildiv(count, threads), 1, 1
     with group.if_below(kernel.workgroup(grid)[0] * threads + group.thread, count) as number:
         body = group.elements.body(ONE)

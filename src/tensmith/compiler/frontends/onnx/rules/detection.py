@@ -9,9 +9,9 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
 from tensmith.compiler.frontends.builder.boxes import Boxes, choose_boxes
-from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.procedures import (
     Buffer,
+    Point,
     as_index,
     fold_range,
     procedure,

@@ -8,8 +8,13 @@ from tensmith.compiler.dialects import math
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor
-from tensmith.compiler.frontends.builder.indexing import Point
-from tensmith.compiler.frontends.builder.procedures import Buffer, as_index, fold_range, procedure
+from tensmith.compiler.frontends.builder.procedures import (
+    Buffer,
+    Point,
+    as_index,
+    fold_range,
+    procedure,
+)
 from tensmith.compiler.frontends.builder.sampling import Border, weighted_neighbours
 from tensmith.compiler.frontends.onnx.registry import option, rule
 from tensmith.compiler.frontends.onnx.rules.shapes import shape_from

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Tensor, dtypes, sizes
-from tensmith.compiler.frontends.builder.indexing import Combine, Point
+from tensmith.compiler.frontends.builder.indexing import Combine
 from tensmith.compiler.frontends.builder.nests import Coordinate
-from tensmith.compiler.frontends.builder.procedures import as_index
+from tensmith.compiler.frontends.builder.procedures import Point, as_index
 from tensmith.compiler.frontends.onnx.registry import option, rule
 
 _COMBINES: dict[str, Combine | None] = {
@@ -82,7 +82,8 @@ def tensor_scatter(
             i, axis, place.remainder(tb.scalar(cache.shape[axis])) if wraps else place
         )
 
-    return tb.scatter(cache, update, target, independent=tb.replaced(range(cache.rank), axis))
+    axes = range(cache.rank)
+    return tb.scatter(cache, update, target, independent=tb.replaced(axes, axis) if wraps else axes)
 
 
 @rule("OneHot")

@@ -7,9 +7,9 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.base import Axes
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import dtypes, sizes
-from tensmith.compiler.frontends.builder.indexing import Point, scatter_many
+from tensmith.compiler.frontends.builder.indexing import scatter_many
 from tensmith.compiler.frontends.builder.nests import Coordinate, dtype_of
-from tensmith.compiler.frontends.builder.procedures import as_index
+from tensmith.compiler.frontends.builder.procedures import Point, as_index
 from tensmith.compiler.frontends.stablehlo.code import Code
 from tensmith.compiler.frontends.stablehlo.registry import rule
 from tensmith.compiler.frontends.stablehlo.rules.shapes import checked_axes
@@ -219,9 +219,9 @@ def scatter(
         return place
 
     apart = slices.independent
-    if not combine.is_float_sum:
-        return scatter_many(xs, updates, target, combine, apart, skip_outside=True)
     sliced, add = {*apart} & {*slices.window_axes}, Scalar.__add__
+    if not combine.is_float_sum:
+        return scatter_many(xs, updates, target, combine, apart, sliced, skip_outside=True)
     return [
         tb.scatter(
             xs[0], updates[0], target, add, independent=apart, sliced=sliced, skip_outside=True

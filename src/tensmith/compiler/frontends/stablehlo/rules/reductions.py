@@ -7,8 +7,8 @@ from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.dialects.stablehlo.base import Axes
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import bits, dtypes, folds, sizes
-from tensmith.compiler.frontends.builder.indexing import Point
 from tensmith.compiler.frontends.builder.nests import dtype_of
+from tensmith.compiler.frontends.builder.procedures import Point
 from tensmith.compiler.frontends.stablehlo.code import Code
 from tensmith.compiler.frontends.stablehlo.registry import rule
 from tensmith.compiler.frontends.stablehlo.rules.shapes import checked_axes, constant

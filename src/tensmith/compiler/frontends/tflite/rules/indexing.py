@@ -8,8 +8,8 @@ import numpy as np
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.frontends.builder import Operand, Tensor, sizes
-from tensmith.compiler.frontends.builder.indexing import Combine, Point
-from tensmith.compiler.frontends.builder.procedures import as_index
+from tensmith.compiler.frontends.builder.indexing import Combine
+from tensmith.compiler.frontends.builder.procedures import Point, as_index
 from tensmith.compiler.frontends.tflite.registry import moves, rule, shape_from, size_from
 
 moves("EMBEDDING_LOOKUP")(lambda ids, table: tb.take(table, ids, 0))

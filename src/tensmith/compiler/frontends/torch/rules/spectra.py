@@ -14,7 +14,7 @@ from tensmith.compiler.frontends.builder import Operand, Tensor, dtypes
 from tensmith.compiler.frontends.builder.complex import Complex
 from tensmith.compiler.frontends.builder.dtypes import DType
 from tensmith.compiler.frontends.builder.fourier import fourier_along
-from tensmith.compiler.frontends.builder.indexing import Point
+from tensmith.compiler.frontends.builder.procedures import Point
 from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.torch.promotion import cast
 from tensmith.compiler.frontends.torch.registry import (
