@@ -10,6 +10,7 @@ from support.programs import embedder
 
 import tensmith
 from tensmith.cli.main import main
+from tensmith.llm.settings import Settings
 
 WITHOUT_TORCH = """
 import sys
@@ -53,6 +54,11 @@ def with_own_code(folder):
     edit(folder / "config.json", model_type="own", auto_map={"AutoConfig": "own.Config"})
 
 
+def with_its_own_tokenizer(folder):
+    own = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}}
+    edit(folder / "tokenizer_config.json", **own)
+
+
 def with_a_pickled_shard(folder):
     (folder / "model.safetensors").rename(folder / "model.bin")
     index = {"weight_map": {"lm_head.weight": "model.bin"}}
@@ -76,6 +82,9 @@ def without_a_weight(folder):
         (lambda f: (f / "tokenizer.json").unlink(), "tokenizer"),
         (lambda f: edit(f / "config.json", model_type="vit"), "does not generate text"),
         (lambda f: edit(f / "config.json", quantization_config={"bits": 4}), "quantised"),
+        (lambda f: edit(f / "config.json", intermediate_size=8), r"makes it \(32, 8\)"),
+        (lambda f: (f / "generation_config.json").write_text("{"), "generation_config.json"),
+        (with_its_own_tokenizer, "own code is never run"),
         (with_own_code, "own code is never run"),
         (with_a_pickled_shard, "model.bin, which is no safetensors file"),
         (without_a_weight, "model.norm.weight, which is absent"),
@@ -85,6 +94,25 @@ def test_folders_that_are_refused(folder, damage, cause):
     damage(folder)
     with pytest.raises(tensmith.CompileError, match=cause):
         tensmith.llm.load(folder)
+
+
+def rules_of(folder, **changes):
+    from tensmith.llm.pretrained import reading
+
+    edit(folder / "generation_config.json", **changes)
+    return reading.generating_of(reading.read_model(folder, reading.read_config(folder)), 320)
+
+
+def test_the_rules_of_generation(folder):
+    rules = rules_of(folder, top_p=0.5, stop_strings="end", forced_bos_token_id=0)
+    assert (rules.stop, rules.opening, rules.defaults) == ([1, 3], [], {"stop": "end"})
+    assert Settings.of({}, rules_of(folder, do_sample=True).defaults) == Settings(
+        temperature=1, top_p=0.5, stop=["end"]
+    )
+    with pytest.raises(tensmith.CompileError, match="json, top_k must be"):
+        rules_of(folder, top_k=-1)
+    with pytest.raises(tensmith.CompileError, match="json, eos_token_id must be ids"):
+        rules_of(folder, eos_token_id="</s>")
 
 
 def test_a_model_that_looks_ahead_is_refused(folder):

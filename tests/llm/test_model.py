@@ -46,6 +46,15 @@ def test_a_chat_equals_transformers_and_reuses_its_cache(tiny, model):
         ended(model.generate("another user's text", max_tokens=2))
 
 
+def test_a_row_waits_for_its_next_turn_even_if_that_drops_the_answer(model):
+    opening, first, second = [*range(10, 30)], [40, 41], [50, 51]
+    for question in first, second:
+        answer = ended(model.generate([*opening, *question], max_tokens=40, **ENDLESS))
+        assert answer.cached_tokens == 0
+    for question in first, second:
+        assert ended(model.generate([*opening, *question, 2, 2], max_tokens=1)).cached_tokens == 22
+
+
 def test_answers_share_steps_and_go_on_while_a_long_prompt_is_read(model, steps):
     steps.may_go.clear()
     prompts = [[9] * 300, *([n] for n in range(10, 19))]
@@ -152,6 +161,16 @@ def test_a_failure_hurts_only_its_cause(model, steps):
     with pytest.raises(tensmith.RunError, match="a bad token"):
         ended(failing)
     assert [ended(first).tokens, ended(last).tokens] == expected[::2]
+
+
+def test_a_failure_ends_when_prompts_are_read_one_token_at_a_time(model, steps):
+    model._scheduler._rows.chunk, steps.bad_token = 1, 9
+    steps.may_go.clear()
+    failing, other = (model.generate([5, 6, 7, last, 8], max_tokens=1) for last in (9, 10))
+    steps.may_go.set()
+    with pytest.raises(tensmith.RunError, match="a bad token"):
+        ended(failing)
+    assert len(ended(other).tokens) == 1
 
 
 def test_async_for(model):

@@ -69,6 +69,16 @@ def test_only_the_template_writes_special_tokens(make):
         assert f"user\n{content}" in tokenizer.decode(tokens)
 
 
+def test_the_words_of_a_prefix_follow_the_opening():
+    prompts, opening = prompts_for(byte_level()), [[2, 3], [0], [1]]
+    [word] = prompts.of_text("at", is_whole=False)
+    assert prompts.of_prefix("<|end|>", opening) == [3]
+    assert prompts.of_prefix("<|end|>at", opening) == [3, 0, 1, word]
+    assert prompts.of_prefix("<|end|><|turn|>at", opening) == [3, 2, 1, word]
+    with pytest.raises(tensmith.InputError, match=r"such as <\|turn\|> before its words"):
+        prompts.of_prefix("at", opening)
+
+
 def test_the_first_token_is_not_doubled():
     prompts = prompts_for(byte_level())
     assert prompts.of_text("<s>at") == prompts.of_text("at") == [0, *prompts.of_text("at")[1:]]

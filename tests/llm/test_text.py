@@ -9,8 +9,8 @@ TOKENIZERS = {"byte level": byte_level(), "sentence piece": sentence_piece()}
 texts = st.text("at  é€語😀\n", max_size=12)
 
 
-def pieces_of(tokenizer, tokens, context=()):
-    detokenizer = Detokenizer(tokenizer.decode, context)
+def pieces_of(tokenizer, tokens, context=(), is_whole=True):
+    detokenizer = Detokenizer(tokenizer.decode, context, is_whole)
     return [*map(detokenizer.add, tokens), detokenizer.rest()]
 
 
@@ -21,6 +21,12 @@ class TestDetokenizer:
         context = tokenizer.encode(f"x{prompt}.").ids
         tokens = tokenizer.encode(f"x{prompt}.{answer}").ids[len(context) :]
         assert "".join(pieces_of(tokenizer, tokens, context)) == answer
+
+    def test_the_end_of_a_prompt_is_shown_only_if_it_was_unfinished(self, tokenizer):
+        *context, last = tokenizer.encode("a\ufffdt").ids
+        assert "".join(pieces_of(tokenizer, [last], context)) == "t"
+        *context, last = tokenizer.encode("a€").ids
+        assert "".join(pieces_of(tokenizer, [last], context, is_whole=False)) == "€"
 
     def test_each_character_comes_with_its_last_byte(self, tokenizer):
         tokens = tokenizer.encode("é€😀").ids[-9:]

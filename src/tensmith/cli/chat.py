@@ -80,6 +80,7 @@ def command(loading: Loading, prompt: str | None, system: str | None, **argument
 
     From a pipe, each line is a turn, and only the answers are printed.
     """
+    arguments["stop"] = arguments["stop"] or None  # Then the model's own hold.
     Settings.of(arguments, {})  # A mistake is refused before the model is compiled.
     with loading.load() as model:
         if not model.has_template:

@@ -71,18 +71,20 @@ class LanguageModel:
         """
         settings = Settings.of(locals(), self.defaults)
         self._check(settings, prefix, variables)
-        rules, begun = self._description.generating, self._prompts.of_text(prefix, is_whole=False)
+        rules = self._description.generating
+        begun = self._prompts.of_prefix(prefix, rules.opening)
         source = self._source(prompt, variables or {})
         tokens = self._prompts.of(prompt, variables or {}) if source is None else []
         tokens = [*(tokens or self._start()), *begun]
         room = self._room_after(len(tokens))
+        context = begun if is_chat(prompt) else tokens
         answer = Answer(
             tokens,
             source,
             most_tokens=min(settings.max_tokens or room, room),
             sampler=Sampler(settings, rules, tokens, len(begun)),
             stop_tokens=rules.stop,
-            detokenizer=Detokenizer(self.tokenizer.decode, begun if is_chat(prompt) else tokens),
+            detokenizer=Detokenizer(self.tokenizer.decode, context, isinstance(prompt, str)),
             stops=StopStrings([*settings.stop]),
         )
         self._scheduler.submit(answer)

@@ -18,7 +18,8 @@ class Prompts:
     def __init__(self, description: Description, tokenizer: Tokenizer) -> None:
         self._tokenizer, self._vocabulary = tokenizer, description.vocabulary
         self._capacity = description.capacity
-        self.special = {id for id, t in tokenizer.get_added_tokens_decoder().items() if t.special}
+        self._added = tokenizer.get_added_tokens_decoder()
+        self.special = {id for id, token in self._added.items() if token.special}
         source = description.template
         self.template = ChatTemplate(source, description.named_tokens) if source else None
 
@@ -27,8 +28,9 @@ class Prompts:
             return self.of_text(prompt)
         if is_chat(prompt):
             return self.of_messages(prompt, variables)
-        is_listed = isinstance(prompt, list | tuple) or len(getattr(prompt, "shape", ())) > 0
-        if not is_listed or not len(prompt):
+        if len(getattr(prompt, "shape", ())) > 0:  # of NumPy or PyTorch
+            prompt = prompt.tolist()
+        if not isinstance(prompt, list | tuple) or not prompt:
             raise InputError(
                 f"the prompt must be a text, messages or the ids of tokens, but is {prompt!r:.40}"
             )
@@ -41,6 +43,17 @@ class Prompts:
         if is_doubled and self._encode(text).ids[:2] != tokens[:2]:
             del tokens[0]
         return self.of_ids(tokens)
+
+    def of_prefix(self, text: str, opening: Sequence[Sequence[int]]) -> list[int]:
+        """Words come after the `opening`. A token that was added to the vocabulary replaces it."""
+        tokens = self.of_text(text, is_whole=False)
+        for place, [first, *others] in enumerate(opening):
+            if place < len(tokens) and tokens[place] not in {first, *others, *self._added}:
+                if others:
+                    example = self._tokenizer.id_to_token(first)
+                    raise InputError(f"prefix needs a token such as {example} before its words")
+                tokens.insert(place, first)
+        return tokens
 
     def of_ids(self, tokens: Sequence[Any]) -> list[int]:
         for token in tokens:

@@ -19,6 +19,7 @@ _UNPADDED = 2**31 - 1  # as the length of features, which all have one size
 class Row:
     number: int
     tokens: list[int] = field(default_factory=list)
+    prompt_length: int = 0
     source_length: int = 0
 
 
@@ -36,10 +37,11 @@ class Rows:
 
     def take(self, prompt: Sequence[int]) -> Row:
         """Another conversation's row is taken early only if over half of it is of use."""
-        gains = {row: 2 * self._usable(row, prompt) - len(row.tokens) for row in self.free}
+        gains = {row: self._gain(row, prompt) for row in self.free}
         best = max(self.free, key=gains.__getitem__)
         row = best if gains[best] > 0 else self.free[0]
         self.free.remove(row)
+        row.prompt_length = len(prompt)
         return row
 
     def prepare(self, row: Row, prompt: Sequence[int], source: NDArray[Any] | None) -> None:
@@ -76,6 +78,12 @@ class Rows:
             return all(a == b or not isinstance(a, int) for a, b in zip(shape, sizes, strict=True))
 
         return next(step for step in reversed(self._steps) if fits(step.inputs[0].shape))
+
+    def _gain(self, row: Row, prompt: Sequence[int]) -> int:
+        """A chat's next turn loses nothing, even if it respells the last answer or cuts it down."""
+        usable = self._usable(row, prompt)
+        is_next_turn = usable >= row.prompt_length - 1
+        return usable - (0 if is_next_turn else len(row.tokens) - usable)
 
     def _usable(self, row: Row, prompt: Sequence[int]) -> int:
         """The prompt's last token is always read, for its scores."""

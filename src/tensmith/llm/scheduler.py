@@ -22,6 +22,8 @@ class _Task:
     row: Row
     unread: list[int] = field(default_factory=list)
     """Empty until the row has been prepared."""
+    is_suspect: bool = False
+    """A step of it has failed, and it has written no token since."""
 
 
 class Scheduler:
@@ -51,7 +53,7 @@ class Scheduler:
 
     def _run(self) -> None:
         while self._admit():
-            reading = [task for task in self._tasks if len(self._chunk(task)) != 1]
+            reading = [task for task in self._tasks if self._steps_alone(task)]
             if reading:
                 self._tasks.remove(reading[0])  # Prompts take turns.
                 self._tasks.append(reading[0])
@@ -93,7 +95,10 @@ class Scheduler:
                     task.answer.extend(logits)
                 except BaseException as error:  # A panic in the tokenizer is no `Exception`.
                     task.answer.fail(error)
-                task.unread = task.answer.tokens[-1:]
+                task.unread, task.is_suspect = task.answer.tokens[-1:], False
+
+    def _steps_alone(self, task: _Task) -> bool:
+        return task.is_suspect or len(self._chunk(task)) != 1
 
     def _chunk(self, task: _Task) -> list[int]:
         return task.unread[: self._rows.chunk]
@@ -108,7 +113,7 @@ class Scheduler:
     def _recover(self, tasks: Sequence[_Task], error: Exception) -> None:
         """After a shared step, each reads its text again alone, so that only the cause fails."""
         for task in tasks:
-            task.unread.clear()
+            task.unread, task.is_suspect = [], True
             with suppress(Error):
                 self._rows.clear(task.row)
         if len(tasks) == 1:

@@ -52,10 +52,11 @@ class Settings:
         """What is None is left to the model. To narrow the choice is to ask for sampling."""
         names = (each.name for each in fields(cls))
         chosen = {name: given[name] for name in names if given.get(name) is not None}
+        implied = {"temperature": 1.0} if chosen.keys() & {"top_k", "top_p", "min_p"} else {}
+        chosen = {**implied, **defaults, **chosen}
         if isinstance(chosen.get("stop"), str):
             chosen["stop"] = [chosen["stop"]]
-        implied = {"temperature": 1.0} if chosen.keys() & {"top_k", "top_p", "min_p"} else {}
-        return cls(**{**implied, **defaults, **chosen})
+        return cls(**chosen)
 
 
 def _require(name: str, value: Any, kind: type, least: float, most: float) -> None:

@@ -8,10 +8,14 @@ _UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character
 class Detokenizer:
     """A token's text depends on its neighbours, so each is decoded along with those before it."""
 
-    def __init__(self, decode: Callable[[list[int]], str], context: Sequence[int] = ()) -> None:
+    def __init__(
+        self, decode: Callable[[list[int]], str], context: Sequence[int], is_whole: bool
+    ) -> None:
+        """A context that is not known to be whole may end within a character."""
         self._decode = decode
         self._window, self._old = [*context], len(context)
-        self._shown = len(decode(self._window).rstrip(_UNFINISHED))  # characters of the window
+        text = decode(self._window)
+        self._shown = len(text if is_whole else text.rstrip(_UNFINISHED))  # of the window
 
     def add(self, token: int) -> str:
         self._window.append(token)

@@ -1,6 +1,6 @@
 """Reads a model's folder with transformers, and runs none of the folder's own code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,15 @@ from typing import Any
 import torch
 import transformers as hf
 
-from tensmith.errors import CompileError, Error
+from tensmith.errors import CompileError, Error, InputError
 from tensmith.llm.description import Generating
+from tensmith.llm.settings import Settings
 
 _SAFELY = {"trust_remote_code": False, "local_files_only": True}
 _POSITIONS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
+_GENERATION = "generation_config.json"
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p")
+_ALWAYS = {"repetition_penalty": "repetition_penalty", "stop_strings": "stop"}
 _QUOTED_LINES = 4
 
 
@@ -26,6 +29,8 @@ def explained(failure: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).strip().splitlines()[:_QUOTED_LINES])
+        if "trust_remote_code" in cause:  # It would advise what cannot be done here.
+            raise CompileError(f"{failure}: a repository's own code is never run") from error
         raise CompileError(f"{failure}: {type(error).__name__}: {cause}") from error
 
 
@@ -61,6 +66,9 @@ def read_config(folder: Path) -> Any:
 
 
 def read_model(folder: Path, config: Any) -> Any:
+    if (folder / _GENERATION).exists():  # Transformers passes over one that is damaged.
+        with explained(f"cannot read the model's {_GENERATION}"):
+            hf.GenerationConfig.from_pretrained(folder, local_files_only=True)
     with explained("cannot read the model"):
         model, report = _loader_for(config).from_pretrained(
             folder,
@@ -68,10 +76,17 @@ def read_model(folder: Path, config: Any) -> Any:
             dtype=torch.float32,
             use_safetensors=True,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # Its own error points to a report that is not shown.
             **_SAFELY,
         )
     if missing := sorted(report["missing_keys"]):  # Transformers makes them up.
         raise CompileError(f"{type(model).__name__} needs the weight {missing[0]}, which is absent")
+    if mismatched := report["mismatched_keys"]:
+        name, found, wanted = min(mismatched)
+        raise CompileError(
+            f"the weight {name} has the shape {tuple(found)}, "
+            f"but config.json makes it {tuple(wanted)}"
+        )
     return model.eval().requires_grad_(False)
 
 
@@ -127,23 +142,31 @@ def generating_of(model: Any, vocabulary: int) -> Generating:
     given = {key: v for key, v in model.generation_config.to_dict().items() if v is not None}
 
     def tokens(key: str) -> list[int]:
-        value = given.get(key, [])
-        return [
-            id for id in (value if isinstance(value, list) else [value]) if 0 <= id < vocabulary
-        ]
+        ids = value if isinstance(value := given.get(key, []), list) else [value]
+        if not all(isinstance(id, int) for id in ids):
+            raise CompileError(f"in {_GENERATION}, {key} must be ids, but is {value!r:.40}")
+        return [id for id in ids if 0 <= id < vocabulary]
 
     starts = [*tokens("decoder_start_token_id"), *tokens("bos_token_id")]
     languages = [*given.get("lang_to_id", {}).values()]
     task = [given["task_to_id"]["transcribe"]] if "task_to_id" in given else []
     opening = tokens("forced_bos_token_id"), languages, task, tokens("no_timestamps_token_id")
-    defaults = {"temperature": 1.0} if given.get("do_sample") else {}
-    defaults |= {key: given[key] for key in _SAMPLING if defaults and key in given}
-    defaults |= {key: given[key] for key in ["repetition_penalty"] if key in given}
     return Generating(
         start=starts[0] if starts else None,
         stop=tokens("eos_token_id"),
-        opening=[choices for choices in opening if choices],
+        opening=[choices for choices in opening if choices and model.config.is_encoder_decoder],
         suppressed=tokens("suppress_tokens"),
         suppressed_first=tokens("begin_suppress_tokens"),
-        defaults=defaults,
+        defaults=_defaults(given),
     )
+
+
+def _defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {"temperature": 1.0} if given.get("do_sample") else {}
+    names = {name: name for name in _SAMPLING if defaults} | _ALWAYS
+    defaults |= {ours: given[theirs] for theirs, ours in names.items() if theirs in given}
+    try:
+        Settings.of({}, defaults)
+    except InputError as error:
+        raise CompileError(f"in {_GENERATION}, {error}") from None
+    return defaults
