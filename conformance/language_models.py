@@ -63,6 +63,13 @@ OTHERS = {
     "gptj": {**_OWN_HEADS, "rotary_dim": 4},
     "granite": {},
     "granitemoe": {**_EXPERTS, "num_local_experts": 4},
+    "llama4_text": {
+        "num_local_experts": 4,
+        "intermediate_size_mlp": 48,
+        "attention_chunk_size": 8,
+        "no_rope_layers": [1, 0],
+        "floor_scale": 16,
+    },
     "mamba": {"state_size": 4},
     "mistral": {"sliding_window": 6},
     "olmo": {},
@@ -80,6 +87,7 @@ OTHERS = {
     "stablelm": {},
     "starcoder2": {"sliding_window": 6},
 }
+_ONE_ROW = ("bart", "llama4_text")
 _PRETRAINED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
 _CHOICES = {
     "": [*USUAL, *_PRETRAINED],
@@ -130,6 +138,8 @@ def _tiny(kind: str, device: str = "cpu") -> str | None:
         with tensmith.llm.load(
             tensmith.llm.compile(folder, targets=device), device=device
         ) as model:
+            if (model.rows == 1) != (kind in _ONE_ROW):
+                return f"it has {model.rows} rows"
             return _difference(model, reference, prompts)
 
 

@@ -29,7 +29,7 @@ def compile_folder(folder: Path, options: Options) -> Program:
         capacity = reading.limit_positions(model, options.capacity)
         progress.report("trace")
         traced = tracing.trace(model)
-        rows = options.rows if trial.can_share_steps(model, traced) else 1
+        rows = options.rows if trial.can_share_steps(model, traced, capacity) else 1
         rules, fitted = reading.generating_of(model, traced.vocabulary), None
         if options.weights == "int4" and fitting.suits(traced):
             fitted = fitting.fit(model, traced, tokenizer, rules, capacity, options.calibration)

@@ -5,7 +5,7 @@ reads each whole. That fails if the model looks ahead, or keeps anything outside
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from tensmith.llm.pretrained.reading import explained
 from tensmith.llm.pretrained.tracing import Traced, example_source
 
 _TOLERANCE = 2e-4  # of the largest logit; rounding gives under a tenth of that
+_MOST_PADDING = 2**14  # More would take much memory.
 
 
 @dataclass
@@ -29,8 +30,11 @@ class _Row:
     length: int = 0
 
 
-def can_share_steps(model: Any, traced: Traced) -> bool:
-    """Not if it takes its positions from the size of the cache, which includes the padding."""
+def can_share_steps(model: Any, traced: Traced, capacity: int) -> bool:
+    """Not if anything goes by the size of the cache, which includes the padding.
+
+    That may show only in a long cache, as with Llama 4's temperature of attention.
+    """
     name = type(model).__name__
     with explained(f"the trace of {name} fails"), torch.no_grad():
         trial = _Trial(model, traced)
@@ -41,7 +45,8 @@ def can_share_steps(model: Any, traced: Traced) -> bool:
                 f"{name} gives other scores when it reads a text in pieces than when it reads it "
                 "whole, so it cannot generate with a cache"
             )
-        return trial.agrees([long, short], 1)
+        padded_length = min(capacity, _MOST_PADDING) - 2  # before the last step
+        return trial.agrees([replace(long)], 1, padded_length) and trial.agrees([long, short], 1)
 
 
 class _Trial:
@@ -60,11 +65,11 @@ class _Trial:
         source = example_source(self._model, length)
         return _Row(tokens, source, past, self._graphs["encode"](source)["encoded"])
 
-    def agrees(self, rows: Sequence[_Row], count: int) -> bool:
+    def agrees(self, rows: Sequence[_Row], count: int, padded_length: int = 0) -> bool:
         """Each row reads `count` more tokens."""
         tokens = torch.cat([row.tokens[:, row.length : row.length + count] for row in rows])
         inputs = [tokens, torch.tensor([row.length for row in rows])]
-        inputs += [_padded([row.past for row in rows])]
+        inputs += [_padded([row.past for row in rows], padded_length)]
         if rows[0].cross:
             lengths = [length_of(row.cross) for row in rows]
             inputs += [torch.tensor(lengths), _padded([row.cross for row in rows])]
@@ -83,8 +88,8 @@ class _Trial:
         return self._model(row.source, decoder_input_ids=tokens, use_cache=False).logits[:, -1]
 
 
-def _padded(rows: Sequence[Tensors]) -> Tensors:
-    longest = max(map(length_of, rows))
+def _padded(rows: Sequence[Tensors], least: int = 0) -> Tensors:
+    longest = max(least, *map(length_of, rows))
 
     def padded(row: Tensors, name: str) -> Tensor:
         return pad(row[name], (0, 0, longest - length_of(row), 0)) if grows(name) else row[name]
