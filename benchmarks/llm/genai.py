@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import onnxruntime_genai as og
 
 from benchmarks.llm.engines import CAPACITY, Entry, Files
+from tensmith.tools.model_folders import folder_of
 
 # Level 4 multiplies in integers. Without the pruning, a prompt gets logits for every position.
 _OPTIONS = ("accuracy_level=4", "prune_lm_head=true", "hf_token=false")
@@ -16,12 +18,12 @@ _OPTIONS = ("accuracy_level=4", "prune_lm_head=true", "hf_token=false")
 
 def entry(files: Files, weights: str, threads: int) -> Entry:
     def build(folder: Path) -> None:
-        from tensmith.tools.model_folders import folder_of
-
         command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]
         command += ["-i", folder_of(files.model), "-o", folder, "-c", folder / "cache"]
         command += ["-p", weights.replace("f32", "fp32"), "--extra_options", *_OPTIONS]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise click.ClickException(f"its model builder failed:\n{done.stderr[-2000:]}")
 
     folder = files.made(f"genai-{weights}", build)
     settings = [lambda: GenAi(folder, threads)]
