@@ -27,7 +27,8 @@ class FewQueries:
     def __init__(self, head: Head, group: int) -> None:
         """`head` is the first of the `group` that share their keys."""
         self.head, self.e, self.op, self.group = head, head.e, head.op, group
-        self._end = head.first_key + head.keys
+        key_bytes = head.depth * types.byte_width(head.stored_type(self.op.key))
+        self._keys_ahead = max(1, _BYTES_AHEAD // key_bytes)
         self.products = head.scratch(group * head.width, head.width)
         self.scores = head.scratch(group, KEYS)
         self.statistics = head.scratch(group, len(_STATISTICS) * head.width)
@@ -36,12 +37,12 @@ class FewQueries:
 
     def emit(self, query: Index) -> None:
         head = self.head
-        self._start_fetching(self.op.key, head.first_key)
+        first_keys = expr.minimum(self._keys_ahead, head.keys)
+        head.prefetch(self.op.key, head.first_key, first_keys, _NEAREST_CACHE)
         for member in self.e.loop(self.group):
             self._clear(member)
         for first, count in head.key_blocks():
             self._score(query, first, count)
-            self._start_fetching(self.op.value, first)
             for member in self.e.loop(self.group):
                 self._weigh(member, count)
             self._add_values(first, count)
@@ -50,17 +51,12 @@ class FewQueries:
             highest, sums = self._statistic(member, _HIGHEST), partial(head.load, self.sums, member)
             head.neighbour(member).finish(query, highest, total, sums)
 
-    def _rows_ahead(self, tensor: Value) -> int:
-        size = tensor.shaped.shape[-1] * types.byte_width(self.head.stored_type(tensor))
-        return max(1, _BYTES_AHEAD // size)
-
-    def _start_fetching(self, tensor: Value, first: Index) -> None:
-        count = expr.minimum(self._rows_ahead(tensor), self._end - first)
-        self.head.prefetch(tensor, first, count, _NEAREST_CACHE)
-
-    def _fetch_ahead(self, tensor: Value, key: Index) -> None:
-        later = expr.minimum(key + self._rows_ahead(tensor), self._end - 1)
-        self.head.prefetch(tensor, later, 1, _NEAREST_CACHE)
+    def _fetch_ahead(self, key: Index) -> None:
+        """A later key, and this one's value: a core reads two streams faster than one."""
+        head = self.head
+        later = expr.minimum(key + self._keys_ahead, head.first_key + head.keys - 1)
+        head.prefetch(self.op.key, later, 1, _NEAREST_CACHE)
+        head.prefetch(self.op.value, key, 1, _NEAREST_CACHE)
 
     def _statistic(self, member: Index, which: int) -> Scalar:
         return self.head.load(self.statistics, member, which * self.head.width)
@@ -107,7 +103,7 @@ class FewQueries:
     def _multiply(self, queries: list[list[Scalar]], key: Index, slot: Index) -> None:
         """Leaves a vector in `products` for each head, whose lanes add up to its score."""
         head = self.head
-        self._fetch_ahead(self.op.key, key)
+        self._fetch_ahead(key)
         totals = [head.splat(0)] * self.group
         for n, part in enumerate(self._row(head, self.op.key, key)):
             pairs = zip(queries, totals, strict=True)
@@ -142,8 +138,6 @@ class FewQueries:
             cells = [(member, *each) for member in members for each in vectors]
             sums = [head.splat(0).value] * len(cells)
             for key in e.loop(count, sums):
-                if n == 0:
-                    self._fetch_ahead(self.op.value, first + key)
                 for cell, (member, start, lanes) in enumerate(cells):
                     factor = head.splat(head.load(self.scores, member, key, ONE).value)
                     value = e.scalar(head.read(self.op.value, first + key, start, lanes))

@@ -19,7 +19,7 @@ from tensmith.compiler.ir import Index, Type, Value, expr, types
 
 QUERIES = 32  # of one workgroup
 KEYS = 256  # whose scores are held at a time
-LEAST_IN_A_PART = 128  # keys; shorter runs stream badly
+LEAST_IN_A_PART = 64  # keys; shorter runs stream badly
 
 
 def parts_of(kernel: Kernel, op: tsm.AttentionOp) -> Index:
