@@ -42,7 +42,8 @@ def _is_small(dispatch: tsm.DispatchOp) -> bool:
     shapes = [result.shaped.shape for result in results]
     if any(ir.DYNAMIC in shape or math.prod(shape) > _MOST_ELEMENTS for shape in shapes):
         return False
-    if has_control_flow(dispatch) or dispatch.find(tensor.ExtractOp) or dispatch.find(cf.AssertOp):
+    may_fail = (isinstance(op, tensor.ExtractOp | cf.AssertOp) for op in dispatch.walk())
+    if has_control_flow(dispatch) or any(may_fail):
         return False
     return all(map(_works_by_elements, dispatch.body))
 
