@@ -13,6 +13,12 @@ from tensmith.compiler.ir.kinds import VECTOR
 
 DOT_DEPTH = 4
 """Of bytes."""
+_DEPTHS: dict[tuple[ir.Type, ir.Type], int] = {
+    (ir.types.i8, ir.types.i32): DOT_DEPTH,
+    (ir.types.i8, ir.types.i16): 2,
+    (ir.types.i16, ir.types.i32): 2,
+    (ir.types.bf16, ir.types.f32): 2,
+}
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,9 @@ def _extracted(first: Scalar, last: Scalar | None, format: BlockFormat) -> Scala
 class DotOp(ir.Operation, name="tsm.dot"):
     """`accumulator[n] + sum(left[j] * right[4 * n + j] for j in range(4))`, on bytes.
 
-    Products are exact, and the i32 sum wraps: nothing saturates. On bf16 there are two
-    products for each lane, and the sums are f32.
+    Products are exact, and the i32 sum wraps: nothing saturates. A lane has as many products as
+    it has room for factors. So there are two of i16, two of bf16 in sums of f32, and two of bytes
+    in sums of i16, whose even lanes take the first half of `left`, and odd lanes the second.
 
     With two `rows`, the sums are a matrix, row by row, and each has twice as many products.
     `left` then holds one row after the other. Only a target with such an instruction takes this.
@@ -137,11 +144,12 @@ class DotOp(ir.Operation, name="tsm.dot"):
         self.rows = rows
 
     def verify(self) -> None:
-        lanes, is_float = self.result.shaped.size, self.result.shaped.element == ir.types.f32
-        wide, narrow, depth = (
-            (ir.types.f32, ir.types.bf16, 2) if is_float else (ir.types.i32, ir.types.i8, 4)
+        sums, narrow = self.result.shaped, self.right.shaped.element
+        if (depth := _DEPTHS.get((narrow, sums.element))) is None:
+            raise ir.InvalidOp(f"cannot sum products of {narrow} in {sums.element}")
+        word = 4 // ir.types.byte_width(narrow)
+        left, right = (
+            ir.VectorType((n,), narrow) for n in (word * self.rows**2, depth * sums.size)
         )
-        sums = ir.VectorType((lanes,), wide)
-        left, right = (ir.VectorType((depth * n,), narrow) for n in (self.rows**2, lanes))
-        if [value.type for value in (*self.operands, self.result)] != [sums, left, right, sums]:
+        if [value.type for value in self.operands] != [sums, left, right]:
             raise ir.InvalidOp(f"expects {sums}, {left} and {right}")

@@ -75,6 +75,20 @@ class BroadcastOp(CastLike, name="vector.broadcast"):
             )
 
 
+class BitCastOp(CastLike, name="vector.bitcast"):
+    """The same bits, in lanes of another width."""
+
+    source = Operand(VECTOR)
+    result_kinds = (VECTOR,)
+
+    def verify(self) -> None:
+        given, wanted = (
+            (x.shape[:-1], x.size * types.bit_width(x.element))
+            for x in (self.source.shaped, self.result.shaped)
+        )
+        require(given == wanted, "must keep the number of bits along its last axis")
+
+
 class ExtractOp(Operation, name="vector.extract"):
     pure = True
     source = Operand(VECTOR)

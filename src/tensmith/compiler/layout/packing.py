@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensmith.compiler import ir
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.access import Element
@@ -26,6 +28,9 @@ class Panel:
     """In columns."""
     group: int
     """How many steps of the sum lie side by side for each column."""
+    stripes: int = 1
+    """Those groups go in turn to so many stripes, which lie far apart. A core reads several places
+    in memory at once faster than it reads one."""
 
 
 def pack_weights(module: ir.Operation, panel_for: Callable[[Contraction], Panel]) -> None:
@@ -65,9 +70,8 @@ def _pack_right(
         ]
         axes = sorted(range(len(position)), key=ranks.__getitem__)
         has_words = position[axes[-1]] % panel.group == order[-1] % panel.group
-        group = panel.group if has_words else 1
         if axes.index(position.index(column)) < len(axes) - 1:
-            own = Panel(panel.width, group)
+            own = panel if has_words else Panel(panel.width, 1)
             packed.add(_pack(constant, axes, position.index(column), own, shapes, threads))
             packed.add(constant)
 
@@ -80,16 +84,24 @@ def _pack(
     shapes: Shapes,
     threads: Executor,
 ) -> ir.Value:
-    """`[batch, column, depth]` becomes `[batch, column / width, depth / group, width, group]`."""
+    """`[batch, column, depth]` becomes `[batch, column / width, depth / group, width, group]`.
+
+    Any stripes are one more axis, in front.
+    """
     weights, width, group = _weights(constant), panel.width, panel.group
     assert weights is not None and constant.op is not None
     array = weights.array.transpose(axes)
     grouped = array.reshape(*array.shape[:-1], -1, group)
     position = [dim(axis) // width if axis == column else dim(axis) for axis in axes]
     position[-1:] = [position[-1] // group, dim(column) % width, position[-1] % group]
+    place = axes.index(column)
+    if (stripes := panel.stripes) > 1:
+        grouped = np.moveaxis(grouped.reshape(*array.shape[:-1], -1, stripes, group), -2, 0)
+        position = [position[-3] % stripes, *position[:-3], position[-3] // stripes, *position[-2:]]
+        place += 1
 
     builder, uses = ir.Builder.after(constant.op), list(constant.uses)
-    elements = in_panels(grouped, axes.index(column), width, weights.type, threads)
+    elements = in_panels(grouped, place, width, weights.type, threads)
     result = builder.emit(arith.ConstantOp(elements))
     indexing = ir.AffineMap(len(axes), tuple(position))
     view = permuting.copy(builder, shapes, result, indexing, weights.type.shape).result

@@ -23,14 +23,14 @@ class MultiplyInBlocks(Pass, name="multiply-in-blocks"):
         shapes, count = Shapes(module), 0
         for op in module.find(linalg.GenericOp):
             c = match_contraction(op, shapes)
-            if c and int8.suits_blocks(c) and (decoder := _decoder(c, shapes)):
+            if c and int8.suits_blocks(c) and (decoder := block_decoder(c, shapes)):
                 _deal_to_streams(decoder)
                 op.in_blocks, count = True, count + 1
         erase_dead_ops(module)
         return Statistics({"num-in-blocks": count})
 
 
-def _decoder(c: Contraction, shapes: Shapes) -> DequantizeOp | None:
+def block_decoder(c: Contraction, shapes: Shapes) -> DequantizeOp | None:
     """What decodes the weights, if whole groups of them lie along the sum."""
     point = access.counters("loop", c.extents)
     weight = access.locate(Element(c.right.value, c.op.maps[c.right.index](point)), shapes)

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensmith.compiler.analysis import access
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.analysis.shapes import Shapes
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import choose_blocking
+from tensmith.compiler.codegen.schedules.cpu.contraction.blocks import stripes_for
 from tensmith.compiler.dialects import arith, linalg, tensor
 from tensmith.compiler.ir import AffineMap, Builder, Operation, Pass, Value, expr
 from tensmith.compiler.ir.attributes import dim
 from tensmith.compiler.layout.packing import Panel, pack_weights
+from tensmith.compiler.precision.blocks import block_decoder
 from tensmith.compiler.rewriting import permuting
 from tensmith.compiler.targets.cpu import CpuTarget
 from tensmith.compiler.targets.cpu_names import parse_target
@@ -27,7 +29,7 @@ class PackWeights(Pass, name="pack-weights"):
     def run(self, module: Operation) -> None:
         shapes, target = Shapes(module), parse_target(self.target)
         _agree_on_panels(module, shapes, target)
-        pack_weights(module, lambda contraction: _panel(contraction, target))
+        pack_weights(module, lambda contraction: _panel_of_weights(contraction, target, shapes))
         for op in module.find(linalg.GenericOp):
             contraction = match_contraction(op, shapes)
             if contraction and _repays_packing(contraction, target):
@@ -38,6 +40,13 @@ class PackWeights(Pass, name="pack-weights"):
 def _panel(contraction: Contraction, target: CpuTarget) -> Panel:
     blocking = choose_blocking(contraction, target)
     return Panel(blocking.tile.columns, blocking.steps_at_once)
+
+
+def _panel_of_weights(contraction: Contraction, target: CpuTarget, shapes: Shapes) -> Panel:
+    panel = _panel(contraction, target)
+    if contraction.op.in_blocks and (decoder := block_decoder(contraction, shapes)):
+        return replace(panel, stripes=stripes_for(decoder.format))
+    return panel
 
 
 def _agree_on_panels(module: Operation, shapes: Shapes, target: CpuTarget) -> None:

@@ -11,6 +11,7 @@ from tensmith.compiler import interpreter
 from tensmith.compiler.dialects.quantized import BlockFormat
 from tensmith.compiler.frontends import builder as tb
 from tensmith.compiler.precision import codes
+from tensmith.compiler.targets.instructions import INSTRUCTIONS
 
 DEPTH, COLUMNS = 128, 293
 
@@ -47,12 +48,29 @@ def test_each_format(bits, dtype, group):
     check(lambda x: x @ quantized(bits, dtype, group), min(group, 64), [normal(2, DEPTH)])
 
 
-@pytest.mark.parametrize("mnemonic", ["vpdpbusd", "pmadd", "sdot"])
+@pytest.mark.parametrize("mnemonic", ["vpdpbusd", "pmaddw", "pmadd", "sdot"])
 @pytest.mark.parametrize(("bits", "dtype"), [(4, np.uint8), (8, np.int8), (8, np.uint8)])
 def test_each_instruction(mnemonic, bits, dtype, monkeypatch):
-    x = np.sign(normal(1, DEPTH))  # which would saturate sums of 16 bits
     with using(named(mnemonic), monkeypatch) as target:
-        check(lambda x: x @ quantized(bits, dtype, 32), 32, [x], target=target)
+        check(lambda x: x @ quantized(bits, dtype, 32), 32, [normal(1, DEPTH)], target=target)
+
+
+@pytest.mark.parametrize(
+    ("instruction", "bits"), [("avx2.pmadd", n) for n in (3, 4, 5, 6, 7, 8)] + [("sse2.pmadd", 4)]
+)
+def test_the_largest_products_overflow_no_sum_of_16_bits(instruction, bits, monkeypatch):
+    whole = np.tile(np.uint8([(1 << bits) - 1, 0]), (DEPTH, 128))
+    parts = codes.packed(whole, BlockFormat(bits)).view(np.uint8), normal(DEPTH // 64, 256)
+
+    def model(x):
+        data, scales = map(tb.constant, parts)
+        format = {"axis": 0, "group": 64, "packed": (bits, DEPTH)}
+        return x @ tb.dequantize(data, scales, None, scales.dtype, **format)
+
+    x = np.float32([[1], [-1]]).repeat(DEPTH, 1)
+    [found] = (each for each in INSTRUCTIONS if instruction in each.intrinsic)
+    with using(found, monkeypatch) as target:
+        check(model, 64, [x], target=target)
 
 
 def test_any_number_of_rows_and_only_those_with_nan_are_lost():

@@ -33,6 +33,11 @@ def repeat(f: Function, scalar: Term, type: Type) -> Term:
     return f.pure(spell(type), "shufflevector {0}, {0.type} poison, {1}", x, zeros)
 
 
+@prints(vector.BitCastOp)
+def _bitcast(f: Function, op: vector.BitCastOp, x: Term) -> Term:
+    return f.cast("bitcast", x, spell(op.result.type))
+
+
 @prints(vector.ExtractOp)
 def _extract(f: Function, op: vector.ExtractOp, x: Term) -> Term:
     [lane] = op.static_position
