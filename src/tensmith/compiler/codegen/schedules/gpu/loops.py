@@ -20,10 +20,12 @@ from tensmith.compiler.codegen.schedules.gpu.points import (
 )
 from tensmith.compiler.codegen.schedules.gpu.rows import emit_rows, needs_team
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD, Workgroup
+from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _AMPLE = 16  # points for each busy thread, which is more than a GPU holds at once
+_MOST_RESULTS = 32  # of a thread
 _NEAR_ACROSS = 4  # how many of a warp's threads lie side by side in a patch
 
 
@@ -46,6 +48,8 @@ def _emit_points(kernel: Kernel, device: GpuTarget, shape: Shape, reduces: bool)
     if is_large and (down := _axis_read_along(kernel, device, shape)) is not None:
         return _emit_patches(kernel, device, shape, lanes, down)
     group = Workgroup(kernel, device, device.card.threads // 2)
+    if (run := _windows_together(kernel, device, shape, lanes)) > 1:
+        return _emit_windows(group, shape, lanes, run)
     count = expr.product(shape) // lanes.width
     turns = 1 if reduces else _turns(kernel, count, lanes, device)
     grid = expr.ceildiv(count, turns * group.threads), 1, 1
@@ -62,6 +66,32 @@ def _turns(kernel: Kernel, count: Index, lanes: Lanes, device: GpuTarget) -> int
     if not is_ample or has_control_flow(kernel.dispatch):
         return 1
     return QUAD.width if lanes == ONE else 2
+
+
+def _windows_together(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes) -> int:
+    """How many neighbouring pixels of a channels-last pool or depthwise sum a thread takes."""
+    slides = any(
+        op.reduction_dims and access.is_windowed(op)
+        for op in kernel.dispatch.find(linalg.GenericOp)
+    )
+    if not slides or lanes == ONE or last_axis(shape) == 0:
+        return 1
+    spare = expr.estimate(expr.product(shape)) // (_AMPLE * device.card.busy_threads)
+    runs = range(1, min(_MOST_RESULTS, spare * QUAD.width) // lanes.width + 1)
+    return max((run for run in runs if shape[last_axis(shape) - 1] % run == 0), default=1)
+
+
+def _emit_windows(group: Workgroup, shape: Shape, lanes: Lanes, run: int) -> Grid:
+    """Windows that overlap then share their loads."""
+    *outer, width, channels = shape[: last_axis(shape) + 1]
+    extents = *outer, width // run, channels // lanes.width
+    grid = expr.ceildiv(expr.product(extents), group.threads), 1, 1
+    first = group.kernel.workgroup(grid)[0] * group.threads
+    with group.if_below(first + group.thread, expr.product(extents)) as number:
+        *place, x, channel = group.places(number, extents)
+        positions = (in_lanes([*place, x * run + n, channel], shape, lanes) for n in range(run))
+        store_results(group, [*map(Point, positions)], lanes)
+    return grid
 
 
 def _emit_patches(kernel: Kernel, device: GpuTarget, shape: Shape, lanes: Lanes, down: int) -> Grid:
