@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -78,9 +78,27 @@ def device_ms(replay: Callable[[], object]) -> float:
     return median_ms(lambda: (replay(), torch.cuda.synchronize()))
 
 
+def export(name: str, folder: Path) -> None:
+    if name == MATMUL:
+        folder.mkdir(parents=True, exist_ok=True)
+    else:
+        gpu_workloads.export(name, folder)
+
+
+def chain_of_matmuls(precision: str) -> onnx.ModelProto:
+    """Each product takes the last one's result, so that the card has no time to cool down."""
+    matrix = f"{'float' if precision == 'f32' else 'float16'}[{MATMUL_SIZE}, {MATMUL_SIZE}]"
+    return onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 18]>
+        main ({matrix} a0, {matrix} b) => ({matrix} a{MATMULS}) {{
+            {" ".join(f"a{n + 1} = MatMul(a{n}, b)" for n in range(MATMULS))}
+        }}""")
+
+
 def prepare(folder: Path, precision: str, device: str) -> None:
     """Loading it leaves its kernels in the driver's cache."""
-    program = tensmith.compile(folder / MODEL, targets=device, precision=precision)
+    source = chain_of_matmuls(precision) if folder.name == MATMUL else folder / MODEL
+    program = tensmith.compile(source, targets=device, precision=precision)
     program.save(folder / f"{device}-{precision}.tsm")
     tensmith.load(program, device).close()
 
@@ -130,8 +148,17 @@ def model_rows(folder: Path, precisions: list[str], devices: list[str]) -> Itera
             yield [*cells, f"{ours.error:.1e}", f"{theirs.error:.1e}"], ours.error <= allowed
 
 
-def matmul_rows(precision: str, devices: list[str]) -> Iterator[Row]:
-    """Each product takes the last one's result, so that the card has no time to cool down."""
+def kernels_ms(model: tensmith.Model, device: str, inputs: list[torch.Tensor]) -> float:
+    """Only CUDA takes tensors that lie on the device. Elsewhere its timestamps are added up."""
+    if device == "cuda" and torch.cuda.is_available():
+        return median_ms(partial(model, *(x.cuda() for x in inputs)))
+    function = model.functions["main"]
+    arrays = function.prepare(*(x.numpy() for x in inputs))
+    runs = (profile_call(function, arrays) for _ in range(LEAST_CALLS))
+    return statistics.median(sum(span.duration_ns for span in run) / 1e6 for run in runs)
+
+
+def matmul_rows(folder: Path, precision: str, devices: list[str]) -> Iterator[Row]:
     torch.manual_seed(0)
     a, b = torch.randn(2, MATMUL_SIZE, MATMUL_SIZE).to(PRECISIONS[precision])
     b *= MATMUL_SIZE**-0.5
@@ -151,20 +178,9 @@ def matmul_rows(precision: str, devices: list[str]) -> Iterator[Row]:
     )
     their_error = error_of(run().cpu().numpy())
     theirs = rate(device_ms(as_graph(run))) if torch.cuda.is_available() else ""
-    matrix = f"{'float' if precision == 'f32' else 'float16'}[{MATMUL_SIZE}, {MATMUL_SIZE}]"
-    source = onnx.parser.parse_model(f"""
-        <ir_version: 9, opset_import: ["" : 18]>
-        main ({matrix} a0, {matrix} b) => ({matrix} a{MATMULS}) {{
-            {" ".join(f"a{n + 1} = MatMul(a{n}, b)" for n in range(MATMULS))}
-        }}""")
     for device in devices:
-        program = tensmith.compile(source, targets=device, precision=precision)
-        with tensmith.load(program, device) as model:
-            function = model.functions["main"]
-            arrays = function.prepare(a.numpy(), b.numpy())
-            error = error_of(function(*arrays))
-            runs = (profile_call(function, arrays) for _ in range(LEAST_CALLS))
-            ms = statistics.median(sum(span.duration_ns for span in run) / 1e6 for run in runs)
+        with tensmith.load(folder / f"{device}-{precision}.tsm", device) as model:
+            error, ms = error_of(model(a.numpy(), b.numpy())), kernels_ms(model, device, [a, b])
         cells = [precision, device, rate(ms), theirs, f"{error:.1e}", f"{their_error:.1e}"]
         yield cells, error <= their_error + TOLERANCE
 
@@ -180,14 +196,23 @@ def print_table(header: list[str], rows: Iterator[Row]) -> bool:
     return all(verdicts)
 
 
-def run(names: list[str], precisions: list[str], devices: list[str], root: Path) -> bool:
-    models = [name for name in names if name in gpu_workloads.WORKLOADS]
-    folders = [root / name for name in models]
+def prepare_all(names: list[str], precisions: list[str], devices: list[str], root: Path) -> None:
+    """On all cores, and before anything is timed."""
     with ProcessPoolExecutor(initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        list(pool.map(gpu_workloads.export, models, folders))
-        jobs = itertools.product(folders, precisions, devices)
-        for job in [pool.submit(prepare, *job) for job in jobs]:
+        exports = {pool.submit(export, name, root / name): root / name for name in names}
+        jobs = []
+        for done in as_completed(exports):
+            done.result()
+            choices = itertools.product(precisions, devices)
+            jobs += [pool.submit(prepare, exports[done], *choice) for choice in choices]
+        for job in jobs:
             job.result()
+
+
+def run(names: list[str], precisions: list[str], devices: list[str], root: Path) -> bool:
+    folders = [root / name for name in names if name != MATMUL]
+    chains = precisions if MATMUL in names else []
+    prepare_all(names, precisions, devices, root)
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     torch.set_grad_enabled(False)
     for device in devices:
@@ -201,7 +226,7 @@ def run(names: list[str], precisions: list[str], devices: list[str], root: Path)
     )
     matmuls_are_right = print_table(
         [f"{MATMUL_SIZE}³ matmul", "Device", "Tensmith, TFLOP/s", "PyTorch", *errors],
-        (row for each in precisions if MATMUL in names for row in matmul_rows(each, devices)),
+        (row for each in chains for row in matmul_rows(root / MATMUL, each, devices)),
     )
     return models_are_right and matmuls_are_right
 

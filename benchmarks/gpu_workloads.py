@@ -53,10 +53,18 @@ def _batched(name: str, x: torch.Tensor, batch: int) -> torch.Tensor:
     return torch.cat(list(items))
 
 
+def _vary_vectors(model: torch.nn.Module) -> None:
+    """Biases start as zeros and gains as ones, which an exporter would leave out."""
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.data += 0.02 * torch.randn_like(parameter)
+
+
 def create(name: str) -> tuple[torch.nn.Module, Inputs]:
     torch.manual_seed(0)
     workload = WORKLOADS[name]
     model, single = _MODELS[workload.model](workload.length)
+    _vary_vectors(model)
     inputs = {key: _batched(key, x, workload.batch) for key, x in single.items()}
     return FirstOutput(model, list(inputs)).eval(), inputs
 
