@@ -52,11 +52,13 @@ class TestOnACard:
     def test_a_causal_window_of_dynamic_size(self):
         def model(query, key, value):
             distance = tb.arange(query.shape[2])[:, None] - tb.arange(key.shape[2])
-            return attend(query, key, value, scale=-0.1, keep=(distance >= 0) & (distance < 300))
+            keep = (distance >= 0) & (distance < 300)
+            # Where a row has few keys, a sum that cancels would magnify the weights' rounding.
+            return attend(query, key, abs(value), scale=-0.1, keep=keep)
 
         others = [operands(*sizes, 64, 64, 12) for sizes in [(1, 1), (33, 500), (9, 0), (900, 513)]]
         first, dims = operands(600, 601, 64, 64, 12), {600: "queries", 601: "keys"}
-        check_on_gpu(model, *first, dims=dims, also=others, precision="f16", tolerance=2e-3)
+        check_on_gpu(model, *first, dims=dims, also=others, precision="f16", tolerance=1e-3)
 
     def test_a_cache_in_f32_is_read_up_to_its_lengths(self):
         def model(query, key, value, lengths):

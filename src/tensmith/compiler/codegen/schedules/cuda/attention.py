@@ -8,14 +8,26 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensmith.compiler.analysis.access import Element
+from tensmith.compiler.analysis.access import Element, Position
+from tensmith.compiler.analysis.heads import heads_sharing_keys
 from tensmith.compiler.codegen.emit import ptx
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
-from tensmith.compiler.codegen.schedules.cuda.hopper import wgmma
-from tensmith.compiler.codegen.schedules.cuda.hopper.copies import copy_async, find_stored
+from tensmith.compiler.codegen.schedules.cuda.hopper import roles, wgmma
+from tensmith.compiler.codegen.schedules.cuda.hopper.copies import (
+    BulkCopy,
+    Layout,
+    copy_async,
+    find_layout,
+    find_stored,
+)
 from tensmith.compiler.codegen.schedules.cuda.hopper.ring import Ring, publish
-from tensmith.compiler.codegen.schedules.cuda.hopper.roles import specialize
-from tensmith.compiler.codegen.schedules.cuda.hopper.tiles import CHUNK, STEP, Tile, fence_for_async
+from tensmith.compiler.codegen.schedules.cuda.hopper.tiles import (
+    CHUNK,
+    STEP,
+    Factor,
+    Tile,
+    fence_for_async,
+)
 from tensmith.compiler.codegen.schedules.cuda.hopper.wgmma import ROWS, WARP, WARPGROUP
 from tensmith.compiler.codegen.schedules.gpu.attention import choose_tiling
 from tensmith.compiler.codegen.schedules.gpu.attention.in_registers import PAIR, Keys, OnlineSoftmax
@@ -28,6 +40,7 @@ from tensmith.compiler.targets.gpu import GpuTarget
 
 _MOST_KEYS = 128
 _STAGES = 2
+_FIRST_TURN = 1  # of the barriers
 _HEADS_TOGETHER = 16  # whose keys stay in the cache
 _PRODUCER_REGISTERS = {1: 96, 2: 96, 3: 32}  # by the number of consumers
 
@@ -66,20 +79,33 @@ def _block(keys: Index) -> int:
     return math.ceil(keys / math.ceil(keys / _MOST_KEYS) / STEP) * STEP
 
 
+def _layouts(kernel: Kernel, op: tsm.AttentionOp, element: Type, sharers: int) -> list[Layout]:
+    """Of queries, keys and values, if the copy engine can read them all. It knows no lengths."""
+
+    def find(tensor: Value, step: int) -> Layout | None:
+        sizes = list(kernel.shapes.of(tensor))
+        sizes[-3:-2] = (n // step for n in sizes[-3:-2])
+
+        def position(*axes: Index) -> Position:
+            return *axes[:-3], *(head * step for head in axes[-3:-2]), *axes[-2:]
+
+        return find_layout(kernel, tensor, position, sizes)
+
+    found = find(op.query, 1), find(op.key, sharers), find(op.value, sharers)
+    layouts = [layout for layout in found if layout and layout.element == element]
+    return layouts if len(layouts) == len(found) and op.lengths is None else []
+
+
 class _Stages(NamedTuple):
     tile: Tile
     ring: Ring
+    copy: BulkCopy | None
 
     def wait(self, use: Index) -> Tile:
         self.ring.wait_full(use)
+        if not self.copy:
+            fence_for_async(self.ring.e)
         return self.tile.stage(self.ring.stage(use))
-
-    def release(self, use: Index, sums: list[Value]) -> list[Value]:
-        """Once the product that reads the stage has given its `sums`."""
-        wgmma.commit(self.ring.e)
-        sums = wgmma.wait(self.ring.e, 0, sums)
-        self.ring.release(use)
-        return sums
 
 
 class _OnWarpgroups:
@@ -87,25 +113,33 @@ class _OnWarpgroups:
         self, kernel: Kernel, device: GpuTarget, op: tsm.AttentionOp, element: Type
     ) -> None:
         self.op, self.e, self.element = op, kernel.emitter, element
-        consumers = _consumers(kernel, device, op)
+        self.consumers = consumers = _consumers(kernel, device, op)
         self.height, self.block = consumers * ROWS, _block(kernel.shapes.of(op.key)[-2])
         self.group = group = Workgroup(kernel, device, (1 + consumers) * WARPGROUP)
         self.grid = grid_of(op, kernel.shapes, self.height)
+        self._sharers = heads_sharing_keys(op, kernel.shapes, LONG)
+        layouts = _layouts(kernel, op, element, self._sharers)
 
-        def stages(rows: int, tensor: Value) -> _Stages:
-            tile = Tile.allocate(group, rows, tensor.shaped.shape[-1], element, _STAGES)
-            return _Stages(tile, Ring(group, _STAGES, WARPGROUP, consumers * WARPGROUP // WARP))
+        def stages(number: int, rows: int, count: int) -> _Stages:
+            tile = Tile.allocate(group, rows, op.operands[number].shaped.shape[-1], element, count)
+            ring = Ring(group, count, 1 if layouts else WARPGROUP, consumers * WARPGROUP // WARP)
+            return _Stages(tile, ring, BulkCopy(group, layouts[number], tile) if layouts else None)
 
-        self._queries = stages(self.height, op.query)
-        self._keys, self._values = (stages(self.block, x) for x in (op.key, op.value))
+        self._queries = stages(0, self.height, 2)
+        self._keys, self._values = (stages(n, self.block, _STAGES) for n in (1, 2))
 
     def emit(self) -> Grid:
         kernel = self.group.kernel
         grid = f"min({ptx.formula(kernel, expr.product(self.grid))}, cores)"
         kernel.function.launch = kernel.function.launch | {"grid": (grid, 1, 1)}
+        with self.e.when(self.e.less(self.group.threads - 2, self.group.thread)):
+            for stages in self._queries, self._keys, self._values:
+                if stages.copy:
+                    stages.copy.prefetch()
         publish(self.group)
+        ptx.instruction(self.e, "griddepcontrol.wait;\ngriddepcontrol.launch_dependents;")
         registers = _PRODUCER_REGISTERS[self.height // ROWS]
-        specialize(self.group, self._produce, self._consume, producer_registers=registers)
+        roles.specialize(self.group, self._produce, self._consume, producer_registers=registers)
         return 1, 1, 1
 
     def _tasks(self) -> Iterator[tuple[Index, Queries, Blocks, Index]]:
@@ -136,18 +170,31 @@ class _OnWarpgroups:
         return block, batch * together + head, part
 
     def _produce(self, thread: Index) -> None:
-        self._thread, op = thread, self.op
-        for turn, queries, blocks, before in self._tasks():
-            self._fill(self._queries, turn, queries, op.query, queries.first, queries.count)
-            for n in self.e.loop(blocks.count):
-                for stages, tensor in (self._keys, op.key), (self._values, op.value):
-                    self._fill(stages, before + n, queries, tensor, blocks.start(n), queries.keys)
-        ptx.instruction(self.e, "cp.async.wait_all;")  # A thread must outlive its copies.
+        self._thread, e, op = thread, self.e, self.op
+        in_bulk = self._queries.copy is not None
+        with e.when(not in_bulk or e.less(roles.uniform(e, thread // WARP, WARP), 1)):
+            for turn, queries, blocks, before in self._tasks():
+                self._fill(self._queries, turn, queries, op.query, queries.first, queries.count)
+                for n in e.loop(blocks.count):
+                    for stages, x in (self._keys, op.key), (self._values, op.value):
+                        self._fill(stages, before + n, queries, x, blocks.start(n), queries.keys)
+        if not in_bulk:
+            ptx.instruction(e, "cp.async.wait_all;")  # A thread must outlive its copies.
 
     def _fill(
         self, stages: _Stages, use: Index, queries: Queries, tensor: Value, first: Index, end: Index
     ) -> None:
         """With the rows of `tensor` from `first` on, and with zeros from `end` on."""
+        if stages.copy:
+            step, head = 1 if stages is self._queries else self._sharers, queries.head
+            corner = *head[:-1], *(n // step for n in head[-1:]), first, 0
+            stages.ring.wait_empty(use)
+            with self.e.when(roles.elected(self.e)):
+                stages.ring.expect(use, stages.tile.bytes)
+                stages.copy.load(
+                    stages.tile.stage(stages.ring.stage(use)), corner, stages.ring.full(use)
+                )
+            return
         e, group, tile = self.e, self.group, stages.tile.stage(stages.ring.stage(use))
         chunks, converted = tile.columns // CHUNK.width, []
         stages.ring.wait_empty(use)
@@ -176,28 +223,63 @@ class _OnWarpgroups:
     def _consume(self, warpgroup: Index, thread: Index) -> None:
         e, top, keys = self.e, warpgroup * ROWS, Keys(self.block, 0, self.block)
         rows = [top + wgmma.place(thread, register)[0] for register in (0, PAIR.width)]
+        if self.consumers > 1:
+            with e.when(e.less(self.consumers - 2, warpgroup)):
+                roles.arrive(e, _FIRST_TURN, 2 * WARPGROUP)
         for turn, queries, blocks, before in self._tasks():
             softmax = OnlineSoftmax(queries, rows, keys)
             left, state = self._queries.wait(turn).factor(top, ROWS), softmax.start().flat
-            for n in e.loop(blocks.count, state):
-                so_far, use = softmax.resumed(state), before + n
-                unset = wgmma.undefined(e, ROWS * self.block // WARPGROUP)
-                right = self._keys.wait(use).factor(0, self.block)
-                dots = self._keys.release(use, wgmma.multiply(e, left, right, unset, adds=False))
-                weights = self._weights(softmax.weigh(dots, so_far, blocks.start(n)))
-                tile = self._values.wait(use)
-                right = tile.factor(0, tile.columns, turned=True)
-                so_far.sums[:] = self._values.release(
-                    use, wgmma.multiply(e, weights, right, so_far.sums)
-                )
-                state[:] = so_far.flat
+            with e.when(e.is_less(0, blocks.count), state):
+                state[:] = self._sweep(softmax, warpgroup, left, blocks, before)
             self._queries.ring.release(turn)
             softmax.finish(softmax.resumed(state))
 
-    def _weights(self, powers: list[Value]) -> list[Value]:
-        """As `OnlineSoftmax.for_values` has them, at half the cost."""
+    def _sweep(
+        self, softmax: OnlineSoftmax, warpgroup: Index, left: Factor, blocks: Blocks, before: Index
+    ) -> list[Value]:
+        """In its turn, a warpgroup starts a block's scores and the values of the block before."""
+        e, so_far = self.e, softmax.start()
+        ahead = softmax.queries.needs_masks(0, self.block) is True
+        masks = softmax.masks(blocks.start(0)) if ahead else []
+        dots = self._end(self._keys, before, self._score(left, self._keys.wait(before)))
+        weights = softmax.weigh(dots, so_far, blocks.start(0), self._narrow, masks)
+        carried, count = [*weights, *so_far.flat], len(weights)
+        for n in e.loop(blocks.count - 1, carried):
+            weights, so_far, use = carried[:count], softmax.resumed(carried[count:]), before + n
+            keys, values = self._keys.wait(use + 1), self._values.wait(use)
+            if self.consumers > 1:
+                roles.sync(e, _FIRST_TURN + warpgroup, 2 * WARPGROUP)
+            dots = self._score(left, keys)
+            sums = self._add(weights, values, so_far.sums)
+            if self.consumers > 1:
+                roles.arrive(e, _FIRST_TURN + (warpgroup + 1) % self.consumers, 2 * WARPGROUP)
+            both = self._end(self._keys, use + 1, [*dots, *sums])
+            self._values.ring.release(use)
+            dots, so_far.sums[:] = both[: len(dots)], both[len(dots) :]
+            weights = softmax.guess(dots, so_far, blocks.start(n + 1), self._narrow)
+            carried[:] = [*weights, *so_far.flat]
+        so_far, use = softmax.resumed(carried[count:]), before + blocks.count - 1
+        sums = self._add(carried[:count], self._values.wait(use), so_far.sums)
+        so_far.sums[:] = self._end(self._values, use, sums)
+        return so_far.flat
+
+    def _score(self, queries: Factor, keys: Tile) -> list[Value]:
+        unset = wgmma.undefined(self.e, ROWS * self.block // WARPGROUP)
+        return wgmma.multiply(self.e, queries, keys.factor(0, self.block), unset, adds=False)
+
+    def _add(self, weights: list[Value], values: Tile, sums: list[Value]) -> list[Value]:
+        return wgmma.multiply(self.e, weights, values.factor(0, values.columns, turned=True), sums)
+
+    def _end(self, stages: _Stages, use: Index, sums: list[Value]) -> list[Value]:
+        """Waits for the products that give these `sums`, and frees the stage that they read."""
+        wgmma.commit(self.e)
+        sums = wgmma.wait(self.e, 0, sums)
+        stages.ring.release(use)
+        return sums
+
+    def _narrow(self, powers: list[Value], hides_nans: bool) -> list[Value]:
         pairs = wgmma.as_left(self.e, powers, self.element)
-        if not self.op.zero_nan_rows:
+        if not hides_nans:
             return pairs
         text, zero = f"max.{self.element}x2 $out, $pair, $zero;", self.e.constant(0, types.i32)
         return [

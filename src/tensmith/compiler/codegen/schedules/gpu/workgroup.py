@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tensmith.compiler.codegen.emit import ptx
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import ONE, Emitter, Lanes
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.dialects import gpu, vector
+from tensmith.compiler.dialects import arith, gpu, vector
 from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.ir import Index, MemRefType, Type, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
@@ -97,6 +98,14 @@ class Workgroup:
                 value = combine(value, other)
             done *= ways
         return value
+
+    def all_agree(self, holds: Value) -> Value:
+        """Whether it holds for every thread of the subgroup."""
+        e = self.e
+        if self.device.capability:
+            text = "vote.sync.all.pred $out, $holds, -1;"
+            return ptx.instruction(e, text, results=[types.i1], holds=holds)[0]
+        return self.all_reduce(holds, lambda *two: e.emit(arith.AndIOp(*two)), self.device.subgroup)
 
     def exchange(self, value: Value, threads: Sequence[Index]) -> list[Value]:
         """The `value` of each of these threads."""

@@ -54,11 +54,7 @@ class Fragments:
         copies = [cell for left in lefts for cell in self.product([(left, identity)])]
         self.group.barrier()
         same = (number.equals(e.scalar(x)) for number, x in zip(numbers * 2, copies, strict=True))
-        return self.group.all_reduce(
-            reduce(Scalar.__and__, same).value,
-            lambda a, b: e.emit(arith.AndIOp(a, b)),
-            self.group.device.subgroup,
-        )
+        return self.group.all_agree(reduce(Scalar.__and__, same).value)
 
     def _number(self, index: Index) -> Scalar:
         return self.e.scalar(self.e.index(index)).to(types.i32).to(types.f32)

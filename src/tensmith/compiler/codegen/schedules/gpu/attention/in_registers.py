@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tensmith.compiler.codegen.emit.emitter import Lanes
 from tensmith.compiler.codegen.emit.memory import Array
 from tensmith.compiler.codegen.schedules.gpu.attention.queries import Queries
-from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD
+from tensmith.compiler.codegen.schedules.gpu.workgroup import LONG, QUAD
 from tensmith.compiler.dialects import arith, gpu
 from tensmith.compiler.dialects.math import Exp2Op, FmaOp
 from tensmith.compiler.dialects.scalar import Scalar
@@ -25,6 +25,12 @@ TEAM = 4
 """The threads that share a row."""
 STRIP = TEAM * PAIR.width
 _LOG2_E = math.log2(math.e)
+_TAME_SCORE = 1024  # Rounding such a one moves its weights by less than f16 does.
+_HEAVY = 256  # the sum of a thread's weights in one row of a block
+_MANY_BLOCKS = 4
+
+Narrow = Callable[[list[Value], bool], list[Value]]
+"""Turns weights into what multiplies the values. The flag asks for zeros in the place of NaNs."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Progress(NamedTuple):
     """What a thread knows of its rows, after some blocks of keys."""
 
     highest: list[Value]
+    """The score whose weight is 1. After a guess, others may be a little higher."""
     totals: list[Value]
     """Of its own weights."""
     sums: list[Value]
@@ -71,8 +78,55 @@ class OnlineSoftmax:
         read = (self.queries.masks(row, first + key, PAIR) for row, key in self._pairs())
         return [x.value for pair in read for cell in pair for x in cell]
 
+    def guess(
+        self,
+        dots: Sequence[Value],
+        so_far: Progress,
+        first: Index,
+        narrow: Narrow,
+        masks: Sequence[Value] = (),
+    ) -> list[Value]:
+        """As `weigh`, at half the cost if no score is far above the highest of earlier blocks.
+
+        That one then stays, so nothing is scaled. The weights' sum tells whether it could.
+        """
+        e, queries, op = self.e, self.queries, self.queries.op
+        keys = expr.estimate(queries.group.kernel.shapes.of(op.key)[-2], _MANY_BLOCKS * LONG)
+        needs_masks = queries.needs_masks(first, self.keys.block)
+        if needs_masks is True or op.in_parts or keys < _MANY_BLOCKS * self.keys.block:
+            return self.weigh(dots, so_far, first, narrow, masks)
+        tests = [abs(e.scalar(x)) < _TAME_SCORE for x in so_far.highest]
+        tests += [~e.scalar(needs_masks)] if needs_masks else []
+        rows = len(self.rows)
+        unset = narrow([e.constant(0, types.f32)] * len(dots), False)
+        carried = [e.constant(0, types.i1), *so_far.totals, *unset]
+        with e.when(reduce(Scalar.__and__, tests).value, carried):
+            weights, sums = list(dots), []
+            for highest, cells in zip(so_far.highest, self._by_row(len(dots)), strict=True):
+                rate, shift = op.scale.value * _LOG2_E, e.scalar(highest) * -_LOG2_E
+                for n in cells:
+                    weights[n] = e.scalar(dots[n]).apply(FmaOp, rate, shift).roughly(Exp2Op).value
+                sums.append(_in_pairs(Scalar.__add__, [e.scalar(weights[n]) for n in cells]))
+            holds = reduce(Scalar.__and__, (x < _HEAVY for x in sums))
+            totals = ((x + e.scalar(y)).value for x, y in zip(sums, so_far.totals, strict=True))
+            carried[:] = [holds.value, *totals, *narrow(weights, False)]
+        holds, *guessed = carried
+        carried = [*so_far.highest, *guessed[:rows], *so_far.sums, *guessed[rows:]]
+        with e.when((~e.scalar(queries.group.all_agree(holds))).value, carried):
+            exact = self.resumed(so_far.flat)
+            weights = self.weigh(dots, exact, first, narrow, masks)
+            carried[:] = [*exact.flat, *weights]
+        count = len(so_far.flat)
+        so_far.highest[:], so_far.totals[:], so_far.sums[:] = self.resumed(carried[:count])
+        return carried[count:]
+
     def weigh(
-        self, dots: Sequence[Value], so_far: Progress, first: Index, masks: Sequence[Value] = ()
+        self,
+        dots: Sequence[Value],
+        so_far: Progress,
+        first: Index,
+        narrow: Narrow,
+        masks: Sequence[Value] = (),
     ) -> list[Value]:
         """The weights of a block, whose values are all that `so_far` then lacks.
 
@@ -96,7 +150,7 @@ class OnlineSoftmax:
             for n, power in zip(cells, powers, strict=True):
                 weights[n] = power.value
         so_far.sums[:] = self._scaled(so_far.sums, decays)
-        return weights
+        return narrow(weights, bool(self.queries.op.zero_nan_rows))
 
     def for_values(self, weight: Scalar) -> Scalar:
         """In a row that is zeroed, only the values' own NaNs must show."""

@@ -133,8 +133,8 @@ class OnMatrices:
             )
             dots += fragments.product([*zip(lefts, rights, strict=True)])
 
-        powers, cells = softmax.weigh(dots, so_far, first, masks), len(dots) // len(keys)
-        weights = [softmax.for_values(self.e.scalar(x)).value for x in powers]
+        weights = softmax.guess(dots, so_far, first, self._narrow, masks)
+        cells = len(dots) // len(keys)
         squares = [fragments.left(weights[n:][:cells]) for n in range(0, len(weights), cells)]
         for square, column in enumerate(range(0, self.features, size)):
             rights = (load(gpu.RIGHT, self._values, (key, column)) for key in keys)
@@ -143,6 +143,11 @@ class OnMatrices:
                 zip(squares, rights, strict=True),
             )
             so_far.sums[its] = fragments.product([*pairs], so_far.sums[its])
+
+    def _narrow(self, weights: list[Value], hides_nans: bool) -> list[Value]:
+        if not hides_nans:
+            return weights
+        return [self.softmax.for_values(self.e.scalar(x)).value for x in weights]
 
     def _fetch_block(self, first: Index) -> list[list[_Chunk]]:
         tensors = self.op.key, self.op.value
