@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.devices import require_device
 
 import tensmith
 from tensmith.llm.rows import Rows
@@ -26,6 +27,18 @@ def test_conversations_at_once_equal_transformers(tiny, model):
     for prompt, answer in zip(PROMPTS, answers, strict=True):
         assert answer.tokens == greedy(tiny.reference, prompt, 12)
         assert answer.prompt_tokens == len(prompt)
+
+
+@pytest.mark.parametrize("device", ["cuda", "vulkan"])
+def test_a_card_equals_transformers_alone_and_in_company(cuda_card, tiny, device):
+    from conformance._language_models import greedy
+
+    require_device(device)
+    expected = [greedy(tiny.reference, prompt, 12) for prompt in PROMPTS]
+    with tensmith.llm.load(tiny.folder, device=device) as model:
+        assert [ended(model.generate(x, max_tokens=12)).tokens for x in PROMPTS] == expected
+        answers = [model.generate(prompt, max_tokens=12) for prompt in PROMPTS]
+        assert [ended(answer).tokens for answer in answers] == expected
 
 
 def test_a_chat_equals_transformers_and_reuses_its_cache(tiny, model):

@@ -13,7 +13,7 @@ from tensmith.compiler.targets.llvm import LlvmTarget
 from tensmith.formats.ptx import Kernel
 
 # By capability: the oldest version of PTX that has the instructions, which old drivers can read.
-_ARCHITECTURES = {75: ("sm_75", "ptx65"), 80: ("sm_80", "ptx70"), 90: ("sm_90a", "ptx80")}
+_ARCHITECTURES = {75: ("sm_75", "ptx65"), 80: ("sm_80", "ptx70"), 90: ("sm_90a", "ptx81")}
 
 
 def architecture_of(device: GpuTarget) -> str:

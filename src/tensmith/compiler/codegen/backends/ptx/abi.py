@@ -6,14 +6,14 @@ from tensmith.compiler.codegen.backends.ptx.function import ALIGNMENT, GpuFuncti
 from tensmith.compiler.codegen.backends.ptx.instructions import assemble
 from tensmith.compiler.dialects import gpu, ptx, tsm
 from tensmith.compiler.dialects.func import FuncOp
-from tensmith.compiler.ir import MemRefType, Operation, Type, types
+from tensmith.compiler.ir import Builder, MemRefType, Operation, Type, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 _POOL = Term(_SHARED, "@pool")
 _BUFFERS = ("status", "parameters", "scratch", "counters")
 _MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
-_WAIT = "griddepcontrol.wait;"
+_LET_START, _WAIT = "griddepcontrol.launch_dependents;", "griddepcontrol.wait;"
 
 
 def starts_early(device: GpuTarget) -> bool:
@@ -33,9 +33,8 @@ def print_module(f: GpuFunction, kernel: FuncOp) -> str:
             parameters.append(f"i64 %a{n}")
             arguments.append(_from_slot(f, Term("i64", f"%a{n}"), argument.type))
     parameters += [f"{_MAP} %map{n}" for n in range(len(kernel.launch.get("maps", ())))]
-    waits = any(_WAIT in op.text for op in kernel.find(ptx.InstructionOp))
-    if starts_early(f.device) and not waits:
-        assemble(f, f"{_WAIT} griddepcontrol.launch_dependents;", [])
+    if starts_early(f.device):
+        _wait_for_inputs(kernel)
     f.print_block(kernel.body, arguments)
     attributes = f'nounwind convergent "no-builtins" "nvvm.maxntid"="{kernel.threads}"'
     if kernel.resident:
@@ -48,6 +47,14 @@ def print_module(f: GpuFunction, kernel: FuncOp) -> str:
             *("entry:", *f.scope.lines, "ret void", "}"),
         ]
     )
+
+
+def _wait_for_inputs(kernel: FuncOp) -> None:
+    """Unless its schedule does. Later kernels may start meanwhile, and fetch their weights."""
+    if not any(_WAIT in op.text for op in kernel.find(ptx.InstructionOp)):
+        first = next(op for op in kernel.body if not isinstance(op, tsm.ParameterOp))
+        Builder.before(first).insert(ptx.InstructionOp(_WAIT, [], []))
+        Builder.at_start(kernel.body).insert(ptx.InstructionOp(_LET_START, [], []))
 
 
 def _generic(f: GpuFunction, pointer: Term) -> Term:

@@ -36,6 +36,18 @@ def _magnitude(f: GpuFunction, op: Operation, x: Term) -> Term:
     return f.cast("bitcast", f.binary("and", f.cast("bitcast", x, spell(bits)), mask), x.type)
 
 
+@prints(arith.SIToFPOp, arith.UIToFPOp)
+def _to_float(f: GpuFunction, op: Operation, x: Term) -> Term:
+    """Converting a byte is 8 times slower than a sum, so it goes into a float's last digits."""
+    is_signed, type = isinstance(op, arith.SIToFPOp), op.result.type
+    if types.element_of(type) != types.f32 or types.bit_width(op.operands[0].type) > 16:
+        return f.cast("sitofp" if is_signed else "uitofp", x, spell(type))
+    words, base = types.like(type, types.i32), splat(1.5 * 2**23, type)
+    wide = f.cast("sext" if is_signed else "zext", x, spell(words))
+    bits = f.binary("add", wide, f.cast("bitcast", base, wide.type))
+    return f.binary("fsub", f.cast("bitcast", bits, base.type), base)
+
+
 @prints(gpu.PackOp)
 def _pack(f: GpuFunction, op: Operation, *elements: Term) -> Term:
     return pack(f, spell(op.result.type), elements)

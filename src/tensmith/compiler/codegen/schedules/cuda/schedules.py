@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
 from tensmith.compiler.codegen.schedules.cuda.attention import emit_attention
 from tensmith.compiler.codegen.schedules.cuda.contraction import emit_contraction
+from tensmith.compiler.codegen.schedules.cuda.few_rows import emit_few_rows
 from tensmith.compiler.codegen.schedules.gpu import schedules as shared
 from tensmith.compiler.targets.gpu import GpuTarget
 
@@ -13,6 +14,7 @@ Schedule = Callable[[Kernel, GpuTarget], Grid | None]
 
 SCHEDULES: tuple[tuple[str, Schedule], ...] = (
     ("attention", emit_attention),
+    ("contraction", emit_few_rows),
     ("contraction", emit_contraction),
 )
 

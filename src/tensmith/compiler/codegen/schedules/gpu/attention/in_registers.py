@@ -107,9 +107,9 @@ class OnlineSoftmax:
                 for n in cells:
                     weights[n] = e.scalar(dots[n]).apply(FmaOp, rate, shift).roughly(Exp2Op).value
                 sums.append(_in_pairs(Scalar.__add__, [e.scalar(weights[n]) for n in cells]))
-            holds = reduce(Scalar.__and__, (x < _HEAVY for x in sums))
+            are_light = reduce(Scalar.__and__, (x < _HEAVY for x in sums))
             totals = ((x + e.scalar(y)).value for x, y in zip(sums, so_far.totals, strict=True))
-            carried[:] = [holds.value, *totals, *narrow(weights, False)]
+            carried[:] = [are_light.value, *totals, *narrow(weights, False)]
         holds, *guessed = carried
         carried = [*so_far.highest, *guessed[:rows], *so_far.sums, *guessed[rows:]]
         with e.when((~e.scalar(queries.group.all_agree(holds))).value, carried):
