@@ -178,6 +178,20 @@ def test_a_failure_is_reported_in_both_forms(model, steps):
             [*client.completions.create(model="a/tiny", prompt=[9], stream=True)]
 
 
+def test_a_server_that_stops_tells_its_clients(model, steps, monkeypatch):
+    monkeypatch.setattr("tensmith.llm.server._GRACE", 0)
+    close = model.close
+    monkeypatch.setattr(model, "close", lambda: (steps.may_go.set(), close()))
+    steps.may_go.clear()
+    with ExitStack() as connections:
+        with serving(model) as port:
+            client = connections.enter_context(client_for(port))
+            options = {"model": "a/tiny", "messages": HELLO, "stream": True, **ENDLESS}
+            stream = client.chat.completions.create(**options)
+        with pytest.raises(openai.APIError, match="the model is closed"):
+            list(stream)
+
+
 def test_no_text_crosses_between_32_clients(client, model):
     def talk(n):
         messages = [{"role": "user", "content": f"{n} " * n}]
