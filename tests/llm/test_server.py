@@ -178,6 +178,19 @@ def test_a_failure_is_reported_in_both_forms(model, steps):
             [*client.completions.create(model="a/tiny", prompt=[9], stream=True)]
 
 
+def test_running_out_of_memory_is_reported_and_outlived(model, monkeypatch):
+    def fail(self, *, row):
+        raise MemoryError
+
+    options = {"model": "a/tiny", "prompt": [9], "max_tokens": 2, "timeout": 60}
+    with serving(model) as port, client_for(port) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(tensmith.Model, "reset", fail)
+            with pytest.raises(openai.APIError, match="the server has failed"):
+                list(client.completions.create(**options, stream=True))
+        assert client.completions.create(**options).choices[0].finish_reason
+
+
 def test_a_server_that_stops_tells_its_clients(model, steps, monkeypatch):
     monkeypatch.setattr("tensmith.llm.server._GRACE", 0)
     close = model.close

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tensmith.errors import Error, RunError
+from tensmith.errors import RunError
 from tensmith.llm.answers import Answer
 from tensmith.llm.rows import Row, Rows
 
@@ -114,7 +114,7 @@ class Scheduler:
         """After a shared step, each reads its text again alone, so that only the cause fails."""
         for task in tasks:
             task.unread, task.is_suspect = [], True
-            with suppress(Error):
+            with suppress(Exception):  # The row is cleared again before it is used.
                 self._rows.clear(task.row)
         if len(tasks) == 1:
             tasks[0].answer.fail(error)

@@ -39,9 +39,11 @@ class Reply(ABC):
         try:
             async for choice in self._pieces():
                 yield _event(head | {"choices": [choice]})
-        except Error as error:
+        except Exception as error:
             yield _event(Refusal.of(error).body())
-            return
+            if isinstance(error, Error):
+                return
+            raise  # for the server's log
         if self._order.streams_usage:
             yield _event(head | {"choices": [], "usage": self._usage()})
         yield "data: [DONE]\n\n"
