@@ -106,6 +106,7 @@ def test_completions_of_several_prompts(client, model):
     for chunk in client.completions.create(**options, stream=True):
         streamed[chunk.choices[0].index] += chunk.choices[0].text
     assert streamed == expected
+    assert len(client.completions.create(**options | {"seed": 2**64 - 1}).choices) == 4
 
 
 @pytest.mark.parametrize(
@@ -138,6 +139,8 @@ def test_bad_parameters(port, changes, status, cause):
 def test_bad_requests(port):
     for body in b"{", b"[]", b"\xff", b"[" * 5000:
         assert refusal(port, body)[0] == 400
+    nested = json.loads("[" * 600 + "]" * 600)
+    assert refusal(port, {"messages": [HELLO[0] | {"name": nested}]})[0] == 400
     assert refusal(port, iter([b" " * 6000] * 2))[0] == 413  # in chunks, with no length
     assert refusal(port, {}, path="/v1/embeddings")[0] == 404
     assert refusal(port, {}, path="/v1/models")[0] == 405

@@ -72,7 +72,10 @@ class Prompts:
             raise InputError("this model has no chat template, so give it a text, not messages")
         plain = [_checked(number, message) for number, message in enumerate(messages)]
         self._limit(sum(len(each["content"] or "") + _CHARACTERS_PER_TOKEN for each in plain))
-        text = self.template.render(self._wedged(plain), self._wedged(variables))
+        try:
+            text = self.template.render(self._wedged(plain), self._wedged(variables))
+        except RecursionError:
+            raise InputError("the messages or the variables are nested too deeply") from None
         encoding = self._encode(text)
         spans = zip(encoding.ids, encoding.offsets, strict=True)
         return self.of_ids([id for id, (start, end) in spans if text[start:end] != _WEDGE])

@@ -48,7 +48,8 @@ class Order:
         for prompt in self.prompts:
             yield prompt, self.arguments
             for copy in range(1, self.copies):
-                yield prompt, self.arguments | {"seed": None if seed is None else seed + copy}
+                own = None if seed is None else (seed + copy) % 2**64
+                yield prompt, self.arguments | {"seed": own}
 
 
 def of_chat(body: Mapping[str, Any]) -> Order:
