@@ -6,14 +6,18 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 
 import openai
 import pytest
 
 import tensmith
 from tensmith.llm import Generation
+from tensmith.llm.answers import Answer
 from tensmith.llm.server import Access, listen, server_for
 
 # The client warns of the completions endpoint.
@@ -208,21 +212,41 @@ def test_a_server_that_stops_tells_its_clients(model, steps, monkeypatch):
             list(stream)
 
 
-def test_no_text_crosses_between_32_clients(client, model):
-    def talk(n):
-        messages = [{"role": "user", "content": f"{n} " * n}]
-        options = {"model": "a/tiny", "messages": messages, "temperature": 0, **ENDLESS}
-        if n % 3 == 0:
-            with client.chat.completions.create(**options, stream=True) as stream:
-                next(stream)
-            return
-        chunks = client.chat.completions.create(**options, max_tokens=10, stream=True)
-        expected = "".join(model.generate(messages, max_tokens=10, logit_bias={1: -100, 3: -100}))
-        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == expected
+def test_no_text_crosses_between_32_clients_and_nothing_leaks(model, monkeypatch):
+    chats = [[{"role": "user", "content": f"{n} " * n}] for n in range(32)]
+    same = {"max_tokens": 10, "logit_bias": {1: -100, 3: -100}}
+    expected = {n: "".join(model.generate(chats[n], **same)) for n in range(32) if n % 3}
+    assert len(set(expected.values())) == len(expected)
+    alive, reasons, extend, finish = weakref.WeakSet(), [], Answer.extend, Answer.finish
 
-    with ThreadPoolExecutor(32) as pool:
-        [*pool.map(talk, range(32))]
-    wait_until(lambda: all(each.name != "tensmith.llm" for each in threading.enumerate()))
+    def extend_until_left(answer, logits):
+        """Otherwise an answer could reach the capacity, though its client's leaving was missed."""
+        alive.add(answer)
+        if len(answer.tokens) == 20:
+            wait_until(lambda: not answer.is_wanted)
+        extend(answer, logits)
+
+    monkeypatch.setattr(Answer, "extend", extend_until_left)
+    monkeypatch.setattr(
+        Answer, "finish", lambda self, why: (reasons.append(why), finish(self, why))
+    )
+
+    def talk(n):
+        options = {"model": "a/tiny", "messages": chats[n], "temperature": 0, **ENDLESS}
+        if n in expected:
+            chunks = client.chat.completions.create(**options, max_tokens=10, stream=True)
+            return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+        with client.chat.completions.create(**options, stream=True) as stream:
+            list(islice(stream, 1 + n % 2))  # before any text, or after some
+        return None
+
+    with serving(model, queue=32 - model.rows) as port, client_for(port) as client:
+        with ThreadPoolExecutor(32) as pool:
+            assert [*pool.map(talk, range(32))] == [*map(expected.get, range(32))]
+        wait_until(lambda: not alive and model._scheduler._thread is None)
+        assert Counter(reasons) == {"length": len(expected), "cancelled": 32 - len(expected)}
+        assert len(model._scheduler._rows.free) == model.rows
+        client.completions.create(model="a/tiny", prompt="x", max_tokens=1, n=32)  # every place
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it cannot send Ctrl-C to one process")
