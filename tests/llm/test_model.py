@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -201,6 +202,27 @@ def test_closing_ends_what_is_under_way(model, steps):
     for use in lambda: ended(answer), lambda: model.generate("x"):
         with pytest.raises(tensmith.RunError, match="closed"):
             use()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_does_not_write_its_parents_answers(model, steps, monkeypatch):
+    expected = ended(model.generate([5, 6], max_tokens=3, **ENDLESS)).tokens
+    is_in_step, go, read = threading.Event(), threading.Event(), Rows.read
+    with monkeypatch.context() as patch:
+        patch.setattr(Rows, "read", lambda *given: (read(*given), is_in_step.set(), go.wait(60))[0])
+        under_way = [model.generate([5], max_tokens=9, **ENDLESS) for _ in range(model.rows + 1)]
+        assert is_in_step.wait(60)
+    steps.seen.clear()
+    if not (child := os.fork()):
+        try:
+            tokens = ended(model.generate([5, 6], max_tokens=3, **ENDLESS)).tokens
+            os._exit((tokens, len(steps.seen)) != (expected, 3))
+        finally:
+            os._exit(2)
+    go.set()
+    assert os.waitpid(child, 0)[1] == 0
+    assert ended(under_way[0]).finish_reason == "length"
 
 
 def test_an_answer_keeps_its_model(tiny):

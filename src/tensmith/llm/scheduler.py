@@ -39,7 +39,9 @@ class Scheduler:
         with self._lock:
             if self._is_closed:
                 raise RunError("the model is closed")
-            if self._thread is None or not self._thread.is_alive():  # None survives a fork.
+            if self._thread and not self._thread.is_alive():
+                self._leave_to_parent()
+            if self._thread is None:
                 thread = threading.Thread(target=self._run, name="tensmith.llm", daemon=True)
                 thread.start()
                 self._thread = thread
@@ -50,6 +52,15 @@ class Scheduler:
         self._is_closed = True  # without the lock, which a collecting thread may hold
         if (thread := self._thread) and thread is not threading.current_thread():
             thread.join()
+
+    def _leave_to_parent(self) -> None:
+        """No thread survives a fork, which may have come between a step and its notes."""
+        for task in self._tasks:
+            task.row.tokens.clear()
+        for answer in [*self._waiting, *(task.answer for task in self._tasks)]:
+            answer.wake = lambda: None  # Its event loop is the parent's.
+            answer.fail(RunError("this answer was under way when the process forked"))
+        self._thread = None
 
     def _run(self) -> None:
         while self._admit():
