@@ -3,6 +3,7 @@ import gc
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,6 +92,17 @@ def test_a_state_that_cannot_be_rewound_is_only_extended(tiny):
             rows.read([row], [[4, 5, 6]])
             rows.prepare(row, prompt, None)
             assert len(row.tokens) == compiled.lengths[row.number] == kept
+
+
+def test_with_rounding_a_seeded_prompt_is_always_read_in_the_same_pieces(model, monkeypatch):
+    def cached(prompt, **arguments):
+        return ended(model.generate(prompt, max_tokens=1, **arguments)).cached_tokens
+
+    text = [10 + n % 50 for n in range(300)]
+    assert [cached(text[:200]), cached(text, seed=1)] == [0, 200]
+    monkeypatch.setattr(model, "_description", replace(model._description, rounds=True))
+    assert [cached(text), cached(text, seed=1), cached(text, seed=1)] == [299, 128, 256]
+    assert cached(text[:256], seed=1) == 128
 
 
 def test_a_seed_gives_the_same_text_alone_and_in_company(model):

@@ -14,7 +14,7 @@ CHAT = [{"role": "system", "content": "é <b>"}, {"role": "user", "content": "hi
 
 
 def prompts_for(tokenizer, template=TEMPLATE):
-    return Prompts(Description("", template, NAMED, None, 400, 100, True), tokenizer)
+    return Prompts(Description("", template, NAMED, None, 400, 100, True, False), tokenizer)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ class Answer:
     stop_tokens: Collection[int]
     detokenizer: Detokenizer
     stops: StopStrings
+    must_repeat: bool
+    """Whether its scores must not depend on what a row held before."""
     tokens: list[int] = field(default_factory=list)
     cached_tokens: int = 0
     is_wanted: bool = True

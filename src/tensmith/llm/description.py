@@ -41,6 +41,8 @@ class Description:
     capacity: int
     rewinds: bool
     """Whether truncating a row forgets the later tokens. A recurrent layer cannot."""
+    rounds: bool
+    """Whether activations are rounded, which magnifies the effect of reading in other pieces."""
 
     def to_metadata(self) -> dict[str, str]:
         fields = asdict(self)

@@ -86,6 +86,7 @@ class LanguageModel:
             stop_tokens=rules.stop,
             detokenizer=Detokenizer(self.tokenizer.decode, context, isinstance(prompt, str)),
             stops=StopStrings([*settings.stop]),
+            must_repeat=settings.seed is not None and self._description.rounds,
         )
         self._scheduler.submit(answer)
         return Generation(answer, self)

@@ -19,6 +19,8 @@ _UNPADDED = 2**31 - 1  # as the length of features, which all have one size
 class Row:
     number: int
     tokens: list[int] = field(default_factory=list)
+    chunked: int = 0
+    """So many of its first tokens were read in whole chunks, as in an empty row."""
     prompt_length: int = 0
     source_length: int = 0
 
@@ -44,9 +46,15 @@ class Rows:
         row.prompt_length = len(prompt)
         return row
 
-    def prepare(self, row: Row, prompt: Sequence[int], source: NDArray[Any] | None) -> None:
+    def prepare(
+        self, row: Row, prompt: Sequence[int], source: NDArray[Any] | None, as_if_new: bool = False
+    ) -> None:
         """Leaves in the row only a start of the prompt."""
-        if not (usable := self._usable(row, prompt)):
+        usable = self._usable(row, prompt)
+        row.chunked = min(row.chunked, usable - usable % self.chunk)
+        if as_if_new:
+            usable = self._usable(row, prompt[: row.chunked + 1])
+        if not usable:
             self.clear(row)
         elif usable < len(row.tokens):
             self._model.truncate(usable, row=row.number)
@@ -57,6 +65,7 @@ class Rows:
 
     def clear(self, row: Row) -> None:
         row.tokens.clear()
+        row.chunked = 0
         self._model.reset(row=row.number)
 
     def read(self, rows: Sequence[Row], tokens: Sequence[Sequence[int]]) -> Scores:
@@ -68,6 +77,8 @@ class Rows:
         step = self._step_for(len(rows), len(tokens[0]))
         logits: Scores = step(*(np.array(each, np.int64) for each in inputs))
         for row, new in zip(rows, tokens, strict=True):
+            if row.chunked == len(row.tokens) and len(new) == self.chunk:
+                row.chunked += self.chunk
             row.tokens += new
         return logits
 

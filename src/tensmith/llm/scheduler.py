@@ -117,7 +117,7 @@ class Scheduler:
     def _prepare(self, task: _Task) -> None:
         if not task.unread:
             answer, text = task.answer, [*task.answer.prompt, *task.answer.tokens]
-            self._rows.prepare(task.row, text, answer.source)
+            self._rows.prepare(task.row, text, answer.source, answer.must_repeat)
             answer.cached_tokens = len(task.row.tokens)
             task.unread = text[len(task.row.tokens) :]
 

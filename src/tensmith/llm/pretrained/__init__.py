@@ -53,6 +53,7 @@ def compile_folder(folder: Path, options: Options) -> Program:
         vocabulary=traced.vocabulary,
         capacity=capacity,
         rewinds=traced.layout.rewinds,
+        rounds=precision != "f32" or options.cache is not None,
     )
     manifest = replace(program.manifest, metadata=description.to_metadata())
     return Program(manifest, program.blobs, files_in(folder))
