@@ -203,10 +203,19 @@ def test_fourier_transforms_and_complex_numbers():
             *(jnp.where(x[:, :3] > 0, z, 1j), z.at[np.array([0, 0])].add(z[2:]), jnp.pad(z, 1)),
             lax.scan(lambda state, row: (state * 0.5j + row, state), z[0], z)[1],
             jax.grad(lambda y: abs(fft.rfft(y)).sum())(x),
+            *(fft.fft(x, norm="ortho"), fft.ifft2(z, norm="forward"), z.prod(0), z[:0].prod()),
         ]
         return [jnp.stack([y.real, y.imag]) if jnp.iscomplexobj(y) else y for y in results]
 
     check_interpreted(function, normal(4, 5))
+
+
+def test_a_complex_sigmoid_whose_denominator_overflows_is_zero():
+    def function(x, y):
+        z = lax.logistic(lax.complex(x, y))
+        return z.real, z.imag
+
+    check_interpreted(function, np.float32([-100, -100]), np.float32([0, 1]))
 
 
 def test_a_complex_result_is_two_outputs():
@@ -230,7 +239,7 @@ def test_orthogonal_factors_and_what_is_built_on_them():
 def test_one_error_names_all_that_is_unsupported():
     def function(x):
         bits = lax.rng_bit_generator(jnp.zeros(4, np.uint32), (4,))[1]
-        return jnp.prod(x), bits, x.real.astype(jnp.int4).astype(int)
+        return jnp.max(x), bits, x.real.astype(jnp.int4).astype(int)
 
     with pytest.raises(tensmith.CompileError) as refusal:
         tensmith.compile(function, (normal(4).astype(np.complex64),))

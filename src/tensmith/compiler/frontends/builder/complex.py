@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -58,17 +59,19 @@ class Complex:
         return self.times(other, tb.multiply)
 
     def __truediv__(self, other: Complex) -> Complex:
-        """Scaled, so that the squares stay in range."""
-        c, d = other.parts
-        scale = tb.maximum(abs(c), abs(d))
-        norm = c / scale * c + d / scale * d
-        return Complex(*(part / norm for part in (self * Complex(c / scale, -d / scale)).parts))
+        """Scaled, so that the squares stay in range. A finite number over an infinite one is 0."""
+        scale = tb.maximum(abs(other.real), abs(other.imag))
+        c, d = (tb.where(tb.equal(abs(x), math.inf), tb.sign(x), x / scale) for x in other.parts)
+        norm = c * other.real + d * other.imag
+        return Complex(*(part / norm for part in (self * Complex(c, -d)).parts))
 
     def reciprocal(self) -> Complex:
         return Complex.of(tb.constant(1, self.real.dtype)) / self
 
     def exp(self) -> Complex:
-        return Complex.polar(tb.exp(self.real), self.imag)
+        """That of a real number is real, even if it is infinite."""
+        z = Complex.polar(tb.exp(self.real), self.imag)
+        return Complex(z.real, tb.where(tb.equal(self.imag, 0), self.imag, z.imag))
 
     def expm1(self) -> Complex:
         x, y = self.parts

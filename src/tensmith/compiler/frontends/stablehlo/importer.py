@@ -92,7 +92,7 @@ class Importer:
         if not _has_rule(op):
             return self._carry_over(op, {})
         try:
-            if has_complex(op) and key_of(op) in COMPLEX_RULES:
+            if has_complex(op) and key_of(op) in COMPLEX_RULES and not acts_on_each_part(op):
                 return [bound(COMPLEX_RULES[key_of(op)], op)(*operands)]
             if key_of(op) not in RULES and (entry := pointwise_of(op)):
                 return [_pointwise(op, entry, values.leaves(operands))]

@@ -32,5 +32,17 @@ def acts_on_each_part(op: Operation) -> bool:
     )
 
 
+def is_product(op: Operation) -> bool:
+    """Whether it is a reduction that only multiplies, as in the `norm` of `jnp.fft`."""
+    if op.name != "stablehlo.reduce":
+        return False
+    body = op.regions[0].blocks[0]
+    first, end = body.ops[0], body.terminator
+    is_alone = first.name == "stablehlo.multiply" and end.operands == first.results
+    return is_alone and set(first.operands) == set(body.arguments)
+
+
 def takes_complex(op: Operation) -> bool:
+    if op.name == "stablehlo.reduce":
+        return is_product(op) or acts_on_each_part(op)
     return key_of(op) in COMPLEX_RULES or key_of(op) in _HAND_ON or acts_on_each_part(op)

@@ -11,6 +11,7 @@ from tensmith.compiler.frontends.stablehlo.code import is_scalar_code, runs_on_s
 from tensmith.compiler.frontends.stablehlo.parts import (
     acts_on_each_part,
     has_complex,
+    is_product,
     takes_complex,
 )
 from tensmith.compiler.frontends.stablehlo.registry import RULES, key_of, pointwise_of
@@ -31,8 +32,11 @@ def _faults(op: Operation) -> Iterator[str]:
     if isinstance(op, CommunicationOp):
         yield f"{name}, which communicates with other devices or the host"
     elif has_complex(op) and not op.terminator:
-        is_in_body = parent is not None and is_scalar_code(parent)
-        if not (acts_on_each_part(op) if is_in_body else takes_complex(op)):
+        if parent and is_scalar_code(parent):
+            is_taken = acts_on_each_part(op) or is_product(parent)
+        else:
+            is_taken = takes_complex(op)
+        if not is_taken:
             yield f"{name} on complex numbers"
     elif (
         isinstance(op, HloOp | UnregisteredOp) and key_of(op) not in RULES and not pointwise_of(op)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.frontends import builder as tb
-from tensmith.compiler.frontends.builder import Tensor, sizes
+from tensmith.compiler.frontends.builder import Tensor, folds, sizes
 from tensmith.compiler.frontends.builder.complex import Complex, select
 from tensmith.compiler.frontends.builder.fourier import fourier_along
 from tensmith.compiler.frontends.rule_tables import Rule
 from tensmith.compiler.frontends.stablehlo.registry import RULES, bound, complex_rule
+from tensmith.compiler.frontends.stablehlo.rules.shapes import checked_axes
 from tensmith.compiler.frontends.stablehlo.values import dtype_in, is_complex
 from tensmith.compiler.ir import DenseElements, Operation, TensorType
 
@@ -45,6 +47,17 @@ def convert(x: Tensor | Complex, *, result: TensorType) -> Tensor | Complex:
 @complex_rule("stablehlo.dot_general", "stablehlo.dot", "stablehlo.einsum", "stablehlo.convolution")
 def product(a: Tensor | Complex, b: Tensor | Complex, *, op: Operation) -> Complex:
     return Complex.of(a).times(Complex.of(b), bound(RULES[op.name], op))
+
+
+@complex_rule("stablehlo.reduce")
+def product_along(z: Complex, start: Complex, *, dimensions: Sequence[int]) -> Complex:
+    """Sums take each part alone, and all other reductions are refused."""
+
+    def times(a: Scalar, b: Scalar, c: Scalar, d: Scalar) -> list[Scalar]:
+        return [a * c - b * d, a * d + b * c]
+
+    axes = checked_axes(dimensions, z.real.rank)
+    return Complex(*folds.fold(z.parts, start.parts, axes, times))
 
 
 def _is_less(a: Complex, b: Complex) -> Tensor:
