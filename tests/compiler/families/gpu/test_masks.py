@@ -23,15 +23,16 @@ def attend(query, key, value, mask, lengths):
 
 def under_a_window(queries=QUERIES):
     """Each row of the batch has a trap, among the keys that the window hides from all queries."""
-    shapes = (6, 2, queries, 16), (6, 1, KEYS, 16), (6, 1, KEYS, 16)
+    shapes = (7, 2, queries, 16), (7, 1, KEYS, 16), (7, 1, KEYS, 16)
     query, key, value = (np.rint(normal(*shape) * 8) / 8 for shape in shapes)
     distance = np.arange(KEYS) - np.arange(queries)[:, None]
-    mask = np.tile(np.where((distance >= 65) & (distance < 110), 0, LOWEST), (6, 1, 1, 1))
-    lengths = np.full((6, 1), KEYS)
+    mask = np.tile(np.where((distance >= 65) & (distance < 110), 0, LOWEST), (7, 1, 1, 1))
+    lengths = np.full((7, 1), KEYS)
     key[1, 0, 3, 2], value[2, 0, 199, 5] = np.nan, np.inf
     mask[3, 0, 7] = LOWEST  # which then weighs all keys alike
     lengths[4] = 60  # and so do all of these
     mask[5, 0, :, 100], mask[5, 0, 9, 3] = -2, 1
+    mask[6, 0, :, 5:170], mask[6, 0, 2, 70] = 0, LOWEST  # Some blocks need no mask, for some.
     return query, key, value, mask.astype(np.float32), lengths
 
 

@@ -23,7 +23,7 @@ def test_clusters_fetch_their_weights_before_they_wait(format):
 
 
 @pytest.mark.parametrize("format", [None, "f16", "bf16", "int8", "int4"])
-@pytest.mark.parametrize("sizes", [(1, 2048, 5632), (4, 1000, 328), (2, 136, 17000)])
+@pytest.mark.parametrize("sizes", [(1, 2048, 5632), (4, 1000, 328), (2, 136, 17000), (3, 130, 33)])
 def test_wide_layers_on_a_card(sizes, format, cuda_card, each_gpu):
     module = build(lambda x: layer(x, sizes[-1]), x := normal(*sizes[:2]))
     compressed = run_until(module, "compress-weights", targets=each_gpu, weights=format)

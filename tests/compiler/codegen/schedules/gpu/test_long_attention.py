@@ -15,6 +15,7 @@ def with_surprises(heads, queries, keys):
     query[..., -1], key[..., -1] = 4, 0
     key[0, :, -1] = np.arange(keys) // 16  # ever higher
     key[1, -5, -1], key[2, -5, -1], key[3, 0, -1] = 6, 100, 100
+    key[1, keys // 2, -1], key[2, keys // 2, -1] = 4, 20  # within a guess, and beyond f16
     key[4, :, -1], key[4, :, :-1] = 32768, 0
     key[5, : keys // 2, -1] = -np.inf
     key[6, keys // 2, -1], key[7, keys // 2, -1], value[8, -9, 3] = np.nan, np.inf, np.inf
@@ -29,5 +30,6 @@ def test_a_wrong_guess_changes_no_result(zeroes_nans, each_gpu, monkeypatch):
         return (tb.where(tb.isnan(weights), 0, weights) if zeroes_nans else weights) @ -value
 
     use_matrix_units(monkeypatch)
-    sizes = (10, 20, 100) if each_gpu == "vulkan" and not has_cuda() else (48, 200, 700)
+    # With fewer than four blocks of keys, a kernel does not guess.
+    sizes = (10, 20, 180) if each_gpu == "vulkan" and not has_cuda() else (48, 200, 700)
     check_on_gpu(model, *with_surprises(*sizes), precision="f16", tolerance=2e-3)
