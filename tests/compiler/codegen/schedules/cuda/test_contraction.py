@@ -138,10 +138,11 @@ CASES = {
     ),
     "any sizes": Case(
         tb.matmul,
-        [normal(3, 4), normal(4, 5)],
+        [exact(3, 4), exact(4, 5)],
         "COMPUTED COMPUTED",
+        "f16",
         dims={3: "m", 4: "k", 5: "n"},
-        also=[[normal(m, k), normal(k, n)] for m, k, n in [(1, 1, 1), (9, 0, 4), (170, 141, 150)]],
+        also=[[exact(m, k), exact(k, n)] for m, k, n in [(1, 1, 1), (9, 0, 4), (170, 141, 150)]],
     ),
 }
 
@@ -184,11 +185,17 @@ def run(model, *arrays):
         return loaded(*arrays)
 
 
-@pytest.mark.parametrize("name", ["one image", "groups", "odd parts"])
+@pytest.mark.parametrize("name", ["one image", "groups", "odd parts", "any sizes"])
 def test_each_way_assembles(name, chosen):
     kernels = assembled(compiled(CASES[name])[1])["cuda:sm_90a"]
     assert " ".join(way.name for way in chosen[-1].ways) == CASES[name].ways
     assert any("wgmma.mma_async" in kernel.code for kernel in kernels)
+
+
+@pytest.mark.parametrize("dims", [{}, {20_000: "k"}])
+def test_a_sum_of_f32_that_could_drift_stays_in_threads(dims, chosen):
+    compiled(Case(tb.matmul, [normal(8, 20_000), normal(20_000, 16)], "", dims=dims))
+    assert not chosen
 
 
 @on_a_card

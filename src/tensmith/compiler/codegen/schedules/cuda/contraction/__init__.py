@@ -2,6 +2,7 @@
 
 from tensmith.compiler.analysis.contraction import Contraction, match_contraction
 from tensmith.compiler.codegen.emit.kernel import Grid, Kernel
+from tensmith.compiler.codegen.emit.sums import has_many_products
 from tensmith.compiler.codegen.schedules.cuda.contraction.costs import choose_plan
 from tensmith.compiler.codegen.schedules.cuda.contraction.product import Product
 from tensmith.compiler.codegen.schedules.cuda.contraction.sides import find_sides
@@ -11,7 +12,7 @@ from tensmith.compiler.ir import expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _LEAST_COLUMNS, _LEAST_STEPS = 16, 16
-_LEAST_STEPS_IN_PARTS = 64  # A shorter sum of f32 is the more accurate in threads.
+_LEAST_STEPS_IN_PARTS = 64
 
 
 def emit_contraction(kernel: Kernel, device: GpuTarget) -> Grid | None:
@@ -20,7 +21,7 @@ def emit_contraction(kernel: Kernel, device: GpuTarget) -> Grid | None:
     if device.capability != 90 or not contraction or not _is_large(contraction):
         return None
     sides = find_sides(kernel, contraction, device.rounds_to)
-    if not sides or (sides.are_split and _steps(contraction) < _LEAST_STEPS_IN_PARTS):
+    if not sides or (sides.are_split and not _suits_parts(contraction)):
         return None
     Product(kernel, device, sides, choose_plan(kernel, device, sides)).emit()
     return 1, 1, 1
@@ -30,6 +31,11 @@ def _is_large(c: Contraction) -> bool:
     if c.sum_type != types.f32 or 0 in c.extents or has_few_rows(c):
         return False
     return expr.estimate(c.column_count, LONG) >= _LEAST_COLUMNS and _steps(c) >= _LEAST_STEPS
+
+
+def _suits_parts(c: Contraction) -> bool:
+    """A shorter sum of f32 is the more accurate in threads, and so is one that could drift."""
+    return _steps(c) >= _LEAST_STEPS_IN_PARTS and not has_many_products(c)
 
 
 def _steps(contraction: Contraction) -> int:
