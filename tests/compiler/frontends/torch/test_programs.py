@@ -48,6 +48,19 @@ def test_shapes_make_a_module_dynamic_even_from_an_example_of_one():
         assert_matches(model, layer, noise(batch, length, 8))
 
 
+def test_the_new_part_of_a_joined_axis_has_the_size_that_was_added():
+    def latest(past, new):
+        return torch.cat([past, new]).cumsum(0)[-new.shape[0] :]
+
+    dims = {0: Dim("past")}, {0: Dim("new")}
+    model = load(exported(latest, (noise(5), noise(3)), dims))
+    assert model.outputs[0].shape == model.inputs[1].shape
+    for past, new in (0, 0), (0, 2), (4, 1):
+        assert_matches(model, Formula(latest), noise(past), noise(new))
+    with pytest.raises(InputError, match="the last 0 of 4 needs at least one"):
+        model(noise(4), noise(0))
+
+
 def test_a_recurrent_layer_takes_any_length():
     torch.manual_seed(0)
     layer = nn.LSTM(3, 4, batch_first=True).eval()

@@ -216,9 +216,9 @@ def broadcast_size(a: Index, b: Index) -> Index:
     if ("stretches", a, b) in graph.facts:
         return b
     a_stretches, b_stretches = may_stretch(a, b), may_stretch(b, a)
-    if a_stretches and b_stretches and _is_joined(a) != _is_joined(b):
+    if a_stretches and b_stretches and is_joined(a) != is_joined(b):
         # As with a cache and its mask. Otherwise every later size would hang on a comparison.
-        a_stretches, b_stretches = _is_joined(b), _is_joined(a)
+        a_stretches, b_stretches = is_joined(b), is_joined(a)
     if not a_stretches and not b_stretches:
         return same_size(a, b, "sizes that are broadcast together")
     a_is_one = is_equal(a, 1) if a_stretches else 0
@@ -273,6 +273,6 @@ def _complexity(size: Index) -> tuple[bool, bool, bool]:
     return not isinstance(size, int), current().depends_on_data(size), not expr.as_var(size)
 
 
-def _is_joined(size: Index) -> bool:
+def is_joined(size: Index) -> bool:
     """Whether the size is a sum of several unknowns, as a concatenation's is."""
     return sum(bool(monomial) and c > 0 for monomial, c in expr.terms_of(size).items()) > 1

@@ -92,7 +92,19 @@ def stack(parts: Sequence[Tensor], axis: int, *, dtype: DType) -> Tensor:
 
 @rule("slice.Tensor")
 def slice_(x: Tensor, axis: int, start: Index | None, end: Index | None, step: Index) -> Tensor:
+    start = _start_of_new_part(start, x.shape[x.axis(axis)])
     return x[(*[slice(None)] * x.axis(axis), slice(start, end, step))]
+
+
+def _start_of_new_part(start: Index | None, size: Index) -> Index | None:
+    """As in `mask[:, -new:]`. With -0 it would take all, so later sizes would follow the cache."""
+    if start is None or isinstance(start, int) or not sizes.is_joined(size):
+        return start
+    if not (expr.at_most(start, 0) and expr.at_most(-start, size)):
+        return start
+    is_from_end = sizes.any_of(sizes.is_less(start, 0), sizes.is_equal(size, 0))
+    sizes.require(is_from_end, "a slice of the last {} of {} needs at least one", -start, size)
+    return size + start
 
 
 @rule("select.int")
