@@ -11,6 +11,9 @@ from tensmith.compiler.ir import Index, MemRefType, Type, Value, VectorType, exp
 
 _MAX_SHUFFLED_STRIDE = 4
 
+NEAREST_CACHE, SECOND_LEVEL = 3, 2
+"""The localities of a prefetch."""
+
 
 @dataclass(frozen=True)
 class Array:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tensmith.compiler.codegen.emit.emitter import ONE, Emitter, Lanes
+from tensmith.compiler.codegen.emit.memory import NEAREST_CACHE
 from tensmith.compiler.codegen.emit.softmax import RunningSum, for_values, higher, weight
 from tensmith.compiler.codegen.schedules.cpu.attention.head import KEYS, Head
 from tensmith.compiler.dialects import vector
@@ -19,7 +20,6 @@ from tensmith.compiler.ir import Index, Value, expr, types
 # The vectors that are kept for each head. The total and what it lost go lane by lane.
 _HIGHEST, _TOTAL, _LOST, _FACTOR = _STATISTICS = range(4)
 _BYTES_AHEAD = 4096  # that are on their way from memory; the hardware's own guesses end with a page
-_NEAREST_CACHE = 3
 _SPARE_REGISTERS = 4
 
 
@@ -38,7 +38,7 @@ class FewQueries:
     def emit(self, query: Index) -> None:
         head = self.head
         first_keys = expr.minimum(self._keys_ahead, head.keys)
-        head.prefetch(self.op.key, head.first_key, first_keys, _NEAREST_CACHE)
+        head.prefetch(self.op.key, head.first_key, first_keys, NEAREST_CACHE)
         for member in self.e.loop(self.group):
             self._clear(member)
         for first, count in head.key_blocks():
@@ -55,8 +55,8 @@ class FewQueries:
         """A later key, and this one's value: a core reads two streams faster than one."""
         head = self.head
         later = expr.minimum(key + self._keys_ahead, head.first_key + head.keys - 1)
-        head.prefetch(self.op.key, later, 1, _NEAREST_CACHE)
-        head.prefetch(self.op.value, key, 1, _NEAREST_CACHE)
+        head.prefetch(self.op.key, later, 1, NEAREST_CACHE)
+        head.prefetch(self.op.value, key, 1, NEAREST_CACHE)
 
     def _statistic(self, member: Index, which: int) -> Scalar:
         return self.head.load(self.statistics, member, which * self.head.width)

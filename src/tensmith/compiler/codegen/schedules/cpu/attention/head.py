@@ -10,7 +10,7 @@ from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
 from tensmith.compiler.codegen.emit.epilogue import Epilogue
 from tensmith.compiler.codegen.emit.kernel import Kernel
-from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.emit.memory import SECOND_LEVEL, Array
 from tensmith.compiler.codegen.emit.softmax import keys_read, normalizer
 from tensmith.compiler.codegen.schedules.cpu.machine import Machine
 from tensmith.compiler.dialects import tsm
@@ -74,7 +74,9 @@ class Head:
     def _element(self, tensor: Value, row: Index, column: Index, lanes: Lanes) -> Value:
         return self.elements.at(tensor, (*self.position, row, column + lanes.lane), lanes)
 
-    def prefetch(self, tensor: Value, first: Index, count: Index, locality: int = 2) -> None:
+    def prefetch(
+        self, tensor: Value, first: Index, count: Index, locality: int = SECOND_LEVEL
+    ) -> None:
         """Rows lie far apart, and mostly in other cores' caches, so the hardware does not guess."""
         size, length = types.byte_width(self.stored_type(tensor)), tensor.shaped.shape[-1]
         for row in self.e.loop(count):

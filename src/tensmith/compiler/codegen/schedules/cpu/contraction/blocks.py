@@ -13,7 +13,7 @@ from math import gcd
 
 from tensmith.compiler.analysis.access import Element, locate, loops_at
 from tensmith.compiler.codegen.emit.emitter import ONE, Lanes
-from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.emit.memory import NEAREST_CACHE, Array
 from tensmith.compiler.codegen.schedules.cpu.contraction.byte_products import (
     TOP,
     Run,
@@ -34,7 +34,6 @@ _LONGEST_BLOCK = 64
 _ROUNDED = Lanes(32, 32)  # at once, since bytes are narrowed best from several registers
 _BITS_OF_LEAST_PEAK = 8 << 23  # whose scale is still a normal number
 _BYTES_AHEAD = 2048  # of codes that are on their way from memory
-_NEAREST_CACHE = 3
 
 
 def stripes_for(format: BlockFormat) -> int:
@@ -184,13 +183,13 @@ class BlockSummer:
             first = self._byte(column, run * self._run_bytes + stripe * DOT_DEPTH)
             for array, address in self.operands.elements.places(*first):
                 for line in range(0, size, self.target.cache_line_bytes):
-                    self.memory.prefetch(array, address + ahead * size + line, _NEAREST_CACHE)
+                    self.memory.prefetch(array, address + ahead * size + line, NEAREST_CACHE)
 
     def _prefetch_grids(self, column: Index, step: Index) -> None:
         ahead = 2 * self._runs_ahead * self.run // self.format.group * self.share.blocking.columns
         for place in self._places_of_grid(column, step):
             for array, address in self.operands.elements.places(*place):
-                self.memory.prefetch(array, address + ahead, _NEAREST_CACHE)
+                self.memory.prefetch(array, address + ahead, NEAREST_CACHE)
 
     def _places_of_grid(self, column: Index, step: Index) -> list[Element]:
         """Of the weights' scale, and any offset."""

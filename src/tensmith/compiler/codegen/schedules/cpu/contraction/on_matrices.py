@@ -10,7 +10,7 @@ import itertools
 import math
 
 from tensmith.compiler.codegen.emit.emitter import Lanes
-from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.emit.memory import SECOND_LEVEL, Array
 from tensmith.compiler.codegen.emit.parts import GAIN, PAIRS_OF_PARTS
 from tensmith.compiler.codegen.schedules.cpu.contraction.finishing import Finisher
 from tensmith.compiler.codegen.schedules.cpu.contraction.matrix_plan import (
@@ -36,7 +36,6 @@ Line = tuple[Array, Index]
 
 _WORDS = Lanes(SIDE, SIDE)
 _INFINITY_BITS = 0x7F80_0000
-_SECOND_LEVEL = 2
 
 
 class OnMatrices:
@@ -124,7 +123,7 @@ class OnMatrices:
             self.registers.multiply(2 * y + x, LEFT[y], RIGHT[x])
             start, end = (len(lines) * n // len(products) for n in (number, number + 1))
             for line in lines[start:end]:
-                self.memory.prefetch(*line, _SECOND_LEVEL)
+                self.memory.prefetch(*line, SECOND_LEVEL)
 
     def _lines_to_prefetch(
         self, panel: Panel, first_slab: Index, block: Index, slot: Index

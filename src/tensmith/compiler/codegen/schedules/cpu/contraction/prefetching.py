@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensmith.compiler.analysis.access import Position
-from tensmith.compiler.codegen.emit.memory import Array
+from tensmith.compiler.codegen.emit.memory import SECOND_LEVEL, Array
 from tensmith.compiler.codegen.schedules.cpu.contraction.blocking import (
     Blocking,
 )
@@ -14,8 +14,6 @@ from tensmith.compiler.codegen.schedules.cpu.contraction.pieces import Piece
 from tensmith.compiler.codegen.schedules.cpu.tiles import Tile
 from tensmith.compiler.ir import Index, expr, types
 from tensmith.compiler.targets.cpu import CpuTarget
-
-SECOND_LEVEL = 2
 
 
 @dataclass(frozen=True)
