@@ -119,7 +119,7 @@ NEXT:
   sub.u32 %r0, %r0, 1; mad.wide.u32 %at, %r0, 4, %scratch; ld.volatile.global.u32 %r2, [%at];
   add.u32 %r1, %r1, %r2; setp.ne.u32 %p, %r0, 0; @%p bra NEXT;
   st.global.u32 [%b0], %r1;
-""", grid=("min(c0 * x, cores)", 1, 1), scratch_bytes="4 * cores", counters=1)  # fmt: skip
+""", grid=("min(c0 * x, cores)", 1, 1), scratch_bytes="4 * cores + c0", counters=1)  # fmt: skip
 def _total(launch, out, _):
     memory(launch.scratch, launch.grid[0])[:] = range(launch.grid[0])
     memory(launch.counters, 1)[0] += launch.grid[0]

@@ -88,3 +88,12 @@ def test_an_input_that_keeps_growing_keeps_its_graph(fake_cuda, queue, kernels):
         assert out[0] == length + 1
     assert fake_cuda.calls["cuGraphExecKernelNodeSetParams_v2"] == 3  # once, with both transfers
     assert fake_cuda.calls["cuGraphCreate"] == 1
+
+
+def test_a_graph_follows_the_scratch_that_another_has_outgrown(fake_cuda, device, queue, kernels):
+    out = upload(device, [0])
+    small, large = (kernels.record("total", 1, [out], [factor]) for factor in (3, 10**6))
+    for commands in (small, small, large, small, small):
+        queue.execute(commands)
+    assert download(out) == [3]
+    assert fake_cuda.calls["cuGraphExecKernelNodeSetParams_v2"] == 1

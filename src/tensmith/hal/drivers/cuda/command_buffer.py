@@ -22,8 +22,8 @@ from tensmith.hal.queue import BindingTable
 
 if TYPE_CHECKING:
     from tensmith.hal.drivers.cuda.frame import Frame
-    from tensmith.hal.drivers.cuda.graph import Graph
-    from tensmith.hal.drivers.cuda.layout import Layout
+    from tensmith.hal.drivers.cuda.graph import Graph, Values
+    from tensmith.hal.drivers.cuda.layout import Chain, Layout
 
 _MOST_WORKGROUPS = 2**31 - 1, 65535, 65535
 
@@ -65,8 +65,17 @@ class Bound(NamedTuple):
     """What a binding table had of the device's buffers, all of which were fit for their use."""
 
     serials: list[int]
-    addresses: dict[int, int]
+    addresses: Values
     others: list[tuple[int, SlotUse]]
+
+
+class Kept(NamedTuple):
+    """What submissions in one frame leave for the next."""
+
+    graphs: dict[Chain, Graph]
+    values: Values
+    sources: object
+    """All that the values were worked out from."""
 
 
 class CudaCommandBuffer(GpuCommandBuffer):
@@ -87,8 +96,7 @@ class CudaCommandBuffer(GpuCommandBuffer):
         self.indirect_cuts: set[int] = set()  # The host reads an indirect grid between two graphs.
         self.counters = self.scratch_bytes = 0
         self.watched: set[int] = set()  # The places of the parameters that tensor maps name.
-        self.graphs: WeakKeyDictionary[Frame, dict[object, Graph]] = WeakKeyDictionary()
-        """By the range of their launches, and their transfers."""
+        self.kept: WeakKeyDictionary[Frame, Kept] = WeakKeyDictionary()
         self.layouts: dict[object, Layout] = {}
         self._allocator = allocator
         self._executables: set[Executable] = set()

@@ -173,7 +173,7 @@ class Graph:
         self._ready = context.create(instantiate, api.cuGraphExecDestroy, self._graph, 0)
 
     def launch(self, stream: Handle, values: Values) -> None:
-        if values != self._values:
+        if values is not self._values:
             self._update(values)
         self._api.cuGraphLaunch(self._ready, stream)
 

@@ -20,11 +20,19 @@ class Hosted(NamedTuple):
     is_read: bool
 
 
-class Stretch(NamedTuple):
-    """The launches of one graph, and the large slots that are copied before and after it."""
+class Chain(NamedTuple):
+    """The launches of one graph, and whether it also moves all that is small."""
 
     start: int
     stop: int
+    uploads: bool
+    downloads: bool
+
+
+class Stretch(NamedTuple):
+    """A graph, and the large slots that are copied before and after it."""
+
+    chain: Chain
     arriving: list[int]
     leaving: list[int]
     is_checked: bool
@@ -65,35 +73,41 @@ class Layout:
         self._place([each for each in small if not each.is_read])
         self.download = range(first_written, self.size)
         self._place(large)
+        self.inputs = [each.slot for each in hosted if each.is_read]
+        self.updated = [slot for slot in self.inputs if uses[slot].written]
         self.small_inputs = [each.slot for each in small if each.is_read]
         self.small_outputs = [each.slot for each in small if uses[each.slot].written]
-        self.stretches = _stretches(commands, large, is_timed)
+        self.stretches = self._cut(commands, large, is_timed)
 
     def _place(self, slots: Sequence[Hosted]) -> None:
         for each in slots:
             self.offsets[each.slot] = self.size
             self.size += each.room
 
-
-def _stretches(
-    commands: CudaCommandBuffer, large: Sequence[Hosted], is_timed: bool
-) -> list[Stretch]:
-    end, arriving, leaving = len(commands.launches), {}, {}
-    for slot, room, is_read in large:
-        use, overlaps = commands.slots[slot], room >= OVERLAPPED_BYTES and not is_timed
-        if is_read:
-            arriving[slot] = use.first if overlaps else 0
-        if use.written:
-            leaving[slot] = use.complete if overlaps else end
-    checkpoints = commands.dispatch_ends[: commands.checkpoint][commands.checkpoint - 1 :]
-    cuts = {0, end, *checkpoints, *commands.indirect_cuts, *arriving.values(), *leaving.values()}
-    return [
-        Stretch(
-            start,
-            stop,
-            [slot for slot, at in arriving.items() if at == start],
-            [slot for slot, at in leaving.items() if at == stop],
-            stop in checkpoints,
-        )
-        for start, stop in pairwise(sorted(cuts))
-    ]
+    def _cut(
+        self, commands: CudaCommandBuffer, large: Sequence[Hosted], is_timed: bool
+    ) -> list[Stretch]:
+        end, arriving, leaving = len(commands.launches), {}, {}
+        for slot, room, is_read in large:
+            use, overlaps = commands.slots[slot], room >= OVERLAPPED_BYTES and not is_timed
+            if is_read:
+                arriving[slot] = use.first if overlaps else 0
+            if use.written:
+                leaving[slot] = use.complete if overlaps else end
+        checkpoints = commands.dispatch_ends[: commands.checkpoint][commands.checkpoint - 1 :]
+        cuts = {0, end, *checkpoints, *commands.indirect_cuts}
+        cuts.update(arriving.values(), leaving.values())
+        return [
+            Stretch(
+                Chain(
+                    start,
+                    stop,
+                    bool(self.upload) and not start,
+                    bool(self.download) and stop == end,
+                ),
+                [slot for slot, at in arriving.items() if at == start],
+                [slot for slot, at in leaving.items() if at == stop],
+                stop in checkpoints,
+            )
+            for start, stop in pairwise(sorted(cuts))
+        ]

@@ -2,16 +2,15 @@
 
 import ctypes
 from collections.abc import Collection, Sequence
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensmith.hal.drivers.cuda.command_buffer import CudaCommandBuffer, Launch
+from tensmith.hal.drivers.cuda.command_buffer import CudaCommandBuffer, Kept, Launch
 from tensmith.hal.drivers.cuda.context import Handle
 from tensmith.hal.drivers.cuda.frame import Frame
 from tensmith.hal.drivers.cuda.graph import Graph, Values, address_of
-from tensmith.hal.drivers.cuda.layout import Hosted, Layout, Stretch
+from tensmith.hal.drivers.cuda.layout import Chain, Hosted, Layout
 from tensmith.hal.drivers.cuda.memory import is_pinned
 from tensmith.hal.drivers.gpu.command_buffer import (
     INPUT_STEP,
@@ -41,30 +40,28 @@ class Submission:
     ) -> None:
         self._commands, self._is_timed = commands, is_timed
         self._words = pack_parameters(parameters) if len(parameters) else b""
-        _, addresses, others = commands.bind(table)
-        self._values = cast(Values, addresses.copy())
-        self._memories: dict[int, NDArray[np.uint8]] = {}
+        self._bound = commands.bind(table)
+        self._watched: Values = {}
         for place in commands.watched:
             if not 0 <= place < len(parameters):
                 raise UsageError(f"a tensor map names parameter {place} of {len(parameters)}")
-            self._values["parameter", place] = int(parameters[place])
-        hosted, updated = [], []
-        for slot, use in others:
+            self._watched["parameter", place] = int(parameters[place])
+        self._memories: dict[int, NDArray[np.uint8]] = {}
+        hosted = []
+        for slot, use in self._bound.others:
             held = commands.look_up(table, slot, use)
             assert isinstance(held, np.ndarray)
-            self._memories[slot], size, is_read = held, held.size, slot not in undefined
+            self._memories[slot], size = held, len(held)
             step = INPUT_STEP if size > use.size else ALIGNMENT
-            hosted.append((slot, size + -size % step, is_read))
-            if is_read and use.written:
-                updated.append(slot)
-        for slot in updated:
-            check_apart(slot, {n: self._memories[n] for n, _, is_read in hosted if is_read})
+            hosted.append((slot, size + -size % step, slot not in undefined))
         key = commands.checkpoint, len(self._words), is_timed, *hosted
         if not (layout := commands.layouts.get(key)):
             if len(commands.layouts) >= _MOST_LAYOUTS:
                 commands.layouts.clear()
             layout = Layout(commands, len(self._words), is_timed, [*map(Hosted._make, hosted)])
             commands.layouts[key] = layout
+        for slot in layout.updated:
+            check_apart(slot, {n: self._memories[n] for n in layout.inputs})
         self.layout = layout
 
     def run(self, frame: Frame, copier: Copier, pool: PinnedPool) -> list[int]:
@@ -73,19 +70,19 @@ class Submission:
         After an error, work may still be under way.
         """
         self._frame, self._copier, self._pool = frame, copier, pool
-        layout, api, staging = self.layout, frame.context.api, frame.staging.host
-        self._stage_small()
+        layout, api, memories = self.layout, frame.context.api, self._memories
+        self._prepare()
         self._pinned: list[object] = []  # What keeps memory so.
         self._staged = [*layout.small_outputs]
         statuses = frame.words[: layout.counters // 4]
         events, has_left_early = [], False
         for stretch in layout.stretches:
-            is_last = stretch is layout.stretches[-1]
             for slot in stretch.arriving:
-                self._upload(slot, frame.inward if stretch.start else frame.stream)
-            graph = self._graph(stretch, is_last)
+                self._upload(slot, frame.inward if stretch.chain.start else frame.stream)
+            graph = self._graphs.get(stretch.chain) or self._make_graph(stretch.chain)
             graph.launch(frame.stream, self._values)
             events += graph.events
+            is_last = stretch is layout.stretches[-1]
             for slot in stretch.leaving:
                 self._download(slot, frame.stream if is_last else frame.outward)
                 has_left_early |= not is_last
@@ -94,7 +91,7 @@ class Submission:
                 if status := first_failure(statuses):
                     raise KernelError(status, self._commands.checkpoint)
         # All that can be done while the device works comes before the wait.
-        offsets, memories = layout.offsets, self._memories
+        offsets, staging = layout.offsets, frame.staging.host
         copies = [(staging[offsets[n] :][: memories[n].size], memories[n]) for n in self._staged]
         api.cuStreamSynchronize(frame.stream)
         if has_left_early:
@@ -103,43 +100,48 @@ class Submission:
             copier.copy(source, target)
         if status := first_failure(statuses):
             raise KernelError(status)
-        return [self._nanoseconds(events[0], event) for event in events]
+        return [self._nanoseconds(events[0], event) for event in events] if events else []
 
-    def _stage_small(self) -> None:
-        """And notes the addresses that the graphs need."""
-        layout, frame, values, words = self.layout, self._frame, self._values, self._words
-        staging, near, far = frame.staged, frame.staging.address, frame.mirror.address
+    def _prepare(self) -> None:
+        """Stages all that is small, and finds the graphs and their values."""
+        commands, layout, frame = self._commands, self.layout, self._frame
+        staging, words = frame.staged, self._words
         staging[: layout.parameters + len(words)] = bytes(layout.parameters) + words
         for slot in layout.small_inputs:
             offset, memory = layout.offsets[slot], self._memories[slot]
-            staging[offset : offset + memory.size] = memory.data
-        for slot, offset in layout.offsets.items():
-            values[slot] = far + offset
+            staging[offset : offset + len(memory)] = memory.data
+        sources = layout, self._bound, self._watched, frame.scratch(commands.scratch_bytes)
+        if not (kept := commands.kept.get(frame)) or kept.sources != sources:
+            kept = Kept(kept.graphs if kept else {}, self._find_values(), sources)
+            commands.kept[frame] = kept
+        self._graphs, self._values = {} if self._is_timed else kept.graphs, kept.values
+
+    def _find_values(self) -> Values:
+        layout, frame = self.layout, self._frame
+        near, far = frame.staging.address, frame.mirror.address
+        values = self._watched | self._bound.addresses
+        values |= {slot: far + offset for slot, offset in layout.offsets.items()}
         values["statuses"], values["scratch"] = near, frame.scratch(self._commands.scratch_bytes)
         values["counters"], values["parameters"] = far + layout.counters, far + layout.parameters
         if span := layout.upload:
             values["upload"] = near + span.start, far + span.start, len(span)
         if span := layout.download:
             values["download"] = far + span.start, near + span.start, len(span)
+        return values
 
-    def _graph(self, stretch: Stretch, is_last: bool) -> Graph:
-        commands, frame, values = self._commands, self._frame, self._values
-        if (graphs := commands.graphs.get(frame)) is None:
-            graphs = commands.graphs[frame] = {}
-        uploads = not stretch.start and "upload" in values
-        downloads = is_last and "download" in values
-        key = stretch.start, stretch.stop, uploads, downloads
-        if not self._is_timed and (graph := graphs.get(key)):
-            return graph
-        launches = commands.launches[stretch.start : stretch.stop]
+    def _make_graph(self, chain: Chain) -> Graph:
+        frame, values = self._frame, self._values
+        launches = self._commands.launches[chain.start : chain.stop]
         if indirect := launches[0].indirect:
-            if uploads:  # The grid may be among them.
+            if chain.uploads:  # The grid may be among them.
                 source, target, size = values["upload"]
                 frame.context.api.cuMemcpyAsync(target, source, size, frame.stream)
             launches = [self._with_grid(launches[0], address_of(indirect, values))]
-        graph = Graph(frame.context, launches, values, uploads, downloads, self._is_timed)
-        if not (self._is_timed or indirect):
-            graphs[key] = graph
+        graph = Graph(
+            frame.context, launches, values, chain.uploads, chain.downloads, self._is_timed
+        )
+        if not indirect:
+            self._graphs[chain] = graph
         return graph
 
     def _with_grid(self, launch: Launch, address: int) -> Launch:
