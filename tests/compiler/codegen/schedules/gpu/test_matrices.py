@@ -60,6 +60,14 @@ def test_attention_of_few_queries_merges_slices_and_parts_of_the_keys(matrix_uni
     check_on_gpu(attend, query, key, value, mask, precision="f16", tolerance=2e-3)
 
 
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_the_parts_take_each_key_once_at_any_length(precision, matrix_units):
+    """The keys run out inside a part, at its end, and just after."""
+    longer = (operands(1, keys, 16, 16) for keys in (1, 32, 33, 1024, 1025, 4200))
+    options = {"dims": {50: "keys"}, "also": longer, "precision": precision, "tolerance": 2e-3}
+    check_on_gpu(attend, *operands(1, 50, 16, 16), **options)
+
+
 @pytest.mark.parametrize("size", [64, 128])
 def test_the_real_variant_is_valid_and_fits_its_devices(size):
     require_validator_of_matrices()

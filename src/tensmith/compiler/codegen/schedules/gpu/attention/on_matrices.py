@@ -22,7 +22,7 @@ from tensmith.compiler.codegen.schedules.gpu.attention.queries import Queries, g
 from tensmith.compiler.codegen.schedules.gpu.matrices import Matrices, turned
 from tensmith.compiler.codegen.schedules.gpu.workgroup import Workgroup
 from tensmith.compiler.dialects import gpu, tsm
-from tensmith.compiler.ir import Index, Type, Value, expr
+from tensmith.compiler.ir import Index, Type, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget, MatrixAttention
 
 _CHUNK = Lanes(8, 8)
@@ -104,7 +104,7 @@ class OnMatrices:
                 has_more = e.is_less(number + 1, blocks.count)
                 later = blocks.start(group.clamped(number + 1, blocks.count))
                 group.barrier()
-                loaded, ahead = self._fetch_block(later), self._masks_ahead(later)
+                ahead, loaded = self._masks_ahead(later), self._fetch_next(later, has_more, loaded)
                 self._attend(fragments, lefts, blocks.start(number), masks, so_far)
                 group.barrier()
                 with e.when(has_more):
@@ -152,6 +152,18 @@ class OnMatrices:
     def _fetch_block(self, first: Index) -> list[list[_Chunk]]:
         tensors = self.op.key, self.op.value
         return [self._fetch(x, first, self.block, self.queries.keys) for x in tensors]
+
+    def _fetch_next(
+        self, first: Index, exists: Value | bool, like: list[list[_Chunk]]
+    ) -> list[list[_Chunk]]:
+        """A part has so few blocks that it would notice fetching its last one twice."""
+        if not self.op.in_parts:
+            return self._fetch_block(first)
+        kinds = (types.element_of(chunk.value.type) for chunks in like for chunk in chunks)
+        values = [self.e.constant(0, element, _CHUNK) for element in kinds]
+        with self.e.when(exists, values):
+            values[:] = [chunk.value for chunks in self._fetch_block(first) for chunk in chunks]
+        return [[chunk._replace(value=values.pop(0)) for chunk in chunks] for chunks in like]
 
     def _put_block(self, loaded: Sequence[list[_Chunk]], first: Index) -> None:
         """Past the last value come zeros, since a weight of 0 would not hide an infinity."""

@@ -16,6 +16,8 @@ from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.dialects.scalar import Scalar
 from tensmith.compiler.ir import Index, Value, expr, types
 
+_RUN = 32  # Parts take whole runs of keys, so that their loads stay aligned.
+
 
 def grid_of(op: tsm.AttentionOp, shapes: Shapes, height: int) -> Grid:
     """Blocks of `height` queries, heads, and parts of the keys."""
@@ -47,18 +49,22 @@ class Queries:
         if op.spans is not None:  # Later queries tend to see more, so they should start first.
             block = self.e.named(blocks - 1 - block, blocks)
         self.head, self.first = tuple(group.places(head, heads)), block * height
-        self.keys = softmax.keys_read(group.elements, op, self.head)
-        self._seen: Sequence[Index] = 0, self.keys
+        self._length = softmax.keys_read(group.elements, op, self.head)
+        self._seen: Sequence[Index] = self._share() if op.in_parts else (0, self._length)
+        self.keys = self._seen[1]
+        """Where those that it may read end."""
         self._clear: Sequence[Index] = (0, 0) if op.masks else (0, self.keys)
         if op.spans is not None and op.wild is not None:
             self._read_spans(op.spans, op.wild)
 
     def blocks(self, size: int) -> Blocks:
         start, end = self._seen
-        first = start // size + self._part
-        count = expr.ceildiv(expr.maximum(expr.ceildiv(end, size) - first, 0), self._parts)
         most = expr.ceildiv(self.group.kernel.shapes.of(self.op.key)[-2], size)
-        return Blocks(lambda n: self.e.named(first + n * self._parts, most) * size, count)
+        if self.op.in_parts:
+            count = expr.ceildiv(expr.maximum(end - start, 0), size)
+            return Blocks(lambda n: start + self.e.named(n, most) * size, count)
+        count = expr.maximum(expr.ceildiv(end, size) - start // size, 0)
+        return Blocks(lambda n: self.e.named(start // size + n, most) * size, count)
 
     def needs_masks(self, first: Index, size: int) -> Value | bool:
         """Whether `masked` may change any score of a block."""
@@ -127,7 +133,7 @@ class Queries:
     def store_totals(self, row: Index, highest: Scalar, total: Scalar, member: Index) -> None:
         """Only parts need them. Of the threads that know them, member 0 stores them."""
         if self.op.in_parts:
-            keys = self.e.scalar(self.e.index(self.keys)).to(types.i32).to(types.f32)
+            keys = self.e.scalar(self.e.index(self._length)).to(types.i32).to(types.f32)
             with self.group.if_below(member, 1):
                 self.store(row, {self.op.value.shaped.shape[-1]: [highest, total, keys, keys]})
 
@@ -136,6 +142,13 @@ class Queries:
             return combine(self.e.scalar(a), self.e.scalar(b)).value
 
         return self.e.scalar(self.group.all_reduce(x.value, on_values, team))
+
+    def _share(self) -> tuple[Index, Index]:
+        """Where this part's keys start and end. Even a short cache is spread over many cores."""
+        e, length, most = self.e, self._length, self.group.kernel.shapes.of(self.op.key)[-2]
+        runs = expr.ceildiv(length, self._parts * _RUN)
+        first = e.named(self._part * runs, most + self._parts) * _RUN
+        return first, e.named(expr.minimum(first + runs * _RUN, length), most + 1)
 
     def _read_spans(self, spans: Value, wild: Value) -> None:
         """What any query sees, and what is clear for them all."""
