@@ -21,7 +21,8 @@ from tensmith.runtime.profiler import profile_call
 
 LAYERS, WIDTH, INNER, VOCABULARY = 8, 2048, 5632, 32000
 HEADS, KEY_HEADS, HEAD = 32, 8, 64
-LENGTHS, STEPS, CAPACITY = (128, 4096), 100, 4352
+LENGTHS, CAPACITY = (128, 4096), 4352
+ROUNDS, STEPS = 30, 100
 EPSILON, TOLERANCE = 1e-5, 5e-3
 FREQUENCIES = (10000.0 ** -np.linspace(0, 1, HEAD // 2, endpoint=False)).astype(np.float32)
 
@@ -168,13 +169,15 @@ def steps(model: tensmith.Model, weights: Arrays, length: int) -> tuple[float, f
         save_file(cache, Path(folder, "state"))
         model.load_state(Path(folder, "state"))
     mask, times, results = np.ones((1, CAPACITY), np.int64), [], []
-    for token in range(STEPS):
+    for token in [*range(STEPS)] * ROUNDS:
+        if not token:
+            model.truncate(length)
         inputs, start = (np.array([[token]]), mask[:, : length + token + 1]), time.perf_counter()
         logits = model(*inputs)
         times.append(time.perf_counter() - start)
-        results = results or [logits.ravel().copy()]
+        results += [] if token else [logits.ravel()]
     expected = expected_logits(weights, cache, 0)
-    error = np.linalg.norm(results[0] - expected) / np.linalg.norm(expected)
+    error = np.linalg.norm(np.array(results) - expected, axis=1).max() / np.linalg.norm(expected)
     return statistics.median(times), float(error)
 
 
