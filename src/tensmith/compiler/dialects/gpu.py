@@ -27,6 +27,7 @@ class BarrierOp(ir.Operation, name="gpu.barrier"):
     """Waits for the workgroup's other threads, and their writes to its memory."""
 
     within_subgroup = ir.Flag()
+    threads = ir.Property[int](default=0)  # On CUDA, how many take part, if not all do.
     result_kinds = ()
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from support.compiled import compile_verified
 from support.gpu import load
@@ -5,6 +7,7 @@ from support.models import assert_matches, build, normal, run_until, weights
 from support.ptx import assembled
 
 import tensmith
+from conformance.ptx import variants
 from tensmith.compiler import interpreter
 from tensmith.compiler.frontends import builder as tb
 
@@ -20,6 +23,20 @@ def test_clusters_fetch_their_weights_before_they_wait(format):
     [kernel] = assembled(compile_verified(module, "cuda", weights=format))["cuda:sm_90a"]
     assert kernel.cluster > (1, 1, 1)
     assert kernel.code.index("cp.async.bulk") < kernel.code.index("griddepcontrol.wait")
+
+
+def test_no_barrier_of_the_sums_waits_for_the_warp_that_fetches():
+    module = build(lambda x: layer(x, 2048), normal(2, 512))
+    for kernel in assembled(compile_verified(module, "cuda", weights="f16"))["cuda:sm_90a"]:
+        first, *later = re.findall(r"bar\.sync (.*);", kernel.code)
+        assert (first, set(later)) == ("0", {f"1, {kernel.threads - 32}"})
+
+
+def test_weights_of_few_bits_are_shared_out_as_widely_as_others():
+    module = build(lambda x: x @ weights(2048, 5632), normal(1, 2048))
+    programs = (compile_verified(module, "cuda", weights=format) for format in ("f16", "int4"))
+    [wide], [narrow] = (variants(program)["cuda:sm_90a"] for program in programs)
+    assert narrow.grid == wide.grid
 
 
 @pytest.mark.parametrize("format", [None, "f16", "bf16", "int8", "int4"])

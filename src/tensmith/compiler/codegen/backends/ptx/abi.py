@@ -131,8 +131,8 @@ def tile_address(f: GpuFunction, tile: gpu.TileMemoryOp, position: Term) -> Term
 
 
 @prints(gpu.BarrierOp)
-def _barrier(f: GpuFunction, op: Operation) -> None:
-    assemble(f, "bar.sync 0;", [])
+def _barrier(f: GpuFunction, op: gpu.BarrierOp) -> None:
+    assemble(f, f"bar.sync 1, {op.threads};" if op.threads else "bar.sync 0;", [])
 
 
 @prints(gpu.ShuffleXorOp)

@@ -1,7 +1,7 @@
 """A few vectors times weights, which are on their way before the kernels in front have ended.
 
 A decode step is a chain of short kernels, so the device's memory would be idle for much of it. Here
-a workgroup has the copy engine fetch its weights, and only then waits for its inputs. It starts as
+one warp has the copy engine fetch weights, while the others wait for inputs. A workgroup starts as
 soon as a core has room, so the cores' memory is a queue of weights that runs several kernels ahead.
 To keep each workgroup's share small, those of a cluster split the sums of the same columns.
 """
@@ -21,17 +21,21 @@ from tensmith.compiler.codegen.emit.sums import Sums
 from tensmith.compiler.codegen.schedules.cuda.hopper.ring import Ring, publish
 from tensmith.compiler.codegen.schedules.cuda.hopper.roles import sync_warp
 from tensmith.compiler.codegen.schedules.cuda.hopper.tiles import fence_for_async, word
+from tensmith.compiler.codegen.schedules.cuda.hopper.wgmma import WARP
 from tensmith.compiler.codegen.schedules.gpu.contraction import few_rows
 from tensmith.compiler.codegen.schedules.gpu.contraction.few_rows import FewRows, Plan
 from tensmith.compiler.codegen.schedules.gpu.contraction.prologue import LeftRows
 from tensmith.compiler.codegen.schedules.gpu.contraction.tiled import add_slices
 from tensmith.compiler.codegen.schedules.gpu.workgroup import QUAD_BYTES, WORD_BYTES
+from tensmith.compiler.dialects import gpu
 from tensmith.compiler.ir import Index, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
 
 _PANELS = 64, 32  # the widths that weights are packed in
 _THREADS, _RUN, _MOST_LANES = 128, 8, 8
 _AHEAD_BYTES, _RESIDENT = 64 << 10, 3  # of a workgroup, and how many of those share a core
+_GENTLE_BYTES = 16 << 10  # that it has under way before its inputs are there
+_MOST_WEIGHTS = 32 << 10  # of a workgroup, since those of few bits take longest to decode
 _MOST_SPLITS = 8
 _FEW_BLOCKS, _MANY_BLOCKS = 2, 3  # for each core
 _FETCH = """{
@@ -128,11 +132,13 @@ class _Streamed(FewRows):
         self.blocks = expr.estimate(expr.ceildiv(self.operands.columns, plan.columns))
         self.stages = expr.estimate(expr.ceildiv(self.operands.depth, plan.slices * plan.run))
         held = max(2, _AHEAD_BYTES // sum(piece.bytes for piece in pieces))
-        self.turns = -(-self.stages // self._wanted_splits(held))
+        most = min(held, max(2, _MOST_WEIGHTS // (plan.columns * plan.slices * plan.run)))
+        self.turns = -(-self.stages // self._wanted_splits(most))
         self.splits = -(-self.stages // self.turns)
         group, held = self.group, min(held, self.turns)
         self.tiles = {x: group.tile((held, x.size), x.tensor.shaped.element) for x in pieces}
         self.ring = Ring(group, held, len(pieces), group.threads // device.subgroup)
+        self.inputs = Ring(group, 1, 1, 1)  # Full once the kernels in front have ended.
         if self.splits > 1:
             # Others may write here at any time, so it must share its memory with no brief tile.
             self.parts = group.tile((self.splits, self.rows, plan.columns), types.f32)
@@ -153,17 +159,44 @@ class _Streamed(FewRows):
         number = e.variable(ptx.special(e, "ctaid.x"), 0, count)
         self.block, self.split = group.places(number, (self.blocks, self.splits))
         operands.batch, self.first = (0,) * len(operands.batches), self.block * plan.columns
-        self.first_stage, depth = self.split * self.turns, plan.slices * plan.run
+        self.first_stage = self.split * self.turns
 
         ptx.instruction(e, "griddepcontrol.launch_dependents;")
         publish(group)
         if self.splits > 1:
             ptx.instruction(e, "barrier.cluster.arrive.relaxed;")
-        with group.if_below(group.thread, 1):
-            for ahead in range(self.ring.stages):
-                self._fetch(ahead)
+        function.threads += WARP
+        thread = e.variable(e.emit(gpu.ThreadIdOp()), 0, function.threads)
+        with e.when(e.less(group.threads - 1, thread)):
+            with group.if_below(thread, group.threads + 1):
+                self._produce()
+            if self.splits > 1:
+                ptx.instruction(e, "barrier.cluster.wait;")
+        with group.if_below(thread, group.threads):
+            self._consume()
+        return 1, 1, 1
+
+    def _produce(self) -> None:
+        """Loads queue up behind copies, so few are under way while other kernels have the core."""
+        e, ring = self.e, self.ring
+        gentle = max(1, round(_GENTLE_BYTES / sum(piece.bytes for piece in self.tiles)))
+        for turn in e.loop(self.turns):
+            with self.group.if_below(self.first_stage + turn, self.stages):
+                if gentle < ring.stages:
+                    with e.when(e.is_less(gentle - 1, turn)):
+                        ring.wait_full_unless(e.named(turn - gentle, self.turns), self.inputs)
+                if self.turns > ring.stages:
+                    ring.wait_empty(turn)
+                self._fetch(turn)
+
+    def _consume(self) -> None:
+        e, group, plan = self.e, self.group, self.plan
         ptx.instruction(e, "griddepcontrol.wait;")
-        self.left = LeftRows(operands, self.first_stage * depth, self.turns * depth, in_tile=True)
+        with group.if_below(group.thread, 1):
+            self.inputs.fill(0)
+        depth = plan.slices * plan.run
+        first, count = self.first_stage * depth, self.turns * depth
+        self.left = LeftRows(self.operands, first, count, in_tile=True)
         running = Sums.of_products(e, self.sums, self.rows, self.contraction)
         for turn in running.loop(self.turns, plan.run):
             with group.if_below(self.first_stage + turn, self.stages, self.sums) as stage:
@@ -172,26 +205,19 @@ class _Streamed(FewRows):
             self._finish_in_cluster()
         else:
             self.finish(*self.gather())
-        return 1, 1, 1
 
     def right(self, step: Index) -> Value:
         with self._in_tiles():
             return super().right(step)
 
     def _take(self, turn: Index, stage: Index) -> None:
-        group, ring, self._turn = self.group, self.ring, turn
+        ring, self._turn = self.ring, turn
         ring.wait_full(turn)
         self.add_run(stage * self.plan.slices + self.slice)
         if self.turns > ring.stages:
             fence_for_async(self.e)
             sync_warp(self.e)
             ring.release(turn)
-            with (
-                group.if_below(group.thread, 1),
-                group.if_below(turn + ring.stages, self.turns) as later,
-            ):
-                ring.wait_empty(later)
-                self._fetch(later)
 
     def _start(self, piece: _Piece, turn: Index) -> Index:
         return expr.substitute(piece.start, {_BLOCK: self.block, _STAGE: self.first_stage + turn})
@@ -199,20 +225,19 @@ class _Streamed(FewRows):
     def _fetch(self, turn: Index) -> None:
         """The last stage may be short, and its copy then runs into the next panel, if any."""
         e, kernel, ring = self.e, self.group.kernel, self.ring
-        with self.group.if_below(self.first_stage + turn, self.stages):
-            for piece, tile in self.tiles.items():
-                start = self._start(piece, turn)
-                size = expr.minimum(piece.size, _end_of(kernel, piece.tensor) - start)
-                bytes = word(e, size * (piece.bytes // piece.size))
-                ring.expect(turn, bytes)
-                ptx.instruction(
-                    e,
-                    _FETCH,
-                    tile=ptx.address(e, tile, (ring.stage(turn), 0)),
-                    source=ptx.address(e, kernel.arrays[piece.tensor].flat, (start,)),
-                    bytes=bytes,
-                    barrier=ring.full(turn),
-                )
+        for piece, tile in self.tiles.items():
+            start = self._start(piece, turn)
+            size = expr.minimum(piece.size, _end_of(kernel, piece.tensor) - start)
+            bytes = word(e, size * (piece.bytes // piece.size))
+            ring.expect(turn, bytes)
+            ptx.instruction(
+                e,
+                _FETCH,
+                tile=ptx.address(e, tile, (ring.stage(turn), 0)),
+                source=ptx.address(e, kernel.arrays[piece.tensor].flat, (start,)),
+                bytes=bytes,
+                barrier=ring.full(turn),
+            )
 
     @contextmanager
     def _in_tiles(self) -> Iterator[None]:

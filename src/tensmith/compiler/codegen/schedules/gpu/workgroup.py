@@ -76,7 +76,9 @@ class Workgroup:
         return [self.e.emit(vector.ExtractOp(value, lane)) for lane in range(lanes.width)]
 
     def barrier(self) -> None:
-        self.e.insert(gpu.BarrierOp())
+        barrier = self.e.insert(gpu.BarrierOp())
+        if self.kernel.function.threads > self.threads:  # The others have work of their own.
+            barrier.threads = self.threads
 
     def use_subgroups(self) -> None:
         self.kernel.function.subgroup = self.device.subgroup

@@ -4,6 +4,8 @@ Uses are numbered from zero on both sides. A waiter cannot tell a use from the o
 so it must not get more than a round ahead of the last use that is known to be full.
 """
 
+from typing import Self
+
 from tensmith.compiler.codegen.emit import ptx
 from tensmith.compiler.codegen.schedules.cuda.hopper.roles import sync_cluster
 from tensmith.compiler.codegen.schedules.cuda.hopper.tiles import word
@@ -15,6 +17,13 @@ _FULL, _EMPTY = range(2)
 _WAIT = """{
 .reg .pred done;
 AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [$barrier], $parity;
+@!done bra AGAIN;
+}"""
+_WAIT_FOR_EITHER = """{
+.reg .pred done, other;
+AGAIN: mbarrier.test_wait.parity.shared::cta.b64 done, [$barrier], $parity;
+mbarrier.test_wait.parity.shared::cta.b64 other, [$other], 0;
+or.pred done, done, other;
 @!done bra AGAIN;
 }"""
 _ARRIVE_AT = """{
@@ -52,6 +61,11 @@ class Ring:
     def wait_full(self, use: Index) -> None:
         self._wait(_FULL, use)
 
+    def wait_full_unless(self, use: Index, other: Self) -> None:
+        """Or until the other ring, which is used once, is full."""
+        own, parity = self.full(use), self._parity(use)
+        ptx.instruction(self.e, _WAIT_FOR_EITHER, barrier=own, parity=parity, other=other.full(0))
+
     def expect(self, use: Index, bytes: Value | int) -> None:
         """Arrives, and holds the stage back until bulk copies have brought so many bytes."""
         text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$barrier], $bytes;"
@@ -77,8 +91,10 @@ class Ring:
             ptx.instruction(e, text, does=does, barrier=barrier)
 
     def _wait(self, side: int, use: Index) -> None:
-        parity = word(self.e, use // self.stages % 2)
-        ptx.instruction(self.e, _WAIT, barrier=self._barrier(side, use), parity=parity)
+        ptx.instruction(self.e, _WAIT, barrier=self._barrier(side, use), parity=self._parity(use))
+
+    def _parity(self, use: Index) -> Value:
+        return word(self.e, use // self.stages % 2)
 
     def _barrier(self, side: int, use: Index) -> Value:
         return ptx.address(self.e, self._barriers, (side, self.stage(use)))

@@ -79,7 +79,7 @@ class LeftRows:
             group.memory.store(value, tile, (row, offset + lanes.lane), lanes)
 
         turns = -(-vectors // group.threads)
-        is_short = turns <= _MOST_LOADED_AHEAD and bool(self._by_row)
+        is_short = turns <= _MOST_LOADED_AHEAD
         ahead = [place for turn in range(turns if is_short else 0) for place in places(turn)]
         for *_, element in ahead:
             for part, _ in access.trace(element, group.kernel.shapes):
