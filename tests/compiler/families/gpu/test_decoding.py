@@ -7,6 +7,7 @@ from support.gpu import check_on_gpu, validate
 from support.models import assert_matches, build, normal, run_until, weights
 
 from tensmith.compiler import interpreter
+from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.dialects import tsm
 from tensmith.compiler.frontends import builder as tb
 
@@ -84,6 +85,20 @@ def test_a_prologue_of_two_passes_reads_what_the_result_replaces(each_gpu):
 
     assert len(lowered(model, normal(3, 8))) == 2
     check_on_gpu(model, normal(3, 8))
+
+
+def test_a_prologue_loads_nothing_from_beyond_what_it_pads(each_gpu, monkeypatch):
+    guards, fetch = [], Elements.fetch
+
+    def watched(self, element, lanes, guard):
+        guards.extend([guard] * (element.tensor.shaped.shape == (2, 64)))
+        return fetch(self, element, lanes, guard)
+
+    monkeypatch.setattr(Elements, "fetch", watched)
+    matrix, padding = weights(512, 72), [(0, 0), (200, 248)]
+    check_on_gpu(lambda x: tb.tanh(tb.pad(x, padding)) @ matrix, normal(2, 64))
+    assert guards
+    assert None not in guards
 
 
 def test_a_prologue_fits_the_memory_of_the_least_device():

@@ -29,7 +29,7 @@ from tensmith.compiler.codegen.schedules.gpu.workgroup import (
     Workgroup,
     power_of_two_above,
 )
-from tensmith.compiler.dialects import linalg, tensor
+from tensmith.compiler.dialects import linalg
 from tensmith.compiler.ir import Index, expr
 from tensmith.compiler.targets.gpu import GpuTarget
 
@@ -91,12 +91,9 @@ def _team_size(kernel: Kernel, device: GpuTarget, rows: int, shape: Shape) -> in
 
 def _load_ahead(group: Workgroup, row: Position, share: _Share) -> None:
     """With few rows a kernel only waits for memory, so it should wait once."""
-    kernel = group.kernel
-    is_small = len(share.points) * share.lanes.width <= _MOST_LOADED_AHEAD
-    for rest, _ in share.points if is_small and not kernel.dispatch.find(tensor.PadOp) else ():
-        for element, _ in access.trace(results_at(kernel, (*row, *rest))[0], kernel.shapes):
-            if element.tensor in kernel.arrays and not element.follows_steps:
-                group.elements.at(element.tensor, element.position, share.lanes)
+    if len(share.points) * share.lanes.width <= _MOST_LOADED_AHEAD:
+        for rest, _ in share.points:
+            group.load_ahead(results_at(group.kernel, (*row, *rest))[0], share.lanes)
 
 
 class Team:

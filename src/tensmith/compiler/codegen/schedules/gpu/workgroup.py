@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tensmith.compiler.analysis import access
 from tensmith.compiler.codegen.emit import ptx
 from tensmith.compiler.codegen.emit.elements import Elements
 from tensmith.compiler.codegen.emit.emitter import ONE, Emitter, Lanes
 from tensmith.compiler.codegen.emit.kernel import Kernel
 from tensmith.compiler.codegen.emit.memory import Array
-from tensmith.compiler.dialects import arith, gpu, vector
+from tensmith.compiler.dialects import arith, gpu, tensor, vector
 from tensmith.compiler.dialects.math import FmaOp
 from tensmith.compiler.ir import Index, MemRefType, Type, Value, expr, types
 from tensmith.compiler.targets.gpu import GpuTarget
@@ -74,6 +75,15 @@ class Workgroup:
         if not isinstance(value.type, types.VectorType):
             return [value] * lanes.width
         return [self.e.emit(vector.ExtractOp(value, lane)) for lane in range(lanes.width)]
+
+    def load_ahead(self, element: access.Element, lanes: Lanes) -> None:
+        """Starts the loads that an element will need. Beneath a pad they might stray."""
+        kernel = self.kernel
+        if kernel.dispatch.find(tensor.PadOp):
+            return
+        for part, _ in access.trace(element, kernel.shapes):
+            if part.tensor in kernel.arrays and not part.follows_steps:
+                self.elements.at(*part, lanes)
 
     def barrier(self) -> None:
         barrier = self.e.insert(gpu.BarrierOp())

@@ -82,9 +82,7 @@ class LeftRows:
         is_short = turns <= _MOST_LOADED_AHEAD
         ahead = [place for turn in range(turns if is_short else 0) for place in places(turn)]
         for *_, element in ahead:
-            for part, _ in access.trace(element, group.kernel.shapes):
-                if part.tensor in group.kernel.arrays and not part.follows_steps:
-                    group.elements.at(*part, lanes)
+            group.load_ahead(element, lanes)
         tile = group.tile((self._rows, count), self._element)
         self._reduce()
         for place in ahead or (each for turn in group.e.loop(turns) for each in places(turn)):
