@@ -167,6 +167,7 @@ class AttentionOp(ir.Operation, name="tsm.attention"):
                 require_shape(f"'{name}'", operand.shaped.shape, (*batch, *last))
         ir.require((self.spans is None) == (self.wild is None), "needs 'spans' and 'wild' together")
         if self.spans is not None and self.wild is not None:
+            ir.require(not self.in_parts, "cannot have 'spans' and go in parts")
             require_shape("'spans'", self.spans.shaped.shape, (1, *batch, m, 4))
             require_shape("'wild'", self.wild.shaped.shape, (1, *batch))
         if self.keep is not None:

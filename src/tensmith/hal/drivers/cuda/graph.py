@@ -23,7 +23,9 @@ Key: TypeAlias = int | str | tuple[str, int]
 Values: TypeAlias = dict[Key, Any]
 """What may change between submissions: the address of each slot and of each of `AREAS`, and the
 parameters that tensor maps name, under `("parameter", place)`; and the source, the target and the
-size of the "upload" and the "download" of all that is small."""
+size of the "upload" and the "download" of all that is small.
+
+A graph takes the same dict for the same values, so it is replaced and never edited."""
 
 AREAS = "statuses", "parameters", "scratch", "counters"
 

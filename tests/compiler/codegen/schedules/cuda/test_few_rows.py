@@ -18,11 +18,21 @@ def layer(x, inner):
 
 
 @pytest.mark.parametrize("format", [None, "f16", "int4"])
-def test_clusters_fetch_their_weights_before_they_wait(format):
+def test_clusters_fetch_their_weights_without_waiting_for_their_inputs(format):
     module = build(lambda x: x @ weights(2048, 64), normal(1, 2048))
     [kernel] = assembled(compile_verified(module, "cuda", weights=format))["cuda:sm_90a"]
     assert kernel.cluster > (1, 1, 1)
-    assert kernel.code.index("cp.async.bulk") < kernel.code.index("griddepcontrol.wait")
+    producer, _ = kernel.code.split("griddepcontrol.wait")
+    assert "cp.async.bulk" in producer
+    assert "mbarrier.try_wait" not in producer
+
+
+def test_a_long_share_is_fetched_gently_while_the_inputs_are_not_there():
+    module = build(lambda x: x @ weights(512, 64 * 400), normal(1, 512))
+    [kernel] = assembled(compile_verified(module, "cuda", weights="f16"))["cuda:sm_90a"]
+    producer, consumers = kernel.code.split("griddepcontrol.wait")
+    assert "mbarrier.test_wait" in producer
+    assert consumers.index("mbarrier.arrive") < consumers.index("ld.global")
 
 
 def test_no_barrier_of_the_sums_waits_for_the_warp_that_fetches():

@@ -130,10 +130,11 @@ class _Streamed(FewRows):
     ) -> None:
         super().__init__(kernel, device, contraction, plan)
         self.blocks = expr.estimate(expr.ceildiv(self.operands.columns, plan.columns))
-        self.stages = expr.estimate(expr.ceildiv(self.operands.depth, plan.slices * plan.run))
+        depth = plan.slices * plan.run
+        self.stages = expr.estimate(expr.ceildiv(self.operands.depth, depth))
         held = max(2, _AHEAD_BYTES // sum(piece.bytes for piece in pieces))
-        most = min(held, max(2, _MOST_WEIGHTS // (plan.columns * plan.slices * plan.run)))
-        self.turns = -(-self.stages // self._wanted_splits(most))
+        decoded = max(2, _MOST_WEIGHTS // (plan.columns * depth))
+        self.turns = -(-self.stages // self._wanted_splits(min(held, decoded)))
         self.splits = -(-self.stages // self.turns)
         group, held = self.group, min(held, self.turns)
         self.tiles = {x: group.tile((held, x.size), x.tensor.shaped.element) for x in pieces}
@@ -145,12 +146,12 @@ class _Streamed(FewRows):
             self.arrival = Ring(group, 1, 1, 1)
         kernel.function.resident = _RESIDENT
 
-    def _wanted_splits(self, held: int) -> int:
-        """Enough to fill the cores, and for a workgroup to hold all of its stages."""
+    def _wanted_splits(self, turns: int) -> int:
+        """Enough to fill the cores, and to leave a workgroup only so many stages."""
         cores = self.group.card.cores
         if self.blocks >= _MANY_BLOCKS * cores:
             return 1
-        return min(max(-(-self.stages // held), _FEW_BLOCKS * cores // self.blocks), _MOST_SPLITS)
+        return min(max(-(-self.stages // turns), _FEW_BLOCKS * cores // self.blocks), _MOST_SPLITS)
 
     def emit(self) -> Grid:
         e, group, operands, plan = self.e, self.group, self.operands, self.plan
@@ -165,7 +166,7 @@ class _Streamed(FewRows):
         publish(group)
         if self.splits > 1:
             ptx.instruction(e, "barrier.cluster.arrive.relaxed;")
-        function.threads += WARP
+        function.threads += WARP  # which fetches. From here on, barriers leave it out.
         thread = e.variable(e.emit(gpu.ThreadIdOp()), 0, function.threads)
         with e.when(e.less(group.threads - 1, thread)):
             with group.if_below(thread, group.threads + 1):
