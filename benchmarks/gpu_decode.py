@@ -169,13 +169,15 @@ def steps(model: tensmith.Model, weights: Arrays, length: int) -> tuple[float, f
         save_file(cache, Path(folder, "state"))
         model.load_state(Path(folder, "state"))
     mask, times, results = np.ones((1, CAPACITY), np.int64), [], []
-    for token in [*range(STEPS)] * ROUNDS:
-        if not token:
-            model.truncate(length)
-        inputs, start = (np.array([[token]]), mask[:, : length + token + 1]), time.perf_counter()
-        logits = model(*inputs)
-        times.append(time.perf_counter() - start)
-        results += [] if token else [logits.ravel()]
+    for _ in range(ROUNDS):
+        model.truncate(length)
+        for token in range(STEPS):
+            inputs = np.array([[token]]), mask[:, : length + token + 1]
+            start = time.perf_counter()
+            logits = model(*inputs)
+            times.append(time.perf_counter() - start)
+            if token == 0:
+                results.append(logits.ravel())
     expected = expected_logits(weights, cache, 0)
     error = np.linalg.norm(np.array(results) - expected, axis=1).max() / np.linalg.norm(expected)
     return statistics.median(times), float(error)
