@@ -74,7 +74,7 @@ def emit_few_rows(kernel: Kernel, device: GpuTarget) -> Grid | None:
     width = min(few_rows.lanes_for(kernel, device, c, _THREADS).width, _MOST_LANES)
     for columns in _PANELS:
         plan = Plan(columns, Lanes(width, width), _THREADS * width // columns, _RUN)
-        if pieces := _pieces(kernel, c, columns, plan.slices * plan.run):
+        if pieces := _pieces(kernel, c, columns, plan.depth):
             return _Streamed(kernel, device, c, plan, pieces).emit()
     return None
 
@@ -130,10 +130,9 @@ class _Streamed(FewRows):
     ) -> None:
         super().__init__(kernel, device, contraction, plan)
         self.blocks = expr.estimate(expr.ceildiv(self.operands.columns, plan.columns))
-        depth = plan.slices * plan.run
-        self.stages = expr.estimate(expr.ceildiv(self.operands.depth, depth))
+        self.stages = expr.estimate(expr.ceildiv(self.operands.depth, plan.depth))
         held = max(2, _AHEAD_BYTES // sum(piece.bytes for piece in pieces))
-        decoded = max(2, _MOST_WEIGHTS // (plan.columns * depth))
+        decoded = max(2, _MOST_WEIGHTS // (plan.columns * plan.depth))
         self.turns = -(-self.stages // self._wanted_splits(min(held, decoded)))
         self.splits = -(-self.stages // self.turns)
         group, held = self.group, min(held, self.turns)
@@ -195,8 +194,7 @@ class _Streamed(FewRows):
         ptx.instruction(e, "griddepcontrol.wait;")
         with group.if_below(group.thread, 1):
             self.inputs.fill(0)
-        depth = plan.slices * plan.run
-        first, count = self.first_stage * depth, self.turns * depth
+        first, count = self.first_stage * plan.depth, self.turns * plan.depth
         self.left = LeftRows(self.operands, first, count, in_tile=True)
         running = Sums.of_products(e, self.sums, self.rows, self.contraction)
         for turn in running.loop(self.turns, plan.run):

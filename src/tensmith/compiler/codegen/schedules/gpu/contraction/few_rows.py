@@ -50,6 +50,11 @@ class Plan(NamedTuple):
     run: int
     """The neighbouring steps that a thread takes at a time."""
 
+    @property
+    def depth(self) -> int:
+        """The steps that a workgroup takes at a time."""
+        return self.slices * self.run
+
 
 class FewRows:
     def __init__(
@@ -73,7 +78,7 @@ class FewRows:
         with group.briefly():
             self.left = LeftRows(operands, 0, expr.ceildiv(operands.depth, plan.run) * plan.run)
         running = Sums.of_products(self.e, self.sums, self.rows, self.contraction)
-        for turn in running.loop(expr.ceildiv(operands.depth, plan.slices * plan.run), plan.run):
+        for turn in running.loop(expr.ceildiv(operands.depth, plan.depth), plan.run):
             self.add_run(turn * plan.slices + self.slice)
         if self.left.tile:
             group.barrier()  # The sums take its place.
